@@ -1,0 +1,49 @@
+"""What the rest of FedWild needs from a data source."""
+
+from collections.abc import Sequence
+from typing import Literal, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+Split = Literal["train", "val", "calibration", "test"]
+
+
+class Examples(Protocol):
+    """Decoded images with their labels, in a fixed order."""
+
+    @property
+    def labels(self) -> NDArray[np.int64]:
+        """Each image's index in the class list that the examples were asked for."""
+
+    def __len__(self) -> int: ...
+
+    def pixels(self, indices: NDArray[np.int64]) -> NDArray[np.uint8]:
+        """Return a new array of RGB images, shaped (count, size, size, 3)."""
+
+
+class SiteData(Protocol):
+    """The data that one site holds. A held-out site has a test split only."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def domain(self) -> str: ...
+
+    @property
+    def held_out(self) -> bool: ...
+
+    @property
+    def classes(self) -> Sequence[str]:
+        """The class names that this site's data declares, empty classes included."""
+
+    @property
+    def fingerprint(self) -> str:
+        """A digest that changes when the images, their labels or their splits change."""
+
+    def count(self, split: Split) -> int:
+        """Return how many readable images the split holds, whatever their class."""
+
+    def examples(self, split: Split, classes: Sequence[str]) -> Examples:
+        """Return the split's images of these classes, matched by name."""

@@ -1,0 +1,32 @@
+"""The errors that FedWild shows without a traceback, and how it words them."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class FedWildError(Exception):
+    """A failure whose message gives the cause and the remedy. The command exits with 1."""
+
+
+class InputError(FedWildError):
+    """Wrong input or config. The command exits with 2."""
+
+
+class Refusal(FedWildError):
+    """A site declines a request. Unlike other errors, the message may leave the site."""
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """Return a sentence that offers the nearest known name, or else lists them."""
+    options = sorted(known)
+    if nearest := get_close_matches(name, options, n=1, cutoff=0.7):
+        return f"Did you mean '{nearest[0]}'?"
+    shown = ", ".join(options[:20]) + (", ..." if len(options) > 20 else "")
+    return f"Choose from: {shown}."
+
+
+def missing_extra(purpose: str, extra: str) -> InputError:
+    """Return the error for a feature whose optional packages are not installed."""
+    return InputError(
+        f"{purpose} needs the '{extra}' extra. In FedWild's folder, run: pip install '.[{extra}]'"
+    )
