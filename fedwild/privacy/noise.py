@@ -1,0 +1,72 @@
+"""Randomness for differential privacy, kept apart from the experiment's generators."""
+
+import hashlib
+import math
+import os
+from collections.abc import Sequence
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedwild.privacy.keystream import KEY_BYTES, Keystream
+
+_BLOCK = 8192  # Values drawn at a time, so that the temporaries stay in the processor's cache.
+
+
+class Noise:
+    """A source of Gaussian noise and of sampling draws. Make one with `secret` or `seeded`."""
+
+    def __init__(self, seeded_stream: Keystream | None) -> None:
+        self._seeded_stream = seeded_stream
+
+    @classmethod
+    def secret(cls) -> Self:
+        """Return noise that nobody can predict or repeat, as a deployed site needs."""
+        return cls(None)
+
+    @classmethod
+    def seeded(cls, seed: int) -> Self:
+        """Return repeatable noise for a simulation. Whoever knows the seed can subtract it."""
+        return cls(Keystream(hashlib.sha256(f"fedwild noise {int(seed)}".encode()).digest()))
+
+    @property
+    def is_secret(self) -> bool:
+        """Whether the noise comes from the operating system's entropy."""
+        return self._seeded_stream is None
+
+    def uniform(self, count: int) -> NDArray[np.float64]:
+        """Return `count` draws from [0, 1)."""
+        return _uniform(self._stream(), count)
+
+    def normal(self, shape: int | Sequence[int], std: float) -> NDArray[np.float64]:
+        """Return independent draws from N(0, std²)."""
+        if not 0 <= std < math.inf:
+            raise ValueError(f"A standard deviation must be finite and not negative, got {std}.")
+        draws, stream = np.empty(shape, dtype=np.float64), self._stream()
+        flat = draws.reshape(-1)
+        for start in range(0, flat.size, _BLOCK):
+            block = flat[start : start + _BLOCK]
+            block[:] = std * _standard_normal(stream, block.size)
+        return draws
+
+    def _stream(self) -> Keystream:
+        # A new key for each call: a forked process then cannot repeat its parent's noise.
+        return self._seeded_stream or Keystream(os.urandom(KEY_BYTES))
+
+
+def _uniform(stream: Keystream, count: int) -> NDArray[np.float64]:
+    return (stream.words(count) >> np.uint64(11)).view(np.int64) * 2.0**-53
+
+
+def _standard_normal(stream: Keystream, count: int) -> NDArray[np.float64]:
+    """Return halved sums of four Box-Muller draws.
+
+    One draw reaches only some floats, and the gaps can betray the value that it was added to.
+    Summing four is the mitigation that Opacus's secure mode uses.
+    """
+    pairs = (count + 1) // 2
+    radial, angular = _uniform(stream, 8 * pairs).reshape(2, 4, pairs)
+    radius, angle = np.sqrt(-2 * np.log(1 - radial)), 2 * np.pi * angular
+    sums = [(radius * wave(angle)).sum(axis=0) for wave in (np.cos, np.sin)]
+    return np.concatenate(sums)[:count] / 2
