@@ -1,0 +1,97 @@
+"""From carved domains to training sites: who holds which images, and at most how many."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from fedwild.data.cache import short_hash
+from fedwild.data.classes import class_key, distinct_names, natural_order
+from fedwild.data.domain import Indices
+from fedwild.data.holdings import Portion, Site
+from fedwild.data.listing import Listing
+from fedwild.data.options import DataOptions
+from fedwild.data.partition import deal
+from fedwild.data.splits import SPLITS, Carved
+from fedwild.errors import InputError, suggest
+
+POOLED = "pooled"
+
+Holding = tuple[Carved, Indices]
+
+
+def attribute_columns(listing: Listing, options: DataOptions) -> list[int]:
+    """Return where each of `data.attributes` stands among an entry's attributes."""
+    known = {class_key(name): index for index, name in enumerate(listing.attributes)}
+    for name in options.attributes:
+        if class_key(name) not in known:
+            hint = suggest(name, listing.attributes) if known else "Add it as a manifest column."
+            raise InputError(f"data.attributes: the data has no attribute '{name}'. {hint}")
+    return [known[class_key(name)] for name in options.attributes]
+
+
+def assign_sites(
+    domains: Sequence[Carved], options: DataOptions, columns: Sequence[int], seed: int
+) -> Iterator[Site]:
+    """Yield every training site, even one that is dealt nothing."""
+    if options.partition == "iid" and len(domains) > 1:
+        count = options.sites_per_domain * len(domains)
+        dealt = [_dealt(carved, count, options, columns, seed) for carved in domains]
+        for index in range(count):
+            # Each domain starts at another site, so that remainders spread evenly.
+            turns = [(index - n * options.sites_per_domain) % count for n in range(len(domains))]
+            holdings = [hands[turn] for hands, turn in zip(dealt, turns, strict=True)]
+            yield training_site(f"{POOLED}-{index}", POOLED, holdings, options, seed)
+        return
+    for carved in domains:
+        for name, holding in _sites_of_domain(carved, options, columns, seed):
+            yield training_site(name, carved.images.name, [holding], options, seed)
+
+
+def training_site(
+    name: str, domain: str, holdings: Sequence[Holding], options: DataOptions, seed: int
+) -> Site:
+    """Return the site that holds these images, with its training split capped."""
+    portions = {
+        split: [Portion(c.images, held[c.splits[held] == code]) for c, held in holdings]
+        for code, split in enumerate(SPLITS)
+    }
+    if options.max_per_site is not None:
+        rng = np.random.default_rng(short_hash("cap", seed, class_key(name)))
+        portions["train"] = _cap(portions["train"], options.max_per_site, rng)
+    classes = distinct_names(label for carved, _ in holdings for label in carved.images.classes)
+    return Site(name, domain, False, classes, options.image_size, portions)
+
+
+def _sites_of_domain(
+    carved: Carved, options: DataOptions, columns: Sequence[int], seed: int
+) -> Iterator[tuple[str, Holding]]:
+    domain = carved.images.name
+    declared: dict[str, list[int]] = {}
+    for index, entry in enumerate(carved.images.entries):
+        declared.setdefault(entry.site, []).append(index)
+    if options.partition == "domain" and "" not in declared:
+        for site in sorted(declared, key=natural_order):
+            yield (
+                domain if site == domain else f"{domain}-{site}",
+                (carved, np.array(declared[site])),
+            )
+        return
+    hands = _dealt(carved, options.sites_per_domain, options, columns, seed)
+    yield from ((f"{domain}-{index}", hand) for index, hand in enumerate(hands))
+
+
+def _dealt(
+    carved: Carved, count: int, options: DataOptions, columns: Sequence[int], seed: int
+) -> list[Holding]:
+    rng = np.random.default_rng(short_hash("partition", seed, class_key(carved.images.name)))
+    owners = deal(carved, count, options, columns, rng)
+    return [(carved, np.flatnonzero(owners == site)) for site in range(count)]
+
+
+def _cap(portions: Sequence[Portion], most: int, rng: np.random.Generator) -> list[Portion]:
+    ends = np.cumsum([len(portion.indices) for portion in portions])
+    chosen = np.split(rng.permutation(int(ends[-1])) < most, ends[:-1])
+    return [
+        Portion(images, indices[keep])
+        for (images, indices), keep in zip(portions, chosen, strict=True)
+    ]

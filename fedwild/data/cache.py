@@ -1,0 +1,144 @@
+"""Decoded images on disk, memory-mapped. A file is decoded again only when it has changed."""
+
+import hashlib
+import json
+import os
+import shutil
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import PIL
+from filelock import FileLock
+from numpy.typing import NDArray
+
+from fedwild.data.decoding import Decoded, decode_file
+from fedwild.data.files import Files
+from fedwild.data.options import DataOptions
+from fedwild.errors import FedWildError
+from fedwild.storage import write_json
+
+FORMAT = 1
+_FACTS = np.dtype([("key", "<u8"), ("digest", "<u8"), ("short_side", "<u4"), ("constant", "?")])
+
+
+@dataclass(frozen=True)
+class CachedImages:
+    """One row for each file that was asked for. A damaged file's row is black."""
+
+    pixels: NDArray[np.uint8]
+    facts: NDArray[np.void]
+    problems: dict[int, str]
+
+    def row(self, index: int) -> Decoded | str:
+        """Return what decoding that file gave."""
+        _, digest, short_side, constant = self.facts[index].tolist()
+        return self.problems.get(index) or Decoded(self.pixels[index], digest, short_side, constant)
+
+
+def cache_root() -> Path:
+    """Return $FEDWILD_CACHE, or else FedWild's folder in the user's cache."""
+    if chosen := os.environ.get("FEDWILD_CACHE"):
+        return Path(chosen).expanduser().absolute()
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "fedwild"
+
+
+def short_hash(*parts: object) -> int:
+    """Return 64 bits that depend on these plain values alone, in any process."""
+    return int.from_bytes(hashlib.sha256(ascii(parts).encode()).digest()[:8])
+
+
+def build_once(folder: Path, fill: Callable[[Path], None]) -> Path:
+    """Return the folder, which the first caller fills and no caller sees half filled."""
+    if not folder.is_dir():
+        with _locked(folder):
+            if not folder.is_dir():
+                _replace_folder(folder, fill)
+    return folder
+
+
+def cached_images(
+    files: Files, domain: str, paths: Sequence[str], options: DataOptions, cache_dir: Path
+) -> CachedImages:
+    """Return the decoded files, decoding only those that the cache lacks."""
+    settings = (FORMAT, PIL.__version__, options.image_size, options.intensity_range)
+    folder = cache_dir / "images" / f"{short_hash(str(files.location), domain, settings):016x}"
+    keys = np.fromiter((short_hash(path, files.stamp(path)) for path in paths), np.uint64)
+    with _locked(folder):
+        old = _load(folder, options.image_size)
+        if old is not None and np.array_equal(old.facts["key"], keys):
+            return old
+        rows = _decode_or_reuse(files, paths, keys, old, options)
+        _replace_folder(folder, lambda partial: _write(partial, rows, keys, options.image_size))
+        return _read(folder, options.image_size)
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    try:
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(f"{folder}.lock"):
+            yield
+    except OSError as error:
+        raise FedWildError(
+            f"Cannot build the image cache in {folder.parent}: {error}. "
+            "Free some space, or set FEDWILD_CACHE to a folder that can be written."
+        ) from error
+
+
+def _replace_folder(folder: Path, fill: Callable[[Path], None]) -> None:
+    partial = folder.with_name(f"{folder.name}.partial")
+    shutil.rmtree(partial, ignore_errors=True)
+    partial.mkdir(mode=0o700)  # The images may be patients'.
+    try:
+        fill(partial)
+        shutil.rmtree(folder, ignore_errors=True)  # Files that are mapped stay readable.
+        partial.rename(folder)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+
+
+def _decode_or_reuse(
+    files: Files,
+    paths: Sequence[str],
+    keys: NDArray[np.uint64],
+    old: CachedImages | None,
+    options: DataOptions,
+) -> Iterator[Decoded | str]:
+    known = {key: row for row, key in enumerate(old.facts["key"].tolist())} if old else {}
+    for path, key in zip(paths, keys.tolist(), strict=True):
+        yield old.row(known[key]) if old and key in known else decode_file(files, path, options)
+
+
+def _write(
+    folder: Path, rows: Iterator[Decoded | str], keys: NDArray[np.uint64], size: int
+) -> None:
+    facts = np.zeros(len(keys), _FACTS)
+    problems = {}
+    with (folder / "pixels.u8").open("wb") as file:
+        for index, row in enumerate(rows):
+            if isinstance(row, str):
+                problems[index] = row
+                row = Decoded(np.zeros((size, size, 3), np.uint8), 0, 0, False)
+            file.write(row.pixels.tobytes())
+            facts[index] = (keys[index], row.digest, row.short_side, row.constant)
+        file.flush()
+        os.fsync(file.fileno())
+    np.save(folder / "facts.npy", facts)
+    write_json(folder / "index.json", {"format": FORMAT, "problems": problems})
+
+
+def _read(folder: Path, size: int) -> CachedImages:
+    problems = json.loads((folder / "index.json").read_bytes())["problems"]
+    facts = np.load(folder / "facts.npy")
+    pixels = np.memmap(folder / "pixels.u8", np.uint8, "r", shape=(len(facts), size, size, 3))
+    return CachedImages(np.asarray(pixels), facts, {int(r): why for r, why in problems.items()})
+
+
+def _load(folder: Path, size: int) -> CachedImages | None:
+    try:
+        return _read(folder, size)
+    except (OSError, ValueError, EOFError, KeyError):
+        return None  # Absent, or damaged since it was written: build it again.

@@ -1,0 +1,81 @@
+"""What a user should know about their data, in sentences. They name files, so they stay local."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from fedwild.data.classes import class_key
+from fedwild.data.domain import DomainImages, name_problems
+from fedwild.data.listing import Listing, some_of
+from fedwild.data.splits import LEFT_OUT, Carved
+
+_MUCH_LARGER = 4
+
+
+def about_listing(listing: Listing) -> Iterator[str]:
+    """Say what was passed over while listing."""
+    yield from listing.notes
+    if ignored := listing.ignored:
+        yield f"Ignored {_count(len(ignored), 'file')}, hidden or not images: {some_of(ignored)}."
+    if problems := listing.problems:
+        yield f"Left out {_count(len(problems), 'file')}: {name_problems(problems)}."
+    if empty := [name for name, domain in listing.domains.items() if not domain.entries]:
+        yield f"Left out for having no labelled image: {some_of(empty)}."
+
+
+def about_images(images: DomainImages) -> Iterator[str]:
+    """Say which images are damaged or blank."""
+    if damaged := images.damaged:
+        yield (
+            f"Skipped {_count(len(damaged), 'damaged image')} in '{images.name}': "
+            f"{name_problems(damaged)}."
+        )
+    if flat := images.constant():
+        yield f"'{images.name}' has {_count(len(flat), 'image')} of one colour: {some_of(flat)}."
+
+
+def about_classes(images: DomainImages, classes: Sequence[str]) -> Iterator[str]:
+    """Say which of the federation's classes the domain lacks, and which others it has."""
+    counts = images.per_class()
+    if absent := [name for name in classes if not counts[class_key(name)]]:
+        yield f"'{images.name}' has no image of: {some_of(absent, 8)}. Each class keeps its index."
+    known = set(map(class_key, classes))
+    unknown = [n for n in images.classes if class_key(n) not in known and counts[class_key(n)]]
+    if unknown:
+        yield f"'{images.name}' has classes that no site trains on: {some_of(unknown, 8)}."
+
+
+def about_size(domains: Sequence[DomainImages], image_size: int) -> Iterator[str]:
+    """Say when resizing discards most of the detail."""
+    sides = np.concatenate([images.cache.facts["short_side"][images.rows] for images in domains])
+    if (typical := int(np.median(sides))) >= _MUCH_LARGER * image_size:
+        yield (
+            f"Images of about {typical} px are shrunk to {image_size} px. "
+            "If fine detail matters, raise data.image_size."
+        )
+
+
+def about_leaks(carved: Carved) -> Iterator[str]:
+    """Say which images were left out to keep the given splits apart."""
+    leaking = np.flatnonzero(carved.splits == LEFT_OUT)
+    if paths := sorted(carved.images.entries[index].path for index in leaking):
+        yield (
+            f"Left out {_count(len(paths), 'image')} of '{carved.images.name}' with a copy or a "
+            f"group in its val or test split: {some_of(paths)}."
+        )
+
+
+def about_overlap(domains: Sequence[DomainImages]) -> Iterator[str]:
+    """Say when domains hold the same images, which flatters the scores."""
+    digests = np.concatenate([np.unique(images.digests) for images in domains])
+    values, counts = np.unique(digests, return_counts=True)
+    if len(repeated := values[counts > 1]):
+        names = [images.name for images in domains if np.isin(images.digests, repeated).any()]
+        yield (
+            f"Found {_count(len(repeated), 'image')} in more than one domain ({some_of(names)}), "
+            "which can flatter scores. `fedwild inspect` lists them."
+        )
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,90 @@
+"""What one site holds: views of the cached images, which load only the batch that is asked for."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedwild.data.classes import class_key
+from fedwild.data.contract import Split
+from fedwild.data.domain import DomainImages, Indices
+from fedwild.data.splits import SPLITS, scored_indices
+
+
+class Portion(NamedTuple):
+    """Some images of one domain."""
+
+    images: DomainImages
+    indices: Indices
+
+
+class CachedExamples:
+    """The images of these portions whose class is in `classes`, labelled by that list."""
+
+    def __init__(self, portions: Sequence[Portion], classes: Sequence[str], size: int) -> None:
+        index_of = {class_key(name): index for index, name in enumerate(classes)}
+        self._domains = [portion.images for portion in portions]
+        self._size = size
+        columns = [np.empty((3, 0), np.int64)]
+        for source, (images, indices) in enumerate(portions):
+            relabel = np.array([index_of.get(class_key(name), -1) for name in images.classes])
+            labels = relabel[images.labels[indices]]
+            columns.append(np.stack([np.full_like(indices, source), indices, labels]))
+        table = np.concatenate(columns, axis=1)
+        self._sources, self._indices, labels = np.ascontiguousarray(table[:, table[2] >= 0])
+        self.labels: Indices = labels
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def pixels(self, indices: Indices) -> NDArray[np.uint8]:
+        """Return a new array of RGB images, shaped (count, size, size, 3)."""
+        sources, within = self._sources[indices], self._indices[indices]
+        if len(self._domains) == 1:
+            return self._domains[0].pixels(within)
+        batch = np.empty((len(within), self._size, self._size, 3), np.uint8)
+        for source, images in enumerate(self._domains):
+            batch[sources == source] = images.pixels(within[sources == source])
+        return batch
+
+
+@dataclass(frozen=True, eq=False)
+class Site:
+    """A `SiteData`, with warnings that name files and so must stay where the files are."""
+
+    name: str
+    domain: str
+    held_out: bool
+    classes: Sequence[str]
+    image_size: int
+    portions: Mapping[Split, Sequence[Portion]] = field(repr=False)
+    warnings: list[str] = field(default_factory=list)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A digest that changes when the images, their labels or their splits change."""
+        digest = hashlib.sha256(ascii([class_key(name) for name in self.classes]).encode())
+        for split in SPLITS:
+            digest.update(f"{split}:{self.count(split)}".encode())
+            digest.update(self.examples(split, self.classes).labels.tobytes())
+            for images, indices in self.portions.get(split, ()):
+                digest.update(images.digests[indices].tobytes())
+        return digest.hexdigest()
+
+    def count(self, split: Split) -> int:
+        """Return how many readable images the split holds, whatever their class."""
+        return sum(len(portion.indices) for portion in self.portions.get(split, ()))
+
+    def examples(self, split: Split, classes: Sequence[str]) -> CachedExamples:
+        """Return the split's images of these classes, matched by name."""
+        return CachedExamples(self.portions.get(split, ()), classes, self.image_size)
+
+
+def held_out_site(name: str, images: DomainImages, image_size: int) -> Site:
+    """Return a site that is only scored."""
+    test = [Portion(images, scored_indices(images))]
+    return Site(name, images.name, True, images.classes, image_size, {"test": test})

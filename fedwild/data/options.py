@@ -1,0 +1,93 @@
+"""The `data.*` settings."""
+
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from fedwild.data.limits import MAX_IMAGE_SIZE
+from fedwild.options import Options
+
+Partition = Literal["domain", "iid", "dirichlet", "classes", "quantity", "attributes"]
+
+
+class DataOptions(Options):
+    """Which images to use, how to decode them, and how to divide them."""
+
+    path: str | None = Field(
+        default=None,
+        min_length=1,
+        description="A folder, zip or manifest, PRESET:PATH, or hub:NAME. Unset: the demo.",
+    )
+    holdout: str | None = Field(
+        default=None, description="A domain kept out of training and of every choice, and scored."
+    )
+    ood: str | None = Field(
+        default=None,
+        min_length=1,
+        description="A folder or zip of inputs that should be flagged, scored after a simulation.",
+    )
+    name: str = Field(
+        default="default",
+        pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$",
+        description="Which of a deployed site's data sets to use.",
+    )
+    image_size: int = Field(
+        default=32, ge=8, le=MAX_IMAGE_SIZE, description="Images are resized to this square."
+    )
+    intensity_range: tuple[float, float] | None = Field(
+        default=None,
+        description="The values that become black and white in images deeper than 8 bits. "
+        "Unset: a DICOM file's window, else each image's own minimum and maximum.",
+    )
+    max_damaged: float = Field(
+        default=0.05, ge=0, le=1, description="The share of a domain's images that may be damaged."
+    )
+    val_share: float = Field(
+        default=0.1, ge=0, lt=1, description="Carved for validation where no val split is given."
+    )
+    calibration_share: float = Field(
+        default=0.1, ge=0, lt=1, description="Carved for calibrating thresholds."
+    )
+    test_share: float = Field(
+        default=0.2, ge=0, lt=1, description="Carved for testing where no test split is given."
+    )
+    sites_per_domain: int = Field(
+        default=2, ge=1, le=10_000, description="Simulated sites that share each domain."
+    )
+    max_per_site: int | None = Field(
+        default=None, ge=1, description="The most training images that a site uses."
+    )
+    partition: Partition = Field(
+        default="domain", description="How images are dealt to simulated sites."
+    )
+    alpha: float = Field(
+        default=0.5,
+        gt=0,
+        description="Concentration of the dirichlet, quantity and attributes partitions. "
+        "Smaller is more uneven.",
+    )
+    classes_per_site: int = Field(
+        default=2, ge=1, description="Classes at each site in the classes partition."
+    )
+    attributes: tuple[str, ...] = Field(
+        default=(), description="Manifest columns for the attributes partition, outermost first."
+    )
+
+    @model_validator(mode="after")
+    def _check_consistency(self) -> Self:
+        if self.val_share + self.calibration_share + self.test_share >= 1:
+            raise ValueError(
+                "val_share, calibration_share and test_share leave nothing to train on. "
+                "Make their sum less than 1"
+            )
+        if self.intensity_range and self.intensity_range[0] >= self.intensity_range[1]:
+            raise ValueError("intensity_range is [black, white], with black below white")
+        if (self.partition == "attributes") != bool(self.attributes):
+            raise ValueError(
+                "partition=attributes and attributes=[COLUMN,...] go together. Set both or neither"
+            )
+        return self
+
+    def for_sites(self) -> Self:
+        """Return a copy that names no path of the server."""
+        return self.model_copy(update={"path": None, "ood": None})

@@ -1,0 +1,112 @@
+"""Dealing a domain's images to simulated sites.
+
+A partitioner sorts the images into strata and gives each site a share of each stratum. Every split
+is dealt by the same shares, so a site is tested on the mix that it trains on.
+"""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedwild.data.domain import DomainImages, Indices
+from fedwild.data.options import DataOptions
+from fedwild.data.splits import LEFT_OUT, Carved
+from fedwild.errors import InputError
+
+Shares = NDArray[np.float64]
+"""Shaped (strata, sites). Each row sums to one."""
+
+
+def deal(
+    carved: Carved,
+    sites: int,
+    options: DataOptions,
+    columns: Sequence[int],
+    rng: np.random.Generator,
+) -> Indices:
+    """Return each image's site. `columns` picks the attributes for the attributes partition."""
+    if options.partition == "attributes":
+        strata, shares = _by_attributes(carved.images, columns, sites, options.alpha, rng)
+    else:
+        present, strata = np.unique(carved.images.labels, return_inverse=True)
+        shares = _SHARES_BY_CLASS[options.partition](len(present), sites, options, rng)
+    return _deal_units(carved, strata, shares, rng)
+
+
+def _even(classes: int, sites: int, options: DataOptions, rng: np.random.Generator) -> Shares:
+    return np.full((classes, sites), 1 / sites)
+
+
+def _label_skew(classes: int, sites: int, options: DataOptions, rng: np.random.Generator) -> Shares:
+    return rng.dirichlet(np.full(sites, options.alpha), size=classes)
+
+
+def _size_skew(classes: int, sites: int, options: DataOptions, rng: np.random.Generator) -> Shares:
+    return np.tile(rng.dirichlet(np.full(sites, options.alpha)), (classes, 1))
+
+
+def _few_classes(
+    classes: int, sites: int, options: DataOptions, rng: np.random.Generator
+) -> Shares:
+    each = min(options.classes_per_site, classes)
+    if each * sites < classes:
+        raise InputError(
+            f"{sites} sites with {each} classes each cannot hold a domain's {classes} classes. "
+            "Raise data.sites_per_domain or data.classes_per_site."
+        )
+    turns = np.arange(each * sites)
+    holds = np.zeros((classes, sites))
+    holds[rng.permutation(classes)[turns % classes], turns // each] = 1
+    return holds / holds.sum(axis=1, keepdims=True)
+
+
+_SHARES_BY_CLASS: dict[str, Callable[[int, int, DataOptions, np.random.Generator], Shares]] = {
+    "domain": _even,
+    "iid": _even,
+    "dirichlet": _label_skew,
+    "quantity": _size_skew,
+    "classes": _few_classes,
+}
+
+
+def _by_attributes(
+    images: DomainImages, columns: Sequence[int], sites: int, alpha: float, rng: np.random.Generator
+) -> tuple[Indices, Shares]:
+    """COALA's hierarchical Dirichlet (Zhuang et al., 2024), over a tree of attribute values.
+
+    Each site draws its own mix of the children of every node. Its taste for a combination of
+    values is the product along the path, and sites share a combination by their tastes.
+    """
+    values = [tuple(entry.attributes[column] for column in columns) for entry in images.entries]
+    leaves = sorted(set(values))
+    taste: dict[tuple[str, ...], NDArray[np.float64]] = {(): np.ones(sites)}
+    for depth in range(len(columns)):
+        families: dict[tuple[str, ...], list[tuple[str, ...]]] = {}
+        for node in sorted({leaf[: depth + 1] for leaf in leaves}):
+            families.setdefault(node[:-1], []).append(node)
+        for parent, children in families.items():
+            mix = rng.dirichlet(np.full(len(children), alpha), size=sites)
+            taste.update(zip(children, taste[parent] * mix.T, strict=True))
+    shares = np.array([taste[leaf] for leaf in leaves]) + np.finfo(float).tiny
+    stratum_of = {leaf: index for index, leaf in enumerate(leaves)}
+    return np.array([stratum_of[v] for v in values]), shares / shares.sum(axis=1, keepdims=True)
+
+
+def _deal_units(
+    carved: Carved, strata: Indices, shares: Shares, rng: np.random.Generator
+) -> Indices:
+    """Give each whole unit to the site that is owed the most images."""
+    kept = np.flatnonzero(carved.splits != LEFT_OUT)
+    units, first, sizes = np.unique(carved.units[kept], return_index=True, return_counts=True)
+    splits, strata = carved.splits[kept[first]], strata[kept[first]]
+    site_of_unit = np.zeros(len(carved.units), np.int64)
+    # Debts carry over from one stratum to the next, so that rounding favours no site.
+    owed = np.zeros((splits.max() + 1, shares.shape[1]))
+    barred = np.where(shares > 0, 0, np.inf)
+    for turn in np.lexsort((rng.random(len(units)), strata, splits)).tolist():
+        debts = owed[splits[turn]]
+        debts += shares[strata[turn]] * sizes[turn]
+        site_of_unit[units[turn]] = site = (debts - barred[strata[turn]]).argmax()
+        debts[site] -= sizes[turn]
+    return site_of_unit[carved.units]

@@ -1,0 +1,145 @@
+"""The data of a simulated federation, and of one deployed site."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from fedwild.data import findings
+from fedwild.data.assignment import assign_sites, attribute_columns, training_site
+from fedwild.data.cache import cache_root
+from fedwild.data.classes import distinct_names, natural_order
+from fedwild.data.contract import SiteData
+from fedwild.data.demo import demo_data
+from fedwild.data.domain import DomainImages, usable_domain
+from fedwild.data.files import existing_path
+from fedwild.data.holdings import Site, held_out_site
+from fedwild.data.listing import Domain, Listing, some_of
+from fedwild.data.options import DataOptions
+from fedwild.data.sources import list_source
+from fedwild.data.splits import carve
+from fedwild.errors import InputError, suggest
+
+
+@dataclass(frozen=True)
+class Simulation:
+    """The training sites in a fixed order, then the held-out site if there is one."""
+
+    sites: list[SiteData]
+    warnings: list[str]
+
+    def site(self, name: str) -> SiteData:
+        """Return the site of this name."""
+        for site in self.sites:
+            if site.name == name:
+                return site
+        names = [site.name for site in self.sites]
+        raise InputError(f"The data has no site '{name}'. {suggest(name, names)}")
+
+
+def simulate(options: DataOptions, seed: int) -> Simulation:
+    """Divide one data set among simulated sites. Only the first call decodes images."""
+    if options.ood is not None:
+        existing_path(options.ood)
+    cache_dir = cache_root()
+    listing = list_source(options.path or demo_data(), cache_dir)
+    holdout = _find_holdout(listing, options.holdout)
+    training = _training_domains(listing, holdout)
+    columns = attribute_columns(listing, options)
+
+    seen = [usable_domain(listing.files, domain, options, cache_dir) for domain in training]
+    unseen = [usable_domain(listing.files, holdout, options, cache_dir)] if holdout else []
+    shared = _shared_groups(training)
+    carved = [carve(images, options, shared) for images in seen]
+    dealt = list(assign_sites(carved, options, columns, seed))
+    sites = [site for site in dealt if site.count("train")]
+    classes = distinct_names(name for site in sites for name in site.classes)
+    sites += [held_out_site(images.name, images, options.image_size) for images in unseen]
+    _check_sites(sites)
+
+    warnings = list(_describe(listing, seen + unseen, classes, options))
+    warnings += [leak for domain in carved for leak in findings.about_leaks(domain)]
+    if idle := [site.name for site in dealt if not site.count("train")]:
+        warnings.append(f"Left out for having no training image: {some_of(idle, 8)}.")
+    return Simulation(list(sites), warnings)
+
+
+def local_site(
+    name: str,
+    domain: str,
+    path: str | Path,
+    options: DataOptions,
+    seed: int,
+    *,
+    held_out: bool,
+    cache_dir: Path,
+) -> Site:
+    """Return a deployed site's own data, exactly as a simulation of it alone would hold it."""
+    listing = list_source(path, cache_dir, own_domain=domain)
+    [own] = listing.domains.values()
+    images = usable_domain(listing.files, own, options, cache_dir)
+    if held_out:
+        site = held_out_site(name, images, options.image_size)
+    else:
+        carved = carve(images, options)
+        site = training_site(name, domain, [(carved, np.arange(len(images)))], options, seed)
+        site.warnings.extend(findings.about_leaks(carved))
+    site.warnings.extend(_describe(listing, [images], images.classes, options))
+    return site
+
+
+def _find_holdout(listing: Listing, name: str | None) -> Domain | None:
+    if name is None:
+        return None
+    if (domain := listing.find(name)) is None:
+        raise InputError(f"data.holdout: no domain '{name}'. {suggest(name, listing.domains)}")
+    if not domain.entries:
+        raise InputError(f"data.holdout: '{name}' has no labelled image. Choose another domain.")
+    return domain
+
+
+def _training_domains(listing: Listing, holdout: Domain | None) -> list[Domain]:
+    domains = [d for d in listing.domains.values() if d.entries and d is not holdout]
+    if holdout and not domains:
+        raise InputError(
+            f"Holding out '{holdout.name}' leaves nothing to train on. "
+            "Add a domain, or unset data.holdout."
+        )
+    if not any(entry.split in (None, "train") for d in domains for entry in d.entries):
+        raise InputError("Every image is in a val or test split. Add a train split.")
+    filled = distinct_names(entry.label for domain in domains for entry in domain.entries)
+    if len(filled) < 2:
+        raise InputError(
+            f"Training needs images of two classes or more, and found only '{filled[0]}'. "
+            "Check that data.path is the folder above the class folders."
+        )
+    return sorted(domains, key=lambda domain: natural_order(domain.name))
+
+
+def _shared_groups(domains: Sequence[Domain]) -> set[str]:
+    counts = Counter(group for domain in domains for group in {e.group for e in domain.entries})
+    return {group for group, count in counts.items() if group and count > 1}
+
+
+def _check_sites(sites: Sequence[Site]) -> None:
+    if all(site.held_out for site in sites):
+        raise InputError(
+            "No image is left to train on: each has a copy or a group in a val or test split. "
+            "`fedwild inspect` lists them."
+        )
+    for name, count in Counter(site.name for site in sites).items():
+        if count > 1:
+            raise InputError(f"Two sites would be named '{name}'. Rename a domain or a site.")
+
+
+def _describe(
+    listing: Listing, domains: Sequence[DomainImages], classes: Sequence[str], options: DataOptions
+) -> Iterator[str]:
+    yield from findings.about_listing(listing)
+    for images in domains:
+        yield from findings.about_images(images)
+        yield from findings.about_classes(images, classes)
+    yield from findings.about_overlap(domains)
+    yield from findings.about_size(domains, options.image_size)
