@@ -1,0 +1,1 @@
+"""Plain PyTorch: backbones, heads, the score network and pruning. Internal."""

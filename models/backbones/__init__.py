@@ -1,0 +1,44 @@
+"""Backbones, a module each. A module's `build` turns a `BackboneShape` into a `Backbone`."""
+
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Literal
+
+from torch import nn
+
+
+@dataclass(frozen=True)
+class BackboneShape:
+    """What a backbone is built to."""
+
+    width: float = 1.0
+    norm: Literal["batch", "group"] = "batch"
+    image_size: int = 32
+
+    def channels(self, nominal: int) -> int:
+        """Scale a layer's published channel count by the width factor."""
+        return max(2, round(nominal * self.width))
+
+    def norm_layer(self, channels: int) -> nn.Module:
+        """Return the normalisation for a layer of this many channels."""
+        # One group, because any subset of its channels is then a valid layer too.
+        return nn.BatchNorm2d(channels) if self.norm == "batch" else nn.GroupNorm(1, channels)
+
+
+class Backbone(nn.Sequential):
+    """Maps images to a feature map with `out_channels` channels."""
+
+    def __init__(self, *layers: nn.Module, out_channels: int) -> None:
+        super().__init__(*layers)
+        self.out_channels = out_channels
+
+
+def conv3x3(inputs: int, outputs: int, stride: int = 1) -> nn.Conv2d:
+    """Return a padded convolution without bias, for use beside a normalisation."""
+    return nn.Conv2d(inputs, outputs, 3, stride, padding=1, bias=False)
+
+
+def build_backbone(name: str, shape: BackboneShape) -> Backbone:
+    """Build the backbone of that name."""
+    backbone: Backbone = import_module(f"{__name__}.{name}").build(shape)
+    return backbone

@@ -1,0 +1,22 @@
+"""Four convolutions: quick on a CPU, for images of up to about 64 pixels."""
+
+from torch import nn
+
+from models.backbones import Backbone, BackboneShape, conv3x3
+
+WIDTHS = (24, 48, 64, 96)
+
+
+def build(shape: BackboneShape) -> Backbone:
+    """Build the network."""
+    layers: list[nn.Module] = []
+    inputs = 3
+    for position, nominal in enumerate(WIDTHS, start=1):
+        outputs = shape.channels(nominal)
+        layers.append(conv3x3(inputs, outputs))
+        if position < len(WIDTHS):
+            # Pooling first leaves the normalisation a quarter of the values.
+            layers.append(nn.MaxPool2d(2, ceil_mode=True))
+        layers += [shape.norm_layer(outputs), nn.ReLU()]
+        inputs = outputs
+    return Backbone(*layers, out_channels=inputs)

@@ -1,0 +1,60 @@
+"""Cutting weights down to kept channels, and loading them into a model of that size."""
+
+from collections.abc import Mapping
+from types import EllipsisType
+
+import torch
+from torch import Tensor, nn
+
+from models.pruning.plan import ChannelPlan
+
+Region = tuple[Tensor | EllipsisType, ...]
+"""An index into a full tensor."""
+
+
+def kept_region(
+    plan: ChannelPlan, name: str, shape: torch.Size, kept: Mapping[str, Tensor]
+) -> Region:
+    """Return the index of the part of a full tensor that survives pruning."""
+    groups = plan.axes.get(name)
+    if not groups:
+        return (...,)
+    rows = kept[groups[0]] if 0 in groups else torch.arange(shape[0])
+    return (rows[:, None], kept[groups[1]]) if 1 in groups else (rows,)
+
+
+def slice_weights(
+    plan: ChannelPlan, weights: Mapping[str, Tensor], kept: Mapping[str, Tensor]
+) -> dict[str, Tensor]:
+    """Return compact copies of the weights, with only the kept channels."""
+    return {
+        name: tensor.detach()[kept_region(plan, name, tensor.shape, kept)].clone()
+        for name, tensor in weights.items()
+    }
+
+
+def load_resized(model: nn.Module, weights: Mapping[str, Tensor]) -> None:
+    """Give a model copies of these weights, whatever their widths.
+
+    The model may be on the meta device, so that a narrow one never exists at full size.
+    """
+    if weights.keys() != model.state_dict().keys():
+        raise ValueError("the weights belong to another architecture")
+    for name, tensor in weights.items():
+        path, _, attribute = name.rpartition(".")
+        layer = model.get_submodule(path)
+        trainable = isinstance(getattr(layer, attribute), nn.Parameter)
+        setattr(layer, attribute, nn.Parameter(tensor.clone()) if trainable else tensor.clone())
+    for layer in model.modules():
+        _restate_size(layer)
+
+
+def _restate_size(layer: nn.Module) -> None:
+    if isinstance(layer, nn.Conv2d):
+        layer.out_channels, layer.in_channels = layer.weight.shape[:2]
+    elif isinstance(layer, nn.Linear):
+        layer.out_features, layer.in_features = layer.weight.shape
+    elif isinstance(layer, nn.BatchNorm2d):
+        layer.num_features = len(layer.weight)
+    elif isinstance(layer, nn.GroupNorm):
+        layer.num_channels = len(layer.weight)
