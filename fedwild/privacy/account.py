@@ -54,8 +54,9 @@ class AccountFile:
     def read(self) -> Account | None:
         """Return the account, None if nothing was ever spent, or raise Damaged."""
         # Files are read in the reverse of the order of writing, so a concurrent debit is harmless.
-        marker = sealed.read(self._marker, "the ledger's marker")
-        record = sealed.read(self.path, "the ledger")
+        marker = sealed.read(self._marker, "the ledger's marker", ["debits"])
+        names = [each.name for each in fields(Account)]
+        record = sealed.read(self.path, "the ledger", names)
         if record is None:
             if marker is not None or every_ledger_is_lost(self._state_dir):
                 raise Damaged("the ledger was deleted")
@@ -66,7 +67,7 @@ class AccountFile:
             raise Damaged("the ledger was replaced by an older copy")
         record["history"] = tuple(Mechanism(**each) for each in record["history"])
         record["outputs"] = tuple(KeptOutput(**each) for each in record["outputs"])
-        return Account(**{each.name: record[each.name] for each in fields(Account)})
+        return Account(**{name: record[name] for name in names})
 
     def write(self, account: Account) -> None:
         """Durably store the account. A crash leaves the marker behind it, never ahead."""

@@ -20,6 +20,7 @@ from fedwild.privacy.sealed import Damaged
 
 LOG, HEAD, MARKER = "egress.jsonl", "egress.head.json", "markers/egress"
 _MOST_SHAPES = 8
+_LINE_FIELDS = ("line", "previous", "channel")
 
 Protection = Literal["dp", "masked", "none", "public"]
 
@@ -60,12 +61,12 @@ class Position:
     def after(self, line: bytes, record: dict[str, Any]) -> "Position":
         """Return the position after `line`, or raise Damaged if it does not belong here."""
         number = self.lines + 1
-        if record.get("line") != number:
+        if record["line"] != number:
             raise Damaged(
-                f"line {number} of the log was written as line {record.get('line')}, "
+                f"line {number} of the log was written as line {record['line']}, "
                 "so lines were removed, added or reordered"
             )
-        if record.get("previous") != self.last_hash:
+        if record["previous"] != self.last_hash:
             raise Damaged(f"line {number} of the log, or the line before it, was replaced")
         return Position(number, self.end, self.end + len(line), record["hash"])
 
@@ -161,7 +162,7 @@ def _record(entry: Entry, position: Position) -> dict[str, Any]:
 
 def _read_head(state_dir: Path) -> Position:
     started = (state_dir / LOG).exists() or (state_dir / MARKER).exists()
-    record = sealed.read(state_dir / HEAD, "the log's head file")
+    record = sealed.read(state_dir / HEAD, "the log's head file", asdict(Position()))
     if record is not None:
         return Position(record["lines"], record["start"], record["end"], record["last_hash"])
     if started:
@@ -186,7 +187,8 @@ def _recover_end(log: BinaryIO, head: Position) -> Position:
 
 
 def _follow(position: Position, line: bytes) -> Position:
-    return position.after(line, sealed.decode(line, f"line {position.lines + 1} of the log"))
+    what = f"line {position.lines + 1} of the log"
+    return position.after(line, sealed.decode(line, what, _LINE_FIELDS))
 
 
 def _read_lines(state_dir: Path) -> list[bytes]:
@@ -213,7 +215,7 @@ def _readable_records(state_dir: Path) -> list[dict[str, Any]]:
     records = []
     for line in _read_lines(state_dir):
         try:
-            records.append(sealed.decode(line, "a line"))
+            records.append(sealed.decode(line, "a line", _LINE_FIELDS))
         except Damaged:
             continue
     return records

@@ -5,7 +5,7 @@ The hash has no key. It catches accidents and careless edits, not someone who re
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +29,7 @@ def encode(record: Mapping[str, Any]) -> bytes:
     return json.dumps(record, separators=(",", ":"), allow_nan=False).encode() + b"\n"
 
 
-def decode(line: bytes, what: str) -> dict[str, Any]:
+def decode(line: bytes, what: str, required: Iterable[str] = ()) -> dict[str, Any]:
     """Return the record on `line`, or raise Damaged, in a sentence about `what`."""
     try:
         record = json.loads(line)
@@ -42,13 +42,15 @@ def decode(line: bytes, what: str) -> dict[str, Any]:
         raise Damaged(f"{what} was changed after it was written")
     if version != FORMAT:
         raise Damaged(f"{what} has format {version}, which this version of FedWild cannot read")
+    if not all(name in record for name in required):
+        raise Damaged(f"{what} was replaced by another kind of record")
     return dict(record)
 
 
-def read(path: Path, what: str) -> dict[str, Any] | None:
+def read(path: Path, what: str, required: Iterable[str] = ()) -> dict[str, Any] | None:
     """Return the record in a file, or None if there is no such file."""
     try:
-        return decode(path.read_bytes(), what)
+        return decode(path.read_bytes(), what, required)
     except FileNotFoundError:
         return None
     except OSError as error:
