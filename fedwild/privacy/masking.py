@@ -1,0 +1,128 @@
+"""A site's half of a secure sum. `masked_sum` is the server's half. This code is unaudited.
+
+1. Each member uploads its values, plus a mask for each other member, plus a self-mask.
+2. If an upload is missing, the others repeat step 1 without that site, as a new attempt.
+3. With every upload in, each member reveals the seed of its self-mask. Pair masks cancel.
+
+Self-masks are why a late upload cannot complete an abandoned attempt: a site reveals for one
+member set only. So if a site vanishes during step 3, the sum is lost and cannot be redone.
+
+Within one (run, round, step), a server acting alone can therefore open sums only over member sets
+that are equal or disjoint. Across rounds and runs that holds only for exactly repeated uploads:
+subtracting sums of merely similar values, over different members, estimates the sites that differ.
+"""
+
+import hashlib
+import json
+from collections.abc import Collection, Mapping
+from dataclasses import astuple
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from fedwild.errors import InputError, Refusal
+from fedwild.privacy import fixed_point, masks
+from fedwild.privacy.mask_journal import MaskJournal, Upload
+from fedwild.privacy.masks import CHECK_CHANNEL, MINIMUM_MEMBERS, SumLabel, generate_key, public_key
+
+__all__ = ["MaskingSite", "SumLabel", "generate_key", "public_key"]
+
+
+class MaskingSite:
+    """Masks one site's values. `pinned` comes from provisioning, never from the server.
+
+    The key belongs with `state_dir`: if that is lost or rolled back, the site needs a new key.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        private_key: bytes,
+        pinned: Mapping[str, bytes],
+        state_dir: Path,
+        *,
+        minimum_members: int = MINIMUM_MEMBERS,
+    ) -> None:
+        if minimum_members < MINIMUM_MEMBERS:
+            raise InputError(f"The minimum for a secure sum must be {MINIMUM_MEMBERS} or more.")
+        self._name = name
+        self._secrets = _pair_secrets(name, private_key, pinned)
+        self._minimum_members = minimum_members
+        self._journal = MaskJournal(state_dir)
+
+    def mask(
+        self,
+        channels: Mapping[str, ArrayLike],
+        label: SumLabel,
+        members: Collection[str],
+        *,
+        context: bytes = b"",
+    ) -> dict[str, NDArray[np.uint64]]:
+        """Return the upload: each channel masked, in its own shape, and one check word.
+
+        Masks cancel only among sites that had the same label, members, shapes and `context`.
+        A hash of the broadcast as `context` stops a server from giving one site a special model.
+        """
+        roster = self._checked_roster(members)
+        if not channels or CHECK_CHANNEL in channels:
+            raise ValueError(f"A secure sum needs channels, and none named '{CHECK_CHANNEL}'.")
+        values = dict(sorted({**channels, CHECK_CHANNEL: [0.0]}.items()))
+        shapes = {name: np.shape(each) for name, each in values.items()}
+        words = {name: fixed_point.encode(each, len(roster), name) for name, each in values.items()}
+        terms = json.dumps([astuple(label), roster, shapes, context.hex()]).encode()
+        upload = Upload(roster, hashlib.sha256(terms).hexdigest(), _fingerprint(words))
+        seed = self._journal.seed_for(label, upload)
+        return {
+            name: self._masked(each, name, upload, seed).reshape(shapes[name])
+            for name, each in words.items()
+        }
+
+    def reveal(self, label: SumLabel) -> bytes:
+        """Return the seed of an upload's self-mask, and rule out any other member set."""
+        return self._journal.reveal(label)
+
+    def _masked(
+        self, words: NDArray[np.uint64], channel: str, upload: Upload, seed: bytes
+    ) -> NDArray[np.uint64]:
+        masked = words + masks.self_mask(seed, channel, words.size)
+        for peer in set(upload.members) - {self._name}:
+            pair = masks.pair_mask(self._secrets[peer], upload.terms, channel, words.size)
+            masked += pair if self._name < peer else -pair
+        return masked
+
+    def _checked_roster(self, members: Collection[str]) -> list[str]:
+        roster = sorted(set(members))
+        if self._name not in roster or len(roster) != len(members):
+            raise Refusal(f"A secure sum must list '{self._name}', and each member only once.")
+        if unknown := sorted(set(roster) - {self._name, *self._secrets}):
+            raise Refusal(
+                f"This site has no pinned key for {', '.join(unknown)}. Leave them out of the "
+                "secure sum, or provision every site again."
+            )
+        if len(roster) < self._minimum_members:
+            raise Refusal(
+                f"This site joins secure sums of at least {self._minimum_members} sites, and "
+                f"this one has {len(roster)}. Wait for more sites."
+            )
+        return roster
+
+
+def _pair_secrets(name: str, private_key: bytes, pinned: Mapping[str, bytes]) -> dict[str, bytes]:
+    remedy = "Provision the sites again."
+    if len(set(pinned.values())) != len(pinned):
+        raise InputError(f"Two sites have the same pinned key. {remedy}")
+    try:
+        if pinned.get(name) != public_key(private_key):
+            raise InputError(f"The private key of '{name}' does not match a pinned key. {remedy}")
+        peers = set(pinned) - {name}
+        return {peer: masks.shared_secret(private_key, pinned[peer]) for peer in peers}
+    except ValueError:
+        raise InputError(f"A site's key is not a usable 32-byte X25519 key. {remedy}") from None
+
+
+def _fingerprint(words: Mapping[str, NDArray[np.uint64]]) -> str:
+    digest = hashlib.sha256(json.dumps({name: each.size for name, each in words.items()}).encode())
+    for each in words.values():
+        digest.update(each.data)
+    return digest.hexdigest()
