@@ -56,7 +56,7 @@ class Noise:
 
 
 def _uniform(stream: Keystream, count: int) -> NDArray[np.float64]:
-    return (stream.words(count) >> np.uint64(11)).view(np.int64) * 2.0**-53
+    return (stream.words(count) >> np.uint64(11)).astype(np.float64) * 2.0**-53
 
 
 def _standard_normal(stream: Keystream, count: int) -> NDArray[np.float64]:
