@@ -10,18 +10,25 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import PIL
 from filelock import FileLock
 from numpy.typing import NDArray
 
-from fedwild.data.decoding import Decoded, decode_file
+from fedwild.data.decoding import Decoded, decode_file, decoding_settings
 from fedwild.data.files import Files
 from fedwild.data.options import DataOptions
 from fedwild.errors import FedWildError
 from fedwild.storage import write_json
 
-FORMAT = 1
-_FACTS = np.dtype([("key", "<u8"), ("digest", "<u8"), ("short_side", "<u4"), ("constant", "?")])
+FORMAT = 2  # Raise it when the files' layout or the decoding changes.
+_FACTS = np.dtype(
+    [
+        ("key", "<u8"),
+        ("digest", "<u8"),
+        ("short_side", "<u4"),
+        ("constant", "?"),
+        ("several_frames", "?"),
+    ]
+)
 
 
 @dataclass(frozen=True)
@@ -34,8 +41,8 @@ class CachedImages:
 
     def row(self, index: int) -> Decoded | str:
         """Return what decoding that file gave."""
-        _, digest, short_side, constant = self.facts[index].tolist()
-        return self.problems.get(index) or Decoded(self.pixels[index], digest, short_side, constant)
+        _, *facts = self.facts[index].tolist()
+        return self.problems.get(index) or Decoded(self.pixels[index], *facts)
 
 
 def cache_root() -> Path:
@@ -63,13 +70,14 @@ def cached_images(
     files: Files, domain: str, paths: Sequence[str], options: DataOptions, cache_dir: Path
 ) -> CachedImages:
     """Return the decoded files, decoding only those that the cache lacks."""
-    settings = (FORMAT, PIL.__version__, options.image_size, options.intensity_range)
+    settings = (FORMAT, decoding_settings(options))
     folder = cache_dir / "images" / f"{short_hash(str(files.location), domain, settings):016x}"
     keys = np.fromiter((short_hash(path, files.stamp(path)) for path in paths), np.uint64)
     with _locked(folder):
         old = _load(folder, options.image_size)
         if old is not None and np.array_equal(old.facts["key"], keys):
             return old
+        _check_space(folder.parent, len(paths), options.image_size)
         rows = _decode_or_reuse(files, paths, keys, old, options)
         _replace_folder(folder, lambda partial: _write(partial, rows, keys, options.image_size))
         return _read(folder, options.image_size)
@@ -86,6 +94,15 @@ def _locked(folder: Path) -> Iterator[None]:
             f"Cannot build the image cache in {folder.parent}: {error}. "
             "Free some space, or set FEDWILD_CACHE to a folder that can be written."
         ) from error
+
+
+def _check_space(folder: Path, count: int, size: int) -> None:
+    needed, free = count * size * size * 3, shutil.disk_usage(folder).free
+    if needed > free:
+        raise FedWildError(
+            f"{count:,} images of {size} px need {needed / 1e9:.1f} GB in {folder}, which has "
+            f"{free / 1e9:.1f} GB free. Lower data.image_size, or set FEDWILD_CACHE elsewhere."
+        )
 
 
 def _replace_folder(folder: Path, fill: Callable[[Path], None]) -> None:
@@ -121,9 +138,9 @@ def _write(
         for index, row in enumerate(rows):
             if isinstance(row, str):
                 problems[index] = row
-                row = Decoded(np.zeros((size, size, 3), np.uint8), 0, 0, False)
+                row = Decoded(np.zeros((size, size, 3), np.uint8), 0, 0, False, False)
             file.write(row.pixels.tobytes())
-            facts[index] = (keys[index], row.digest, row.short_side, row.constant)
+            facts[index] = (keys[index], *row[1:])
         file.flush()
         os.fsync(file.fileno())
     np.save(folder / "facts.npy", facts)

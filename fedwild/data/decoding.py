@@ -2,49 +2,36 @@
 
 import hashlib
 import warnings
+from importlib.util import find_spec
 from typing import BinaryIO, NamedTuple
 
 import numpy as np
+import PIL
 from numpy.typing import NDArray
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image
 
 from fedwild.data import limits
+from fedwild.data.dicom import read_dicom
 from fedwild.data.files import Files, Unreadable
+from fedwild.data.formats import UNSUPPORTED_SUFFIXES, is_dicom, suffix_of
 from fedwild.data.options import DataOptions
-from fedwild.errors import FedWildError
-
-# Pillow's other formats are rare, or start an outside program (EPS) on the user's file.
-_SUFFIXES_BY_FORMAT = {
-    "JPEG": "jpg jpeg jpe jfif mpo",
-    "PNG": "png apng",
-    "BMP": "bmp dib",
-    "GIF": "gif",
-    "PPM": "ppm pgm pbm pnm pfm",
-    "TIFF": "tif tiff",
-    "WEBP": "webp",
-    "JPEG2000": "jp2 j2k jpx",
-    "AVIF": "avif",
-    "PCX": "pcx",
-    "QOI": "qoi",
-    "SGI": "sgi",
-    "TGA": "tga",
-}
-_SUFFIXES = frozenset(" ".join(_SUFFIXES_BY_FORMAT.values()).split())
+from fedwild.data.raster import read_raster
 
 
 class Decoded(NamedTuple):
-    """An image at the model's size, and facts about it at its own size."""
+    """An image at the model's size, and facts about it. Exact copies have the same digest."""
 
     pixels: NDArray[np.uint8]
     digest: int
     short_side: int
     constant: bool
+    several_frames: bool
 
 
-def is_image_name(name: str) -> bool:
-    """Tell whether a file of this name is meant as an image."""
-    stem, _, suffix = name.rpartition(".")
-    return bool(stem) and suffix.strip().lower() in _SUFFIXES
+def decoding_settings(options: DataOptions) -> tuple[object, ...]:
+    """Return all that decides a file's pixels or problem, apart from the file."""
+    dicom_codecs = [name for name in ("gdcm", "libjpeg", "jpeg_ls", "openjpeg") if find_spec(name)]
+    return options.image_size, options.intensity_range, PIL.__version__, dicom_codecs
 
 
 def decode_file(files: Files, path: str, options: DataOptions) -> Decoded | str:
@@ -53,40 +40,24 @@ def decode_file(files: Files, path: str, options: DataOptions) -> Decoded | str:
         with files.open(path, limits.MAX_IMAGE_BYTES) as file:
             return decode(file, options)
     except Unreadable as error:
+        if (suffix := suffix_of(path)) in UNSUPPORTED_SUFFIXES:
+            return f"{suffix.upper()} is not supported; export it as JPEG or PNG"
         return str(error)
 
 
 def decode(file: BinaryIO, options: DataOptions) -> Decoded:
     """Turn upright, convert to 8-bit RGB and resize to a square, or raise Unreadable."""
+    read = read_dicom if is_dicom(file) else read_raster
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # Pillow's remarks on metadata name no file.
-        image = _read_rgb(file, options)
+        warnings.simplefilter("ignore")  # The decoders' remarks on metadata name no file.
+        image, several_frames = read(file, options.intensity_range)
     content = hashlib.sha256(repr(image.size).encode())
     content.update(image.tobytes())
-    resized = image.resize((options.image_size,) * 2, Image.Resampling.BILINEAR)
-    pixels = np.array(resized)
+    pixels = np.array(image.resize((options.image_size,) * 2, Image.Resampling.BILINEAR))
     return Decoded(
         pixels=pixels,
         digest=int.from_bytes(content.digest()[:8]),
         short_side=min(image.size),
         constant=bool((pixels == pixels[0, 0]).all()),
+        several_frames=several_frames,
     )
-
-
-def _read_rgb(file: BinaryIO, options: DataOptions) -> Image.Image:
-    kind = "image"
-    try:
-        Image.init()
-        image = Image.open(file, formats=[f for f in _SUFFIXES_BY_FORMAT if f in Image.OPEN])
-        kind = image.format or kind
-        ImageOps.exif_transpose(image, in_place=True)
-        return image.convert("RGB")
-    except (Unreadable, FedWildError, MemoryError):
-        raise
-    except UnidentifiedImageError:
-        raise Unreadable("not an image, or its header is damaged") from None
-    except Exception as error:  # Decoders raise many types on damaged input.
-        cut_short = "truncated" in str(error).lower()
-        raise Unreadable(
-            f"truncated {kind}" if cut_short else f"damaged {kind} ({error})"
-        ) from None

@@ -3,13 +3,14 @@
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fedwild.data.cache import CachedImages, cached_images
 from fedwild.data.classes import class_key, distinct_names
-from fedwild.data.files import Files
+from fedwild.data.files import MISSING, Files
 from fedwild.data.listing import Domain, Entry, Problem, some_of
 from fedwild.data.options import DataOptions
 from fedwild.errors import InputError
@@ -42,10 +43,10 @@ class DomainImages:
         counts = np.bincount(self.labels, minlength=len(self.classes)).tolist()
         return Counter(dict(zip(map(class_key, self.classes), counts, strict=True)))
 
-    def constant(self) -> list[str]:
-        """Return the paths of the images that are one flat colour."""
-        flat = np.flatnonzero(self.cache.facts["constant"][self.rows])
-        return sorted(self.entries[index].path for index in flat)
+    def paths_with(self, fact: Literal["constant", "several_frames"]) -> list[str]:
+        """Return the paths of the images of which this is true."""
+        found = np.flatnonzero(self.cache.facts[fact][self.rows])
+        return sorted(self.entries[index].path for index in found)
 
 
 def decode_domain(
@@ -77,12 +78,14 @@ def excess_damage(images: DomainImages, options: DataOptions) -> str | None:
     damaged, total = len(images.damaged), len(images) + len(images.damaged)
     if len(images) and damaged / total <= options.max_damaged:
         return None
-    remedy = "Repair or remove them" + (
-        f", or raise data.max_damaged from {options.max_damaged:g}." if len(images) else "."
-    )
+    remedy = f"Repair or remove them, or raise data.max_damaged from {options.max_damaged:g}."
+    if all(problem == MISSING for _, problem in images.damaged) and not len(images):
+        remedy = "Write the manifest's paths relative to its own folder."
+    elif not len(images):
+        remedy = "Repair or remove them."
     return (
         f"{damaged:,} of {total:,} images in '{images.name}' cannot be read: "
-        f"{name_problems(images.damaged)}. {remedy} `fedwild inspect` lists them all."
+        f"{name_problems(images.damaged)}. {remedy}"
     )
 
 
@@ -92,7 +95,7 @@ def usable_domain(
     """Decode a domain, and refuse it if too much of it is damaged."""
     images = decode_domain(files, domain, options, cache_dir)
     if reason := excess_damage(images, options):
-        raise InputError(reason)
+        raise InputError(f"{reason} `fedwild inspect` lists them all.")
     return images
 
 

@@ -6,32 +6,39 @@ import numpy as np
 
 from fedwild.data.classes import class_key
 from fedwild.data.domain import DomainImages, name_problems
-from fedwild.data.listing import Listing, some_of
+from fedwild.data.listing import Domain, Listing, some_of
 from fedwild.data.splits import LEFT_OUT, Carved
 
 _MUCH_LARGER = 4
 
 
 def about_listing(listing: Listing) -> Iterator[str]:
-    """Say what was passed over while listing."""
+    """Say how the source was understood, and which of its files were left out."""
+    yield from about_layout(listing)
+    if problems := listing.problems:
+        yield f"Left out {_count(len(problems), 'file')}: {name_problems(problems)}."
+
+
+def about_layout(listing: Listing) -> Iterator[str]:
+    """Say how the source was understood, and what in it is not data."""
     yield from listing.notes
     if ignored := listing.ignored:
         yield f"Ignored {_count(len(ignored), 'file')}, hidden or not images: {some_of(ignored)}."
-    if problems := listing.problems:
-        yield f"Left out {_count(len(problems), 'file')}: {name_problems(problems)}."
     if empty := [name for name, domain in listing.domains.items() if not domain.entries]:
         yield f"Left out for having no labelled image: {some_of(empty)}."
 
 
 def about_images(images: DomainImages) -> Iterator[str]:
-    """Say which images are damaged or blank."""
+    """Say which images are damaged, blank or read only in part."""
     if damaged := images.damaged:
         yield (
             f"Skipped {_count(len(damaged), 'damaged image')} in '{images.name}': "
             f"{name_problems(damaged)}."
         )
-    if flat := images.constant():
+    if flat := images.paths_with("constant"):
         yield f"'{images.name}' has {_count(len(flat), 'image')} of one colour: {some_of(flat)}."
+    if stacks := images.paths_with("several_frames"):
+        yield f"Only the first frame is read of {_count(len(stacks), 'file')}: {some_of(stacks)}."
 
 
 def about_classes(images: DomainImages, classes: Sequence[str]) -> Iterator[str]:
@@ -74,6 +81,16 @@ def about_overlap(domains: Sequence[DomainImages]) -> Iterator[str]:
         yield (
             f"Found {_count(len(repeated), 'image')} in more than one domain ({some_of(names)}), "
             "which can flatter scores. `fedwild inspect` lists them."
+        )
+
+
+def about_holdout(holdout: Domain, training: Sequence[Domain]) -> Iterator[str]:
+    """Say when the held-out domain is not wholly unseen."""
+    trained_on = {entry.group for domain in training for entry in domain.entries}
+    if both := sorted({entry.group for entry in holdout.entries if entry.group} & trained_on):
+        yield (
+            f"Held-out '{holdout.name}' shares {_count(len(both), 'group')} with other domains, "
+            f"which can flatter its score: {some_of(both)}."
         )
 
 

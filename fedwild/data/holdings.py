@@ -84,7 +84,7 @@ class Site:
         return CachedExamples(self.portions.get(split, ()), classes, self.image_size)
 
 
-def held_out_site(name: str, images: DomainImages, image_size: int) -> Site:
+def held_out_site(name: str, domain: str, images: DomainImages, image_size: int) -> Site:
     """Return a site that is only scored."""
     test = [Portion(images, scored_indices(images))]
-    return Site(name, images.name, True, images.classes, image_size, {"test": test})
+    return Site(name, domain, True, images.classes, image_size, {"test": test})

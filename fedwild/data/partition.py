@@ -4,7 +4,9 @@ A partitioner sorts the images into strata and gives each site a share of each s
 is dealt by the same shares, so a site is tested on the mix that it trains on.
 """
 
+from collections import Counter
 from collections.abc import Callable, Sequence
+from itertools import groupby
 
 import numpy as np
 from numpy.typing import NDArray
@@ -73,20 +75,22 @@ _SHARES_BY_CLASS: dict[str, Callable[[int, int, DataOptions, np.random.Generator
 def _by_attributes(
     images: DomainImages, columns: Sequence[int], sites: int, alpha: float, rng: np.random.Generator
 ) -> tuple[Indices, Shares]:
-    """COALA's hierarchical Dirichlet (Zhuang et al., 2024), over a tree of attribute values.
+    """COALA's hierarchical Dirichlet (Zhuang et al., 2024, appendix C).
 
-    Each site draws its own mix of the children of every node. Its taste for a combination of
-    values is the product along the path, and sites share a combination by their tastes.
+    Each value of the first attribute is shared among the sites by a Dirichlet draw. Below it, each
+    site draws its own mix of the next attribute, with concentrations in proportion to how common
+    the values are. A combination of values is dealt by the product of the draws along its path.
     """
     values = [tuple(entry.attributes[column] for column in columns) for entry in images.entries]
     leaves = sorted(set(values))
-    taste: dict[tuple[str, ...], NDArray[np.float64]] = {(): np.ones(sites)}
-    for depth in range(len(columns)):
-        families: dict[tuple[str, ...], list[tuple[str, ...]]] = {}
-        for node in sorted({leaf[: depth + 1] for leaf in leaves}):
-            families.setdefault(node[:-1], []).append(node)
-        for parent, children in families.items():
-            mix = rng.dirichlet(np.full(len(children), alpha), size=sites)
+    tops = sorted({leaf[:1] for leaf in leaves})
+    taste = dict(zip(tops, rng.dirichlet(np.full(sites, alpha), size=len(tops)), strict=True))
+    for depth in range(1, len(columns)):
+        counts = Counter(value[: depth + 1] for value in values)
+        for parent, family in groupby(sorted(counts), key=lambda node: node[:-1]):
+            children = list(family)
+            prior = np.array([counts[child] for child in children])
+            mix = rng.dirichlet(alpha * prior / prior.mean(), size=sites)
             taste.update(zip(children, taste[parent] * mix.T, strict=True))
     shares = np.array([taste[leaf] for leaf in leaves]) + np.finfo(float).tiny
     stratum_of = {leaf: index for index, leaf in enumerate(leaves)}

@@ -9,9 +9,10 @@ from numpy.typing import NDArray
 from fedwild.data import findings
 from fedwild.data.cache import cache_root
 from fedwild.data.classes import natural_order
-from fedwild.data.decoding import decode_file, is_image_name
+from fedwild.data.decoding import decode_file
 from fedwild.data.domain import usable_domain
-from fedwild.data.files import Files, Folder, existing_path, is_leftover, open_files
+from fedwild.data.files import Files, Folder, existing_path, open_files
+from fedwild.data.formats import is_image
 from fedwild.data.holdings import Site, held_out_site
 from fedwild.data.listing import some_of
 from fedwild.data.options import DataOptions
@@ -26,7 +27,7 @@ def scoring_sets(path: str | Path, options: DataOptions) -> list[Site]:
     for name in sorted(listing.domains, key=natural_order):
         if listing.domains[name].entries:
             images = usable_domain(listing.files, listing.domains[name], options, cache_root())
-            sites.append(held_out_site(name, images, options.image_size))
+            sites.append(held_out_site(name, name, images, options.image_size))
             sites[-1].warnings.extend(findings.about_images(images))
     sites[0].warnings.extend(findings.about_listing(listing))
     return sites
@@ -52,7 +53,7 @@ def _find_images(path: Path) -> list[tuple[str, Files, str]]:
     if not location.is_dir() and location.suffix.lower() != ".zip":
         return [(str(path), Folder(location.parent), location.name)]
     files = open_files(location)
-    names = [name for name in files.walk() if is_image_name(name) and not is_leftover(name)]
+    names = [name for name in files.walk() if is_image(files, name)]
     return [(str(path / name), files, name) for name in sorted(names)]
 
 

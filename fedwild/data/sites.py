@@ -19,7 +19,7 @@ from fedwild.data.holdings import Site, held_out_site
 from fedwild.data.listing import Domain, Listing, some_of
 from fedwild.data.options import DataOptions
 from fedwild.data.sources import list_source
-from fedwild.data.splits import carve
+from fedwild.data.splits import carve, settle_shared_groups
 from fedwild.errors import InputError, suggest
 
 
@@ -51,16 +51,20 @@ def simulate(options: DataOptions, seed: int) -> Simulation:
 
     seen = [usable_domain(listing.files, domain, options, cache_dir) for domain in training]
     unseen = [usable_domain(listing.files, holdout, options, cache_dir)] if holdout else []
-    shared = _shared_groups(training)
-    carved = [carve(images, options, shared) for images in seen]
+    settled = settle_shared_groups(training, options)
+    carved = [carve(images, options, settled) for images in seen]
     dealt = list(assign_sites(carved, options, columns, seed))
     sites = [site for site in dealt if site.count("train")]
     classes = distinct_names(name for site in sites for name in site.classes)
-    sites += [held_out_site(images.name, images, options.image_size) for images in unseen]
+    sites += [
+        held_out_site(images.name, images.name, images, options.image_size) for images in unseen
+    ]
     _check_sites(sites)
 
     warnings = list(_describe(listing, seen + unseen, classes, options))
     warnings += [leak for domain in carved for leak in findings.about_leaks(domain)]
+    if holdout:
+        warnings += findings.about_holdout(holdout, training)
     if idle := [site.name for site in dealt if not site.count("train")]:
         warnings.append(f"Left out for having no training image: {some_of(idle, 8)}.")
     return Simulation(list(sites), warnings)
@@ -81,7 +85,7 @@ def local_site(
     [own] = listing.domains.values()
     images = usable_domain(listing.files, own, options, cache_dir)
     if held_out:
-        site = held_out_site(name, images, options.image_size)
+        site = held_out_site(name, domain, images, options.image_size)
     else:
         carved = carve(images, options)
         site = training_site(name, domain, [(carved, np.arange(len(images)))], options, seed)
@@ -116,11 +120,6 @@ def _training_domains(listing: Listing, holdout: Domain | None) -> list[Domain]:
             "Check that data.path is the folder above the class folders."
         )
     return sorted(domains, key=lambda domain: natural_order(domain.name))
-
-
-def _shared_groups(domains: Sequence[Domain]) -> set[str]:
-    counts = Counter(group for domain in domains for group in {e.group for e in domain.entries})
-    return {group for group, count in counts.items() if group and count > 1}
 
 
 def _check_sites(sites: Sequence[Site]) -> None:

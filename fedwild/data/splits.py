@@ -1,13 +1,17 @@
 """Which split each image of a domain falls in. The answer depends on the images, not on a seed."""
 
-from collections.abc import Collection, Hashable, Iterable, Iterator
+from collections import Counter
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
 from fedwild.data.cache import short_hash
+from fedwild.data.classes import class_key
 from fedwild.data.contract import Split
 from fedwild.data.domain import DomainImages, Indices
+from fedwild.data.listing import Domain
 from fedwild.data.options import DataOptions
 
 # In rising order of precedence: a unit that was given two splits stays in the later one.
@@ -30,13 +34,14 @@ class Carved:
     units: Indices
 
 
-def carve(images: DomainImages, options: DataOptions, shared: Collection[str] = ()) -> Carved:
+def carve(
+    images: DomainImages, options: DataOptions, settled: Mapping[str, int] | None = None
+) -> Carved:
     """Respect the given splits, and carve the missing ones from the training images.
 
-    `shared` names the groups that other domains have too. Their names alone decide their split,
-    so that every domain decides alike.
+    `settled` gives the split of each group that other domains have too.
     """
-    units = find_units(images)
+    units = _find_units(images)
     given = np.array([SPLITS.index(e.split) if e.split else _NOT_GIVEN for e in images.entries])
     of_unit = np.full(len(images), TRAIN)
     np.maximum.at(of_unit, units, given)
@@ -44,13 +49,26 @@ def carve(images: DomainImages, options: DataOptions, shared: Collection[str] = 
     shares = _shares_to_carve(set(given.tolist()), options)
     free = of_unit == TRAIN
     for unit, entry in zip(units.tolist(), images.entries, strict=True):
-        if entry.group in shared and free[unit]:
-            of_unit[unit], free[unit] = _split_by_name(entry.group, shares), False
+        if settled and entry.group in settled:
+            of_unit[unit], free[unit] = max(of_unit[unit], settled[entry.group]), False
     sizes = np.bincount(units, minlength=len(images))
     candidates = np.flatnonzero(free & (sizes > 0))
     for unit, split in _take_shares(_strata(images, candidates), sizes.tolist(), shares):
         of_unit[unit] = split
     return Carved(images, np.where(leaking, LEFT_OUT, of_unit[units]), units)
+
+
+def settle_shared_groups(domains: Sequence[Domain], options: DataOptions) -> dict[str, int]:
+    """Choose one split for each group that spans domains: the given one, or else by its name."""
+    spans = Counter(group for domain in domains for group in {e.group for e in domain.entries})
+    given = {(e.group, SPLITS.index(e.split)) for d in domains for e in d.entries if e.split}
+    latest = dict(sorted(given))
+    shares = _shares_to_carve({split for _, split in given}, options)
+    return {
+        group: _split_by_name(group, shares) if latest.get(group, TRAIN) == TRAIN else latest[group]
+        for group, count in spans.items()
+        if group and count > 1
+    }
 
 
 def scored_indices(images: DomainImages) -> Indices:
@@ -59,7 +77,7 @@ def scored_indices(images: DomainImages) -> Indices:
     return np.flatnonzero(is_test) if is_test.any() else np.arange(len(images))
 
 
-def find_units(images: DomainImages) -> Indices:
+def _find_units(images: DomainImages) -> Indices:
     """Join images that share pixels or a group, directly or through other images."""
     parents = list(range(len(images)))
 
@@ -96,9 +114,10 @@ def _split_by_name(group: str, shares: dict[int, float]) -> int:
 
 
 def _strata(images: DomainImages, units: Indices) -> list[list[int]]:
+    site_key = cache(class_key)
     strata: dict[tuple[str, int], list[int]] = {}
     for unit, label in zip(units.tolist(), images.labels[units].tolist(), strict=True):
-        strata.setdefault((images.entries[unit].site, label), []).append(unit)
+        strata.setdefault((site_key(images.entries[unit].site), label), []).append(unit)
     return [strata[key] for key in sorted(strata)]
 
 

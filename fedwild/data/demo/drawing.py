@@ -40,7 +40,7 @@ def draw_glyph(
     character: str, fonts: Sequence[ImageFont.FreeTypeFont], rng: np.random.Generator
 ) -> Image.Image:
     """Print a character in a random font, position, tilt and pair of colours."""
-    font = fonts[rng.integers(len(fonts))]
+    font = fonts[int(rng.integers(len(fonts)))]
     left, top, right, bottom = font.getbbox(character)
     x, y = (_CANVAS - np.array([left + right, top + bottom])) / 2 + rng.uniform(-4, 4, 2)
     mask = Image.new("L", (_CANVAS, _CANVAS))
@@ -54,7 +54,7 @@ def draw_glyph(
 def photo_patch(photos: Sequence[Image.Image], rng: np.random.Generator) -> Image.Image:
     """Cut a random square from one of the photos, avoiding blank sky."""
     while True:
-        photo = photos[rng.integers(len(photos))]
+        photo = photos[int(rng.integers(len(photos)))]
         side = int(rng.integers(_SIZE, 4 * _SIZE))
         x, y = (int(rng.integers(extent - side)) for extent in photo.size)
         box = (x, y, x + side, y + side)

@@ -1,13 +1,93 @@
 """The kinds of data set that FedWild reads, each turned into a `Listing`."""
 
-from pathlib import Path
+import os
+import re
+from pathlib import Path, PurePosixPath
 
-from fedwild.data.files import existing_path, open_files
-from fedwild.data.listing import Listing
+from fedwild.data.classes import tidy_name
+from fedwild.data.files import Files, Folder, existing_path, is_leftover, open_files
+from fedwild.data.formats import suffix_of
+from fedwild.data.listing import Listing, some_of
+from fedwild.data.sources import manifest
 from fedwild.data.sources.folders import list_folders
+from fedwild.data.sources.hub import list_hub
+from fedwild.data.sources.presets import PRESETS, list_preset
+from fedwild.errors import InputError, suggest
+
+_MANIFEST_INSIDE = re.compile(r"([^/]+/)?manifest\.(csv|tsv|xlsx)", re.IGNORECASE)
 
 
 def list_source(source: str | Path, cache_dir: Path, own_domain: str | None = None) -> Listing:
-    """List a data set. With `own_domain`, it is a site's own data, and so one domain."""
-    files = open_files(existing_path(source))
-    return list_folders(files, list(files.walk()), own_domain)
+    """List a data set. With `own_domain`, it is one site's data, and gives that one domain."""
+    kind, rest = _parse(source)
+    if kind == "hub":
+        listing = list_hub(rest, cache_dir)
+    elif kind:
+        listing = list_preset(kind, existing_path(rest), cache_dir)
+    else:
+        listing = _list_path(existing_path(rest), own_domain)
+    if own_domain is not None:
+        _keep_only(listing, own_domain)
+    return listing
+
+
+def absolute_source(source: str) -> str:
+    """Return a `data.path` that means the same from any working directory."""
+    kind, rest = _parse(source)
+    if kind == "hub":
+        return source
+    return f"{kind}:{existing_path(rest)}" if kind else str(existing_path(rest))
+
+
+def _parse(source: str | Path) -> tuple[str, str]:
+    """Split off 'hub' or a preset's name, unless the whole is an existing path."""
+    match = re.fullmatch(r"([\w-]{2,}):(.+)", str(source))
+    if match is None or os.path.lexists(source):
+        return "", str(source)
+    if match[2].startswith("//"):
+        raise InputError(f"{source} is an address. Download the data, and give its path.")
+    if match[1] not in (known := ("hub", *PRESETS)):
+        raise InputError(f"There is no preset '{match[1]}'. {suggest(match[1], known)}")
+    return match[1], match[2]
+
+
+def _list_path(path: Path, own_domain: str | None) -> Listing:
+    if path.is_file() and suffix_of(path.name) in manifest.SUFFIXES:
+        name = path.parent.name if path.stem.lower() == "manifest" else path.stem
+        default = tidy_name(own_domain or name) or "data"
+        return manifest.list_manifest(Folder(path.parent), path.name, default)
+    if not path.is_dir() and suffix_of(path.name) != "zip":
+        raise InputError(
+            f"{path} is not a folder, a zip, or a CSV, TSV or xlsx manifest. Give one of those, "
+            f"or PRESET:PATH for a download of: {', '.join(PRESETS)}."
+        )
+    files = open_files(path)
+    paths = list(files.walk())
+    if inside := _manifest_inside(files, paths):
+        name = PurePosixPath(inside).parent.name or (path.name if path.is_dir() else path.stem)
+        return manifest.list_manifest(files, inside, tidy_name(own_domain or name) or "data")
+    return list_folders(files, paths, own_domain)
+
+
+def _manifest_inside(files: Files, paths: list[str]) -> str | None:
+    """Return the manifest at the top, or at the top of the one folder that holds everything."""
+    found = [path for path in paths if _MANIFEST_INSIDE.fullmatch(path) and not is_leftover(path)]
+    if not (at_top := [path for path in found if "/" not in path]) and found:
+        folders = {path.split("/")[0] for path in paths if "/" in path and not is_leftover(path)}
+        at_top = found if len(folders) == 1 else []
+    if len(at_top) > 1:
+        raise InputError(f"{files.location} holds {' and '.join(at_top)}. Keep or name just one.")
+    return at_top[0] if at_top else None
+
+
+def _keep_only(listing: Listing, name: str) -> None:
+    if len(listing.domains) == 1:
+        return
+    if (own := listing.find(name)) is None:
+        raise InputError(
+            f"This site's data has several domains ({some_of(listing.domains)}), and none is "
+            f"'{name}'. Declare one of them as the site's domain, or rename the domain column."
+        )
+    others = [other for other in listing.domains if other != own.name]
+    listing.notes.append(f"Left out the domains other than '{own.name}': {some_of(others)}.")
+    listing.domains = {own.name: own}

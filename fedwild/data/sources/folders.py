@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 
 from fedwild.data.classes import class_key, refuse_ambiguity, tidy_name
 from fedwild.data.contract import Split
-from fedwild.data.decoding import is_image_name
 from fedwild.data.files import Files, is_leftover
+from fedwild.data.formats import is_image
 from fedwild.data.listing import Domain, Entry, Listing, Problem, some_of, split_named
 from fedwild.errors import InputError
 
@@ -43,26 +43,26 @@ class Branch:
 def list_folders(files: Files, paths: Iterable[str], own_domain: str | None = None) -> Listing:
     """Work out the layout of these paths, and label each image by its folders."""
     listing = Listing(files)
-    root = _unwrap(grow_tree(paths, listing), listing)
+    root = _unwrap(_grow_tree(paths, listing), listing)
     if own_domain is not None:
-        add_domain(listing, _own_branch(root, own_domain), own_domain)
+        _add_domain(listing, _own_branch(root, own_domain), own_domain)
     elif _holds_domains(root):
         _add_domains(listing, root)
     else:
-        add_domain(listing, root, root.name)
+        _add_domain(listing, root, root.name)
     if not any(domain.entries for domain in listing.domains.values()):
         found = "images, but none in a class folder" if root.depths else "no images"
         raise InputError(f"{files.location} holds {found}. Use {LAYOUTS}, or a manifest.")
     return listing
 
 
-def grow_tree(paths: Iterable[str], listing: Listing) -> Branch:
+def _grow_tree(paths: Iterable[str], listing: Listing) -> Branch:
     """Return the tree of folders and images, and note in the listing what else there is."""
     location = listing.files.location
     root = Branch(location.name if location.is_dir() else location.stem)
     for path in paths:
         *folders, name = path.split("/")
-        if is_leftover(path) or (name and not is_image_name(name)):
+        if is_leftover(path) or (name and not is_image(listing.files, path)):
             listing.ignored.append(path)
             continue
         trail = [root]
@@ -77,7 +77,7 @@ def grow_tree(paths: Iterable[str], listing: Listing) -> Branch:
     return root
 
 
-def add_domain(listing: Listing, branch: Branch, name: str) -> None:
+def _add_domain(listing: Listing, branch: Branch, name: str) -> None:
     """Add a folder of classes, or of splits that hold classes, as one domain."""
     domain = listing.domain(tidy_name(name) or "data")
     if not _holds_splits(branch):
@@ -133,7 +133,7 @@ def _add_domains(listing: Listing, root: Branch) -> None:
     refuse_ambiguity(root.folders, f"Folder '{root.name}'")
     _report_strays(listing, root.images)
     for folder in root.folders.values():
-        add_domain(listing, folder, folder.name)
+        _add_domain(listing, folder, folder.name)
     if not _share_subfolders(root):
         listing.notes.append(
             f"{some_of(root.folders)} were read as domains, but share no class. If they are "

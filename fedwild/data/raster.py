@@ -1,0 +1,121 @@
+"""Ordinary image files, in any of Pillow's modes, as upright 8-bit RGB."""
+
+import errno
+import re
+import struct
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import BinaryIO
+
+import numpy as np
+from PIL import ExifTags, Image, ImageFile, ImageOps, UnidentifiedImageError
+
+from fedwild.data import limits
+from fedwild.data.files import Unreadable
+from fedwild.data.formats import PILLOW_FORMATS
+from fedwild.data.intensity import Range, to_eight_bits
+
+# ImageOps.exif_transpose also rewrites the metadata, and fails on some cameras' files in doing so.
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+_FAILING_DISK = (errno.EIO, errno.ESTALE, errno.ETIMEDOUT)
+_DEEP_COLOUR = re.compile(r"RGB[AX]?;16[BLN]")
+_OTHER_BYTE = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
+
+
+def read_raster(file: BinaryIO, black_white: Range | None) -> tuple[Image.Image, bool]:
+    """Return the first frame, and whether there are more."""
+    with blaming_the_file("image"):
+        image = _open(file)
+    check_pixel_count(*image.size)
+    with blaming_the_file(image.format or "image"):
+        rgb = _to_rgb(image, file, black_white)
+        turn = _turn(image)
+        # A phone's MPO file is one photo with previews, and a PSD file's frames are layers.
+        several = image.format not in ("MPO", "PSD") and getattr(image, "is_animated", False)
+        return rgb if turn is None else rgb.transpose(turn), several
+
+
+def check_pixel_count(width: int, height: int) -> None:
+    """Refuse an image by its header, before any memory is spent on it."""
+    if width * height > limits.MAX_PIXELS:
+        raise Unreadable(f"{width} x {height} pixels, above the limit of {limits.MAX_PIXELS:,}")
+
+
+@contextmanager
+def blaming_the_file(kind: str) -> Iterator[None]:
+    """Turn the many errors that decoders raise on damaged input into Unreadable."""
+    try:
+        yield
+    except (Unreadable, MemoryError):
+        raise
+    except UnidentifiedImageError:
+        raise Unreadable("not an image, or its header is damaged") from None
+    except Image.DecompressionBombError:
+        raise Unreadable(f"more pixels than the limit of {limits.MAX_PIXELS:,}") from None
+    except Exception as error:
+        if isinstance(error, OSError) and error.errno in _FAILING_DISK:
+            raise  # The file may be sound, so this must not be cached as its problem.
+        reason = " ".join(str(error).split())
+        cut_short = "truncated" in reason.lower()
+        raise Unreadable(f"truncated {kind}" if cut_short else f"bad {kind}: {reason}") from None
+
+
+def _open(file: BinaryIO) -> ImageFile.ImageFile:
+    Image.init()
+    return Image.open(file, formats=[name for name in PILLOW_FORMATS if name in Image.OPEN])
+
+
+def _to_rgb(image: ImageFile.ImageFile, file: BinaryIO, black_white: Range | None) -> Image.Image:
+    if image.mode.startswith(("I", "F")):
+        grey = Image.fromarray(to_eight_bits(np.asarray(image), black_white))
+        tags = getattr(image, "tag_v2", {})
+        white_is_zero = tags.get(ExifTags.Base.PhotometricInterpretation) == 0
+        return (ImageOps.invert(grey) if white_is_zero else grey).convert("RGB")
+    if image.tile and all(_DEEP_COLOUR.fullmatch(_raw_mode(tile.args)) for tile in image.tile):
+        return _on_white(_deep_colour(image, file, black_white))
+    return _on_white(image)
+
+
+def _deep_colour(image: Image.Image, file: BinaryIO, black_white: Range | None) -> Image.Image:
+    """Read 16-bit colour whole. Pillow keeps only the high bytes, so 12-bit data would be black."""
+    high = np.array(image)
+    again = _open(file)
+    again.tile = [tile._replace(args=_with_other_byte(tile.args)) for tile in again.tile]
+    values = high.astype(np.uint16) << 8 | np.asarray(again)
+    high[..., :3] = to_eight_bits(values[..., :3], black_white)
+    return Image.fromarray(high)
+
+
+def _raw_mode(args: object) -> str:
+    return str(args[0] if isinstance(args, tuple) and args else args)
+
+
+def _with_other_byte(args: object) -> str | tuple[object, ...]:
+    mode = _raw_mode(args)
+    swapped = mode[:-1] + _OTHER_BYTE[mode[-1]]
+    return (swapped, *args[1:]) if isinstance(args, tuple) else swapped
+
+
+def _on_white(image: Image.Image) -> Image.Image:
+    """Dropping alpha instead would turn black strokes on a clear background into a black square."""
+    image.load()
+    if not image.has_transparency_data:
+        return image.convert("RGB")
+    white = Image.new("RGBA", image.size, "white")
+    return Image.alpha_composite(white, image.convert("RGBA")).convert("RGB")
+
+
+def _turn(image: Image.Image) -> Image.Transpose | None:
+    try:
+        return _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    except (SyntaxError, ValueError, struct.error):
+        return None  # Viewers too show a picture with broken metadata as it is stored.

@@ -1,0 +1,152 @@
+"""CSV, TSV and xlsx files as rows of text, however a spreadsheet saved them."""
+
+import csv
+import io
+import re
+import warnings
+import zipfile
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from datetime import datetime, time
+from itertools import islice
+from typing import Any
+
+from fedwild.data import limits
+from fedwild.data.sources.encodings import guess_legacy_encoding, unicode_encoding
+from fedwild.errors import InputError
+
+_SEPARATORS = ",;\t|"
+_HEADER_WITHIN = 50
+_OLD_OFFICE_SIGNATURE = b"\xd0\xcf\x11\xe0"
+
+Row = tuple[int, list[str]]
+IsHeader = Callable[[list[str]], bool]
+
+
+@dataclass
+class Table:
+    """A header, and the rows below it that are not blank, each with its row number."""
+
+    header: list[str]
+    rows: Iterator[Row]
+    notes: list[str] = field(default_factory=list)
+
+
+def read_table(
+    content: bytes, name: str, is_header: IsHeader, names_a_file: Callable[[str], bool]
+) -> Table | None:
+    """Return the table below the first header, or None if no row near the top is one."""
+    if content.startswith(_OLD_OFFICE_SIGNATURE):
+        raise InputError(f"{name} is an old or locked Excel file. Save it as plain xlsx or CSV.")
+    if content.startswith(b"PK\x03\x04"):
+        return _read_workbook(content, name, is_header)
+    _check_rows(max(content.count(b"\n"), content.count(b"\r")) - 1, name)
+    if encoding := unicode_encoding(content):
+        return _read_text(content, encoding, name, is_header)
+    encoding = guess_legacy_encoding(content, names_a_file)
+    if table := _read_text(content, encoding, name, is_header):
+        table.notes.append(
+            f"{name} is not UTF-8 and was read as {encoding}. "
+            "If a name looks wrong, save it as 'CSV UTF-8'."
+        )
+    return table
+
+
+def _check_rows(count: int, name: str) -> None:
+    if count > limits.MAX_MANIFEST_ROWS:
+        raise InputError(
+            f"{name} has more than the limit of {limits.MAX_MANIFEST_ROWS:,} rows. "
+            "List fewer images, or use class folders."
+        )
+
+
+def _read_text(content: bytes, encoding: str, name: str, is_header: IsHeader) -> Table | None:
+    lines = io.TextIOWrapper(io.BytesIO(content), encoding, newline="")
+    try:
+        for number, line in enumerate(islice(lines, _HEADER_WITHIN), start=1):
+            for separator in _SEPARATORS:
+                cells = next(
+                    csv.reader([line[:10_000]], delimiter=separator, skipinitialspace=True)
+                )
+                if is_header(header := [cell.strip() for cell in cells]):
+                    return Table(header, _text_rows(lines, separator, number, name))
+    except (UnicodeError, csv.Error) as error:
+        raise InputError(f"{name} cannot be read ({error}). Save it as 'CSV UTF-8'.") from None
+    return None
+
+
+def _text_rows(lines: Iterator[str], separator: str, above: int, name: str) -> Iterator[Row]:
+    # Strict, because an unclosed quote would otherwise swallow the rows below it.
+    unpadded = _unpadded(lines, separator)
+    reader = csv.reader(unpadded, delimiter=separator, skipinitialspace=True, strict=True)
+    number = above + 1
+    try:
+        for cells in reader:
+            if any(stripped := [cell.strip() for cell in cells]):
+                yield number, stripped
+            number = above + reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(f"{name}, row {number}: {error}. Check its quotation marks.") from None
+    except UnicodeError as error:
+        raise InputError(f"{name} cannot be read ({error}). Save it as 'CSV UTF-8'.") from None
+
+
+def _unpadded(lines: Iterator[str], separator: str) -> Iterator[str]:
+    """Drop spaces after a closing quote, and the mark with which DOS tools end a file."""
+    padding = re.compile(rf'" +(?=[{re.escape(separator)}\r\n]|$)')
+    return (padding.sub('"', line.rstrip("\x1a")) for line in lines)
+
+
+def _read_workbook(content: bytes, name: str, is_header: IsHeader) -> Table | None:
+    tables = {}
+    for sheet in _visible_sheets(content, name):
+        rows = _sheet_rows(sheet, name)
+        near_top = (cells for _, cells in islice(rows, _HEADER_WITHIN))
+        if header := next(filter(is_header, near_top), None):
+            tables[sheet.title] = Table(header, rows)
+    if len(tables) > 1:
+        raise InputError(
+            f"{name} lists images on several sheets ({', '.join(tables)}). "
+            "Put all rows on one, with a domain or split column to tell them apart."
+        )
+    return next(iter(tables.values()), None)
+
+
+def _visible_sheets(content: bytes, name: str) -> list[Any]:
+    from openpyxl import load_workbook
+
+    try:
+        with zipfile.ZipFile(io.BytesIO(content)) as parts:
+            if sum(part.file_size for part in parts.infolist()) > limits.MAX_MANIFEST_BYTES:
+                raise ValueError(f"it unpacks to over {limits.MAX_MANIFEST_BYTES:,} bytes")
+        with warnings.catch_warnings(action="ignore"):  # About styles, which do not matter here.
+            book = load_workbook(io.BytesIO(content), read_only=True, data_only=True)
+    except Exception as error:  # openpyxl raises many types on a damaged file.
+        raise InputError(f"{name} cannot be read as xlsx ({error}). Save it as CSV.") from None
+    return [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
+
+
+def _sheet_rows(sheet: Any, name: str) -> Iterator[Row]:
+    sheet.reset_dimensions()  # Some programs record a wrong size, which would cut rows off.
+    try:
+        for number, row in enumerate(sheet.iter_rows(), start=1):
+            _check_rows(number - 1, name)
+            if any(cells := [_cell_text(cell) for cell in row]):
+                yield number, cells
+    except (SyntaxError, ValueError, LookupError, zipfile.BadZipFile) as error:
+        raise InputError(f"{name} cannot be read as xlsx ({error}). Save it as CSV.") from None
+
+
+def _cell_text(cell: Any) -> str:
+    """Return the cell as Excel shows it, where that decides a name: 7 formatted '000' is 007."""
+    value = cell.value
+    if value is None or cell.data_type == "e":
+        return ""
+    if isinstance(value, bool):
+        return str(value).upper()
+    if isinstance(value, int | float) and value % 1 == 0:
+        padded = re.fullmatch("0+", cell.number_format)
+        return str(int(value)).zfill(len(cell.number_format) if padded else 0)
+    if isinstance(value, datetime) and value.time() == time():
+        return value.date().isoformat()
+    return str(value).strip()

@@ -1,0 +1,133 @@
+"""A check of a whole data set, without training: counts, problems and duplicates."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fedwild.data import findings
+from fedwild.data.cache import cache_root
+from fedwild.data.classes import class_key, distinct_names, natural_order
+from fedwild.data.domain import DomainImages, decode_domain, excess_damage
+from fedwild.data.listing import Entry, Listing, Problem
+from fedwild.data.options import DataOptions
+from fedwild.data.sources import list_source
+from fedwild.data.splits import carve
+
+FORMAT = 1
+
+
+class Duplicate(NamedTuple):
+    """A file with the pixels of an earlier one, and what differs: domain, split or class."""
+
+    path: str
+    copy_of: str
+    across: list[str]
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What was found. A duplicate is also among the problems."""
+
+    classes: list[str]
+    domains: list[DomainImages]
+    problems: list[Problem]
+    duplicates: list[Duplicate]
+    ignored: list[str]
+    warnings: list[str]
+
+    def per_class(self, images: DomainImages) -> dict[str, int]:
+        """Return the domain's count for every class of the data set."""
+        counts = images.per_class()
+        return {name: counts[class_key(name)] for name in self.classes}
+
+    def to_json(self) -> dict[str, Any]:
+        """Return the document that `fedwild inspect --json` prints."""
+        return {
+            "format": FORMAT,
+            "classes": self.classes,
+            "domains": {
+                d.name: {"n": len(d), "per_class": self.per_class(d), "splits": given_splits(d)}
+                for d in self.domains
+            },
+            "problems": [problem._asdict() for problem in self.problems],
+            "duplicates": [duplicate._asdict() for duplicate in self.duplicates],
+            "ignored": len(self.ignored),
+            "warnings": self.warnings,
+        }
+
+
+def survey(path: str | Path, options: DataOptions) -> Survey:
+    """Decode everything, into the cache that training uses, and report on it."""
+    listing = list_source(path, cache_root())
+    declared = [listing.domains[name] for name in sorted(listing.domains, key=natural_order)]
+    domains = [
+        decode_domain(listing.files, d, options, cache_root()) for d in declared if d.entries
+    ]
+    classes = distinct_names(name for images in domains for name in images.classes)
+    duplicates = list(_duplicates(domains))
+    return Survey(
+        classes=classes,
+        domains=domains,
+        problems=[*listing.problems, *_image_problems(domains), *map(_as_problem, duplicates)],
+        duplicates=duplicates,
+        ignored=listing.ignored,
+        warnings=list(_warnings(listing, domains, classes, options)),
+    )
+
+
+def given_splits(images: DomainImages) -> dict[str, int]:
+    """Return the size of each split that the data itself declares."""
+    counts = Counter(entry.split for entry in images.entries)
+    return {split: counts[split] for split in ("train", "val", "test") if counts[split]}
+
+
+def _image_problems(domains: Sequence[DomainImages]) -> Iterator[Problem]:
+    for images in domains:
+        yield from images.damaged
+    for images in domains:
+        for path in images.paths_with("constant"):
+            yield Problem(path, "constant image (one colour)")
+        for path in images.paths_with("several_frames"):
+            yield Problem(path, "several frames; only the first is read")
+
+
+def _duplicates(domains: Sequence[DomainImages]) -> Iterator[Duplicate]:
+    digests, counts = np.unique(np.concatenate([d.digests for d in domains]), return_counts=True)
+    copies: dict[int, list[tuple[str, Entry]]] = {}
+    for images in domains:
+        for index in np.flatnonzero(np.isin(images.digests, digests[counts > 1])):
+            found = copies.setdefault(int(images.digests[index]), [])
+            found.append((images.name, images.entries[index]))
+    for (home, original), *others in sorted(copies.values(), key=lambda same: same[0][1].path):
+        for domain, entry in others:
+            differs = {
+                "domains": domain != home,
+                "splits": len({entry.split, original.split} - {None}) > 1,
+                "classes": class_key(entry.label) != class_key(original.label),
+            }
+            yield Duplicate(entry.path, original.path, [key for key in differs if differs[key]])
+
+
+def _as_problem(duplicate: Duplicate) -> Problem:
+    across = f", across {' and '.join(duplicate.across)}" if duplicate.across else ""
+    return Problem(duplicate.path, f"duplicate of {duplicate.copy_of}{across}")
+
+
+def _warnings(
+    listing: Listing, domains: Sequence[DomainImages], classes: Sequence[str], options: DataOptions
+) -> Iterator[str]:
+    yield from findings.about_layout(listing)
+    for images in domains:
+        if reason := excess_damage(images, options):
+            yield f"Training would stop: {reason}"
+        if len(images):
+            yield from findings.about_classes(images, classes)
+            yield from findings.about_leaks(carve(images, options))
+    if len(classes) < 2:
+        yield "Training would stop: it needs two classes or more."
+    if readable := [images for images in domains if len(images)]:
+        yield from findings.about_size(readable, options.image_size)
