@@ -1,0 +1,1 @@
+"""How `fedwild inspect` shows what it found."""
