@@ -1,0 +1,1 @@
+"""What runs at a site: the ClientApp, the site's policy, and methods' client halves. Internal."""

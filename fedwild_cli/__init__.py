@@ -1,0 +1,17 @@
+"""The `fedwild` command. Internal."""
+
+import sys
+from pathlib import Path
+
+# The command runs no code of the user's, so a models.py on PYTHONPATH need not hide ours.
+_ROOT = Path(__file__).resolve().parent.parent
+sys.path.sort(
+    key=lambda entry: (
+        Path(entry).resolve() != _ROOT
+        and any(
+            (Path(entry) / name).exists()
+            for package in ("models", "strategies", "server_app", "client_app")
+            for name in (f"{package}.py", f"{package}/__init__.py")
+        )
+    )
+)

@@ -1,0 +1,1 @@
+"""What runs at the server: the ServerApp, its workflow and its checkpoints. Internal."""

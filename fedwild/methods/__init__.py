@@ -1,0 +1,70 @@
+"""A card for each method: its options, what it sends, and what it can be combined with.
+
+A module here defines `Card`. The method's halves, if it has them, are the modules of the same
+name in `client_app.methods` and `strategies.methods`. Cards never import torch.
+"""
+
+from collections.abc import Iterator
+from enum import Enum, auto
+from typing import TYPE_CHECKING, ClassVar
+
+from fedwild.channels import ChannelSpec
+from fedwild.discovery import load_part
+from fedwild.options import Options
+
+if TYPE_CHECKING:
+    from fedwild.config.schema import Config
+    from fedwild.privacy.accounting import Mechanism
+
+
+class Trait(Enum):
+    """Something that a method does, and that other parts must know of."""
+
+    PRUNES = auto()
+    WITHHOLDS_FULL_MODEL = auto()
+    RUNS_FULL_MODEL = auto()
+    WEIGHS_SITES = auto()
+    FINDS_DOMAINS = auto()
+    COUPLES_EXAMPLES = auto()
+    REPLACES_STEP = auto()
+    NOISES_STATISTICS = auto()
+    MASKS_SUMS = auto()
+
+
+class MethodCard(Options):
+    """A method's options, and its declarations. The docstring's first line is its summary."""
+
+    source: ClassVar[str] = ""
+    order: ClassVar[int] = 50
+    """Methods with a lower number act first."""
+
+    @classmethod
+    def summary(cls) -> str:
+        """Return what the method does, in a line."""
+        return (cls.__doc__ or "").split("\n")[0]
+
+    def provides(self) -> set[Trait]:
+        """Return what the method does, with these options."""
+        return set()
+
+    def sends(self) -> tuple[ChannelSpec, ...]:
+        """Return the channels that the method adds to a site's replies."""
+        return ()
+
+    def privatises(self, config: "Config") -> tuple[str, ...]:
+        """Return the channels that the method makes differentially private."""
+        return ()
+
+    def planned_releases(self, config: "Config") -> list["Mechanism"]:
+        """Return what the method will charge to a site's budget over the whole run."""
+        return []
+
+    def objections(self, config: "Config") -> Iterator[str]:
+        """Yield, with a remedy, each reason why the method is unsound in this run."""
+        yield from ()
+
+
+def card_type(name: str) -> type[MethodCard]:
+    """Return the card of the method of that name."""
+    card: type[MethodCard] = load_part(__name__, name, "method").Card
+    return card

@@ -1,0 +1,1 @@
+"""One module for each command. Each imports torch only when it runs."""

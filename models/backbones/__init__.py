@@ -1,7 +1,6 @@
 """Backbones, a module each. A module's `build` turns a `BackboneShape` into a `Backbone`."""
 
 from dataclasses import dataclass
-from importlib import import_module
 from typing import Literal
 
 from torch import nn
@@ -36,9 +35,3 @@ class Backbone(nn.Sequential):
 def conv3x3(inputs: int, outputs: int, stride: int = 1) -> nn.Conv2d:
     """Return a padded convolution without bias, for use beside a normalisation."""
     return nn.Conv2d(inputs, outputs, 3, stride, padding=1, bias=False)
-
-
-def build_backbone(name: str, shape: BackboneShape) -> Backbone:
-    """Build the backbone of that name."""
-    backbone: Backbone = import_module(f"{__name__}.{name}").build(shape)
-    return backbone

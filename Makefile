@@ -1,0 +1,33 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+
+.PHONY: demo test lint install
+
+demo: .venv/base
+	$(BIN)/fedwild run $(ARGS)
+
+test: .venv/all
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadgroup $(ARGS)
+
+lint: .venv/all
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+install: .venv/all
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "FedWild needs Python 3.11 or later. Name one: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+
+.venv/base: pyproject.toml constraints.txt | $(BIN)/python
+	@echo "Installing FedWild into .venv. The first time, this takes a few minutes."
+	$(PIP) --editable .
+	@touch $@
+
+.venv/all: pyproject.toml constraints.txt | $(BIN)/python
+	@echo "Installing FedWild and every extra into .venv. The first time, this takes a few minutes."
+	$(PIP) --editable '.[dev,pretrained,dicom,hub]'
+	@touch $@ .venv/base

@@ -1,0 +1,115 @@
+"""The one way out of a site: checks the policy, debits the budget, and logs what leaves."""
+
+import hashlib
+import json
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any
+
+from client_app.methods import SitePart
+from client_app.policy import Policy
+from client_app.visit import Visit
+from fedwild import wire
+from fedwild.channels import ANY_STEP, ChannelSpec
+from fedwild.errors import Refusal
+from fedwild.methods import Trait
+from fedwild.payload import Payload, scalars, stamp_of
+from fedwild.privacy.egress import EgressLog, Entry, Protection
+from fedwild.protocol import Request
+
+
+def release(visit: Visit, parts: Sequence[SitePart[Any]], answer: Callable[[], Payload]) -> bytes:
+    """Return the bytes of the reply that `answer` makes, once they may be sent."""
+    request, specs = visit.request, visit.config.channels()
+    if request.step == "enrol":
+        _check_whole_run(visit)
+    costs = [cost for part in parts if (cost := part.cost())]
+    private = {channel for cost in costs for channel in cost.channels}
+
+    def protected() -> Payload:
+        reply = _permitted(visit, answer(), private)
+        for part in parts:
+            reply = part.protect(reply)
+        return reply
+
+    if costs:
+        mechanisms = [cost.mechanism for cost in costs]
+        body = visit.ledger.release(
+            _retry_key(visit),
+            request.step,
+            mechanisms,
+            lambda: wire.encode(protected()),
+            run=request.run,
+        )
+        reply = wire.decode(body) | {"budget": scalars(epsilon=visit.ledger.spent())}
+        # The policy may have changed since a kept output was made.
+        reply = _permitted(visit, reply, private)
+    else:
+        reply = protected()
+    protections: dict[str, Protection] = {}
+    for part in parts:
+        reply, masked = part.conceal(reply)
+        protections |= dict.fromkeys(masked, "masked")
+    protections |= dict.fromkeys(private, "dp")
+    return send(visit.site.policy, request, reply, specs, protections, visit.site.is_simulated)
+
+
+def send(
+    policy: Policy,
+    request: Request,
+    reply: Payload,
+    specs: Mapping[str, ChannelSpec],
+    protections: Mapping[str, Protection],
+    rehearsal: bool,
+) -> bytes:
+    """Log every channel, and return exactly the bytes that were logged."""
+    frames = {name: wire.encode_channel(name, channel) for name, channel in reply.items()}
+    entries = [
+        Entry(
+            run=request.run,
+            round=request.round,
+            step=request.step,
+            channel=name,
+            description=specs[name].description,
+            shapes={key: list(tensor.shape) for key, tensor in reply[name].items()},
+            bytes=len(frame),
+            sha256=hashlib.sha256(frame).hexdigest(),
+            protection="public" if specs[name].public else protections.get(name, "none"),
+            rehearsal=rehearsal,
+        )
+        for name, frame in frames.items()
+    ]
+    EgressLog(policy.state).append(entries)
+    return b"".join(frames.values())
+
+
+def _permitted(visit: Visit, reply: Payload, private: Collection[str]) -> Payload:
+    """Return the reply without optional channels that may not leave; refuse for any other."""
+    policy, specs = visit.site.policy, visit.config.channels()
+    only_dp = policy.privacy.require_dp or visit.config.providers(Trait.NOISES_STATISTICS)
+    permitted = {}
+    for name, channel in reply.items():
+        spec = specs.get(name)
+        if spec is None or spec.step not in (visit.request.step, ANY_STEP):
+            raise Refusal(f"The channel '{name}' is not declared for this step.")
+        if policy.permits(name) and (spec.public or name in private or not only_dp):
+            permitted[name] = channel
+        elif not spec.optional:
+            raise Refusal(f"The channel '{name}' may not leave this site unprotected.")
+    return permitted
+
+
+def _check_whole_run(visit: Visit) -> None:
+    """Refuse at the start a run that the budget would stop halfway."""
+    admitted = visit.work_dir / "admitted"
+    if not admitted.exists():
+        cards = visit.config.methods.values()
+        if planned := [each for card in cards for each in card.planned_releases(visit.config)]:
+            visit.ledger.check(planned)
+        admitted.touch()
+
+
+def _retry_key(visit: Visit) -> str:
+    """Return what makes two requests the same question, however the answer is delivered."""
+    question = visit.request.model_dump(exclude={"config", "delivery"})
+    stamps = {name: stamp_of(channel) for name, channel in visit.inbox.items()}
+    return json.dumps([question, stamps], sort_keys=True)

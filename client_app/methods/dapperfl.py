@@ -1,0 +1,58 @@
+"""DapperFL's client half (Jia et al., 2024): model fusion pruning, and the latent penalty."""
+
+import torch
+from torch import Tensor
+
+from client_app.methods import SitePart
+from fedwild.levels import FULL_LEVEL, PRUNING_RATIOS
+from fedwild.methods.dapperfl import Card
+from fedwild.payload import Channel, Payload, weights_of
+from fedwild.tasks import Batch
+from fedwild.training.trainer import Trainer
+from models.network import Forward, Network
+from models.pruning.selection import strongest_channels
+from models.pruning.slicing import slice_weights
+
+
+class Part(SitePart[Card]):
+    """Trains the full model for one epoch, then fuses, prunes, and goes on with the rest."""
+
+    def set_up(self, trainer: Trainer) -> None:
+        self._pruned = self.options.prune_at == "server"
+        self._kept: Channel = {}
+
+    def after_epoch(self, trainer: Trainer, epoch: int) -> None:
+        if self._pruned:
+            return
+        request, blueprint = self.visit.request, self.visit.blueprint
+        share = self.options.fusion_share(request.round)
+        weights = fuse(self.visit.inbox["weights"], trainer.model, share)
+        if request.level != FULL_LEVEL:
+            self._kept = strongest_channels(
+                blueprint.plan(), weights, PRUNING_RATIOS[request.level]
+            )
+            weights = slice_weights(blueprint.plan(), weights, self._kept)
+        trainer.replace_model(blueprint.loaded(weights, trainer.device))
+        self._pruned = True
+
+    def penalty(self, trainer: Trainer, batch: Batch, forward: Forward) -> Tensor | None:
+        if not (self._pruned and self.options.dar_weight):
+            return None
+        return self.options.dar_weight * latent_norm(forward.latents, self.options.dar_exponent)
+
+    def export(self, trainer: Trainer) -> Payload:
+        return {"kept": self._kept} if self._kept else {}
+
+
+def fuse(global_weights: Channel, tuned: Network, global_share: float) -> Channel:
+    """Return the paper's Eq. 1 for the parameters, with the tuned model's buffers."""
+    weights = weights_of(tuned)
+    for name, _ in tuned.named_parameters():
+        weights[name] = torch.lerp(weights[name], global_weights[name], global_share)
+    return weights
+
+
+def latent_norm(latents: Tensor, exponent: int) -> Tensor:
+    """Return domain adaptive regularisation (Eq. 3), before its weight."""
+    powers: Tensor = latents.norm(dim=1) ** exponent
+    return powers.mean()

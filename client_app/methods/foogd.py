@@ -1,0 +1,101 @@
+"""FOOGD's client half (Liao et al., 2024): SM3D for the score model, SAG for the encoder."""
+
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from client_app.methods import SitePart
+from fedwild.methods.foogd import Card
+from fedwild.payload import Payload, weighted_by, weights_of
+from fedwild.tasks import Batch
+from fedwild.training.augmentation import fourier_augment
+from fedwild.training.score_matching import sm3d_loss, stein_kernel
+from fedwild.training.trainer import Trainer
+from models.network import Forward
+from models.score_network import ScoreNetwork, on_sphere
+
+SCORE_LR = 1e-3
+SCORE_BATCH_SIZE = 64
+
+
+class ScoreLearner:
+    """Trains a score model, which stays frozen between its steps."""
+
+    def __init__(
+        self, score: ScoreNetwork, options: Card, generator: torch.Generator, lr: float
+    ) -> None:
+        self._score, self._options, self._generator = score, options, generator
+        self._optimizer = torch.optim.Adam(score.parameters(), lr=lr)
+
+    def step(self, latents: Tensor) -> None:
+        """Take one SM3D step on some latents."""
+        self._score.requires_grad_(True)
+        self._optimizer.zero_grad()
+        sm3d_loss(
+            self._score, on_sphere(latents.detach()), self._options, self._generator
+        ).backward()
+        self._optimizer.step()
+        self._score.requires_grad_(False)
+
+
+class Part(SitePart[Card]):
+    """Aligns the latents of Fourier-augmented images with the score model's density.
+
+    The interleaved schedule gives them a forward pass of their own, as in the paper. The frozen
+    one augments the training batch itself, and so needs no second pass.
+    """
+
+    def steps(self) -> dict[str, Callable[[], Payload]]:
+        return {"foogd.fit": self._fit}
+
+    def set_up(self, trainer: Trainer) -> None:
+        self._generator = self.visit.generator("foogd")
+        self._score = self._received_score() if "score_model" in self.visit.inbox else None
+        self._learner = None
+        if self._score and self.options.schedule == "interleaved":
+            self._learner = ScoreLearner(self._score, self.options, self._generator, SCORE_LR)
+
+    def transform(self, batch: Batch) -> Batch:
+        return batch if self._learner else batch._replace(images=self._augmented(batch))
+
+    def penalty(self, trainer: Trainer, batch: Batch, forward: Forward) -> Tensor | None:
+        if self._learner:
+            self._learner.step(forward.latents)
+        # In round 1 the score model is still random, and two images give no bandwidth.
+        is_useful = self.visit.request.round > 1 and len(batch.images) > 2
+        if not (self._score and self.options.sag_weight and is_useful):
+            return None
+        latents = (
+            trainer.model(self._augmented(batch)).latents if self._learner else forward.latents
+        )
+        points = on_sphere(latents)
+        return self.options.sag_weight * stein_kernel(points, self._score(points)).mean()
+
+    def export(self, trainer: Trainer) -> Payload:
+        return self._score_reply(self._score) if self._score and self._learner else {}
+
+    def _fit(self) -> Payload:
+        arguments = self.visit.request.arguments
+        latents = self.visit.training_answers().latents.to(self.visit.device)
+        generator = self.visit.generator("foogd.fit", int(arguments["exchange"]))
+        progress = int(arguments["exchange"]) / int(arguments["exchanges"])
+        lr = SCORE_LR * (1 + math.cos(math.pi * progress))
+        score = self._received_score()
+        learner = ScoreLearner(score, self.options, generator, lr)
+        for _ in range(self.options.local_steps):
+            learner.step(
+                latents[torch.randint(len(latents), (SCORE_BATCH_SIZE,), generator=generator)]
+            )
+        return self._score_reply(score)
+
+    def _augmented(self, batch: Batch) -> Tensor:
+        return fourier_augment(batch.images, self.options.fourier_probability, self._generator)
+
+    def _received_score(self) -> ScoreNetwork:
+        score = ScoreNetwork.loaded(self.visit.inbox["score_model"])
+        return score.to(self.visit.device).requires_grad_(False)
+
+    def _score_reply(self, score: ScoreNetwork) -> Payload:
+        return {"score_model": weighted_by(self.visit.request.count, weights_of(score))}

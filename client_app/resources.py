@@ -1,0 +1,94 @@
+"""Measures what a deployed site's device can train, on made-up images."""
+
+import math
+import os
+import time
+from dataclasses import replace
+from typing import Any
+
+import psutil
+import torch
+from torch import Tensor
+
+from client_app.visit import Visit
+from fedwild.blueprint import Blueprint
+from fedwild.errors import Refusal
+from fedwild.levels import FULL_LEVEL, PRUNING_RATIOS
+from fedwild.methods import Trait
+
+MEGABYTE = 2**20
+NOMINAL_CLASSES = 10
+TIMED_STEPS = 2
+# Received bytes, decoded weights, the model, its gradients and momentum, and the reply twice.
+COPIES_OF_WEIGHTS = 7
+
+
+def measure_device(visit: Visit) -> dict[str, Any]:
+    """Return the profile's level, memory, cores, and speed at each level that the run may use."""
+    config, device = visit.config, visit.site.policy.device
+    memory_mb = device.memory_mb or psutil.virtual_memory().total // MEGABYTE
+    free_mb = memory_mb - psutil.Process().memory_info().rss / MEGABYTE
+    levels = list(PRUNING_RATIOS) if config.providers(Trait.PRUNES) else [FULL_LEVEL]
+    usable = [level for level in levels if level >= device.level]
+    if not config.providers(Trait.WITHHOLDS_FULL_MODEL):
+        _require_memory(visit, FULL_LEVEL, free_mb, "Use recipe=edge, or a smaller model.")
+        measured = {FULL_LEVEL, *usable}
+    else:
+        _require_memory(visit, usable[-1], free_mb, "Use a smaller model or train.batch_size.")
+        usable = [level for level in usable if training_megabytes(visit, level) <= free_mb]
+        measured = set(usable)
+    return {
+        "level": usable[0],
+        "memory_mb": memory_mb,
+        "cores": os.cpu_count(),
+        "speeds": {level: _images_per_second(visit, level) for level in sorted(measured)},
+    }
+
+
+def training_megabytes(visit: Visit, level: int) -> float:
+    """Estimate a training step's memory, without allocating it."""
+    model = _stand_in(visit, level).skeleton()
+    saved = 0
+
+    def count(tensor: Tensor) -> Tensor:
+        nonlocal saved
+        saved += 0 if isinstance(tensor, torch.nn.Parameter) else tensor.nbytes
+        return tensor
+
+    with torch.autograd.graph.saved_tensors_hooks(count, lambda tensor: tensor):
+        model(_images(visit, torch.device("meta")))
+    weights = sum(parameter.nbytes for parameter in model.parameters())
+    return (COPIES_OF_WEIGHTS * weights + saved) / MEGABYTE
+
+
+def _require_memory(visit: Visit, level: int, free_mb: float, remedy: str) -> None:
+    if (needed := training_megabytes(visit, level)) > free_mb:
+        raise Refusal(
+            f"Training needs about {math.ceil(needed)} MB, and its memory budget leaves "
+            f"{max(0, int(free_mb))} MB. {remedy}"
+        )
+
+
+def _images_per_second(visit: Visit, level: int) -> float:
+    model = _stand_in(visit, level).initialised(seed=0).to(visit.device)
+    images = _images(visit, visit.device)
+    seconds = []
+    for _ in range(1 + TIMED_STEPS):
+        started = time.perf_counter()
+        model(images).outputs.sum().backward()
+        next(model.parameters()).grad.cpu()  # type: ignore[union-attr]  # waits for a GPU
+        seconds.append(time.perf_counter() - started)
+    return len(images) * TIMED_STEPS / sum(seconds[1:])
+
+
+def _stand_in(visit: Visit, level: int) -> Blueprint:
+    """Return a model that costs what the pruned one does, without building the full one."""
+    options = visit.config.model
+    width = options.width * math.sqrt(1 - PRUNING_RATIOS[level])
+    narrow = options.model_copy(update={"width": width})
+    return replace(visit.blueprint, options=narrow, classes=NOMINAL_CLASSES)
+
+
+def _images(visit: Visit, device: torch.device) -> Tensor:
+    size, count = visit.config.data.image_size, max(2, visit.config.train.batch_size)
+    return torch.ones(count, size, size, 3, device=device).permute(0, 3, 1, 2)

@@ -1,0 +1,76 @@
+"""Turns a request's bytes into a reply's. Failures stay at the site; only refusals leave."""
+
+import sys
+import traceback
+from contextlib import suppress
+from pathlib import Path
+
+from client_app import gate
+from client_app.methods import parts_of
+from client_app.policy import Policy, load_policy
+from client_app.site import NO_POLICY, NodeConfig, SimulatedSite, Site
+from client_app.steps import answer_for
+from client_app.visit import Visit
+from fedwild import wire
+from fedwild.channels import CORE_CHANNELS
+from fedwild.config.assembly import require_sound
+from fedwild.config.schema import Config
+from fedwild.config.validation import validate
+from fedwild.errors import InputError, Refusal
+from fedwild.payload import pack_json, unpack_json
+from fedwild.protocol import PROTOCOL, Request
+
+UNSPECIFIC_FAILURE = "It failed. The reason is in the site's own log."
+
+
+def respond(body: bytes, node_config: NodeConfig) -> bytes:
+    """Answer as the site in the node's `policy` or, on a simulated node, in the request."""
+    simulated = "policy" not in node_config and "partition-id" in node_config
+    policy = request = None
+    try:
+        inbox = wire.decode(body)
+        request = validate(Request, unpack_json(inbox.pop("request")))
+        policy = None if simulated else _own_policy(node_config)
+        config = _read_config(request)
+        site = Site(policy, config) if policy else SimulatedSite(request, config)
+        policy = site.policy
+        policy.admit(config)
+        visit = Visit(request, inbox, site)
+        parts = parts_of(visit)
+        return gate.release(visit, parts, answer_for(visit, parts))
+    except Refusal as refusal:
+        reason = str(refusal)
+    except Exception as error:
+        # Exception text may name files or patients.
+        traceback.print_exc(file=sys.stderr)
+        reason = f"It failed: {error!r}" if simulated else UNSPECIFIC_FAILURE
+    return _refusal(reason, policy, request, simulated)
+
+
+def _own_policy(node_config: NodeConfig) -> Policy:
+    if "policy" not in node_config:
+        raise Refusal(NO_POLICY)
+    return load_policy(Path(str(node_config["policy"])))
+
+
+def _read_config(request: Request) -> Config:
+    if request.protocol != PROTOCOL:
+        raise Refusal(f"It speaks protocol {PROTOCOL}, not {request.protocol}. Upgrade FedWild.")
+    try:
+        config = Config.from_document(request.config)
+        require_sound(config)
+    except InputError as error:
+        raise Refusal(f"It cannot use the run's config: {error}") from None
+    return config
+
+
+def _refusal(reason: str, policy: Policy | None, request: Request | None, simulated: bool) -> bytes:
+    reply = {"refusal": pack_json({"site": policy and policy.name, "reason": reason})}
+    if not simulated:
+        print(f"Refused a request: {reason}", file=sys.stderr)
+    if policy and request:
+        # With a damaged log or a full disk, the server must still learn why the site is silent.
+        with suppress(Refusal, OSError):
+            specs = {spec.name: spec for spec in CORE_CHANNELS}
+            return gate.send(policy, request, reply, specs, {}, simulated)
+    return wire.encode(reply)

@@ -1,0 +1,117 @@
+"""The site that a message is for: a deployed one, or one that a simulated node plays."""
+
+import sys
+from collections import Counter
+from collections.abc import Mapping
+from functools import cached_property, lru_cache
+from pathlib import Path
+from urllib.parse import quote
+
+from client_app.policy import DevicePolicy, Policy, PrivacyPolicy
+from fedwild.config.schema import Config
+from fedwild.data.contract import SiteData
+from fedwild.data.options import DataOptions
+from fedwild.data.sites import Simulation, local_site, simulate
+from fedwild.errors import Refusal
+from fedwild.levels import FULL_LEVEL
+from fedwild.methods import Trait
+from fedwild.privacy.noise import Noise
+from fedwild.protocol import Request
+from fedwild.seeding import derive_seed
+
+NodeConfig = Mapping[str, bool | float | int | str]
+NO_POLICY = "This node has no policy. Start it with --node-config 'policy=\"FILE\"'."
+
+
+class Site:
+    """A deployed site. Its policy, not the server, says where its data and state are."""
+
+    is_simulated = False
+
+    def __init__(self, policy: Policy, config: Config) -> None:
+        self.policy = policy
+        self.config = config
+
+    @property
+    def held_out(self) -> bool:
+        """Whether the site only scores the finished model."""
+        return self.policy.domain is not None and self.policy.domain == self.config.data.holdout
+
+    @cached_property
+    def data(self) -> SiteData:
+        """The site's images."""
+        return local_site(
+            self.policy.name,
+            self.policy.domain or self.policy.name,
+            self.policy.data[self.config.data.name],
+            self.config.data,
+            self.config.seed,
+            held_out=self.held_out,
+            cache_dir=self.policy.state / "cache",
+        )
+
+    def report_data_problems(self) -> None:
+        """Name damaged and ignored files in the site's own log, and nowhere else."""
+        for warning in getattr(self.data, "warnings", ()):
+            print(f"Warning: {warning}", file=sys.stderr)
+
+    def noise(self, *labels: str | int) -> Noise:
+        """Return a source of privacy noise."""
+        return Noise.secret()
+
+
+class SimulatedSite(Site):
+    """A share of the server's data. Its noise is seeded, and so not secret."""
+
+    is_simulated = True
+
+    def __init__(self, request: Request, config: Config) -> None:
+        if request.site is None or config.sites.state is None:
+            raise Refusal(NO_POLICY)
+        simulation, levels = _simulation(
+            request.run, config.data, config.seed, *config.sites.levels
+        )
+        self.data = simulation.site(request.site)
+        prunes = config.providers(Trait.PRUNES)
+        policy = Policy(
+            name=self.data.name,
+            domain=self.data.domain,
+            state=Path(config.sites.state) / _folder_name(self.data.name),
+            data={config.data.name: Path()},
+            device=DevicePolicy(level=levels[self.data.name] if prunes else FULL_LEVEL),
+            privacy=PrivacyPolicy(budget=config.privacy.budget, delta=config.privacy.delta),
+        )
+        super().__init__(policy, config)
+
+    @property
+    def held_out(self) -> bool:
+        return self.data.held_out
+
+    def report_data_problems(self) -> None:
+        """The server has already reported them."""
+
+    def noise(self, *labels: str | int) -> Noise:
+        return Noise.seeded(derive_seed(self.config.seed, self.policy.name, "noise", *labels))
+
+
+@lru_cache(maxsize=1)
+def _simulation(
+    run: str, options: DataOptions, seed: int, *levels: int
+) -> tuple[Simulation, dict[str, int]]:
+    """Return the sites and their levels. `run` is a key, since files may change between runs."""
+    simulation = simulate(options, seed)
+    # Levels go across the domains first, so that weak hardware does not stand for one domain.
+    seen: Counter[str] = Counter()
+    turns = {}
+    for site in simulation.sites:
+        if not site.held_out:
+            turns[site.name] = seen[site.domain]
+            seen[site.domain] += 1
+    order = sorted(turns, key=turns.__getitem__)
+    dealt = {name: levels[position % len(levels)] for position, name in enumerate(order)}
+    return simulation, {site.name: dealt.get(site.name, FULL_LEVEL) for site in simulation.sites}
+
+
+def _folder_name(site: str) -> str:
+    escaped = "".join(char if char.isalnum() else quote(char, safe=" ") for char in site)
+    return escaped if escaped.strip(".") else escaped.replace(".", "%2E")

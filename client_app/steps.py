@@ -1,0 +1,110 @@
+"""The steps that every run has: hello, enrol, train and evaluate."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from client_app.methods import SitePart
+from client_app.resources import measure_device
+from client_app.visit import Visit
+from fedwild.data.contract import Split
+from fedwild.errors import Refusal
+from fedwild.payload import Channel, Payload, nest, pack_json, scalars, weights_of
+from fedwild.protocol import Profile
+from fedwild.training.inference import batches, infer
+from fedwild.training.trainer import Stepper, Trainer
+from fedwild.trust.guard import Guard
+from models.network import Network
+
+Parts = Sequence[SitePart[Any]]
+
+
+def answer_for(visit: Visit, parts: Parts) -> Callable[[], Payload]:
+    """Return what makes the reply to the request's step."""
+    steps: dict[str, Callable[[], Payload]] = {"hello": lambda: _hello(visit)}
+    steps["evaluate"] = lambda: _evaluate(visit)
+    # A held-out site must not shape the model in any way.
+    if not visit.site.held_out:
+        steps |= {"enrol": lambda: _enrol(visit), "train": lambda: _train(visit, parts)}
+        steps |= {name: step for part in parts for name, step in part.steps().items()}
+    if visit.request.step not in steps:
+        raise Refusal(f"It has no step '{visit.request.step}' in this run.")
+    return steps[visit.request.step]
+
+
+def _hello(visit: Visit) -> Payload:
+    site, policy = visit.site, visit.site.policy
+    profile = Profile(
+        name=policy.name, domain=policy.domain, held_out=site.held_out, level=policy.device.level
+    )
+    if not (site.is_simulated or site.held_out):
+        profile = profile.model_copy(update=measure_device(visit))
+    return {"profile": pack_json(profile.model_dump(mode="json"))}
+
+
+def _enrol(visit: Visit) -> Payload:
+    visit.site.report_data_problems()
+    if visit.request.classes:
+        return {"count": scalars(images=len(visit.examples("train")))}
+    data = visit.site.data
+    return {"count": scalars(images=data.count("train")), "classes": pack_json(list(data.classes))}
+
+
+def _train(visit: Visit, parts: Parts) -> Payload:
+    config, request = visit.config, visit.request
+    if request.level < visit.site.policy.device.level:
+        raise Refusal(f"Its device budget is level {visit.site.policy.device.level}.")
+    trainer = Trainer(
+        model=visit.model(),
+        task=visit.task,
+        examples=visit.examples("train"),
+        options=config.train,
+        lr=config.train.lr_in(request.round, config.rounds),
+        generator=visit.generator("order"),
+        device=visit.device,
+        hooks=parts,
+        stepper=next(filter(None, (part.stepper() for part in parts)), Stepper()),
+    )
+    reply = {}
+    if config.holds_full_model(request.level):
+        reply["progress"] = _tally(visit, trainer.model, "val")
+    reply |= trainer.fit()
+    return {"weights": weights_of(trainer.model), **reply}
+
+
+def _evaluate(visit: Visit) -> Payload:
+    model = visit.model()
+    if not visit.config.holds_full_model(visit.request.level):
+        _adapt_batch_norm(visit, model)
+    val, test = _tally(visit, model, "val"), visit.task.empty_tally()
+    examples = visit.examples("test")
+    left_out = visit.site.data.count("test") - len(examples)
+    trust = scalars(left_out=left_out, judged=0, flagged=0, covered=0, set_sizes=0)
+    if len(examples):
+        latents, outputs, targets = infer(model, visit.task, examples)
+        test = visit.task.tally(outputs, targets)
+        if (guard := Guard(visit.inbox)).is_calibrated:
+            sets = guard.prediction_sets(outputs)
+            trust |= scalars(
+                judged=len(targets),
+                flagged=int(guard.flags(guard.ood_scores(latents, outputs)).sum()),
+                covered=int(sets.gather(1, targets[:, None]).sum()),
+                set_sizes=int(sets.sum()),
+            )
+    visit.forget_run()
+    return {"metrics": nest(val=val, test=test), "trust": trust}
+
+
+def _tally(visit: Visit, model: Network, split: Split) -> Channel:
+    if not len(examples := visit.examples(split)):
+        return visit.task.empty_tally()
+    answers = infer(model, visit.task, examples)
+    return visit.task.tally(answers.outputs, answers.targets)
+
+
+def _adapt_batch_norm(visit: Visit, model: Network) -> None:
+    """The full model's statistics are wrong for a slice of it, so measure the slice's own."""
+    if len(examples := visit.examples("train")) > 1:
+        images = (batch.images for batch in batches(visit.task, examples, visit.device))
+        torch.optim.swa_utils.update_bn((each for each in images if len(each) > 1), model)

@@ -1,0 +1,97 @@
+"""One request, as a site's steps and methods see it."""
+
+import shutil
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import torch
+
+from client_app.site import Site
+from fedwild import wire
+from fedwild.blueprint import Blueprint
+from fedwild.config.schema import Config
+from fedwild.data.contract import Examples, Split
+from fedwild.errors import Refusal
+from fedwild.hardware import prepare_device
+from fedwild.payload import Payload, pack_json, stamp_of, unpack_json
+from fedwild.privacy.ledger import Ledger
+from fedwild.privacy.noise import Noise
+from fedwild.protocol import Request
+from fedwild.seeding import generator_for
+from fedwild.storage import write_atomically
+from fedwild.tasks import Task, load_task
+from fedwild.training.inference import Answers, infer
+from models.network import Network
+
+
+@dataclass
+class Visit:
+    """The request, the tensors that came with it, and the site's means to answer."""
+
+    request: Request
+    inbox: Payload
+    site: Site
+
+    def __post_init__(self) -> None:
+        self.config: Config = self.site.config
+        self.task: Task = load_task(self.config.task)
+        self.blueprint = Blueprint.of(self.config, len(self.request.classes))
+        threads = self.site.policy.device.threads or self.config.threads
+        self.device = prepare_device(self.config.device, threads)
+
+    @cached_property
+    def ledger(self) -> Ledger:
+        """The privacy budget of the data set in use."""
+        policy = self.site.policy
+        return Ledger(
+            policy.state,
+            self.config.data.name,
+            cap=policy.privacy.budget,
+            delta=policy.privacy.delta,
+            rehearsal=self.site.is_simulated,
+        )
+
+    @property
+    def work_dir(self) -> Path:
+        """A folder for what the site remembers during this run alone."""
+        folder = self.site.policy.state / "work" / self.request.run
+        folder.mkdir(parents=True, exist_ok=True)
+        return folder
+
+    def forget_run(self) -> None:
+        """Remove what the site kept for this run."""
+        shutil.rmtree(self.work_dir, ignore_errors=True)
+
+    def generator(self, *purpose: str | int) -> torch.Generator:
+        """Return randomness for this site and round, which no other purpose disturbs."""
+        return generator_for(self.config.seed, self.site.policy.name, self.request.round, *purpose)
+
+    def noise(self, purpose: str) -> Noise:
+        """Return privacy noise for this request."""
+        return self.site.noise(self.request.round, self.request.step, purpose)
+
+    def examples(self, split: Split) -> Examples:
+        """Return one of the site's splits, labelled by the federation's class list."""
+        return self.site.data.examples(split, self.request.classes)
+
+    def model(self) -> Network:
+        """Return a new model with the weights that were sent."""
+        return self.blueprint.loaded(self.inbox["weights"], self.device)
+
+    def training_answers(self) -> Answers:
+        """Return the frozen model's answers on the training images, which the site keeps.
+
+        The request's `stamp` names the weights, so that only the first request need carry them.
+        """
+        path = self.work_dir / "latents"
+        key = [self.request.arguments["stamp"], self.site.data.fingerprint]
+        kept = wire.decode(path.read_bytes()) if path.exists() else None
+        if kept and unpack_json(kept["key"]) == key:
+            return Answers(**kept["answers"])
+        if "weights" not in self.inbox or stamp_of(self.inbox["weights"]) != key[0]:
+            raise Refusal("It does not have the model that this step is about.")
+        answers = infer(self.model(), self.task, self.examples("train"))
+        content = wire.encode({"key": pack_json(key), "answers": answers._asdict()})
+        write_atomically(path, content, mode=0o600)
+        return answers

@@ -1,0 +1,2 @@
+# WideResNet-40-2, 2.2M parameters at width 1.
+name: wide_resnet

@@ -1,0 +1,12 @@
+# @package _global_
+# DapperFL with its paper's settings; add model=resnet10 rounds=100 for the paper's scale.
+recipe: dapperfl
+methods: [dapperfl, mahalanobis, calibration]
+model:
+  neck: null
+train:
+  epochs: 5
+  batch_size: 64
+  lr: 0.01
+  schedule: constant
+  weight_decay: 1.0e-5

@@ -1,0 +1,4 @@
+# @package _global_
+# Plain averaging. Its two methods only measure the final model.
+recipe: fedavg
+methods: [mahalanobis, calibration]

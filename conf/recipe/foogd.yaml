@@ -1,0 +1,13 @@
+# @package _global_
+# FOOGD with its paper's settings; add model=wide_resnet rounds=100 for the paper's scale.
+recipe: foogd
+methods: [foogd, mahalanobis, calibration]
+foogd:
+  schedule: interleaved
+model:
+  neck: null
+train:
+  epochs: 5
+  batch_size: 128
+  lr: 0.01
+  schedule: constant

@@ -1,0 +1,3 @@
+# @package _global_
+# One label for each image.
+task: classification

@@ -1,0 +1,57 @@
+"""Everything that may leave a site is a declared channel. These are in every run."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class ChannelSpec:
+    """What a channel holds, and what privacy can be given to it."""
+
+    name: str
+    description: str
+    """Plain words, for a site's record of what left."""
+    step: str
+    """The step whose reply carries it."""
+    public: bool = False
+    """It does not depend on the site's records."""
+    optional: bool = False
+    """The run does without it if a site may not send it."""
+    sensitivity: float | None = None
+    """How far, in L2 norm, one record can move it, if that is bounded."""
+    counts: tuple[str, ...] = ()
+    """Patterns for the names of entries that cannot be negative."""
+
+
+ANY_STEP = "*"
+
+CORE_CHANNELS = (
+    ChannelSpec("profile", "the site's name, domain and computing power", "hello", public=True),
+    ChannelSpec("refusal", "why the site declined a request", ANY_STEP, public=True),
+    ChannelSpec("budget", "how much of the privacy budget is spent", ANY_STEP, public=True),
+    ChannelSpec("classes", "the names of the site's classes", "enrol", optional=True),
+    ChannelSpec(
+        "count", "the number of training images", "enrol", sensitivity=1.0, counts=("images",)
+    ),
+    ChannelSpec("weights", "the model after training on the site's images", "train"),
+    ChannelSpec(
+        "progress",
+        "how many validation images the shared model got right",
+        "train",
+        optional=True,
+        counts=("*",),
+    ),
+    ChannelSpec(
+        "metrics",
+        "how many validation and test images the final model got right",
+        "evaluate",
+        sensitivity=1.0,
+        counts=("*",),
+    ),
+    ChannelSpec(
+        "trust",
+        "how many test images were flagged, left out, or covered by their prediction sets",
+        "evaluate",
+        optional=True,
+        counts=("*",),
+    ),
+)

@@ -1,0 +1,105 @@
+"""Composes a run's config from `conf/` and the user's overrides. Sites never do this."""
+
+from collections.abc import Sequence
+from typing import Any, cast
+
+from hydra import compose, initialize_config_dir
+from omegaconf import OmegaConf
+
+from fedwild.config.assembly import require_sound
+from fedwild.config.overrides import parse_overrides
+from fedwild.config.schema import Config
+from fedwild.errors import InputError, suggest
+from fedwild.installation import ROOT
+
+CONF = ROOT / "conf"
+GROUPS = ("recipe", "task", "model")
+LARGEST_SMALL_CNN_IMAGE = 64
+
+
+def preset_names(group: str) -> list[str]:
+    """List the recipes, tasks or models."""
+    return sorted(path.stem for path in (CONF / group).glob("*.yaml"))
+
+
+def preset_summaries(group: str) -> dict[str, str]:
+    """Return each preset's first comment, by name."""
+    summaries = {}
+    for name in preset_names(group):
+        lines = (CONF / group / f"{name}.yaml").read_text().splitlines()
+        summaries[name] = next(line[2:] for line in lines if not line.startswith("# @"))
+    return summaries
+
+
+def compose_config(overrides: Sequence[str] = (), base: Config | None = None) -> Config:
+    """Return the sound config that the overrides make of `base`, or else of a recipe."""
+    values = parse_overrides(overrides)
+    choices = {group: _preset(group, values.pop(group)) for group in GROUPS if group in values}
+    document = _from_presets(choices) if base is None else _from_base(base, choices)
+    _change_methods(document, _names(values, "methods"), _names(values, "without"))
+    for key, value in values.items():
+        _assign(document, key, value)
+    config = Config.from_document(document)
+    config = _with_known_parts(config, model_chosen="name" in document.get("model", {}))
+    require_sound(config)
+    return config
+
+
+def _preset(group: str, name: Any) -> str:
+    known = preset_names(group)
+    if name not in known:
+        raise InputError(f"Unknown {group} '{name}'. {suggest(str(name), known)}")
+    return str(name)
+
+
+def _from_presets(choices: dict[str, str]) -> dict[str, Any]:
+    with initialize_config_dir(str(CONF), version_base=None):
+        composed = compose("config", [f"{group}={name}" for group, name in choices.items()])
+    return cast(dict[str, Any], OmegaConf.to_container(composed, resolve=True))
+
+
+def _from_base(base: Config, choices: dict[str, str]) -> dict[str, Any]:
+    if choices.get("recipe", base.recipe) != base.recipe:
+        raise InputError(
+            f"The config was made from recipe={base.recipe}, which cannot be changed afterwards. "
+            "Change its methods with methods=[...] and without=[...], or start from the recipe."
+        )
+    document = base.to_document()
+    document["task"] = choices.get("task", base.task)
+    document["model"]["name"] = choices.get("model", base.model.name)
+    return document
+
+
+def _names(values: dict[str, Any], key: str) -> list[str]:
+    names = values.pop(key, [])
+    return [str(name) for name in (names if isinstance(names, list) else [names])]
+
+
+def _change_methods(document: dict[str, Any], added: list[str], removed: list[str]) -> None:
+    methods = list(dict.fromkeys([*document.get("methods", []), *added]))
+    for name in dict.fromkeys(removed):
+        if name not in methods:
+            raise InputError(
+                f"without=[{name}]: the run has no such method. {suggest(name, methods)}"
+            )
+        methods.remove(name)
+        document.pop(name, None)
+    document["methods"] = methods
+
+
+def _assign(document: dict[str, Any], key: str, value: Any) -> None:
+    *sections, name = key.split(".")
+    for section in sections:
+        document = document.setdefault(section, {})
+        if not isinstance(document, dict):
+            raise InputError(f"Unknown key '{key}': '{section}' is a value, not a group of keys.")
+    document[name] = value
+
+
+def _with_known_parts(config: Config, model_chosen: bool) -> Config:
+    _preset("task", config.task)
+    if model_chosen:
+        _preset("model", config.model.name)
+        return config
+    name = "small_cnn" if config.data.image_size <= LARGEST_SMALL_CNN_IMAGE else "resnet18"
+    return config.model_copy(update={"model": config.model.model_copy(update={"name": name})})

@@ -1,0 +1,90 @@
+"""A run's whole, validated config."""
+
+from typing import Any, Literal, Self
+
+from pydantic import Field, PositiveInt
+
+from fedwild.channels import CORE_CHANNELS, ChannelSpec
+from fedwild.config.sections import (
+    ModelOptions,
+    PrivacyOptions,
+    RoundOptions,
+    SitesOptions,
+    TrainOptions,
+)
+from fedwild.config.validation import reject_unknown_keys, validate
+from fedwild.data.options import DataOptions
+from fedwild.discovery import part_names
+from fedwild.errors import InputError
+from fedwild.levels import FULL_LEVEL
+from fedwild.methods import MethodCard, Trait, card_type
+from fedwild.options import Options
+from fedwild.protocol import Name
+
+
+class Config(Options):
+    """Everything that decides a run's result."""
+
+    format: Literal[1] = 1
+    recipe: str = Field(default="default", description="A tested set of methods and settings.")
+    task: str = Field(default="classification", description="What the model learns.")
+    rounds: PositiveInt = Field(default=15, description="Training rounds.")
+    seed: int = Field(default=0, ge=0, description="Decides all but a deployment's privacy noise.")
+    engine: Literal["flower", "inprocess"] = Field(
+        default="flower", description="`inprocess` simulates without Flower's processes or Ray."
+    )
+    threads: PositiveInt = Field(default=1, description="CPU threads that a site computes with.")
+    device: Literal["auto", "cpu"] = Field(default="auto", description="`auto`: CUDA if present.")
+    classes: list[Name] | None = Field(
+        default=None,
+        min_length=2,
+        description="The class list. Unset: every class that a training site names.",
+    )
+    data: DataOptions = DataOptions()
+    model: ModelOptions = ModelOptions()
+    train: TrainOptions = TrainOptions()
+    sites: SitesOptions = SitesOptions()
+    round: RoundOptions = RoundOptions()
+    privacy: PrivacyOptions = PrivacyOptions()
+    methods: dict[str, MethodCard] = Field(default={}, exclude=True)
+
+    @classmethod
+    def from_document(cls, document: dict[str, Any]) -> Self:
+        """Validate a config as users see it: `methods` lists names, each a key for its options."""
+        known_methods = part_names("fedwild.methods")
+        reject_unknown_keys(document, [*cls.model_fields, *known_methods])
+        cards = {
+            name: validate(card_type(name), document.get(name, {}), prefix=name)
+            for name in document.get("methods", [])
+        }
+        for name in sorted(document.keys() & set(known_methods) - cards.keys()):
+            raise InputError(
+                f"Options are set for {name}, which this run does not use. "
+                f"Add methods=[{name}], or remove them."
+            )
+        ordered = dict(sorted(cards.items(), key=lambda item: (item[1].order, item[0])))
+        rest = {key: value for key, value in document.items() if key not in cards}
+        return validate(cls, {**rest, "methods": ordered})
+
+    def to_document(self) -> dict[str, Any]:
+        """Return the config as plain JSON values, with every default filled in."""
+        cards = {name: card.model_dump(mode="json") for name, card in self.methods.items()}
+        return {**self.model_dump(mode="json"), "methods": list(cards), **cards}
+
+    def for_deployed_sites(self) -> Self:
+        """Return the config without the server's paths."""
+        sites = self.sites.model_copy(update={"state": None})
+        return self.model_copy(update={"data": self.data.for_sites(), "sites": sites})
+
+    def providers(self, trait: Trait) -> list[str]:
+        """Return the names of the run's methods that have a trait."""
+        return [name for name, card in self.methods.items() if trait in card.provides()]
+
+    def channels(self) -> dict[str, ChannelSpec]:
+        """Return every channel that a site may be asked for in this run."""
+        added = [spec for card in self.methods.values() for spec in card.sends()]
+        return {spec.name: spec for spec in [*CORE_CHANNELS, *added]}
+
+    def holds_full_model(self, level: int) -> bool:
+        """Say whether a site of this level is ever sent the full model."""
+        return level == FULL_LEVEL or not self.providers(Trait.WITHHOLDS_FULL_MODEL)

@@ -1,0 +1,92 @@
+"""The groups of settings that every run has. Their defaults are stated here alone."""
+
+import math
+from typing import Literal
+
+from pydantic import Field, PositiveFloat, PositiveInt
+
+from fedwild.levels import PRUNING_RATIOS, Level
+from fedwild.options import Options
+
+
+class ModelOptions(Options):
+    """`model.*`"""
+
+    name: str = Field(default="small_cnn", description="Set by `model=NAME`.")
+    width: float = Field(default=1.0, gt=0, le=16, description="Scales every layer's channels.")
+    neck: PositiveInt | None = Field(
+        default=128, description="The size of the latent space that all sites share. null: no neck."
+    )
+    norm: Literal["batch", "group"] = Field(default="batch", description="The normalisation.")
+
+
+class TrainOptions(Options):
+    """`train.*`: local SGD."""
+
+    epochs: PositiveInt = Field(default=3, description="Local epochs in a round.")
+    batch_size: PositiveInt = Field(default=32, description="Images in a step.")
+    lr: PositiveFloat = Field(default=0.05, description="The learning rate.")
+    schedule: Literal["cosine", "constant"] = Field(
+        default="cosine", description="How the learning rate changes over the rounds."
+    )
+    momentum: float = Field(default=0.9, ge=0, lt=1, description="SGD's momentum.")
+    weight_decay: float = Field(default=5e-4, ge=0, description="The L2 penalty.")
+
+    def lr_in(self, round_number: int, rounds: int) -> float:
+        """Return the learning rate of a round, counted from 1."""
+        if self.schedule == "constant":
+            return self.lr
+        return self.lr * (1 + math.cos(math.pi * (round_number - 1) / rounds)) / 2
+
+
+class SitesOptions(Options):
+    """`sites.*`"""
+
+    levels: list[Level] = Field(
+        default=list(PRUNING_RATIOS),
+        min_length=1,
+        description="Simulation: device levels, dealt in turn to each domain's first site, then "
+        "to each one's second, and so on. They apply when a method prunes.",
+    )
+    state: str | None = Field(
+        default=None,
+        description="Simulation: where sites keep their state. Unset: `sites/` in the run.",
+    )
+    expected: PositiveInt = Field(
+        default=1, description="Deployment: how many sites must have joined before round 1."
+    )
+
+
+class RoundOptions(Options):
+    """`round.*`: who takes part in a round, and when it ends."""
+
+    selection: str = Field(default="all", description="`all`, `random` or `by_speed`.")
+    sites: PositiveInt | None = Field(
+        default=None, description="How many sites `random` and `by_speed` invite."
+    )
+    quorum: float = Field(
+        default=0.5, gt=0, le=1, description="The share of the wanted replies that must be good."
+    )
+    deadline: PositiveFloat = Field(
+        default=1800, description="Deployment: the seconds that a site has to answer."
+    )
+    patience: float = Field(
+        default=300,
+        ge=0,
+        description="Deployment: the seconds to wait for absent sites, at the start and when a "
+        "quorum is missed.",
+    )
+    max_update_ratio: float = Field(
+        default=50,
+        gt=1,
+        description="An update this many times the size of the round's others is rejected.",
+    )
+
+
+class PrivacyOptions(Options):
+    """`privacy.*`"""
+
+    budget: float | None = Field(
+        default=None, ge=0, description="Simulation: each site's lifetime epsilon. Unset: no cap."
+    )
+    delta: float = Field(default=1e-5, gt=0, lt=1, description="The delta of every epsilon.")

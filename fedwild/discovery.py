@@ -1,0 +1,20 @@
+"""Finds parts by name: a part is a module, imported only when it is chosen."""
+
+import pkgutil
+from importlib import import_module
+from types import ModuleType
+
+from fedwild.errors import InputError, suggest
+
+
+def part_names(package: str) -> list[str]:
+    """List the parts in a package without importing them."""
+    return sorted(module.name for module in pkgutil.iter_modules(import_module(package).__path__))
+
+
+def load_part(package: str, name: str, kind: str) -> ModuleType:
+    """Import a part. Only listed names are imported, so a name from the network is safe."""
+    known = part_names(package)
+    if name not in known:
+        raise InputError(f"Unknown {kind} '{name}'. {suggest(name, known)}")
+    return import_module(f"{package}.{name}")

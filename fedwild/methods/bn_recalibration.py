@@ -1,0 +1,18 @@
+"""The card of BatchNorm recalibration."""
+
+from fedwild.channels import ChannelSpec
+from fedwild.methods import MethodCard, Trait
+
+
+class Card(MethodCard):
+    """Measures the final model's BatchNorm statistics exactly, in one exchange for each layer."""
+
+    order = 55
+
+    def provides(self) -> set[Trait]:
+        return {Trait.RUNS_FULL_MODEL}
+
+    def sends(self) -> tuple[ChannelSpec, ...]:
+        description = "the mean and spread of one layer's responses to the site's images"
+        step = "bn_recalibration.measure"
+        return (ChannelSpec("layer_moments", description, step, counts=("count", "squares")),)

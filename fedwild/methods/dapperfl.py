@@ -1,0 +1,52 @@
+"""DapperFL's card."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from fedwild.channels import ChannelSpec
+from fedwild.methods import MethodCard, Trait
+
+
+class Card(MethodCard):
+    """Weak devices train and send a physically smaller model."""
+
+    source = "Jia et al., DapperFL, NeurIPS 2024"
+    order = 20
+
+    prune_at: Literal["site", "server"] = Field(
+        default="site",
+        description="`site`: one epoch at full size, then fusion pruning. `server`: a weak site "
+        "never receives the full model.",
+    )
+    aggregation: Literal["recovery", "coverage"] = Field(
+        default="recovery",
+        description="`recovery`: a pruned weight counts as unchanged. `coverage`: each weight is "
+        "averaged over the sites that trained it.",
+    )
+    alpha_start: float = Field(
+        default=0.9, ge=0, le=1, description="The global model's share in round 1's fusion."
+    )
+    alpha_min: float = Field(default=0.1, ge=0, le=1, description="The floor of that share.")
+    alpha_decay: float = Field(
+        default=0.2, ge=0, le=1, description="The fraction by which it falls each round."
+    )
+    dar_weight: float = Field(
+        default=0.01, ge=0, description="The weight of the penalty on the latents' norm."
+    )
+    dar_exponent: Literal[1, 2] = Field(
+        default=2, description="2 as in the paper, 1 as in its code; weights do not transfer."
+    )
+
+    def fusion_share(self, round_number: int) -> float:
+        """Return the paper's alpha (Eq. 2) for a round, counted from 1."""
+        return max(self.alpha_start * (1 - self.alpha_decay) ** (round_number - 1), self.alpha_min)
+
+    def provides(self) -> set[Trait]:
+        withholds = {Trait.WITHHOLDS_FULL_MODEL} if self.prune_at == "server" else set()
+        return {Trait.PRUNES} | withholds
+
+    def sends(self) -> tuple[ChannelSpec, ...]:
+        if self.prune_at == "server":
+            return ()
+        return (ChannelSpec("kept", "which of the model's channels the site kept", "train"),)

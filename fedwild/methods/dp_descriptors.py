@@ -1,0 +1,50 @@
+"""The card of differentially private domain descriptors."""
+
+from typing import TYPE_CHECKING
+
+from pydantic import Field
+
+from fedwild.channels import ChannelSpec
+from fedwild.methods import MethodCard, Trait
+from fedwild.privacy.accounting import Mechanism, calibrate_noise
+
+if TYPE_CHECKING:
+    from fedwild.config.schema import Config
+
+STEP = "dp_descriptors.describe"
+
+
+class Card(MethodCard):
+    """Each site releases noised label shares and image moments, which find and measure shift."""
+
+    source = "The Gaussian mechanism, accounted by Opacus"
+    order = 5
+
+    epsilon: float = Field(default=1.0, gt=0, description="What the one release costs.")
+    encoder: str | None = Field(
+        default=None,
+        pattern=r"^[A-Za-z0-9_]+(\.[A-Za-z0-9_]+)?$",
+        description="The name of a public timm model to take features from. Unset: pixels.",
+    )
+    min_shift: float = Field(
+        default=0.15,
+        ge=0,
+        description="Sites whose mean features differ by less, beyond noise, share a domain.",
+    )
+
+    def mechanism(self, config: "Config") -> Mechanism:
+        """Return the release's noise, relative to its sensitivity."""
+        return Mechanism(calibrate_noise(self.epsilon, config.privacy.delta))
+
+    def provides(self) -> set[Trait]:
+        return {Trait.FINDS_DOMAINS}
+
+    def sends(self) -> tuple[ChannelSpec, ...]:
+        description = "noised class counts and noised averages of how the images look"
+        return (ChannelSpec("descriptor", description, STEP),)
+
+    def privatises(self, config: "Config") -> tuple[str, ...]:
+        return ("descriptor",)
+
+    def planned_releases(self, config: "Config") -> list[Mechanism]:
+        return [self.mechanism(config)]

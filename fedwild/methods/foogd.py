@@ -1,0 +1,61 @@
+"""FOOGD's card."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Literal
+
+from pydantic import Field
+
+from fedwild.channels import ChannelSpec
+from fedwild.methods import MethodCard, Trait
+
+if TYPE_CHECKING:
+    from fedwild.config.schema import Config
+
+
+class Card(MethodCard):
+    """Learns the latents' density, to flag strange inputs and to align augmented ones."""
+
+    source = "Liao et al., FOOGD, NeurIPS 2024"
+    order = 60
+
+    schedule: Literal["frozen", "interleaved"] = Field(
+        default="frozen",
+        description="`frozen`: the score model is fitted between rounds, on the global encoder. "
+        "`interleaved`: it is trained batch by batch beside the encoder, as in the paper.",
+    )
+    sag_weight: float = Field(default=0.05, ge=0, description="The Stein penalty's weight.")
+    mmd_weight: float = Field(
+        default=0.5, ge=0, le=1, description="MMD's share of the score model's loss."
+    )
+    fourier_probability: float = Field(
+        default=1.0, ge=0, le=1, description="The share of images whose amplitudes are mixed."
+    )
+    sigma: float = Field(default=0.5, gt=0, description="The noise that the denoiser removes.")
+    langevin_steps: int = Field(default=10, ge=1, description="Steps to draw samples for MMD.")
+    langevin_step_size: float = Field(default=0.01, gt=0, description="The size of each.")
+    refresh_every: int = Field(default=5, ge=1, description="`frozen`: rounds between fits.")
+    refresh_exchanges: int = Field(default=3, ge=1, description="`frozen`: exchanges in a fit.")
+    final_exchanges: int = Field(default=15, ge=1, description="`frozen`: in the last fit.")
+    local_steps: int = Field(default=20, ge=1, description="`frozen`: steps in an exchange.")
+
+    def provides(self) -> set[Trait]:
+        couples = self.sag_weight or self.fourier_probability or self.schedule == "interleaved"
+        return {Trait.RUNS_FULL_MODEL} | ({Trait.COUPLES_EXAMPLES} if couples else set())
+
+    def sends(self) -> tuple[ChannelSpec, ...]:
+        step = "train" if self.schedule == "interleaved" else "foogd.fit"
+        description = "a model of what the site's images look like to the shared model"
+        return (ChannelSpec("score_model", description, step, counts=("count",)),)
+
+    def objections(self, config: "Config") -> Iterator[str]:
+        for other in config.providers(Trait.PRUNES):
+            if config.model.neck is None:
+                yield (
+                    f"foogd needs one latent space, but without a neck {other} gives each site "
+                    "its own. Set model.neck=128."
+                )
+            if self.schedule == "interleaved":
+                yield (
+                    f"foogd.schedule=interleaved would fit the detector to the narrow models of "
+                    f"{other}, not to the model that it guards. Set foogd.schedule=frozen."
+                )

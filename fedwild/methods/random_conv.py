@@ -1,0 +1,26 @@
+"""The card of random convolutions."""
+
+from pydantic import Field
+
+from fedwild.methods import MethodCard
+
+
+class Card(MethodCard):
+    """Restyles each image with a random filter and a small warp, so that shape must decide."""
+
+    source = "Xu et al., Robust and Generalizable Visual Representation Learning, ICLR 2021"
+    order = 30
+
+    probability: float = Field(
+        default=0.7,
+        ge=0,
+        le=1,
+        description="The share of images that are filtered. Lower it where colour carries the "
+        "label.",
+    )
+    warp: float = Field(
+        default=0.15,
+        ge=0,
+        le=0.5,
+        description="The bound of rotation (radians), shear, log zoom and shift (half-widths).",
+    )

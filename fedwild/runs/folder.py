@@ -1,0 +1,176 @@
+"""A run's folder: its files, and the rule that nothing overwrites a finished run."""
+
+import json
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import yaml
+from filelock import FileLock, Timeout
+
+from fedwild.config.schema import Config
+from fedwild.errors import InputError
+from fedwild.storage import write_atomically, write_json
+
+FORMAT = 1
+MAY_CHANGE_ON_RESUME = (
+    "engine",
+    "round.deadline",
+    "round.patience",
+    "round.quorum",
+    "sites.expected",
+)
+LOCK_PATIENCE = 20
+"""Seconds to wait for a killed run's processes to go."""
+
+
+class RunFolder:
+    """The paths and the JSON and YAML files of one run."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path.expanduser().absolute()
+        self.config_file = self.path / "config.yaml"
+        self.metrics_file = self.path / "metrics.jsonl"
+        self.summary_file = self.path / "summary.json"
+        self.model_file = self.path / "model.safetensors"
+        self.guard_file = self.path / "guard.safetensors"
+        self.report_file = self.path / "report.html"
+        self.checkpoint_file = self.path / "checkpoint.bin"
+
+    @classmethod
+    def named_by_time(cls, recipe: str) -> "RunFolder":
+        """Return a folder under `runs/` that no other run has."""
+        return cls(Path("runs") / f"{datetime.now():%Y%m%d-%H%M%S}-{recipe}-{uuid.uuid4().hex[:4]}")
+
+    def require_fit_for(self, config: Config, *, resume: bool) -> None:
+        """Raise InputError unless a run with this config may start, or go on, here."""
+        if resume:
+            self.summary()
+            self._require_same_config(config)
+        else:
+            self._require_free()
+
+    def _require_free(self) -> None:
+        if self.summary_file.exists():
+            finished = self.summary()["status"] == "completed"
+            remedy = "" if finished else " Add --resume to continue it."
+            state = "a finished" if finished else "an unfinished"
+            raise InputError(f"{self.path} holds {state} run.{remedy} For a new run, change --out.")
+        if self.path.exists() and not self.path.is_dir():
+            raise InputError(f"{self.path} is a file. Give --out a new or empty folder.")
+        if self.path.exists() and any(
+            not each.name.startswith(".") for each in self.path.iterdir()
+        ):
+            raise InputError(f"{self.path} is not empty. Give --out a new or empty folder.")
+
+    def _require_same_config(self, config: Config) -> None:
+        before, after = _flat(self.config().to_document()), _flat(config.to_document())
+        changes = [
+            f"{key} was {before[key]!r} and is now {after[key]!r}"
+            for key in before
+            if key in after and before[key] != after[key] and key not in MAY_CHANGE_ON_RESUME
+        ]
+        if changes:
+            raise InputError(
+                f"Cannot resume with a changed config: {'; '.join(changes)}. "
+                "Leave the overrides out, or start a new run."
+            )
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Create the folder if need be, and keep other servers out of it."""
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock = FileLock(self.path / ".lock").acquire(timeout=LOCK_PATIENCE)
+        except Timeout:
+            raise InputError(f"A run is still writing to {self.path}. Stop it first.") from None
+        except OSError as error:
+            raise InputError(
+                f"Cannot write to {self.path}: {error.strerror}. Change --out."
+            ) from None
+        with lock:
+            yield
+
+    def config(self) -> Config:
+        """Return the run's config."""
+        return read_config(self.config_file)
+
+    def write_config(self, config: Config) -> None:
+        """Store the resolved config."""
+        text = yaml.safe_dump(config.to_document(), sort_keys=False, allow_unicode=True)
+        write_atomically(self.config_file, text.encode())
+
+    def summary(self) -> dict[str, Any]:
+        """Return the summary, which exists from the run's start."""
+        try:
+            summary: dict[str, Any] = json.loads(self.summary_file.read_bytes())
+            version = summary["format"]
+        except (FileNotFoundError, NotADirectoryError):
+            raise InputError(
+                f"{self.path} is not a run: it has no summary.json. Give the folder that "
+                "`fedwild run` wrote."
+            ) from None
+        except (ValueError, KeyError, TypeError):
+            raise InputError(f"{self.summary_file} is damaged. Restore it from a copy.") from None
+        require_format(version, self.summary_file)
+        return summary
+
+    def write_summary(self, run: str, status: str, **contents: Any) -> None:
+        """Replace the summary."""
+        write_json(self.summary_file, {"format": FORMAT, "status": status, "run": run, **contents})
+
+    def metrics(self) -> list[dict[str, Any]]:
+        """Return each round's line, without the fragment that a crash may have left."""
+        text = self.metrics_file.read_text() if self.metrics_file.exists() else ""
+        return [json.loads(line) for line in text.split("\n")[:-1]]
+
+    def append_metrics(self, line: dict[str, Any]) -> None:
+        """Add a round's line."""
+        with self.metrics_file.open("a") as file:
+            file.write(_as_line(line))
+            file.flush()
+            os.fsync(file.fileno())
+
+    def end_metrics_with(self, line: dict[str, Any]) -> None:
+        """Make the checkpoint's line the last, as a crash may have come between the two writes."""
+        earlier = [each for each in self.metrics() if each["round"] < line["round"]]
+        write_atomically(self.metrics_file, "".join(map(_as_line, [*earlier, line])).encode())
+
+
+def read_config(path: Path) -> Config:
+    """Return the config in a YAML file such as a run's `config.yaml`."""
+    try:
+        document = yaml.safe_load(path.read_bytes())
+    except OSError as error:
+        raise InputError(f"Cannot read the config {path}: {error.strerror}.") from None
+    except yaml.YAMLError as error:
+        raise InputError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
+    if not isinstance(document, dict):
+        raise InputError(f"{path} is not a config. Start from the config.yaml of a run.")
+    require_format(document.get("format", FORMAT), path)
+    return Config.from_document(document)
+
+
+def require_format(version: object, path: Path) -> None:
+    """Raise InputError for a file that a later release wrote."""
+    if version != FORMAT:
+        raise InputError(
+            f"{path} has format {version!r}, and this release reads {FORMAT}. Upgrade."
+        )
+
+
+def _as_line(line: dict[str, Any]) -> str:
+    return json.dumps({"format": FORMAT, **line}, allow_nan=False) + "\n"
+
+
+def _flat(document: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat = {}
+    for key, value in document.items():
+        flat |= (
+            _flat(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
+        )
+    return flat

@@ -1,0 +1,78 @@
+"""A finished model with its guard: written by the server, read to predict and evaluate."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+
+from fedwild.blueprint import Blueprint
+from fedwild.config.schema import Config
+from fedwild.errors import InputError
+from fedwild.payload import Channel, Payload, nest, stamp_of, unnest
+from fedwild.runs.folder import FORMAT, RunFolder, require_format
+from fedwild.storage import write_atomically
+from fedwild.trust.guard import GUARD_CHANNELS
+
+
+@dataclass(frozen=True)
+class TrainedModel:
+    """Everything that is needed to use a run's result."""
+
+    config: Config
+    classes: list[str]
+    weights: Channel
+    guard: Payload
+
+    @property
+    def blueprint(self) -> Blueprint:
+        """The model's architecture."""
+        return Blueprint.of(self.config, len(self.classes))
+
+    def save(self, folder: RunFolder) -> None:
+        """Write the weights, and the guard stamped with the weights that it was fitted to."""
+        document = self.config.for_deployed_sites().to_document()
+        _write(folder.model_file, self.weights, classes=self.classes, config=document)
+        _write(folder.guard_file, nest(**self.guard), weights=stamp_of(self.weights))
+
+    @classmethod
+    def load(cls, folder: RunFolder) -> Self:
+        """Read a finished run's model."""
+        if (status := folder.summary()["status"]) != "completed":
+            raise InputError(
+                f"The run in {folder.path} has no model yet: its status is '{status}'. "
+                "Finish it with `fedwild run --resume --out` and that folder."
+            )
+        weights, about = _read(folder.model_file)
+        guard, fitted_to = _read(folder.guard_file)
+        if fitted_to["weights"] != stamp_of(weights):
+            raise InputError(
+                f"{folder.guard_file} was fitted to other weights than {folder.model_file.name}, "
+                "so its thresholds mean nothing. Restore both files from the same run."
+            )
+        channels = {name: each for name in GUARD_CHANNELS if (each := unnest(guard, name))}
+        return cls(Config.from_document(about["config"]), about["classes"], weights, channels)
+
+
+def _write(path: Path, tensors: Channel, **about: Any) -> None:
+    # One metadata key, because safetensors writes several in an order that varies.
+    metadata = {"fedwild": json.dumps({"format": FORMAT, **about})}
+    write_atomically(
+        path, save({name: each.contiguous() for name, each in tensors.items()}, metadata)
+    )
+
+
+def _read(path: Path) -> tuple[Channel, dict[str, Any]]:
+    try:
+        with safe_open(path, "pt") as file:
+            about = json.loads(file.metadata()["fedwild"])
+            names = file.keys()
+            tensors = {name: file.get_tensor(name) for name in names}
+    except (OSError, SafetensorError, KeyError, TypeError, ValueError):
+        raise InputError(
+            f"{path} is missing or damaged. Restore it from a copy of the run."
+        ) from None
+    require_format(about.get("format"), path)
+    return tensors, about

@@ -1,0 +1,29 @@
+"""Plain text for terminals and logs, in which users' names stay text."""
+
+from collections.abc import Sequence
+
+
+def printable(text: str) -> str:
+    """Return one line in which control characters are spelt out rather than obeyed."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> list[str]:
+    """Return the lines of a table whose columns line up."""
+    cells = [list(header), *([printable(str(cell)) for cell in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    cells.insert(1, ["-" * width for width in widths])
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+
+
+def percent(share: float | None) -> str:
+    """Return a share for people; 'n/a' if it is undefined."""
+    return "n/a" if share is None else f"{share:.1%}"
+
+
+def duration(seconds: float) -> str:
+    """Return a time span in its two largest units."""
+    minutes, rest = divmod(round(seconds), 60)
+    if minutes >= 60:
+        return f"{minutes // 60} h {minutes % 60} min"
+    return f"{minutes} min {rest} s" if minutes else f"{rest} s"

@@ -1,0 +1,1 @@
+"""The one trainer, the hooks that methods give it, and their mathematics."""

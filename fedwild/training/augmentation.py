@@ -1,0 +1,66 @@
+"""Batched augmentations of RGB images in [0, 1]. Random draws are made on the CPU."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+KERNEL_SIZES = (1, 3, 5, 7)
+
+
+def random_filter(images: Tensor, generator: torch.Generator) -> Tensor:
+    """Convolve each image with its own random filter, and blend that with the original."""
+    count, channels, height, width = images.shape
+    size = KERNEL_SIZES[int(torch.randint(len(KERNEL_SIZES), (), generator=generator))]
+    filters = torch.randn(count * channels, channels, size, size, generator=generator)
+    padded = functional.pad(images * 2 - 1, [size // 2] * 4, mode="replicate")
+    # With the batch laid along the channels, one grouped convolution serves all images.
+    side_by_side = padded.reshape(1, count * channels, *padded.shape[2:])
+    filtered = functional.conv2d(side_by_side, filters.to(images.device), groups=count)
+    restyled = _stretch(filtered.view(count, channels, height, width))
+    original_share = torch.rand(count, 1, 1, 1, generator=generator).to(images.device)
+    return torch.lerp(restyled, images, original_share)
+
+
+def random_warp(images: Tensor, bound: float, generator: torch.Generator) -> Tensor:
+    """Rotate, shear, zoom and shift each image, each by a uniform draw within `bound`."""
+    angle, shear, zoom, right, down = (
+        torch.rand(5, len(images), generator=generator) * 2 - 1
+    ) * bound
+    cos, sin = angle.cos() * zoom.exp(), angle.sin() * zoom.exp()
+    matrices = torch.stack([cos, shear - sin, right, sin, cos, down], dim=1).view(-1, 2, 3)
+    grid = functional.affine_grid(
+        matrices.to(images.device), list(images.shape), align_corners=False
+    )
+    return functional.grid_sample(images, grid, padding_mode="border", align_corners=False)
+
+
+def mix_amplitudes(images: Tensor, others: Tensor, shares: Tensor) -> Tensor:
+    """Give each image a share of another's Fourier amplitudes, and keep its phase. Unclipped."""
+    spectrum = torch.fft.rfft2(images)
+    amplitude = torch.lerp(spectrum.abs(), torch.fft.rfft2(others).abs(), shares.view(-1, 1, 1, 1))
+    phase = torch.where(spectrum == 0, 1, spectrum.sgn())
+    mixed: Tensor = torch.fft.irfft2(amplitude * phase, s=images.shape[2:])
+    return mixed
+
+
+def fourier_augment(images: Tensor, probability: float, generator: torch.Generator) -> Tensor:
+    """Mix a share of the images' amplitudes with those of others in the batch."""
+    chosen = draw_subset(len(images), probability, generator)
+    if not len(chosen):
+        return images
+    partners = torch.randint(len(images), (len(chosen),), generator=generator)
+    shares = torch.rand(len(chosen), generator=generator).to(images.device)
+    result = images.clone()
+    result[chosen] = mix_amplitudes(images[chosen], images[partners], shares).clamp(0, 1)
+    return result
+
+
+def draw_subset(count: int, probability: float, generator: torch.Generator) -> Tensor:
+    """Return the indices below `count` that pass independent draws."""
+    return (torch.rand(count, generator=generator) < probability).nonzero().flatten()
+
+
+def _stretch(images: Tensor) -> Tensor:
+    low = images.amin(dim=(1, 2, 3), keepdim=True)
+    high = images.amax(dim=(1, 2, 3), keepdim=True)
+    return (images - low) / (high - low).clamp_min(1e-6)

@@ -1,0 +1,41 @@
+"""`fedwild list`"""
+
+import json
+from typing import Annotated
+
+import typer
+
+
+def list_parts(
+    as_json: Annotated[bool, typer.Option("--json", help="Print the names as JSON.")] = False,
+) -> None:
+    """List every recipe, method, task and model."""
+    from fedwild.config.compose import preset_summaries
+    from fedwild.discovery import part_names
+    from fedwild.methods import card_type
+
+    methods = {name: card_type(name).summary() for name in part_names("fedwild.methods")}
+    parts = {
+        "recipes": preset_summaries("recipe"),
+        "methods": methods,
+        "tasks": preset_summaries("task"),
+        "models": preset_summaries("model"),
+    }
+    if as_json:
+        print(json.dumps({kind: list(summaries) for kind, summaries in parts.items()}))
+        return
+    width = max(len(name) for summaries in parts.values() for name in summaries)
+    usage = {
+        "recipes": "recipe=NAME",
+        "methods": "methods=[A,B]",
+        "tasks": "task=NAME",
+        "models": "model=NAME",
+    }
+    sections = [
+        "\n".join(
+            [f"{kind.capitalize()} ({usage[kind]})"]
+            + [f"  {name:{width}}  {text}" for name, text in summaries.items()]
+        )
+        for kind, summaries in parts.items()
+    ]
+    print("\n\n".join(sections))

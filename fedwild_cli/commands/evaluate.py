@@ -1,0 +1,53 @@
+"""`fedwild evaluate`"""
+
+import json
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from fedwild.text import percent, printable, table
+
+
+def evaluate(
+    run: Annotated[Path, typer.Argument(help="A finished run's folder.")],
+    data: Annotated[
+        str, typer.Argument(help="Labelled data: its test split if it has one, else all.")
+    ],
+    ood: Annotated[
+        Path | None, typer.Option(help="A folder or zip of inputs that should be flagged.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Score a finished run on labelled data."""
+    from fedwild.runs.assessment import assess
+    from fedwild.runs.folder import RunFolder
+    from fedwild.runs.trained_model import TrainedModel
+
+    def warn(text: str) -> None:
+        print(f"Warning: {printable(text)}", file=sys.stderr)
+
+    result = assess(TrainedModel.load(RunFolder(run)), data, ood, warn)
+    print(json.dumps(result) if as_json else "\n".join(_lines(result)))
+
+
+def _lines(result: dict[str, Any]) -> list[str]:
+    rows = [_row(name, score) for name, score in result["domains"].items()]
+    if len(rows) > 1:
+        rows.append(_row("(all)", result))
+    lines = table(["Domain", "Images", "Accuracy", "ECE", "Coverage", "Set size", "Flagged"], rows)
+    if detectors := result.get("ood"):
+        rows = [
+            [name, f"{each['auroc']:.3f}", percent(each["fpr95"])]
+            for name, each in detectors.items()
+        ]
+        lines += ["", *table(["Detector", "AUROC", "FPR95"], rows)]
+    return lines
+
+
+def _row(name: str, score: dict[str, Any]) -> list[str]:
+    metrics = score["metrics"]
+    size = "n/a" if metrics["set_size"] is None else f"{metrics['set_size']:.2f}"
+    shares = [percent(metrics[key]) for key in ("accuracy", "ece", "coverage")]
+    return [name, str(score["n"]), *shares, size, percent(metrics["flagged"])]

@@ -1,0 +1,49 @@
+"""`fedwild run`"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fedwild.errors import InputError
+
+
+def run(
+    overrides: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[OVERRIDE]...",
+            help="Settings such as recipe=fedavg, data.path=photos, data.holdout=b, rounds=5.",
+        ),
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option(help="The run's folder. Default: a new one under runs/.")
+    ] = None,
+    resume: Annotated[bool, typer.Option("--resume", help="Go on with the run in --out.")] = False,
+    config_file: Annotated[
+        Path | None, typer.Option("--config", help="Start from a run's config.yaml, not a recipe.")
+    ] = None,
+    superlink: Annotated[
+        str | None,
+        typer.Option(help="Run on this deployment from Flower's config.toml. Default: simulate."),
+    ] = None,
+) -> None:
+    """Train a model in a federation, and score it on every domain."""
+    from fedwild.config.compose import compose_config
+    from fedwild.runs.folder import RunFolder, read_config
+    from fedwild_cli.launch.deployment import run_deployed
+    from fedwild_cli.launch.simulation import simulate
+
+    if resume and out is None:
+        raise InputError("--resume needs the run's folder. Add --out DIR.")
+    base = read_config(config_file) if config_file else None
+    if superlink:
+        run_deployed(superlink, overrides or [], base, out, resume=resume)
+        return
+    if resume and out and base is None:
+        RunFolder(out).summary()
+        base = RunFolder(out).config()
+    config = compose_config(overrides or [], base)
+    simulate(
+        config, RunFolder(out) if out else RunFolder.named_by_time(config.recipe), resume=resume
+    )

@@ -1,0 +1,1 @@
+"""Starts runs: in this process, on a private SuperLink, or on a named one."""

@@ -1,0 +1,32 @@
+"""Lays the installed packages out as a Flower app, since a wheel has no project folder."""
+
+import shutil
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from fedwild import __version__
+from fedwild.installation import APP_PACKAGES, ROOT
+
+FLOWER_APP: dict[str, Any] = {
+    "publisher": "fedwild",
+    "components": {"serverapp": "server_app.app:app", "clientapp": "client_app.app:app"},
+    "config": {"overrides": "", "config": "", "out": "", "resume": False},
+}
+
+
+def write_app_folder(parent: Path) -> Path:
+    """Return a new folder under `parent` that `flwr run` accepts."""
+    app = parent / "fedwild"
+    for package in APP_PACKAGES:
+        shutil.copytree(ROOT / package, app / package, ignore=shutil.ignore_patterns("__pycache__"))
+    project = {
+        "name": "fedwild",
+        "version": __version__,
+        "description": "",
+        "license": "Apache-2.0",
+    }
+    document = {"project": project, "tool": {"flwr": {"app": FLOWER_APP}}}
+    (app / "pyproject.toml").write_text(tomli_w.dumps(document))
+    return app

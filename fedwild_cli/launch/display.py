@@ -1,0 +1,58 @@
+"""Shows a run's events: results on standard output, all else on standard error."""
+
+import re
+from typing import Self
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
+from server_app.reporting import Event
+
+ROUND = re.compile(r"Round (\d+)/(\d+):")
+
+
+class Display:
+    """Prints a line for each event and, on a terminal, keeps a progress bar below them."""
+
+    def __init__(self) -> None:
+        self._console = Console(
+            stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True
+        )
+        self._bar = Progress(
+            SpinnerColumn(),
+            BarColumn(),
+            TextColumn("{task.description}"),
+            TimeElapsedColumn(),
+            console=self._console,
+            transient=True,
+            redirect_stdout=False,
+            refresh_per_second=4,
+            disable=not self._console.is_terminal,
+        )
+        self._task = self._bar.add_task("", total=None)
+
+    def __enter__(self) -> Self:
+        self._bar.start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._stop_bar()
+
+    def show(self, event: Event) -> None:
+        """Show one event."""
+        if event.kind == "result":
+            self._stop_bar()
+            print(event.text, flush=True)
+        elif event.kind == "warning":
+            self._console.print(f"Warning: {event.text}", style="yellow")
+        else:
+            self._console.print(event.text)
+        if event.kind == "progress" and (match := ROUND.match(event.text)):
+            done, total = map(int, match.groups())
+            self._bar.update(
+                self._task, completed=done, total=total + 1, description=f"{done}/{total}"
+            )
+
+    def _stop_bar(self) -> None:
+        if self._bar.live.is_started:
+            self._bar.stop()

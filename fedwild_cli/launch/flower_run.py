@@ -1,0 +1,78 @@
+"""Submits the app with Flower's own `flwr run`, and follows its log."""
+
+import os
+import subprocess
+import sys
+import sysconfig
+import tempfile
+from collections import deque
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import tomli_w
+
+from fedwild.errors import FedWildError, InputError
+from fedwild_cli.launch.app_folder import write_app_folder
+from fedwild_cli.launch.display import Display
+from fedwild_cli.launch.supervisor import supervised
+from server_app.reporting import parse_line
+
+LOG_LINES_SHOWN = 25
+
+
+class SuperLink(NamedTuple):
+    """A connection in Flower's `config.toml`, and the environment in which to find it."""
+
+    name: str
+    environment: Mapping[str, str]
+
+
+def flower_environment(base: Mapping[str, str]) -> dict[str, str]:
+    """Return an environment in which Flower's commands are this installation's, and stay quiet."""
+    scripts = [sysconfig.get_path("scripts"), str(Path(sys.argv[0]).absolute().parent)]
+    return {
+        **{name: value for name, value in base.items() if name != "PYTHONPATH"},
+        "PATH": os.pathsep.join([*scripts, base.get("PATH", os.defpath)]),
+        "PYTHONUNBUFFERED": "1",
+        "PYTHONUTF8": "1",
+        "FLWR_TELEMETRY_ENABLED": "0",
+        "FLWR_DISABLE_UPDATE_CHECK": "1",
+    }
+
+
+def submit(
+    superlink: SuperLink,
+    settings: Mapping[str, object],
+    display: Display,
+    flower_options: Sequence[str] = (),
+) -> None:
+    """Run the app to its end, or raise. Flower's own exit code is 0 even when a run fails."""
+    folder = Path(tempfile.mkdtemp(prefix="fedwild-"))
+    (folder / "run.toml").write_text(tomli_w.dumps(settings), encoding="utf-8")
+    command = ["flwr", "run", str(write_app_folder(folder)), superlink.name, "--stream"]
+    command += ["--run-config", "run.toml", *flower_options]
+    with supervised(
+        command, folder, flower_environment(superlink.environment), subprocess.PIPE
+    ) as flwr:
+        _follow(flwr.stdout or (), display)
+
+
+def _follow(log: Iterable[str], display: Display) -> None:
+    others: deque[str] = deque(maxlen=LOG_LINES_SHOWN)
+    errors = []
+    for line in log:
+        if (event := parse_line(line)) is None:
+            others.append(line.rstrip())
+        elif event.kind in ("error", "input error"):
+            errors.append(event)
+        else:
+            display.show(event)
+            if event.kind == "done":
+                return
+    if errors:
+        kind = InputError if errors[0].kind == "input error" else FedWildError
+        raise kind("\n".join(event.text for event in errors))
+    raise FedWildError(
+        "\n".join(["The run ended without finishing. Flower's log ends with:", *others])
+    )

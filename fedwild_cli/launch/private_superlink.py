@@ -1,0 +1,82 @@
+"""A SuperLink, with Ray below it, that serves one simulation and calls nobody."""
+
+import os
+import site
+import socket
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from subprocess import Popen
+
+import tomli_w
+
+from fedwild.data.cache import cache_root
+from fedwild.errors import FedWildError
+from fedwild_cli.launch.flower_run import SuperLink, flower_environment
+from fedwild_cli.launch.supervisor import supervised
+
+START_PATIENCE = 120
+LONGEST_TEMPORARY_PATH = 24
+"""Ray puts sockets below its folder, and a socket's path may have 107 bytes."""
+
+
+@contextmanager
+def private_superlink() -> Iterator[SuperLink]:
+    """Yield a running SuperLink on loopback. Every process and file of it goes with the block."""
+    short = len(tempfile.gettempdir()) <= LONGEST_TEMPORARY_PATH
+    home = Path(tempfile.mkdtemp(prefix="fw", dir=None if short else "/tmp"))
+    port = _free_port()
+    environment = _environment(home, port)
+    command = ["flower-superlink", "--insecure", "--simulation", "--host", "127.0.0.1"]
+    command += ["--port", str(port), "--disable-runtime-dependency-installation"]
+    with (
+        (home / "superlink.log").open("w+") as log,
+        supervised(command, home, environment, log) as process,
+    ):
+        if not _comes_up(process, port):
+            log.seek(0)
+            raise FedWildError(
+                f"Flower's SuperLink did not start. Try engine=inprocess.\n{log.read()[-2000:]}"
+            )
+        yield SuperLink("private", environment)
+
+
+def _environment(home: Path, port: int) -> dict[str, str]:
+    connections = {"private": {"address": f"127.0.0.1:{port}", "insecure": True}}
+    (home / "config.toml").write_text(tomli_w.dumps({"superlink": connections}))
+    # Without this file in HOME, Ray asks the clouds' metadata addresses which one it is on.
+    (home / "ray_bootstrap_config.yaml").write_text("{}\n")
+    real_cache = os.environ.get("XDG_CACHE_HOME") or str(Path.home() / ".cache")
+    return flower_environment(os.environ) | {
+        "HOME": str(home),
+        "XDG_CACHE_HOME": real_cache,
+        "PYTHONUSERBASE": site.getuserbase(),
+        "FEDWILD_CACHE": str(cache_root()),
+        "FLWR_HOME": str(home),
+        "RAY_TMPDIR": str(home),
+        "RAY_ADDRESS": "local",
+        "RAY_USAGE_STATS_ENABLED": "0",
+        # Despite its name, this keeps Ray on loopback on every system.
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
+        "NO_PROXY": ",".join(filter(None, ["127.0.0.1", os.environ.get("NO_PROXY")])),
+        "no_proxy": ",".join(filter(None, ["127.0.0.1", os.environ.get("no_proxy")])),
+    }
+
+
+def _free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return int(probe.getsockname()[1])
+
+
+def _comes_up(process: "Popen[str]", port: int) -> bool:
+    until = time.monotonic() + START_PATIENCE
+    while process.poll() is None and time.monotonic() < until:
+        with socket.socket() as probe:
+            if probe.connect_ex(("127.0.0.1", port)) == 0:
+                return True
+        time.sleep(0.1)
+    return False

@@ -1,0 +1,66 @@
+"""Simulates a federation on this machine."""
+
+import json
+import os
+import shutil
+
+from fedwild.config.schema import Config
+from fedwild.runs.folder import RunFolder
+from fedwild_cli.launch.display import Display
+from fedwild_cli.launch.flower_run import submit
+from fedwild_cli.launch.private_superlink import private_superlink
+from server_app.preparation import check_data, settle
+from server_app.reporting import Event, Reporter
+
+
+def simulate(config: Config, folder: RunFolder, *, resume: bool) -> None:
+    """Check everything that can be checked, then run on the config's engine."""
+    config = settle(config)
+    folder.require_fit_for(config, resume=resume)
+    sites = len(check_data(config).sites)
+    with Display() as display:
+        if config.engine == "inprocess":
+            run_in_process(config, folder, Reporter(display.show), resume=resume)
+            return
+        display.show(Event("progress", "Starting Flower."))
+        settings = {
+            "config": json.dumps(config.to_document()),
+            "out": str(folder.path),
+            "resume": resume,
+        }
+        with private_superlink() as superlink:
+            submit(superlink, settings, display, ["--federation-config", _resources(config, sites)])
+
+
+def run_in_process(
+    config: Config, folder: RunFolder, reporter: Reporter, *, resume: bool = False
+) -> None:
+    """Run the server's and the sites' own code, on the same bytes, without Flower's processes."""
+    from client_app.respond import respond
+    from server_app.link import InProcessLink
+    from server_app.run import execute
+
+    link = InProcessLink(lambda body: respond(body, {"partition-id": 0}))
+    execute(config, folder, link, reporter, resume=resume)
+
+
+def _resources(config: Config, sites: int) -> str:
+    """Return Flower's federation config: a worker for each share of the cores that a site takes."""
+    cores = (
+        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    )
+    workers = max(1, min(sites, cores // config.threads))
+    settings: dict[str, float] = {"num-supernodes": min(sites, 32), "client-resources-num-cpus": 1}
+    settings["init-args-num-cpus"] = workers
+    if gpus := _gpus(config):
+        # Ray hides the GPUs from a worker that has asked for none.
+        settings["client-resources-num-gpus"] = int(100 / -(-workers // gpus)) / 100
+    return " ".join(f"{key}={value}" for key, value in settings.items())
+
+
+def _gpus(config: Config) -> int:
+    if config.device == "cpu" or not shutil.which("nvidia-smi"):
+        return 0
+    import torch
+
+    return torch.cuda.device_count()

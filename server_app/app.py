@@ -1,0 +1,50 @@
+"""The ServerApp."""
+
+import json
+import shlex
+from pathlib import Path
+
+from flwr.app import Context
+from flwr.serverapp import Grid, ServerApp
+
+from fedwild.config.compose import compose_config
+from fedwild.config.schema import Config
+from fedwild.errors import FedWildError, InputError
+from fedwild.runs.folder import RunFolder
+from server_app.grid_link import GridLink
+from server_app.reporting import Reporter, print_line
+
+app = ServerApp()
+
+
+@app.main()
+def main(grid: Grid, context: Context) -> None:
+    """Run the federation that the run config describes."""
+    reporter = Reporter(print_line)
+    try:
+        config, folder, resume = _read_run_config(context)
+        # Imported here so that a wrong config is answered before torch loads.
+        from server_app.run import execute
+
+        execute(config, folder, GridLink(grid), reporter, resume=resume)
+    except FedWildError as error:
+        reporter.fail(error)
+        # Raised again, or Flower would record the run as completed.
+        raise type(error)(str(error)) from None
+
+
+def _read_run_config(context: Context) -> tuple[Config, RunFolder, bool]:
+    settings = context.run_config
+    folder = RunFolder(Path(str(settings["out"]))) if settings["out"] else None
+    if settings["resume"] and folder is None:
+        raise InputError("Resuming needs the run's folder. Set out='DIR' in the run config.")
+    try:
+        overrides = shlex.split(str(settings["overrides"]))
+    except ValueError as error:
+        raise InputError(f"Cannot split the overrides: {error}. Check their quotes.") from None
+    if settings["config"]:
+        base = Config.from_document(json.loads(str(settings["config"])))
+    else:
+        base = folder.config() if folder and settings["resume"] else None
+    config = compose_config(overrides, base)
+    return config, folder or RunFolder.named_by_time(config.recipe), bool(settings["resume"])

@@ -1,0 +1,82 @@
+"""All that a run needs in order to go on, in one file that is replaced atomically."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+from fedwild import wire
+from fedwild.errors import InputError
+from fedwild.payload import BadPayload, Channel, Payload, pack_json, stamp_of, unpack_json
+from fedwild.runs.folder import FORMAT, require_format
+from fedwild.storage import write_atomically
+from server_app.roster import Member, Roster
+from strategies.contracts import Stage
+
+
+@dataclass
+class Checkpoint:
+    """A run after some round, or after round 0, when sites have joined."""
+
+    round: int = 0
+    weights: Channel = field(default_factory=dict)
+    roster: Roster = field(default_factory=Roster)
+    stage_states: dict[str, Payload] = field(default_factory=dict)
+    line: dict[str, Any] | None = None
+    """The round's line in `metrics.jsonl`."""
+    warnings: list[str] = field(default_factory=list)
+    data_stamp: str = ""
+    """A digest of a simulation's data."""
+
+    def share_state_with(self, stages: Sequence[Stage]) -> None:
+        """Give the stages the state that was stored; from then on, theirs is what is stored."""
+        for stage in stages:
+            stage.state = self.stage_states.setdefault(stage.name, stage.state)
+
+    def save(self, path: Path) -> None:
+        """Replace the file."""
+        channels = {"weights": self.weights} | {
+            f"stage/{stage}/{name}": channel
+            for stage, state in self.stage_states.items()
+            for name, channel in state.items()
+        }
+        about = {
+            "format": FORMAT,
+            "round": self.round,
+            "classes": self.roster.classes,
+            "members": [asdict(member) for member in self.roster.everyone()],
+            "line": self.line,
+            "warnings": self.warnings,
+            "data_stamp": self.data_stamp,
+            "weights_stamp": stamp_of(self.weights),
+        }
+        write_atomically(path, wire.encode({"about": pack_json(about), **channels}))
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        """Read the file."""
+        try:
+            channels = wire.decode(path.read_bytes())
+            about = unpack_json(channels.pop("about", {}))
+            require_format(about["format"], path)
+            weights = channels.pop("weights", {})
+            if stamp_of(weights) != about["weights_stamp"]:
+                raise BadPayload("its weights have changed")
+        except BadPayload as fault:
+            raise InputError(f"{path} is damaged: {fault}. Restore it, or start anew.") from None
+        states: dict[str, Payload] = {}
+        for key, channel in channels.items():
+            _, stage, name = key.split("/", 2)
+            states.setdefault(stage, {})[name] = channel
+        roster = Roster(
+            {each["name"]: Member(**each) for each in about["members"]}, about["classes"]
+        )
+        return cls(
+            about["round"],
+            weights,
+            roster,
+            states,
+            about["line"],
+            about["warnings"],
+            about["data_stamp"],
+        )

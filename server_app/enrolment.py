@@ -1,0 +1,68 @@
+"""Takes sites that have said hello into the roster."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+from pydantic import TypeAdapter, ValidationError
+
+from fedwild.config.schema import Config
+from fedwild.data.classes import merge_classes
+from fedwild.payload import BadPayload, Payload, scalars, unpack_json
+from fedwild.protocol import Name, Profile
+from fedwild.screening import screen_reply
+from server_app.exchange import SiteExchange
+from server_app.roster import Member, Roster
+from strategies.contracts import Query
+
+MOST_IMAGES = 1e9
+CLASS_NAMES = TypeAdapter(list[Name])
+
+
+def enrol(
+    arrivals: Sequence[tuple[Profile, int]],
+    roster: Roster,
+    config: Config,
+    open_exchange: Callable[[Mapping[str, Member]], SiteExchange],
+) -> SiteExchange:
+    """Add newcomers to the roster, refit those that are back, and return the exchange's record.
+
+    The first sites to join settle the class list, unless the config has.
+    """
+    newcomers = {
+        profile.name: Member(profile.name, 0, profile.domain, held_out=profile.held_out)
+        for profile, _ in arrivals
+        if profile.name not in roster.members
+    }
+    exchange = open_exchange(newcomers)
+    class_names = {}
+    trainers = [newcomers[name] for name in sorted(newcomers) if not newcomers[name].held_out]
+    for site, reply in exchange.ask(Query("enrol"), trainers):
+        try:
+            site.count = _count(reply, config)
+            class_names[site.name] = roster.classes or _class_names(reply)
+        except BadPayload as fault:
+            exchange.reject(site, str(fault))
+    roster.members |= {
+        name: each for name, each in newcomers.items() if name not in exchange.failures
+    }
+    roster.classes[:] = roster.classes or merge_classes(class_names)
+    for profile, size in arrivals:
+        if member := roster.members.get(profile.name):
+            member.bytes_up += size
+            member.fit_to(profile, config)
+    return exchange
+
+
+def _count(reply: Payload, config: Config) -> float:
+    count = screen_reply(reply, {"count": scalars(images=0)}, config.channels())["count"]["images"]
+    if not 1 <= count <= MOST_IMAGES:
+        raise BadPayload(f"it declares {float(count):g} training images of the run's classes")
+    return float(count)
+
+
+def _class_names(reply: Payload) -> list[str]:
+    if "classes" not in reply:
+        raise BadPayload("it does not say its class names. Give them in the config: classes=[a,b]")
+    try:
+        return CLASS_NAMES.validate_python(unpack_json(reply["classes"]))
+    except ValidationError:
+        raise BadPayload("its class names are not a list of names") from None

@@ -1,0 +1,107 @@
+"""One attempt to get something from the sites, with a record of who gave it and who did not."""
+
+import math
+import time
+from collections import defaultdict, deque
+from collections.abc import Iterator, Mapping, Sequence
+
+from fedwild.channels import ChannelSpec
+from fedwild.participant import Participant
+from fedwild.payload import BadPayload, Payload, scalars
+from fedwild.screening import screen_channel
+from server_app.link import Failure
+from server_app.messenger import Messenger, read_reply
+from server_app.presence import Presence
+from server_app.roster import Member
+from strategies.contracts import Query
+
+SIMULATED_IN_FLIGHT = 32
+"""Flower's dispatch slows with every pending message, and each holds a copy of the model."""
+
+
+class SiteExchange:
+    """Asks sites, and hands their replies on one at a time in the sites' order."""
+
+    def __init__(
+        self,
+        messenger: Messenger,
+        presence: Presence,
+        members: Mapping[str, Member],
+        specs: Mapping[str, ChannelSpec],
+        needed: int,
+    ) -> None:
+        self.specs = specs
+        self.needed = needed
+        self.invited: list[str] = []
+        self.failures: dict[str, Failure] = {}
+        self._messenger, self._presence, self._members = messenger, presence, members
+
+    def ask(
+        self, query: Query, sites: Sequence[Participant]
+    ) -> Iterator[tuple[Participant, Payload]]:
+        """Yield the reply of each site that gives one in time."""
+        window = SIMULATED_IN_FLIGHT if self._messenger.link.is_simulated else len(sites)
+        pending: deque[tuple[Participant, str, float]] = deque()
+        unsent = deque(sites)
+        while unsent or pending:
+            while unsent and len(pending) < window:
+                self._send(query, unsent.popleft(), pending)
+            if pending:
+                site, ticket, until = pending.popleft()
+                if (reply := self._collect(site, ticket, until)) is not None:
+                    yield site, reply
+
+    def reject(self, site: Participant, reason: str) -> None:
+        """Record that a site's reply could not be used."""
+        self.failures[site.name] = Failure(f"rejected: {reason}")
+
+    def reasons(self) -> dict[str, str]:
+        """Return why each site that did not contribute did not."""
+        return {name: failure.reason for name, failure in self.failures.items()}
+
+    def _send(
+        self, query: Query, site: Participant, pending: deque[tuple[Participant, str, float]]
+    ) -> None:
+        if (node := self._presence.node_of(site.name)) is None:
+            reason = self._presence.absent.get(site.name, "it is not connected")
+            self.failures[site.name] = Failure(reason, may_pass=True)
+            return
+        ticket, size = self._messenger.send(node, query, site)
+        self._members[site.name].bytes_down += size
+        if site.name not in self.invited:
+            self.invited.append(site.name)
+        pending.append((site, ticket, time.monotonic() + (self._messenger.lifetime or math.inf)))
+
+    def _collect(self, site: Participant, ticket: str, until: float) -> Payload | None:
+        outcome = self._messenger.link.collect(ticket, until)
+        if outcome is None:
+            self._messenger.link.abandon(ticket)
+            outcome = Failure(f"it missed the deadline of {self._messenger.lifetime:g} s", True)
+        if isinstance(outcome, bytes):
+            self._members[site.name].bytes_up += len(outcome)
+        reply = read_reply(outcome) if isinstance(outcome, bytes) else outcome
+        if isinstance(reply, Failure):
+            self.failures[site.name] = reply
+            if reply.may_pass:
+                self._presence.lose(site.name, reply.reason)
+            return None
+        self._note_budget(site, reply)
+        return reply
+
+    def _note_budget(self, site: Participant, reply: Payload) -> None:
+        try:
+            screen_channel("budget", budget := reply.pop("budget", {}), scalars(epsilon=0))
+        except BadPayload:
+            return
+        self._members[site.name].epsilon = float(budget["epsilon"])
+
+
+def list_reasons(reasons: Mapping[str, str]) -> list[str]:
+    """Return a line for each distinct reason, with the sites that it applies to."""
+    sites = defaultdict(list)
+    for name, reason in sorted(reasons.items()):
+        sites[reason].append(name)
+    return [
+        f"{', '.join(names[:8])}{f' and {len(names) - 8} more' if len(names) > 8 else ''}: {reason}"
+        for reason, names in sites.items()
+    ]

@@ -1,0 +1,160 @@
+"""The run's sites as one body: who is there, and asking them until a quorum has answered."""
+
+import math
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import TypeVar
+
+from fedwild.blueprint import Blueprint
+from fedwild.config.schema import Config
+from fedwild.errors import FedWildError
+from fedwild.participant import Participant
+from fedwild.payload import Payload
+from fedwild.protocol import Profile
+from server_app.enrolment import enrol
+from server_app.exchange import SiteExchange, list_reasons
+from server_app.messenger import Messenger
+from server_app.presence import Presence
+from server_app.reporting import Reporter
+from server_app.roster import Member, Roster
+from strategies.collection import Collect, screened
+from strategies.contracts import Query, Total
+
+Result = TypeVar("Result")
+ATTEMPTS = 3
+POLL_SECONDS = 0.5
+
+
+class SiteFederation:
+    """Implements `strategies.contracts.Federation`, and the waiting that the workflow needs."""
+
+    def __init__(
+        self,
+        config: Config,
+        roster: Roster,
+        messenger: Messenger,
+        presence: Presence,
+        reporter: Reporter,
+    ) -> None:
+        self.config, self.roster, self.presence = config, roster, presence
+        self.collect = Collect()
+        self._reporter = reporter
+        self._messenger = messenger
+        self._not_enrolled: dict[str, str] = {}
+        messenger.classes = roster.classes
+
+    @property
+    def round(self) -> int:
+        return self._messenger.round
+
+    @round.setter
+    def round(self, number: int) -> None:
+        self._messenger.round = number
+
+    @property
+    def blueprint(self) -> Blueprint:
+        return Blueprint.of(self.config, len(self.roster.classes))
+
+    @property
+    def is_simulated(self) -> bool:
+        return self._messenger.link.is_simulated
+
+    def members(self) -> list[Member]:
+        return self.roster.training()
+
+    def full_model_members(self) -> list[Member]:
+        return [site for site in self.members() if self.config.holds_full_model(site.level)]
+
+    def warn(self, text: str) -> None:
+        self._reporter.warn(text)
+
+    def present(self, sites: Sequence[Participant]) -> list[Participant]:
+        """Return those of the sites that are within reach."""
+        return [site for site in sites if self.presence.node_of(site.name) is not None]
+
+    def absent(self) -> dict[str, str]:
+        """Return why each site that is out of reach, or could not join, is so."""
+        unheard = [site for site in self.members() if not self.present([site])]
+        missing = {site.name: "it is not connected" for site in unheard}
+        return missing | self._not_enrolled | self.presence.absent
+
+    def take_in_arrivals(self) -> None:
+        """Enrol the sites that have come since the last look, without waiting for others."""
+        self._enrol(self.presence.arrivals())
+
+    def wait_for_sites(self, expected: int) -> None:
+        """Wait, within `round.patience`, for that many sites to answer, and for all online ones."""
+        until = time.monotonic() + self.config.round.patience
+        arrivals = self.presence.arrivals(urgent=True)
+        # Enrolled together, so that the class list does not depend on who was quickest.
+        while not self.is_simulated and time.monotonic() < until:
+            heard = {profile.name for profile, _ in arrivals} | self._not_enrolled.keys()
+            heard |= {site.name for site in self.present(self.roster.everyone())}
+            heard |= self.presence.absent.keys() - self.roster.members.keys()
+            if len(heard) >= expected and not self.presence.is_awaiting():
+                break
+            time.sleep(POLL_SECONDS)
+            arrivals += self.presence.arrivals(urgent=True)
+        self._enrol(arrivals)
+
+    def each(self, query: Query, sites: Sequence[Participant]) -> dict[str, Payload]:
+        exchange = self._exchange(self.roster.members, needed=0)
+        replies = {site.name: reply for site, reply in screened(exchange, query, sites)}
+        self.report_failures(query.step, exchange.reasons())
+        return replies
+
+    def total(self, query: Query, sites: Sequence[Participant]) -> Total:
+        def attempt(exchange: SiteExchange) -> tuple[Total, int]:
+            total = self.collect.total(exchange, query, sites)
+            return total, len(total.sites)
+
+        total, exchange = self.with_quorum(query.step, len(sites), attempt)
+        self.report_failures(query.step, exchange.reasons())
+        return total
+
+    def with_quorum(
+        self, what: str, wanted: int, attempt: Callable[[SiteExchange], tuple[Result, int]]
+    ) -> tuple[Result, SiteExchange]:
+        """Return the first attempt with enough good replies. Raise if none can be expected."""
+        needed = max(1, math.ceil(self.config.round.quorum * wanted - 1e-9))
+        for attempts_left in reversed(range(ATTEMPTS)):
+            exchange = self._exchange(self.roster.members, needed)
+            result, good = attempt(exchange)
+            if good >= exchange.needed:
+                return result, exchange
+            away = self.absent().keys() & self.roster.members.keys()
+            if not (
+                attempts_left and (away or any(f.may_pass for f in exchange.failures.values()))
+            ):
+                break
+            self.warn(f"Round {self.round}: '{what}' missed its quorum. Waiting for sites.")
+            self.wait_for_sites(len(self.members()))
+            if len(self.present(self.members())) < needed:
+                break
+        raise FedWildError(
+            "\n".join(
+                [
+                    f"Round {self.round}: '{what}' got {good} good replies of {wanted}, and needs "
+                    f"{exchange.needed}. Mend the cause, then go on with --resume.",
+                    *list_reasons(self.absent() | exchange.reasons()),
+                ]
+            )
+        )
+
+    def report_failures(self, step: str, reasons: Mapping[str, str]) -> None:
+        """Name the sites that a step went without."""
+        for line in list_reasons(reasons):
+            self.warn(f"Round {self.round}, '{step}' went without {line}")
+
+    def _enrol(self, arrivals: Sequence[tuple[Profile, int]]) -> None:
+        if not arrivals:
+            return
+        record = enrol(arrivals, self.roster, self.config, lambda new: self._exchange(new, 0))
+        self._not_enrolled = {
+            name: reason
+            for name, reason in (self._not_enrolled | record.reasons()).items()
+            if name not in self.roster.members
+        }
+
+    def _exchange(self, members: Mapping[str, Member], needed: int) -> SiteExchange:
+        return SiteExchange(self._messenger, self.presence, members, self.config.channels(), needed)

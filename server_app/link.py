@@ -1,0 +1,58 @@
+"""How the server reaches nodes, and the way that needs no other process."""
+
+import itertools
+from collections.abc import Callable
+from typing import NamedTuple, Protocol
+
+
+class Failure(NamedTuple):
+    """Why a request got no usable reply."""
+
+    reason: str
+    may_pass: bool = False
+    """The site was out of reach, so asking again later may work."""
+    site: str = ""
+    """The name that a refusing site gave."""
+
+
+class Link(Protocol):
+    """Carries bytes to nodes and back."""
+
+    is_simulated: bool
+
+    def nodes(self) -> list[int]:
+        """Return the nodes that are online."""
+
+    def send(self, node: int, step: str, body: bytes, lifetime: float | None) -> str:
+        """Start a request, and return the ticket for its reply."""
+
+    def collect(self, ticket: str, until: float) -> bytes | Failure | None:
+        """Return the reply, or None if it has not come by that `time.monotonic()`."""
+
+    def abandon(self, ticket: str) -> None:
+        """Stop waiting for a reply. If it comes after all, it is never read."""
+
+
+class InProcessLink:
+    """One simulated node, which answers when its reply is collected."""
+
+    is_simulated = True
+
+    def __init__(self, respond: Callable[[bytes], bytes]) -> None:
+        self._respond = respond
+        self._tickets = map(str, itertools.count())
+        self._requests: dict[str, bytes] = {}
+
+    def nodes(self) -> list[int]:
+        return [0]
+
+    def send(self, node: int, step: str, body: bytes, lifetime: float | None) -> str:
+        ticket = next(self._tickets)
+        self._requests[ticket] = body
+        return ticket
+
+    def collect(self, ticket: str, until: float) -> bytes | Failure | None:
+        return self._respond(self._requests.pop(ticket))
+
+    def abandon(self, ticket: str) -> None:
+        self._requests.pop(ticket, None)

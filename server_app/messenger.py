@@ -1,0 +1,64 @@
+"""Words requests, and reads replies."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from fedwild import wire
+from fedwild.config.schema import Config
+from fedwild.participant import Participant
+from fedwild.payload import BadPayload, Payload, pack_json, unpack_json
+from fedwild.protocol import Request
+from fedwild.text import printable
+from server_app.link import Failure, Link
+from strategies.contracts import Query
+
+LONGEST_REASON = 600
+
+
+class Messenger:
+    """Speaks the protocol of one run over a link."""
+
+    def __init__(self, link: Link, run: str, config: Config) -> None:
+        self.link = link
+        self.round = 0
+        self.classes: list[str] = []
+        self.lifetime = None if link.is_simulated else config.round.deadline
+        """Seconds that a site has to answer. Simulated ones queue for workers, so have no limit."""
+        self._run = run
+        self._document = (
+            config if link.is_simulated else config.for_deployed_sites()
+        ).to_document()
+
+    def send(self, node: int, query: Query, site: Participant | None) -> tuple[str, int]:
+        """Send a query to a node, and return the ticket and the number of bytes."""
+        about: dict[str, Any] = {}
+        if site is not None:
+            about = {"site": site.name, "level": site.level, "count": site.count}
+            about["delivery"] = query.delivery(site)
+        request = Request(
+            run=self._run,
+            round=self.round,
+            step=query.step,
+            config=self._document,
+            classes=self.classes,
+            arguments=dict(query.arguments),
+            **about,
+        )
+        payload = query.send(site) if site else {}
+        body = wire.encode({"request": pack_json(request.model_dump(mode="json")), **payload})
+        return self.link.send(node, query.step, body, self.lifetime), len(body)
+
+
+def read_reply(body: bytes) -> Payload | Failure:
+    """Return a reply's payload, or why there is none."""
+    try:
+        reply = wire.decode(body)
+        if "refusal" not in reply:
+            return reply
+        refusal = unpack_json(reply["refusal"])
+        if not isinstance(refusal, Mapping):
+            raise BadPayload("its refusal cannot be read")
+        reason = printable(str(refusal.get("reason")))[:LONGEST_REASON]
+        return Failure(f"refused: {reason}", site=printable(str(refusal.get("site") or ""))[:255])
+    except BadPayload as fault:
+        return Failure(f"rejected: {fault}")

@@ -1,0 +1,77 @@
+"""Settles a simulation's config and checks its data, before any process is started."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+
+from fedwild.config.schema import Config
+from fedwild.data.classes import merge_classes
+from fedwild.data.demo import DEMO_HOLDOUT
+from fedwild.data.files import existing_path
+from fedwild.data.sites import simulate
+from fedwild.data.sources import absolute_source
+from fedwild.errors import InputError
+from fedwild.levels import FULL_LEVEL
+from fedwild.methods import Trait
+from fedwild.runs.folder import RunFolder
+
+
+@dataclass(frozen=True)
+class SimulatedData:
+    """What the server knows of a simulation's data."""
+
+    sites: list[str]
+    classes: list[str]
+    warnings: list[str]
+    stamp: str
+
+
+def settle(config: Config) -> Config:
+    """Return the config with the demo's defaults, and paths that every process reads alike."""
+    given = config.data
+    data = given.model_copy(
+        update={
+            "path": given.path and absolute_source(given.path),
+            "ood": given.ood and str(existing_path(given.ood)),
+            "holdout": given.holdout or (None if given.path else DEMO_HOLDOUT),
+        }
+    )
+    state = config.sites.state and str(Path(config.sites.state).expanduser().absolute())
+    sites = config.sites.model_copy(update={"state": state})
+    return config.model_copy(update={"data": data, "sites": sites})
+
+
+def with_site_state(config: Config, folder: RunFolder) -> Config:
+    """Return the config that simulated sites get. The stored one stays free of the run's path."""
+    sites = config.sites.model_copy(
+        update={"state": config.sites.state or str(folder.path / "sites")}
+    )
+    return config.model_copy(update={"sites": sites})
+
+
+def check_data(config: Config) -> SimulatedData:
+    """Decode and divide the data, or raise InputError for what is wrong with it."""
+    simulation = simulate(config.data, config.seed)
+    training = [site for site in simulation.sites if not site.held_out]
+    if config.providers(Trait.WITHHOLDS_FULL_MODEL):
+        require_full_model_site(config, config.sites.levels[: len(training)])
+    stamp = hashlib.sha256("".join(site.fingerprint for site in simulation.sites).encode())
+    return SimulatedData(
+        [site.name for site in simulation.sites],
+        merge_classes({site.name: site.classes for site in training}),
+        simulation.warnings,
+        stamp.hexdigest(),
+    )
+
+
+def require_full_model_site(config: Config, levels: list[int]) -> None:
+    """Raise InputError if methods need a site that runs the full model, and there is none."""
+    needy = [
+        name for name, card in config.methods.items() if Trait.RUNS_FULL_MODEL in card.provides()
+    ]
+    if needy and not any(map(config.holds_full_model, levels)):
+        raise InputError(
+            f"{', '.join(needy)} must run the full model at some site, and with server-side "
+            f"pruning only level {FULL_LEVEL} sites get it. Add such a site, or "
+            f"without=[{','.join(needy)}]."
+        )

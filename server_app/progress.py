@@ -1,0 +1,51 @@
+"""How training is going, in numbers and in words."""
+
+from collections.abc import Sequence
+
+from fedwild.participant import Participant
+from fedwild.payload import Channel, Payload, add_into
+from fedwild.tasks import Task
+from fedwild.text import duration, percent
+from server_app.roster import Member
+from strategies.contracts import Notes, RoundResult, Stage
+
+MOST_SITES_NAMED = 12
+
+
+class ValidationCurve(Stage):
+    """Notes how the model that a round began with does on the sites' validation images."""
+
+    def __init__(self, task: Task) -> None:
+        super().__init__()
+        self._task = task
+
+    def reports(self) -> Payload:
+        return {"progress": self._task.empty_tally()}
+
+    def observe(self, sites: Sequence[Participant], result: RoundResult) -> Notes:
+        tally: Channel = self._task.empty_tally()
+        for site in sites:
+            add_into(tally, result.reports[site.name].get("progress", {}))
+        return {"validation_before": self._task.metrics(tally)}
+
+
+def round_text(line: Notes, rounds: int, headline: str, seconds_per_round: float) -> str:
+    """Return the progress line of a finished round."""
+    parts = [f"{len(line['contributed'])} of {len(line['invited'])} sites"]
+    score = line.get("validation_before", {}).get(headline)
+    if score is not None and line["round"] > 1:
+        parts.append(f"validation {headline} {percent(score)} going in")
+    if left := rounds - line["round"]:
+        parts.append(f"about {duration(left * seconds_per_round)} of training left")
+    return f"Round {line['round']}/{rounds}: {', '.join(parts)}"
+
+
+def sites_text(members: Sequence[Member]) -> str:
+    """Return who takes part."""
+    training = [site for site in members if not site.held_out]
+    named = [f"{site.name} ({site.count:.0f} images, level {site.level})" for site in training]
+    text = f"Training at {len(training)} sites"
+    text += f": {', '.join(named)}." if len(named) <= MOST_SITES_NAMED else "."
+    if unseen := sorted({site.domain or site.name for site in members if site.held_out}):
+        text += f" Held out: {', '.join(unseen)}."
+    return text

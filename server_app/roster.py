@@ -1,0 +1,62 @@
+"""Who has joined a run, and each site's record in it."""
+
+from dataclasses import dataclass, field
+
+from fedwild.config.schema import Config
+from fedwild.levels import FULL_LEVEL
+from fedwild.methods import Trait
+from fedwild.participant import Participant
+from fedwild.protocol import Profile
+
+TRAINING_SHARE_OF_DEADLINE = 0.5
+"""The rest is for start-up, transfer, augmentation and measuring."""
+
+
+@dataclass
+class Member(Participant):
+    """A site, with what it has done so far."""
+
+    held_out: bool = False
+    rounds_joined: int = 0
+    bytes_up: int = 0
+    bytes_down: int = 0
+    weight: float = 0.0
+    """Its share in the last round that it contributed to."""
+    epsilon: float = 0.0
+    device: dict[str, float | None] = field(default_factory=dict)
+
+    def fit_to(self, profile: Profile, config: Config) -> None:
+        """Take the widest level that suits both the site's budget and the round's deadline."""
+        self.level = profile.level
+        for level in sorted(level for level in profile.speeds if level >= profile.level):
+            self.level, self.seconds = level, self._training_seconds(profile, config, level)
+            if self.seconds <= TRAINING_SHARE_OF_DEADLINE * config.round.deadline:
+                break
+        if profile.speeds:
+            self.device = {
+                "memory_mb": profile.memory_mb,
+                "cores": profile.cores,
+                "images_per_second": profile.speeds.get(self.level),
+            }
+
+    def _training_seconds(self, profile: Profile, config: Config, level: int) -> float:
+        # A site that prunes for itself spends its first epoch on the full model.
+        first = level if config.providers(Trait.WITHHOLDS_FULL_MODEL) else FULL_LEVEL
+        first_speed = profile.speeds.get(first, profile.speeds[level])
+        return self.count * (1 / first_speed + (config.train.epochs - 1) / profile.speeds[level])
+
+
+@dataclass
+class Roster:
+    """The members, and the one class list."""
+
+    members: dict[str, Member] = field(default_factory=dict)
+    classes: list[str] = field(default_factory=list)
+
+    def everyone(self) -> list[Member]:
+        """Return all members in order of name, which is the order of every sum."""
+        return [self.members[name] for name in sorted(self.members)]
+
+    def training(self) -> list[Member]:
+        """Return the members that are not held out."""
+        return [member for member in self.everyone() if not member.held_out]

@@ -1,0 +1,109 @@
+"""A run from start to finish: its folder, its sites, its workflow and its results."""
+
+import time
+import uuid
+from contextlib import suppress
+
+from fedwild.config.schema import Config
+from fedwild.errors import FedWildError, InputError
+from fedwild.hardware import prepare_device
+from fedwild.methods import Trait
+from fedwild.runs.folder import RunFolder
+from fedwild.runs.trained_model import TrainedModel
+from fedwild.text import duration
+from server_app.checkpoint import Checkpoint
+from server_app.evaluation import evaluate_at_sites, flag_foreign_inputs
+from server_app.federation import SiteFederation
+from server_app.link import Link
+from server_app.messenger import Messenger
+from server_app.preparation import check_data, settle, with_site_state
+from server_app.presence import DeployedPresence, SimulatedPresence
+from server_app.report import write_report
+from server_app.reporting import Reporter
+from server_app.rounds import Rounds
+from server_app.summary import result_lines, summarise
+
+
+def execute(
+    config: Config, folder: RunFolder, link: Link, reporter: Reporter, *, resume: bool
+) -> None:
+    """Train the config's federation into the folder, or go on with the run that is there."""
+    started = time.monotonic()
+    config = settle(config) if link.is_simulated else config
+    folder.require_fit_for(config, resume=resume)
+    with folder.locked():
+        folder.require_fit_for(config, resume=resume)
+        if resume and folder.summary()["status"] == "completed":
+            reporter.finish(result_lines(folder.summary()), f"{folder.path} was already finished.")
+            return
+        run = folder.summary()["run"] if resume else uuid.uuid4().hex
+        try:
+            _train(run, config, folder, link, reporter)
+        except OSError as error:
+            failure = FedWildError(
+                f"Cannot write the run to {folder.path}: {error.strerror or error}. Finished "
+                "rounds are kept: mend the cause, then use --resume."
+            )
+            _mark_failed(folder, run, failure)
+            raise failure from error
+        except Exception as error:
+            _mark_failed(folder, run, error)
+            raise
+    closing = f"Finished in {duration(time.monotonic() - started)}. The run is in {folder.path}"
+    reporter.finish(result_lines(folder.summary()), closing)
+
+
+def _train(run: str, config: Config, folder: RunFolder, link: Link, reporter: Reporter) -> None:
+    prepare_device("cpu", config.threads)
+    has_checkpoint = folder.checkpoint_file.exists()
+    checkpoint = Checkpoint.load(folder.checkpoint_file) if has_checkpoint else Checkpoint()
+    checkpoint.warnings = reporter.warnings = [*checkpoint.warnings, *reporter.warnings]
+    federation = _connect(run, config, folder, link, reporter, checkpoint)
+    folder.write_config(config)
+    folder.write_summary(run, "running")
+
+    rounds = Rounds(federation, checkpoint, folder, reporter)
+    release = rounds.run()
+    trained = TrainedModel(config, checkpoint.roster.classes, release.weights, release.guard)
+    trained.save(folder)
+    reporter.progress("Scoring the model at every site.")
+    findings = release.findings | evaluate_at_sites(federation, rounds.aggregation, release)
+    if link.is_simulated:
+        findings |= flag_foreign_inputs(trained)
+    summary = summarise(federation, folder.metrics(), findings, reporter.warnings)
+    write_report(folder, summary)
+    folder.write_summary(run, "completed", **summary)
+
+
+def _connect(
+    run: str,
+    config: Config,
+    folder: RunFolder,
+    link: Link,
+    reporter: Reporter,
+    checkpoint: Checkpoint,
+) -> SiteFederation:
+    roster = checkpoint.roster
+    roster.classes = roster.classes or list(config.classes or ())
+    if not link.is_simulated:
+        messenger = Messenger(link, run, config)
+        return SiteFederation(config, roster, messenger, DeployedPresence(messenger), reporter)
+    data = check_data(config)
+    if checkpoint.data_stamp not in ("", data.stamp):
+        raise InputError("The data has changed since this run began. Restore it, or start anew.")
+    checkpoint.data_stamp = data.stamp
+    for warning in data.warnings:
+        reporter.warn(warning)
+    if config.providers(Trait.NOISES_STATISTICS):
+        # Class names cannot be noised, so a deployment must give them. A rehearsal knows them.
+        roster.classes = roster.classes or data.classes
+    messenger = Messenger(link, run, with_site_state(config, folder))
+    return SiteFederation(
+        config, roster, messenger, SimulatedPresence(messenger, data.sites), reporter
+    )
+
+
+def _mark_failed(folder: RunFolder, run: str, error: Exception) -> None:
+    if folder.summary_file.exists():
+        with suppress(OSError):
+            folder.write_summary(run, "failed", error=str(error))

@@ -1,0 +1,150 @@
+"""A finished run's summary, and its tables in plain text."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from fedwild.levels import FULL_LEVEL, PRUNING_RATIOS
+from fedwild.methods import Trait
+from fedwild.tasks import load_task
+from fedwild.text import percent, table
+from models.pruning.selection import count_parameters, narrow_widths
+from server_app.federation import SiteFederation
+from strategies.contracts import Notes
+
+MOST_SITES_IN_TERMINAL = 20
+
+
+class Table(NamedTuple):
+    """Cells ready to show."""
+
+    header: list[str]
+    rows: list[list[str]]
+
+
+def summarise(
+    federation: SiteFederation, lines: Sequence[Notes], findings: Notes, warnings: list[str]
+) -> Notes:
+    """Return the contents of `summary.json`."""
+    config, findings = federation.config, dict(findings)
+    site_scores = findings.pop("site_metrics")
+    sites = {
+        site.name: {
+            "domain": site.domain,
+            "level": site.level,
+            "images": round(site.count),
+            "rounds_joined": site.rounds_joined,
+            "parameters": _parameters(federation, site.level),
+            "bytes_up": site.bytes_up,
+            "bytes_down": site.bytes_down,
+            "weight": site.weight,
+            "epsilon": site.epsilon,
+            "metrics": site_scores[site.name]["metrics"],
+            **({"device": site.device} if site.device else {}),
+        }
+        for site in federation.members()
+    }
+    return {
+        "recipe": config.recipe,
+        "rounds": sum(bool(line["contributed"]) for line in lines),
+        "classes": federation.roster.classes,
+        "headline": load_task(config.task).headline,
+        **findings,
+        "sites": sites,
+        "absent": federation.absent(),
+        "privacy": _privacy(federation),
+        "warnings": warnings,
+    }
+
+
+def domain_table(summary: Notes) -> Table:
+    """Return the results by domain, unseen ones first, then those on foreign inputs."""
+    headline = summary["headline"]
+    rows = [
+        [
+            name,
+            "trained on" if score["seen"] else "unseen",
+            str(score["n"]),
+            percent(score["metrics"][headline]),
+            percent(score["metrics"].get("flagged")),
+        ]
+        for name, score in sorted(summary["domains"].items(), key=lambda item: item[1]["seen"])
+    ]
+    rows += [
+        [name, "should be flagged", str(score["n"]), "", percent(score["flagged"])]
+        for name, score in summary.get("ood", {}).items()
+    ]
+    return Table(["Domain", "Role", "Images", headline.capitalize(), "Flagged"], rows)
+
+
+def site_table(summary: Notes) -> Table:
+    """Return each site's part in the run."""
+    header = ["Site", "Level", "Parameters", "Rounds", "Weight", "MB sent", "Epsilon"]
+    rows = [
+        [
+            name,
+            str(site["level"]),
+            f"{site['parameters']:,}",
+            str(site["rounds_joined"]),
+            f"{site['weight']:.3f}",
+            f"{site['bytes_up'] / 1e6:.1f}",
+            f"{site['epsilon']:.2f}" if site["epsilon"] else "-",
+        ]
+        for name, site in summary["sites"].items()
+    ]
+    return Table(header, rows)
+
+
+def remarks(summary: Notes) -> Iterator[str]:
+    """Yield what a reader of the tables must know."""
+    if found := summary.get("shift", {}).get("found_domains"):
+        groups: dict[str, list[str]] = {}
+        for site, domain in found["value"].items():
+            groups.setdefault(domain or site, []).append(site)
+        if len(found["value"]) <= MOST_SITES_IN_TERMINAL:
+            listed = " | ".join(", ".join(sites) for sites in groups.values())
+            yield f"Sites whose images look alike, by their DP descriptors: {listed}."
+    privacy = summary["privacy"]
+    if not privacy["covered_by_dp"]:
+        yield "Nothing that left the sites was differentially private."
+        return
+    if privacy["not_covered_by_dp"]:
+        yield (
+            f"Epsilon covers only: {', '.join(privacy['covered_by_dp'])}. "
+            f"It does not cover: {', '.join(privacy['not_covered_by_dp'])}."
+        )
+    if not privacy["noise_is_secret"]:
+        yield "This was a simulation: its privacy noise comes from the seed, and is not secret."
+
+
+def result_lines(summary: Notes) -> list[str]:
+    """Return what the terminal shows at the end of a run."""
+    lines = (
+        ["", *table(*site_table(summary))]
+        if len(summary["sites"]) <= MOST_SITES_IN_TERMINAL
+        else []
+    )
+    return [*lines, "", *remarks(summary), "", *table(*domain_table(summary)), ""]
+
+
+def _parameters(federation: SiteFederation, level: int) -> int:
+    if level == FULL_LEVEL:
+        return sum(each.numel() for each in federation.blueprint.skeleton().parameters())
+    plan = federation.blueprint.plan()
+    return count_parameters(plan, narrow_widths(plan, PRUNING_RATIOS[level]))
+
+
+def _privacy(federation: SiteFederation) -> Notes:
+    config = federation.config
+    covered = {name for card in config.methods.values() for name in card.privatises(config)}
+    only_dp = config.providers(Trait.NOISES_STATISTICS)
+    about_records = [
+        name
+        for name, spec in config.channels().items()
+        if not spec.public and not (spec.optional and only_dp)
+    ]
+    return {
+        "delta": config.privacy.delta,
+        "noise_is_secret": not federation.is_simulated,
+        "covered_by_dp": [name for name in about_records if name in covered],
+        "not_covered_by_dp": [name for name in about_records if name not in covered],
+    }

@@ -1,0 +1,130 @@
+"""What the server half of a method may do, and what it is given to do it with."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from fedwild.blueprint import Blueprint
+from fedwild.config.schema import Config
+from fedwild.participant import Participant
+from fedwild.payload import Channel, Payload
+from fedwild.updates import UpdateSum
+
+Notes = dict[str, Any]
+"""Plain JSON values, for a round's line in `metrics.jsonl` or for the summary."""
+
+
+@dataclass(frozen=True)
+class Query:
+    """One step that the server asks of some sites."""
+
+    step: str
+    expect: Payload = field(default_factory=dict)
+    """A template of each channel wanted back."""
+    send: Callable[[Participant], Payload] = lambda site: {}
+    arguments: Mapping[str, int | float | str] = field(default_factory=dict)
+    delivery: Callable[[Participant], dict[str, Any]] = lambda site: {}
+
+    @staticmethod
+    def to_all(payload: Payload) -> Callable[[Participant], Payload]:
+        """Return a `send` that gives every site the same payload."""
+        return lambda site: payload
+
+
+@dataclass(frozen=True)
+class Total:
+    """The sum of some sites' replies."""
+
+    sums: Payload
+    sites: list[Participant]
+
+
+@dataclass
+class RoundResult:
+    """What a training round's accepted replies add up to."""
+
+    updates: UpdateSum
+    shares: dict[str, float] = field(default_factory=dict)
+    """The weight that each contributor's update was added with."""
+    sums: Payload = field(default_factory=dict)
+    reports: dict[str, Payload] = field(default_factory=dict)
+
+
+@dataclass
+class Release:
+    """The finished model, as stages complete it."""
+
+    weights: Channel
+    guard: Payload = field(default_factory=dict)
+    findings: Notes = field(default_factory=dict)
+
+
+class Federation(Protocol):
+    """The run's sites, as a stage can ask them things between training rounds."""
+
+    config: Config
+
+    @property
+    def round(self) -> int: ...
+
+    @property
+    def blueprint(self) -> Blueprint: ...
+
+    @property
+    def is_simulated(self) -> bool: ...
+
+    def members(self) -> Sequence[Participant]:
+        """Return the training sites that have joined, present or not, in order of name."""
+
+    def full_model_members(self) -> Sequence[Participant]:
+        """Return those of them that may be sent the full model."""
+
+    def each(self, query: Query, sites: Sequence[Participant]) -> dict[str, Payload]:
+        """Return the screened reply of each site that gives one."""
+
+    def total(self, query: Query, sites: Sequence[Participant]) -> Total:
+        """Return the sum of the screened replies of at least a quorum of the sites."""
+
+    def warn(self, text: str) -> None:
+        """Tell the user something, now and in the summary."""
+
+
+class Stage:
+    """The server half of a method. Every hook is optional.
+
+    All that a stage remembers is in `state`, which is checkpointed after each round. It is
+    changed in place, and a method's stages share it.
+    """
+
+    def __init__(self) -> None:
+        self.state: Payload = {}
+
+    @property
+    def name(self) -> str:
+        """What checkpoints call the stage: its method's name, which is stable across releases."""
+        return type(self).__module__.rpartition(".")[2]
+
+    def before_round(self, federation: Federation) -> None:
+        """Act once the round's newcomers have joined."""
+
+    def broadcast(self) -> Payload:
+        """Return channels to send with the weights."""
+        return {}
+
+    def reports(self) -> Payload:
+        """Return templates of the reply's channels that the stage needs from each site."""
+        return {}
+
+    def sums(self) -> Payload:
+        """Return templates of the reply's channels of which the stage needs only the total."""
+        return {}
+
+    def observe(self, sites: Sequence[Participant], result: RoundResult) -> Notes:
+        """Learn from a round that has reached its quorum."""
+        return {}
+
+    def after_round(self, federation: Federation, weights: Channel) -> None:
+        """Act on a new global model that will be trained further."""
+
+    def release(self, federation: Federation, release: Release) -> None:
+        """Add to, or correct, the finished model."""

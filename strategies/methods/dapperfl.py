@@ -1,0 +1,84 @@
+"""DapperFL's server half (Jia et al., 2024): mask-aware recovery, and pruning for weak sites."""
+
+import torch
+
+from fedwild.blueprint import Blueprint
+from fedwild.levels import FULL_LEVEL, PRUNING_RATIOS
+from fedwild.methods.dapperfl import Card
+from fedwild.participant import Participant
+from fedwild.payload import BadPayload, Channel, Payload
+from fedwild.screening import screen_channel
+from fedwild.updates import Update, UpdateSum
+from models.pruning.plan import ChannelPlan
+from models.pruning.selection import narrow_shape, narrow_widths, strongest_channels
+from models.pruning.slicing import slice_weights
+from strategies.contracts import Stage
+from strategies.slots import VARIANCES, Recover, Reduce
+
+MIN_COVERAGE = 0.1
+
+
+class SitePruning(Recover):
+    """Sends the full model. The site says which channels it kept."""
+
+    def __init__(self, plan: ChannelPlan) -> None:
+        super().__init__()
+        self.plan = plan
+
+    def recover(self, base: Channel, site: Participant, reply: Payload) -> Update:
+        if site.level == FULL_LEVEL:
+            return super().recover(base, site, reply)
+        kept = self._kept(base, site, reply)
+        widths = {group: len(indices) for group, indices in kept.items()}
+        template = {
+            name: each.new_empty(narrow_shape(self.plan, name, each.shape, widths), device="meta")
+            for name, each in base.items()
+        }
+        screen_channel("weights", reply.get("weights", {}), template, VARIANCES)
+        return Update.of_pruned(base, reply["weights"], self.plan, kept)
+
+    def _kept(self, base: Channel, site: Participant, reply: Payload) -> Channel:
+        widths = narrow_widths(self.plan, PRUNING_RATIOS[site.level])
+        kept = reply.get("kept", {})
+        screen_channel("kept", kept, {group: torch.arange(n) for group, n in widths.items()}, "*")
+        for group, indices in kept.items():
+            if (indices.diff() <= 0).any() or indices[-1] >= self.plan.widths[group]:
+                raise BadPayload(f"kept '{group}' has repeated, unsorted or impossible indices")
+        return kept
+
+
+class ServerPruning(SitePruning):
+    """Sends each site only the global model's strongest channels."""
+
+    def outgoing(self, base: Channel, site: Participant) -> Channel:
+        if site.level == FULL_LEVEL:
+            return base
+        return slice_weights(self.plan, base, self._kept(base, site, {}))
+
+    def _kept(self, base: Channel, site: Participant, reply: Payload) -> Channel:
+        return strongest_channels(self.plan, base, PRUNING_RATIOS[site.level])
+
+
+class CoverageMean(Reduce):
+    """Averages each weight over the sites that trained it, as HeteroFL does."""
+
+    def start(self, base: Channel) -> UpdateSum:
+        return UpdateSum(base, track_coverage=True)
+
+    def finish(self, updates: UpdateSum) -> Channel:
+        floor = MIN_COVERAGE * updates.weight
+        return {
+            name: change / updates.coverage[name].clamp_min(floor)
+            for name, change in updates.changes.items()
+        }
+
+
+def pruning_stages(options: Card, plan: ChannelPlan) -> list[Stage]:
+    """Return the stages for a model with these channel groups."""
+    recover = ServerPruning(plan) if options.prune_at == "server" else SitePruning(plan)
+    return [recover, CoverageMean() if options.aggregation == "coverage" else Reduce()]
+
+
+def stages(options: Card, blueprint: Blueprint, seed: int) -> list[Stage]:
+    """Return the method's stages."""
+    return pruning_stages(options, blueprint.plan())

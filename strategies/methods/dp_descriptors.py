@@ -1,0 +1,60 @@
+"""Collects each site's noised descriptor once, groups sites by them, and reports the shift."""
+
+import torch
+
+from fedwild.blueprint import Blueprint
+from fedwild.methods.dp_descriptors import STEP, Card
+from fedwild.payload import scalars
+from fedwild.privacy.descriptor import SENSITIVITY, Estimate, empty_descriptor
+from strategies.contracts import Federation, Query, Release, Stage
+from strategies.shift import find_domains, mmd_between, non_iid_index
+
+MOST_SITES_IN_TABLE = 100
+
+
+class Descriptors(Stage):
+    """Its state has a channel for each site that was asked, empty if the site gave none."""
+
+    def __init__(self, options: Card) -> None:
+        super().__init__()
+        self._options = options
+
+    def before_round(self, federation: Federation) -> None:
+        newcomers = [site for site in federation.members() if site.name not in self.state]
+        if not newcomers:
+            return
+        query = Query(STEP, expect={"descriptor": empty_descriptor(federation.blueprint.classes)})
+        replies = federation.each(query, newcomers)
+        multiplier = self._options.mechanism(federation.config).noise_multiplier
+        for site in newcomers:
+            self.state[site.name] = {}
+            if reply := replies.get(site.name):
+                self.state[site.name] = reply["descriptor"] | scalars(std=multiplier * SENSITIVITY)
+        domains = find_domains(self._estimates(), self._options.min_shift)
+        for site in federation.members():
+            site.found_domain = domains.get(site.name)
+
+    def release(self, federation: Federation, release: Release) -> None:
+        if not (estimates := self._estimates()):
+            return
+        shares = torch.stack([each.label_shares for each in estimates.values()])
+        counts = shares.new_tensor([each.count for each in estimates.values()])
+        found = {site.name: site.found_domain for site in federation.members()}
+        measures = {"found_domains": found, "non_iid_index": non_iid_index(shares, counts)}
+        if len(estimates) <= MOST_SITES_IN_TABLE:
+            measures["mmd"] = mmd_between(estimates)
+        release.findings.setdefault("shift", {}).update(
+            {name: {"value": value, "privacy": "dp"} for name, value in measures.items()}
+        )
+
+    def _estimates(self) -> dict[str, Estimate]:
+        return {
+            name: Estimate(sums, float(sums["std"]))
+            for name, sums in sorted(self.state.items())
+            if sums
+        }
+
+
+def stages(options: Card, blueprint: Blueprint, seed: int) -> list[Stage]:
+    """Return the method's stages."""
+    return [Descriptors(options)]

@@ -1,0 +1,85 @@
+"""FOOGD's server half (Liao et al., 2024): the sites' score models, averaged by count."""
+
+from collections.abc import Sequence
+
+from fedwild.blueprint import Blueprint
+from fedwild.methods.foogd import Card
+from fedwild.participant import Participant
+from fedwild.payload import Channel, Payload, average_of, stamp_of, weighted_by, weights_of
+from fedwild.seeding import seeded_initialisation
+from models.score_network import ScoreNetwork
+from strategies.contracts import Federation, Notes, Query, Release, RoundResult, Stage
+
+
+class InterleavedScores(Stage):
+    """The paper's schedule: the score model travels with the weights in every round."""
+
+    def __init__(self, initial: Channel) -> None:
+        super().__init__()
+        self.state["score_model"] = initial
+
+    def broadcast(self) -> Payload:
+        return {"score_model": self.state["score_model"]}
+
+    def sums(self) -> Payload:
+        return {"score_model": weighted_by(1, self.state["score_model"])}
+
+    def observe(self, sites: Sequence[Participant], result: RoundResult) -> Notes:
+        if result.sums["score_model"]["count"] > 0:
+            self.state["score_model"] = average_of(result.sums["score_model"])
+        return {}
+
+    def release(self, federation: Federation, release: Release) -> None:
+        release.guard["score_model"] = self.state["score_model"]
+
+
+class FrozenScores(Stage):
+    """Fits the score model between rounds, on the latents of the frozen global encoder.
+
+    Averaged scores describe a product of densities, not their mixture. Many short exchanges
+    come close to training on pooled latents.
+    """
+
+    def __init__(self, options: Card, initial: Channel) -> None:
+        super().__init__()
+        self._options = options
+        self._initial = initial
+
+    def broadcast(self) -> Payload:
+        # Until the first fit the state is empty, and sites train without the Stein penalty.
+        return dict(self.state) if self._options.sag_weight else {}
+
+    def after_round(self, federation: Federation, weights: Channel) -> None:
+        if federation.round % self._options.refresh_every == 0:
+            self.state["score_model"] = self._fit(
+                federation, weights, self._options.refresh_exchanges
+            )
+
+    def release(self, federation: Federation, release: Release) -> None:
+        release.guard["score_model"] = self._fit(
+            federation, release.weights, self._options.final_exchanges
+        )
+
+    def _fit(self, federation: Federation, weights: Channel, exchanges: int) -> Channel:
+        score = self.state.get("score_model", self._initial)
+        sites, stamp = federation.full_model_members(), stamp_of(weights)
+        for exchange in range(exchanges):
+            # Sites keep their latents, so only the first exchange carries the encoder.
+            payload = {"score_model": score} | ({} if exchange else {"weights": weights})
+            query = Query(
+                "foogd.fit",
+                expect={"score_model": weighted_by(1, score)},
+                send=Query.to_all(payload),
+                arguments={"stamp": stamp, "exchange": exchange, "exchanges": exchanges},
+            )
+            total = federation.total(query, sites)
+            score, sites = average_of(total.sums["score_model"]), total.sites
+        return score
+
+
+def stages(options: Card, blueprint: Blueprint, seed: int) -> list[Stage]:
+    """Return the method's stages."""
+    with seeded_initialisation(seed, "score model"):
+        initial = weights_of(ScoreNetwork(blueprint.skeleton().latent_size, options.sigma))
+    interleaved = options.schedule == "interleaved"
+    return [InterleavedScores(initial) if interleaved else FrozenScores(options, initial)]

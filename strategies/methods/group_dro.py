@@ -1,0 +1,94 @@
+"""Group DRO's server half (Sagawa et al., 2020): exponentiated ascent on the groups' weights."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+
+import torch
+
+from fedwild.blueprint import Blueprint
+from fedwild.methods.group_dro import Card
+from fedwild.participant import Participant
+from fedwild.payload import Payload, scalars
+from strategies.contracts import Federation, Notes, RoundResult, Stage
+from strategies.slots import Weigh
+
+# Deep enough not to matter, and shallow enough that no share underflows to zero.
+MIN_LOG_WEIGHT = -30.0
+
+
+class WorstGroupWeights(Weigh):
+    """Raises the weight of groups with a high loss. A round's losses weigh the next round."""
+
+    def __init__(self, options: Card) -> None:
+        super().__init__()
+        self._options = options
+        self._by_domain = options.groups in ("auto", "domains")
+
+    def before_round(self, federation: Federation) -> None:
+        if self._options.groups == "auto":
+            domains = {site.domain for site in federation.members()}
+            self._by_domain = None not in domains and len(domains) > 1
+
+    def shares(self, sites: Sequence[Participant]) -> dict[str, float]:
+        groups, by_size = self._groups(sites), super().shares(sites)
+        robust = torch.tensor([self._log_weight(group) for group in groups], dtype=torch.float64)
+        mix = self._options.size_share
+        return {
+            site.name: (1 - mix) * weight * site.count / _size(members) + mix * by_size[site.name]
+            for weight, members in zip(robust.softmax(0).tolist(), groups.values(), strict=True)
+            for site in members
+        }
+
+    def reports(self) -> Payload:
+        return {"loss": scalars(share=0, rest=0)}
+
+    def observe(self, sites: Sequence[Participant], result: RoundResult) -> Notes:
+        losses = {
+            group: self._mean_loss([result.reports[site.name] for site in members], members)
+            for group, members in self._groups(sites).items()
+        }
+        self.ascend(losses)
+        return {"group_losses": losses}
+
+    def ascend(self, losses: dict[str, float]) -> None:
+        """Apply q ∝ q·exp(η·L) among these groups. Absent groups keep their weights."""
+        before = torch.tensor([self._log_weight(group) for group in losses], dtype=torch.float64)
+        after = before + self._options.step_size * before.new_tensor(list(losses.values()))
+        after += before.logsumexp(0) - after.logsumexp(0)
+        log_weights = self.state.setdefault("log_weights", {})
+        log_weights |= scalars(
+            **dict(zip(losses, after.clamp_min(MIN_LOG_WEIGHT).tolist(), strict=True))
+        )
+
+    def _log_weight(self, group: str) -> float:
+        """The weights average 1, so a group that is new starts level with the rest."""
+        return float(self.state.get("log_weights", {}).get(group, 0.0))
+
+    def _groups(self, sites: Sequence[Participant]) -> dict[str, list[Participant]]:
+        groups = defaultdict(list)
+        for site in sites:
+            domain = site.domain if self._by_domain else site.found_domain
+            groups[site.name if self._options.groups == "sites" else domain or site.name].append(
+                site
+            )
+        return groups
+
+    def _mean_loss(self, reports: list[Payload], members: list[Participant]) -> float:
+        def share(report: Payload) -> float:
+            used, rest = float(report["loss"]["share"]), float(report["loss"]["rest"])
+            return used / (used + rest) if used else 0.0
+
+        weighted = (
+            share(report) * site.count for report, site in zip(reports, members, strict=True)
+        )
+        return self._options.max_loss * math.fsum(weighted) / _size(members)
+
+
+def _size(members: Sequence[Participant]) -> float:
+    return sum(site.count for site in members)
+
+
+def stages(options: Card, blueprint: Blueprint, seed: int) -> list[Stage]:
+    """Return the method's stages."""
+    return [WorstGroupWeights(options)]
