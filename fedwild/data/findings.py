@@ -1,5 +1,6 @@
 """What a user should know about their data, in sentences. They name files, so they stay local."""
 
+import re
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -50,6 +51,16 @@ def about_classes(images: DomainImages, classes: Sequence[str]) -> Iterator[str]
     unknown = [n for n in images.classes if class_key(n) not in known and counts[class_key(n)]]
     if unknown:
         yield f"'{images.name}' has classes that no site trains on: {some_of(unknown, 8)}."
+
+
+def about_numbers(classes: Sequence[str]) -> Iterator[str]:
+    """Say when classes are one number spelt two ways, as after a trip through a spreadsheet."""
+    spellings: dict[str, list[str]] = {}
+    for name in classes:
+        if number := re.fullmatch(r"0*([0-9]+)([.,]0+)?", name):
+            spellings.setdefault(number[1], []).append(name)
+    if alike := [" and ".join(names) for names in spellings.values() if len(names) > 1]:
+        yield f"These are different classes: {some_of(alike)}. If they are one, spell them alike."
 
 
 def about_size(domains: Sequence[DomainImages], image_size: int) -> Iterator[str]:

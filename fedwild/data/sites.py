@@ -140,5 +140,6 @@ def _describe(
     for images in domains:
         yield from findings.about_images(images)
         yield from findings.about_classes(images, classes)
+    yield from findings.about_numbers(classes)
     yield from findings.about_overlap(domains)
     yield from findings.about_size(domains, options.image_size)

@@ -127,6 +127,7 @@ def _warnings(
         if len(images):
             yield from findings.about_classes(images, classes)
             yield from findings.about_leaks(carve(images, options))
+    yield from findings.about_numbers(classes)
     if len(classes) < 2:
         yield "Training would stop: it needs two classes or more."
     if readable := [images for images in domains if len(images)]:

@@ -1,5 +1,6 @@
 """A survey as plain text."""
 
+import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
@@ -12,8 +13,10 @@ _MOST_COLUMNS = 8
 
 
 def printable(text: str) -> str:
-    """Spell out control characters, so that a file's name cannot steer the terminal."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    """Spell out what the terminal cannot show, and control characters, which could steer it."""
+    plain = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    encoding = sys.stdout.encoding or "utf-8"
+    return plain.encode(encoding, "backslashreplace").decode(encoding)
 
 
 def describe(survey: Survey) -> Iterator[str]:

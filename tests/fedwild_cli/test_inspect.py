@@ -11,10 +11,10 @@ from fedwild.errors import InputError
 from fedwild_cli.commands.inspect import inspect
 
 
-def run(*arguments):
+def run(*arguments, charset="utf-8"):
     app = typer.Typer()
     app.command()(inspect)
-    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    return CliRunner(charset).invoke(app, list(map(str, arguments)), catch_exceptions=False)
 
 
 @pytest.fixture
@@ -69,6 +69,11 @@ def test_names_stay_text(root):
     result = run(root)
     assert "[red]\\x1b[2J\\udcff" in result.stdout
     assert "\x1b" not in result.output
+
+
+def test_names_that_the_terminal_cannot_show_are_escaped(root):
+    (root / "a/cat").rename(root / "a/猫")
+    assert "\\u732b" in run(root, charset="latin-1").stdout
 
 
 def test_a_wholly_damaged_domain_is_reported(root, tmp_path):

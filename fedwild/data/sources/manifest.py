@@ -105,7 +105,7 @@ class _Reader:
             label=self._tidy(row["label"]),
             split=self._split(row.get("split", "")),
             site=self._owner("site", row),
-            group=self._key(row.get("group", "")),
+            group=self._key(row.get("group", "").removesuffix(".0")),  # As pandas may write an id.
             attributes=tuple(self._key(cells[i]) for i in self._columns.attributes.values()),
         )
         label = self._names["label"].unify(entry.label)

@@ -92,9 +92,9 @@ def _text_rows(lines: Iterator[str], separator: str, above: int, name: str) -> I
 
 
 def _unpadded(lines: Iterator[str], separator: str) -> Iterator[str]:
-    """Drop spaces after a closing quote, and the mark with which DOS tools end a file."""
+    """Drop spaces after a closing quote, NUL padding, and DOS's end-of-file mark."""
     padding = re.compile(rf'" +(?=[{re.escape(separator)}\r\n]|$)')
-    return (padding.sub('"', line.rstrip("\x1a")) for line in lines)
+    return (padding.sub('"', line.replace("\0", "").rstrip("\x1a")) for line in lines)
 
 
 def _read_workbook(content: bytes, name: str, is_header: IsHeader) -> Table | None:

@@ -1,8 +1,10 @@
 import os
 import shutil
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 from PIL import Image
 
@@ -45,6 +47,18 @@ def test_only_changed_files_are_decoded_again(root, load, decodes, contents, pic
     assert decodes[6:] == ["a/0.png"]
     assert now == {bytes(picture(name)) for name in ("new", "a/1", "a/2", "b/0", "b/2")}
     assert contents(earlier) == held
+
+
+def test_memory_holds_a_batch_and_never_the_data_set(root, folders, load):
+    folders({"a": 50, "b": 50})
+    tracemalloc.start()
+    try:
+        examples = load(root, image_size=512).sites[0].examples("train", ["a", "b"])
+        read = sum(examples.pixels(np.array([i])).nbytes for i in range(len(examples)))
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < read / 5
 
 
 def test_decoding_settings_have_their_own_cache(root, load, decodes):

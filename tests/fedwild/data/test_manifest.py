@@ -27,7 +27,7 @@ def rows(listing):
 @pytest.mark.parametrize(
     "text",
     [
-        "path,label\ni/0.png,007\ni/1.png,7",
+        "path,label\ni/0.png,007\0\0\ni/1.png,7",
         "sep=;\r\nLabel;File Name;;\r\n007;i\\0.png;;\r\n;;;\r\n7;.\\i\\1.png\r\n",
         'Export, May\n\n"PATH"\t"Class"\n"I/0.PNG" \t 007\ni/1.png\t7\n\x1a',
         ",path,label\r0,i/0.png,007\r,path,label\r1,i/1.png,7\r",
@@ -138,6 +138,13 @@ def test_a_folder_or_zip_is_read_by_the_manifest_in_it(manifest, zipped, load):
     for source in (root, zipped(root, "data/")):
         [site] = load(source).sites
         assert (site.name, site.classes) == ("data-0", ["a", "b"])
+
+
+def test_one_number_spelt_two_ways(manifest, load, entries):
+    run = load(manifest("label,group", [["007", "12"], ["7.0", "12.0"]]))
+    assert run.sites[0].classes == ["007", "7.0"]
+    assert run.warnings[0].startswith("These are different classes: 007 and 7.0.")
+    assert {entry.group for entry in entries(run.sites[0])} == {"12"}
 
 
 def test_a_site_column_declares_the_sites(manifest, load, entries):
