@@ -1,7 +1,12 @@
 """The ClientApp. It assumes a fresh process for each message."""
 
-from flwr.app import Context, Message
+import traceback
+
+from flwr.app import Context, Error, Message
 from flwr.clientapp import ClientApp
+from flwr.common.constant import ErrorCode
+
+from fedwild.flower_records import from_records, to_records
 
 app = ClientApp()
 
@@ -10,9 +15,16 @@ app = ClientApp()
 @app.query()
 def answer(message: Message, context: Context) -> Message:
     """Answer one request of the server."""
-    # Imported here because a simulation loads this module before it starts Ray.
-    from client_app.respond import respond
-    from fedwild.flower_records import from_records, to_records
+    try:
+        # Imported here because a simulation loads this module before it starts Ray.
+        from client_app.respond import respond
 
-    body = respond(from_records(message.content), context.node_config)
+        body = respond(from_records(message.content), context.node_config)
+    except Exception:
+        if "policy" not in context.node_config:
+            raise
+        # Flower would send the exception's text to the server.
+        traceback.print_exc()
+        error = Error(ErrorCode.LOAD_CLIENT_APP_EXCEPTION, "See the site's own log.")
+        return Message(error, reply_to=message)
     return Message(to_records(body), reply_to=message)

@@ -102,8 +102,7 @@ def _check_whole_run(visit: Visit) -> None:
     """Refuse at the start a run that the budget would stop halfway."""
     admitted = visit.work_dir / "admitted"
     if not admitted.exists():
-        cards = visit.config.methods.values()
-        if planned := [each for card in cards for each in card.planned_releases(visit.config)]:
+        if planned := visit.config.planned_releases():
             visit.ledger.check(planned)
         admitted.touch()
 

@@ -1,8 +1,9 @@
 """The site that a message is for: a deployed one, or one that a simulated node plays."""
 
+import hashlib
 import sys
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property, lru_cache
 from pathlib import Path
 from urllib.parse import quote
@@ -59,6 +60,13 @@ class Site:
         """Return a source of privacy noise."""
         return Noise.secret()
 
+    def masking_keys(self, members: Sequence[str]) -> tuple[bytes, dict[str, bytes]]:
+        """Return the site's private key for secure sums, and the public keys that it trusts."""
+        if (keys := self.policy.secure_sum) is None:
+            raise Refusal("Its policy has no keys for secure_sum. Provision the site again.")
+        peers = {name: bytes.fromhex(key) for name, key in keys.peers.items()}
+        return bytes.fromhex(keys.key.read_text()), peers
+
 
 class SimulatedSite(Site):
     """A share of the server's data. Its noise is seeded, and so not secret."""
@@ -92,6 +100,13 @@ class SimulatedSite(Site):
 
     def noise(self, *labels: str | int) -> Noise:
         return Noise.seeded(derive_seed(self.config.seed, self.policy.name, "noise", *labels))
+
+    def masking_keys(self, members: Sequence[str]) -> tuple[bytes, dict[str, bytes]]:
+        """A rehearsal's keys come from the sites' names, and so are not secret either."""
+        from fedwild.privacy.masks import public_key
+
+        private = {name: hashlib.sha256(name.encode()).digest() for name in members}
+        return private[self.policy.name], {name: public_key(key) for name, key in private.items()}
 
 
 @lru_cache(maxsize=1)

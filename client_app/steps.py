@@ -77,29 +77,18 @@ def _evaluate(visit: Visit) -> Payload:
     model = visit.model()
     if not visit.config.holds_full_model(visit.request.level):
         _adapt_batch_norm(visit, model)
-    val, test = _tally(visit, model, "val"), visit.task.empty_tally()
-    examples = visit.examples("test")
-    left_out = visit.site.data.count("test") - len(examples)
-    trust = scalars(left_out=left_out, judged=0, flagged=0, covered=0, set_sizes=0)
-    if len(examples):
-        latents, outputs, targets = infer(model, visit.task, examples)
-        test = visit.task.tally(outputs, targets)
-        if (guard := Guard(visit.inbox)).is_calibrated:
-            sets = guard.prediction_sets(outputs)
-            trust |= scalars(
-                judged=len(targets),
-                flagged=int(guard.flags(guard.ood_scores(latents, outputs)).sum()),
-                covered=int(sets.gather(1, targets[:, None]).sum()),
-                set_sizes=int(sets.sum()),
-            )
+    answers = infer(model, visit.task, visit.examples("test"))
+    test = visit.task.tally(answers.outputs, answers.targets)
+    left_out = scalars(left_out=visit.site.data.count("test") - len(answers.targets))
     visit.forget_run()
-    return {"metrics": nest(val=val, test=test), "trust": trust}
+    return {
+        "metrics": nest(val=_tally(visit, model, "val"), test=test),
+        "trust": Guard(visit.inbox).tally(*answers) | left_out,
+    }
 
 
 def _tally(visit: Visit, model: Network, split: Split) -> Channel:
-    if not len(examples := visit.examples(split)):
-        return visit.task.empty_tally()
-    answers = infer(model, visit.task, examples)
+    answers = infer(model, visit.task, visit.examples(split))
     return visit.task.tally(answers.outputs, answers.targets)
 
 

@@ -14,6 +14,7 @@ from fedwild.config.schema import Config
 from fedwild.data.contract import Examples, Split
 from fedwild.errors import Refusal
 from fedwild.hardware import prepare_device
+from fedwild.methods import Trait
 from fedwild.payload import Payload, pack_json, stamp_of, unpack_json
 from fedwild.privacy.ledger import Ledger
 from fedwild.privacy.noise import Noise
@@ -65,7 +66,11 @@ class Visit:
 
     def generator(self, *purpose: str | int) -> torch.Generator:
         """Return randomness for this site and round, which no other purpose disturbs."""
-        return generator_for(self.config.seed, self.site.policy.name, self.request.round, *purpose)
+        seed = self.config.seed
+        if self.config.providers(Trait.TRAINS_PRIVATELY):
+            # With known draws, one added image would shift every later image's augmentation.
+            seed = int(self.noise("seed").uniform(1)[0] * 2**53)
+        return generator_for(seed, self.site.policy.name, self.request.round, *purpose)
 
     def noise(self, purpose: str) -> Noise:
         """Return privacy noise for this request."""

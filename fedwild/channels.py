@@ -18,6 +18,8 @@ class ChannelSpec:
     """The run does without it if a site may not send it."""
     sensitivity: float | None = None
     """How far, in L2 norm, one record can move it, if that is bounded."""
+    summed: bool = False
+    """The server needs only its sum over sites, so it can be masked."""
     counts: tuple[str, ...] = ()
     """Patterns for the names of entries that cannot be negative."""
 
@@ -32,7 +34,7 @@ CORE_CHANNELS = (
     ChannelSpec(
         "count", "the number of training images", "enrol", sensitivity=1.0, counts=("images",)
     ),
-    ChannelSpec("weights", "the model after training on the site's images", "train"),
+    ChannelSpec("weights", "the model after training on the site's images", "train", summed=True),
     ChannelSpec(
         "progress",
         "how many validation images the shared model got right",

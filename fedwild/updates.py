@@ -63,6 +63,25 @@ class UpdateSum:
             if self.coverage:
                 self.coverage[name][region] += weight
 
+    def as_vectors(self) -> Channel:
+        """Return the sum as flat vectors, which is the form in which it can be masked."""
+        return {
+            part: torch.cat([tensors[name].flatten() for name in sorted(tensors)])
+            for part, tensors in self._parts().items()
+        }
+
+    def add_vectors(self, vectors: Channel, weight: float) -> None:
+        """Fold in a sum of updates, of this total weight, that is in the form of `as_vectors`."""
+        self.weight += weight
+        for part, tensors in self._parts().items():
+            names = sorted(tensors)
+            pieces = vectors[part].split([tensors[name].numel() for name in names])
+            for name, piece in zip(names, pieces, strict=True):
+                tensors[name] += piece.view(tensors[name].shape)
+
+    def _parts(self) -> dict[str, Channel]:
+        return {"changes": self.changes} | ({"coverage": self.coverage} if self.coverage else {})
+
 
 def floats(weights: Channel) -> Channel:
     """Return the tensors that are averaged."""

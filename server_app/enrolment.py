@@ -6,6 +6,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from fedwild.config.schema import Config
 from fedwild.data.classes import merge_classes
+from fedwild.methods import Trait
 from fedwild.payload import BadPayload, Payload, scalars, unpack_json
 from fedwild.protocol import Name, Profile
 from fedwild.screening import screen_reply
@@ -54,6 +55,8 @@ def enrol(
 
 def _count(reply: Payload, config: Config) -> float:
     count = screen_reply(reply, {"count": scalars(images=0)}, config.channels())["count"]["images"]
+    if config.providers(Trait.NOISES_STATISTICS):
+        count = count.clamp_min(1)
     if not 1 <= count <= MOST_IMAGES:
         raise BadPayload(f"it declares {float(count):g} training images of the run's classes")
     return float(count)

@@ -11,12 +11,13 @@ from fedwild.payload import Channel, Payload, add_into, nest, scalars, unnest
 from fedwild.runs.predictor import Predictor
 from fedwild.runs.trained_model import TrainedModel
 from fedwild.tasks import Task, load_task
+from fedwild.trust.guard import empty_guard_tally, guard_metrics
 from server_app.federation import SiteFederation
 from server_app.roster import Member
 from strategies.aggregation import Aggregation
 from strategies.contracts import Notes, Query, Release
 
-NO_TRUST = scalars(left_out=0, judged=0, flagged=0, covered=0, set_sizes=0)
+NO_TRUST = empty_guard_tally() | scalars(left_out=0)
 
 
 def evaluate_at_sites(
@@ -80,11 +81,7 @@ def _score(task: Task, sites: list[Member], replies: dict[str, Payload]) -> Note
     trust = dict(NO_TRUST)
     for site in sites:
         add_into(trust, replies.get(site.name, {}).get("trust", {}))
-    metrics = task.metrics(tally)
-    if judged := float(trust["judged"]):
-        metrics["flagged"] = float(trust["flagged"]) / judged
-        metrics["coverage"] = float(trust["covered"]) / judged
-        metrics["set_size"] = float(trust["set_sizes"]) / judged
+    metrics = task.metrics(tally) | guard_metrics(trust)
     score: Notes = {"seen": not sites[0].held_out, "n": task.support(tally), "metrics": metrics}
     if not score["n"]:
         answered = any(site.name in replies for site in sites)

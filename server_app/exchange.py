@@ -49,7 +49,13 @@ class SiteExchange:
             if pending:
                 site, ticket, until = pending.popleft()
                 if (reply := self._collect(site, ticket, until)) is not None:
+                    if query.step == "train":
+                        self._presence.note_training(site.name)
                     yield site, reply
+
+    def reachable(self, sites: Sequence[Participant]) -> list[Participant]:
+        """Return those of the sites that a request can be sent to now."""
+        return [site for site in sites if self._presence.node_of(site.name) is not None]
 
     def reject(self, site: Participant, reason: str) -> None:
         """Record that a site's reply could not be used."""

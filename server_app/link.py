@@ -15,13 +15,22 @@ class Failure(NamedTuple):
     """The name that a refusing site gave."""
 
 
+class Node(NamedTuple):
+    """What the SuperLink knows of a node."""
+
+    name: str = ""
+    """The site that its key was registered for, if any."""
+    since: str = ""
+    """When it came online. This changes with every restart."""
+
+
 class Link(Protocol):
     """Carries bytes to nodes and back."""
 
     is_simulated: bool
 
-    def nodes(self) -> list[int]:
-        """Return the nodes that are online."""
+    def nodes(self) -> dict[int, Node]:
+        """Return the nodes that are online, by ID."""
 
     def send(self, node: int, step: str, body: bytes, lifetime: float | None) -> str:
         """Start a request, and return the ticket for its reply."""
@@ -43,8 +52,8 @@ class InProcessLink:
         self._tickets = map(str, itertools.count())
         self._requests: dict[str, bytes] = {}
 
-    def nodes(self) -> list[int]:
-        return [0]
+    def nodes(self) -> dict[int, Node]:
+        return {0: Node()}
 
     def send(self, node: int, step: str, body: bytes, lifetime: float | None) -> str:
         ticket = next(self._tickets)

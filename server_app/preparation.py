@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass
+from itertools import cycle, islice
 from pathlib import Path
 
 from fedwild.config.schema import Config
@@ -53,8 +54,7 @@ def check_data(config: Config) -> SimulatedData:
     """Decode and divide the data, or raise InputError for what is wrong with it."""
     simulation = simulate(config.data, config.seed)
     training = [site for site in simulation.sites if not site.held_out]
-    if config.providers(Trait.WITHHOLDS_FULL_MODEL):
-        require_full_model_site(config, config.sites.levels[: len(training)])
+    require_suitable_sites(config, list(islice(cycle(config.sites.levels), len(training))))
     stamp = hashlib.sha256("".join(site.fingerprint for site in simulation.sites).encode())
     return SimulatedData(
         [site.name for site in simulation.sites],
@@ -64,8 +64,14 @@ def check_data(config: Config) -> SimulatedData:
     )
 
 
-def require_full_model_site(config: Config, levels: list[int]) -> None:
-    """Raise InputError if methods need a site that runs the full model, and there is none."""
+def require_suitable_sites(config: Config, levels: list[int]) -> None:
+    """Raise InputError if training sites of these levels are too few, or too weak, for a method."""
+    for name, card in config.methods.items():
+        if len(levels) < card.min_sites:
+            raise InputError(
+                f"{name} needs at least {card.min_sites} training sites, and there are "
+                f"{len(levels)}. Add sites, or without=[{name}]."
+            )
     needy = [
         name for name, card in config.methods.items() if Trait.RUNS_FULL_MODEL in card.provides()
     ]

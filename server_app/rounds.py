@@ -14,7 +14,7 @@ from fedwild.tasks import load_task
 from server_app.checkpoint import Checkpoint
 from server_app.exchange import SiteExchange, list_reasons
 from server_app.federation import SiteFederation
-from server_app.preparation import require_full_model_site
+from server_app.preparation import require_suitable_sites
 from server_app.progress import ValidationCurve, round_text, sites_text
 from server_app.reporting import Reporter
 from strategies.aggregation import Aggregation, stage_in
@@ -94,7 +94,7 @@ class Rounds:
             raise InputError(
                 f"data.holdout: no site has the domain '{holdout}'. {suggest(holdout, domains)}"
             )
-        require_full_model_site(self._config, [site.level for site in roster.training()])
+        require_suitable_sites(self._config, [site.level for site in roster.training()])
 
     def _round(self, number: int) -> Notes:
         started, federation = time.monotonic(), self._federation

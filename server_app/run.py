@@ -12,12 +12,13 @@ from fedwild.runs.folder import RunFolder
 from fedwild.runs.trained_model import TrainedModel
 from fedwild.text import duration
 from server_app.checkpoint import Checkpoint
+from server_app.deployed_presence import DeployedPresence
 from server_app.evaluation import evaluate_at_sites, flag_foreign_inputs
 from server_app.federation import SiteFederation
 from server_app.link import Link
 from server_app.messenger import Messenger
 from server_app.preparation import check_data, settle, with_site_state
-from server_app.presence import DeployedPresence, SimulatedPresence
+from server_app.presence import SimulatedPresence
 from server_app.report import write_report
 from server_app.reporting import Reporter
 from server_app.rounds import Rounds
@@ -55,6 +56,7 @@ def execute(
 
 def _train(run: str, config: Config, folder: RunFolder, link: Link, reporter: Reporter) -> None:
     prepare_device("cpu", config.threads)
+    config.planned_releases()  # An impossible epsilon is the user's mistake, not a site's failure.
     has_checkpoint = folder.checkpoint_file.exists()
     checkpoint = Checkpoint.load(folder.checkpoint_file) if has_checkpoint else Checkpoint()
     checkpoint.warnings = reporter.warnings = [*checkpoint.warnings, *reporter.warnings]
@@ -86,6 +88,8 @@ def _connect(
     roster = checkpoint.roster
     roster.classes = roster.classes or list(config.classes or ())
     if not link.is_simulated:
+        if config.providers(Trait.NOISES_STATISTICS) and not roster.classes:
+            raise InputError("No DP covers sites' class names. Give the list: classes=[a,b].")
         messenger = Messenger(link, run, config)
         return SiteFederation(config, roster, messenger, DeployedPresence(messenger), reporter)
     data = check_data(config)
@@ -95,7 +99,7 @@ def _connect(
     for warning in data.warnings:
         reporter.warn(warning)
     if config.providers(Trait.NOISES_STATISTICS):
-        # Class names cannot be noised, so a deployment must give them. A rehearsal knows them.
+        # A deployment's operator would give this list.
         roster.classes = roster.classes or data.classes
     messenger = Messenger(link, run, with_site_state(config, folder))
     return SiteFederation(

@@ -104,6 +104,8 @@ def remarks(summary: Notes) -> Iterator[str]:
             listed = " | ".join(", ".join(sites) for sites in groups.values())
             yield f"Sites whose images look alike, by their DP descriptors: {listed}."
     privacy = summary["privacy"]
+    if privacy["masked"]:
+        yield f"The server saw only the sum over sites of: {', '.join(privacy['masked'])}."
     if not privacy["covered_by_dp"]:
         yield "Nothing that left the sites was differentially private."
         return
@@ -142,7 +144,9 @@ def _privacy(federation: SiteFederation) -> Notes:
         for name, spec in config.channels().items()
         if not spec.public and not (spec.optional and only_dp)
     ]
+    masks = config.providers(Trait.MASKS_SUMS)
     return {
+        "masked": [name for name, spec in config.channels().items() if spec.summed and masks],
         "delta": config.privacy.delta,
         "noise_is_secret": not federation.is_simulated,
         "covered_by_dp": [name for name in about_records if name in covered],

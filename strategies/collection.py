@@ -32,6 +32,9 @@ class Exchange(Protocol):
     ) -> Iterator[tuple[Participant, Payload]]:
         """Yield the sites' unscreened replies, in the sites' order."""
 
+    def reachable(self, sites: Sequence[Participant]) -> list[Participant]:
+        """Return those of the sites that a request can be sent to now."""
+
     def reject(self, site: Participant, reason: str) -> None:
         """Record that a site's reply could not be used."""
 

@@ -2,8 +2,6 @@
 
 from collections.abc import Callable
 
-import torch
-
 from client_app.methods import SitePart
 from fedwild.methods.calibration import Card
 from fedwild.payload import Payload
@@ -20,11 +18,9 @@ class Part(SitePart[Card]):
 
     def _count(self) -> Payload:
         visit = self.visit
-        ood_scores = misses = torch.zeros(0)
-        if len(examples := visit.examples("calibration")):
-            latents, logits, labels = infer(visit.model(), visit.task, examples)
-            ood_scores = Guard(visit.inbox).ood_scores(latents, logits)
-            misses = 1 - probabilities(logits).gather(1, labels[:, None]).flatten()
+        latents, logits, labels = infer(visit.model(), visit.task, visit.examples("calibration"))
+        ood_scores = Guard(visit.inbox).ood_scores(latents, logits)
+        misses = 1 - probabilities(logits).gather(1, labels[:, None]).flatten()
         counts = {
             "ood": histogram(ood_scores, SCORE_EDGES),
             "conformal": histogram(misses, PROBABILITY_EDGES),

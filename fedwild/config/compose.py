@@ -11,6 +11,7 @@ from fedwild.config.overrides import parse_overrides
 from fedwild.config.schema import Config
 from fedwild.errors import InputError, suggest
 from fedwild.installation import ROOT
+from fedwild.methods import card_type
 
 CONF = ROOT / "conf"
 GROUPS = ("recipe", "task", "model")
@@ -39,6 +40,9 @@ def compose_config(overrides: Sequence[str] = (), base: Config | None = None) ->
     _change_methods(document, _names(values, "methods"), _names(values, "without"))
     for key, value in values.items():
         _assign(document, key, value)
+    for name in document["methods"]:
+        for key, value in card_type(name).implies.items():
+            _assign(document, key, value, replace=False)
     config = Config.from_document(document)
     config = _with_known_parts(config, model_chosen="name" in document.get("model", {}))
     require_sound(config)
@@ -87,13 +91,14 @@ def _change_methods(document: dict[str, Any], added: list[str], removed: list[st
     document["methods"] = methods
 
 
-def _assign(document: dict[str, Any], key: str, value: Any) -> None:
+def _assign(document: dict[str, Any], key: str, value: Any, *, replace: bool = True) -> None:
     *sections, name = key.split(".")
     for section in sections:
         document = document.setdefault(section, {})
         if not isinstance(document, dict):
             raise InputError(f"Unknown key '{key}': '{section}' is a value, not a group of keys.")
-    document[name] = value
+    if replace or name not in document:
+        document[name] = value
 
 
 def _with_known_parts(config: Config, model_chosen: bool) -> Config:

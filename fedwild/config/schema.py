@@ -19,6 +19,7 @@ from fedwild.errors import InputError
 from fedwild.levels import FULL_LEVEL
 from fedwild.methods import MethodCard, Trait, card_type
 from fedwild.options import Options
+from fedwild.privacy.accounting import Mechanism
 from fedwild.protocol import Name
 
 
@@ -84,6 +85,10 @@ class Config(Options):
         """Return every channel that a site may be asked for in this run."""
         added = [spec for card in self.methods.values() for spec in card.sends()]
         return {spec.name: spec for spec in [*CORE_CHANNELS, *added]}
+
+    def planned_releases(self) -> list[Mechanism]:
+        """Return what the run will charge to a site, or raise InputError if no noise can do."""
+        return [each for card in self.methods.values() for each in card.planned_releases(self)]
 
     def holds_full_model(self, level: int) -> bool:
         """Say whether a site of this level is ever sent the full model."""

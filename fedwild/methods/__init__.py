@@ -27,6 +27,7 @@ class Trait(Enum):
     FINDS_DOMAINS = auto()
     COUPLES_EXAMPLES = auto()
     REPLACES_STEP = auto()
+    TRAINS_PRIVATELY = auto()
     NOISES_STATISTICS = auto()
     MASKS_SUMS = auto()
 
@@ -37,6 +38,9 @@ class MethodCard(Options):
     source: ClassVar[str] = ""
     order: ClassVar[int] = 50
     """Methods with a lower number act first."""
+    min_sites: ClassVar[int] = 1
+    implies: ClassVar[dict[str, str]] = {}
+    """Settings that the method needs, which apply unless the recipe or the user gives others."""
 
     @classmethod
     def summary(cls) -> str:

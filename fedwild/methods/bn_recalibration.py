@@ -15,4 +15,8 @@ class Card(MethodCard):
     def sends(self) -> tuple[ChannelSpec, ...]:
         description = "the mean and spread of one layer's responses to the site's images"
         step = "bn_recalibration.measure"
-        return (ChannelSpec("layer_moments", description, step, counts=("count", "squares")),)
+        return (
+            ChannelSpec(
+                "layer_moments", description, step, summed=True, counts=("count", "squares")
+            ),
+        )

@@ -24,4 +24,6 @@ class Card(MethodCard):
 
     def sends(self) -> tuple[ChannelSpec, ...]:
         description = "histograms of the final model's scores on the calibration images"
-        return (ChannelSpec("histograms", description, "calibration.count", counts=("*",)),)
+        return (
+            ChannelSpec("histograms", description, "calibration.count", summed=True, counts=("*",)),
+        )

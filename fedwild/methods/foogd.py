@@ -45,7 +45,7 @@ class Card(MethodCard):
     def sends(self) -> tuple[ChannelSpec, ...]:
         step = "train" if self.schedule == "interleaved" else "foogd.fit"
         description = "a model of what the site's images look like to the shared model"
-        return (ChannelSpec("score_model", description, step, counts=("count",)),)
+        return (ChannelSpec("score_model", description, step, summed=True, counts=("count",)),)
 
     def objections(self, config: "Config") -> Iterator[str]:
         for other in config.providers(Trait.PRUNES):

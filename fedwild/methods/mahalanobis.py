@@ -15,4 +15,8 @@ class Card(MethodCard):
 
     def sends(self) -> tuple[ChannelSpec, ...]:
         description = "for each class, the number of images and the sum of their latents"
-        return (ChannelSpec("class_moments", description, "mahalanobis.fit", counts=("counts",)),)
+        return (
+            ChannelSpec(
+                "class_moments", description, "mahalanobis.fit", summed=True, counts=("counts",)
+            ),
+        )

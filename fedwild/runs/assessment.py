@@ -14,7 +14,7 @@ from fedwild.errors import InputError
 from fedwild.runs.predictor import Predictor
 from fedwild.runs.trained_model import TrainedModel
 from fedwild.training.inference import Answers
-from fedwild.trust.guard import probabilities
+from fedwild.trust.guard import guard_metrics, probabilities
 from fedwild.trust.metrics import auroc, expected_calibration_error, fpr95
 
 Warn = Callable[[str], None]
@@ -41,12 +41,12 @@ def answers_by_domain(
         for warning in domain.warnings:
             warn(warning)
         answers = predictor.answer(domain)
-        if left_out := domain.count("test") - (len(answers.targets) if answers else 0):
+        if left_out := domain.count("test") - len(answers.targets):
             unknown = [name for name in domain.classes if class_key(name) not in known]
             warn(
                 f"{domain.name}: left out {left_out} images of unknown classes: {some_of(unknown)}."
             )
-        if answers:
+        if len(answers.targets):
             domains[domain.name] = answers
     if not domains:
         raise InputError(
@@ -95,10 +95,5 @@ def _scored(predictor: Predictor, answers: Answers) -> dict[str, Any]:
     task, guard = predictor.task, predictor.guard
     metrics = task.metrics(task.tally(logits, labels))
     metrics["ece"] = expected_calibration_error(probabilities(logits), labels)
-    metrics |= dict.fromkeys(("coverage", "set_size", "flagged"))
-    if guard.is_calibrated:
-        sets = guard.prediction_sets(logits).double()
-        metrics["coverage"] = float(sets.gather(1, labels[:, None]).mean())
-        metrics["set_size"] = float(sets.sum(dim=1).mean())
-        metrics["flagged"] = float(guard.flags(guard.ood_scores(latents, logits)).double().mean())
+    metrics |= guard_metrics(guard.tally(latents, logits, labels))
     return {"n": len(labels), "metrics": metrics}

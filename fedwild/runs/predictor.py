@@ -38,10 +38,9 @@ class Predictor:
         self._device = prepare_device(trained.config.device, torch.get_num_threads())
         self._model = trained.blueprint.loaded(trained.weights, self._device).eval()
 
-    def answer(self, data: SiteData) -> Answers | None:
-        """Return the answers on a test split's images of known classes; None if it has none."""
-        examples = data.examples("test", self.classes)
-        return infer(self._model, self.task, examples) if len(examples) else None
+    def answer(self, data: SiteData) -> Answers:
+        """Return the answers on a test split's images of known classes."""
+        return infer(self._model, self.task, data.examples("test", self.classes))
 
     def judge(self, images: Iterable[tuple[str, NDArray[np.uint8]]]) -> Iterator[Judgement]:
         """Yield the answers on decoded images, a batch at a time."""

@@ -30,11 +30,12 @@ def batches(task: Task, examples: Examples, device: torch.device) -> Iterator[Ba
 
 @torch.no_grad()
 def infer(model: Network, task: Task, examples: Examples) -> Answers:
-    """Return the answers of the model in eval mode. There must be at least one example."""
+    """Return the answers of the model in eval mode."""
     model.eval()
     device = next(model.parameters()).device
+    nothing = task.collate(examples, torch.arange(0), device)
     parts = [
         [tensor.cpu() for tensor in (*model(batch.images), batch.targets)]
-        for batch in batches(task, examples, device)
+        for batch in (batches(task, examples, device) if len(examples) else [nothing])
     ]
     return Answers(*(torch.cat(column) for column in zip(*parts, strict=True)))

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from fedwild.payload import Payload
+from fedwild.payload import Channel, Payload, scalars
 from fedwild.trust.gaussians import nearest_class_distance
 from models.score_network import ScoreNetwork, on_sphere
 
@@ -52,6 +52,30 @@ class Guard:
     def prediction_sets(self, logits: Tensor) -> Tensor:
         """Return, for each example and class, whether the class is in the conformal set."""
         return 1 - probabilities(logits) <= self._channels["thresholds"]["conformal"]
+
+    def tally(self, latents: Tensor, logits: Tensor, labels: Tensor) -> Channel:
+        """Return additive counts of how the guard treats labelled examples."""
+        if not self.is_calibrated:
+            return empty_guard_tally()
+        sets = self.prediction_sets(logits)
+        return scalars(
+            judged=len(labels),
+            flagged=int(self.flags(self.ood_scores(latents, logits)).sum()),
+            covered=int(sets.gather(1, labels[:, None]).sum()),
+            set_sizes=int(sets.sum()),
+        )
+
+
+def empty_guard_tally() -> Channel:
+    """Return the counts for no examples."""
+    return scalars(judged=0, flagged=0, covered=0, set_sizes=0)
+
+
+def guard_metrics(tally: Channel) -> dict[str, float | None]:
+    """Return the share flagged, the coverage and the mean set size; None if nothing was judged."""
+    sources = {"flagged": "flagged", "coverage": "covered", "set_size": "set_sizes"}
+    judged = float(tally["judged"])
+    return {name: float(tally[key]) / judged if judged else None for name, key in sources.items()}
 
 
 def probabilities(logits: Tensor) -> Tensor:

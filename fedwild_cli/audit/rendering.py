@@ -9,8 +9,9 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
+from fedwild.text import printable
 from fedwild_cli.audit.findings import Findings
-from fedwild_cli.audit.wording import Section, describe, printable
+from fedwild_cli.audit.wording import Section, describe
 
 
 def show(findings: Findings) -> None:

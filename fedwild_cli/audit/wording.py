@@ -31,11 +31,6 @@ def describe(findings: Findings) -> list[Section]:
     return [section for part in parts if (section := part(findings))]
 
 
-def printable(text: str) -> str:
-    """Return `text` with control and direction characters spelt out, so they cannot act."""
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
-
-
 def _verdict(findings: Findings) -> Section:
     sent = f"{_count(len(findings.log.records), 'item')} ({_size(findings.bytes)})"
     if findings.problems:

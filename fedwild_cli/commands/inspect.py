@@ -22,8 +22,9 @@ def inspect(
     """Check a data set without training: counts, damaged files and duplicates."""
     from fedwild.data.options import DataOptions
     from fedwild.data.survey import survey
+    from fedwild.text import printable
     from fedwild_cli.inspection.sheet import check_destination, write_sheet
-    from fedwild_cli.inspection.text import describe, printable
+    from fedwild_cli.inspection.text import describe
 
     if sheet is not None:
         check_destination(sheet)

@@ -1,22 +1,15 @@
 """A survey as plain text."""
 
-import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from rich.cells import cell_len
 
 from fedwild.data.survey import Survey, given_splits
+from fedwild.text import printable
 
 _MOST_PROBLEMS = 30
 _MOST_COLUMNS = 8
-
-
-def printable(text: str) -> str:
-    """Spell out what the terminal cannot show, and control characters, which could steer it."""
-    plain = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
-    encoding = sys.stdout.encoding or "utf-8"
-    return plain.encode(encoding, "backslashreplace").decode(encoding)
 
 
 def describe(survey: Survey) -> Iterator[str]:

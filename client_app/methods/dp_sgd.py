@@ -1,0 +1,68 @@
+"""DP-SGD (Abadi et al., 2016) as the trainer's step, through Opacus."""
+
+import warnings
+from collections.abc import Iterator
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from client_app.methods import Cost, SitePart
+from fedwild.methods.dp_sgd import Card
+from fedwild.privacy.accounting import Mechanism
+from fedwild.privacy.noise import Noise
+from fedwild.training.trainer import Stepper, Trainer
+
+
+class PrivateStepper(Stepper):
+    """Takes exactly the steps of one `Mechanism`, on Poisson batches."""
+
+    def __init__(self, mechanism: Mechanism, clip_norm: float, noise: Noise) -> None:
+        self._mechanism, self._clip_norm, self._noise = mechanism, clip_norm, noise
+
+    def attach(self, trainer: Trainer) -> None:
+        from opacus import GradSampleModule
+
+        from fedwild.privacy.private_optimizer import PrivateOptimizer
+
+        super().attach(trainer)
+        self._recorder = GradSampleModule(trainer.model)
+        self._private = PrivateOptimizer(
+            self.optimizer,
+            self._noise,
+            noise_multiplier=self._mechanism.noise_multiplier,
+            clip_norm=self._clip_norm,
+            expected_batch_size=trainer.options.batch_size,
+        )
+
+    def epoch(self, trainer: Trainer) -> Iterator[Tensor]:
+        for _ in range(self._mechanism.steps // trainer.options.epochs):
+            draws = torch.from_numpy(self._noise.uniform(len(trainer.examples)))
+            yield (draws < self._mechanism.sample_rate).nonzero().flatten()
+
+    def step(self, trainer: Trainer, indices: Tensor) -> None:
+        self._private.zero_grad()
+        if not len(indices):
+            self._private.step_without_examples()
+            return
+        with warnings.catch_warnings():
+            # Opacus hooks the first layer too, whose input rightly needs no gradient.
+            warnings.filterwarnings("ignore", "Full backward hook is firing")
+            trainer.loss(indices).backward()
+        self._private.step()
+
+
+class Part(SitePart[Card]):
+    """Uses only the count that the site declared, which may itself be noised."""
+
+    @cached_property
+    def _mechanism(self) -> Mechanism:
+        return self.options.round_mechanism(self.visit.config, self.visit.request.count)
+
+    def cost(self) -> Cost | None:
+        if self.visit.request.step != "train":
+            return None
+        return Cost(self._mechanism, self.options.privatises(self.visit.config))
+
+    def stepper(self) -> Stepper:
+        return PrivateStepper(self._mechanism, self.options.clip_norm, self.visit.noise("dp_sgd"))

@@ -1,0 +1,33 @@
+"""Adds Gaussian noise to each channel whose sensitivity is bounded."""
+
+import math
+
+from client_app.methods import Cost, SitePart
+from fedwild.channels import ChannelSpec
+from fedwild.methods.dp_statistics import Card
+from fedwild.payload import Payload
+from fedwild.privacy.descriptor import add_noise
+
+
+class Part(SitePart[Card]):
+    """One release covers all such channels of a reply."""
+
+    def cost(self) -> Cost | None:
+        if not (specs := self._specs()):
+            return None
+        mechanism = self.options.mechanism(self.visit.config, self.visit.request.step)
+        return Cost(mechanism, tuple(spec.name for spec in specs))
+
+    def protect(self, reply: Payload) -> Payload:
+        if (cost := self.cost()) is None:
+            return reply
+        sensitivity = math.hypot(*(spec.sensitivity or 0 for spec in self._specs()))
+        std, noise = cost.mechanism.noise_multiplier * sensitivity, self.visit.noise("statistics")
+        for name in cost.channels:
+            # All of these are counts or sums of shares, so a negative value is noise for certain.
+            noised = add_noise(reply[name], std, noise)
+            reply = reply | {name: {key: value.clamp_min(0) for key, value in noised.items()}}
+        return reply
+
+    def _specs(self) -> list[ChannelSpec]:
+        return self.options.noised(self.visit.config).get(self.visit.request.step, [])

@@ -1,0 +1,18 @@
+# @package _global_
+# Differential privacy covers everything that leaves a site, at dp_sgd.epsilon for the whole run.
+recipe: private
+methods: [dp_descriptors, group_dro, dapperfl, dp_sgd, dp_statistics]
+dp_descriptors:
+  epsilon: 0.3
+dp_statistics:
+  epsilon: 0.3
+dapperfl:
+  aggregation: coverage
+  alpha_start: 0
+  alpha_min: 0
+  dar_weight: 0
+train:
+  epochs: 2
+  batch_size: 128
+  lr: 0.5
+  weight_decay: 0

@@ -1,0 +1,68 @@
+"""The card of noised counts, losses and metrics."""
+
+import math
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from pydantic import Field
+
+from fedwild.channels import ChannelSpec
+from fedwild.methods import MethodCard, Trait
+from fedwild.privacy.accounting import Mechanism, calibrate_noise
+
+if TYPE_CHECKING:
+    from fedwild.config.schema import Config
+
+
+class Card(MethodCard):
+    """Noises counts, losses and metrics, and lets nothing leave that DP does not cover."""
+
+    source = "The Gaussian mechanism, accounted by Opacus"
+    order = 90
+
+    epsilon: float = Field(default=0.5, gt=0, description="What all of them cost, over the run.")
+
+    def noised(self, config: "Config") -> dict[str, list[ChannelSpec]]:
+        """Return the channels to add noise to, by the step that sends them."""
+        steps: dict[str, list[ChannelSpec]] = {}
+        for spec in config.channels().values():
+            if spec.sensitivity is not None:
+                steps.setdefault(spec.step, []).append(spec)
+        return steps
+
+    def mechanism(self, config: "Config", step: str) -> Mechanism:
+        """Return one reply's release. Each step gets an equal share, however often it recurs."""
+        once = calibrate_noise(self.epsilon, config.privacy.delta, steps=len(self.noised(config)))
+        return Mechanism(once * math.sqrt(_repeats(config, step)))
+
+    def provides(self) -> set[Trait]:
+        return {Trait.NOISES_STATISTICS}
+
+    def privatises(self, config: "Config") -> tuple[str, ...]:
+        return tuple(spec.name for specs in self.noised(config).values() for spec in specs)
+
+    def planned_releases(self, config: "Config") -> list[Mechanism]:
+        return [
+            Mechanism(self.mechanism(config, step).noise_multiplier, steps=_repeats(config, step))
+            for step in self.noised(config)
+        ]
+
+    def objections(self, config: "Config") -> Iterator[str]:
+        covered = {name for card in config.methods.values() for name in card.privatises(config)}
+        if "weights" not in covered:
+            yield (
+                "dp_statistics lets nothing leave without DP, and the weights would. "
+                "Add methods=[dp_sgd]."
+            )
+            return
+        for name, card in config.methods.items():
+            bare = [spec for spec in card.sends() if not (spec.public or spec.name in covered)]
+            if any(not spec.optional for spec in bare):
+                yield (
+                    f"dp_statistics lets nothing leave without DP, and {name} sends "
+                    f"'{bare[0].name}' without it. Add without=[{name}]."
+                )
+
+
+def _repeats(config: "Config", step: str) -> int:
+    return config.rounds if step == "train" else 1

@@ -1,0 +1,53 @@
+"""The card of secure sums."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from fedwild.channels import ANY_STEP, ChannelSpec
+from fedwild.methods import MethodCard, Trait
+from fedwild.options import Options
+from fedwild.protocol import Name
+
+if TYPE_CHECKING:
+    from fedwild.config.schema import Config
+
+REVEAL_STEP = "secure_sum.reveal"
+
+
+class Terms(Options):
+    """How a site is to mask its reply. It travels as a request's `delivery`."""
+
+    label: str
+    attempt: int
+    members: list[Name]
+    share: float = 1.0
+    """The weight to give a model update."""
+    with_coverage: bool = False
+
+
+class Card(MethodCard):
+    """Masks updates and additive statistics, so that the server sees only their sum."""
+
+    source = "Pairwise and self masks, after Bonawitz et al., CCS 2017"
+    order = 95
+    min_sites = 3
+
+    def provides(self) -> set[Trait]:
+        return {Trait.MASKS_SUMS}
+
+    def sends(self) -> tuple[ChannelSpec, ...]:
+        return (
+            ChannelSpec(
+                "mask_check", "a masked zero, which tests the masks", ANY_STEP, public=True
+            ),
+            ChannelSpec("mask_seed", "the key to the site's own mask", REVEAL_STEP, public=True),
+        )
+
+    def objections(self, config: "Config") -> Iterator[str]:
+        for other in config.providers(Trait.WITHHOLDS_FULL_MODEL):
+            yield (
+                f"secure_sum has every site mask a vector of the full model's size, which "
+                f"{other}.prune_at=server is there to avoid. Set {other}.prune_at=site."
+            )
+        if (config.round.sites or self.min_sites) < self.min_sites:
+            yield f"secure_sum needs {self.min_sites} sites in each round. Raise round.sites."

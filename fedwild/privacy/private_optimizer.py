@@ -1,0 +1,47 @@
+"""Opacus's optimiser, with noise from a source that an experiment's seed cannot predict."""
+
+import torch
+from opacus.optimizers import DPOptimizer
+
+from fedwild.privacy.noise import Noise
+
+
+class PrivateOptimizer(DPOptimizer):  # type: ignore[misc]
+    """Clips and sums per-example gradients, adds noise, and divides by the expected batch size."""
+
+    def __init__(
+        self,
+        optimizer: torch.optim.Optimizer,
+        noise: Noise,
+        *,
+        noise_multiplier: float,
+        clip_norm: float,
+        expected_batch_size: float,
+    ) -> None:
+        super().__init__(
+            optimizer,
+            noise_multiplier=noise_multiplier,
+            max_grad_norm=clip_norm,
+            expected_batch_size=expected_batch_size,
+        )
+        self._noise = noise
+
+    def step_without_examples(self) -> None:
+        """Take the step of an empty Poisson batch, which is noise alone."""
+        for parameter in self.params:
+            parameter.grad_sample = parameter.new_zeros(1, *parameter.shape)
+        self.step()
+
+    def clip_and_accumulate(self) -> None:
+        # Clipping cannot bound NaN, by which one image would show in the result.
+        for gradients in self.grad_samples:
+            gradients.nan_to_num_(nan=0, posinf=0, neginf=0)
+        super().clip_and_accumulate()
+
+    def add_noise(self) -> None:
+        sizes = [parameter.numel() for parameter in self.params]
+        draws = self._noise.normal(sum(sizes), self.noise_multiplier * self.max_grad_norm)
+        for parameter, noise in zip(self.params, torch.from_numpy(draws).split(sizes), strict=True):
+            total = parameter.summed_grad
+            noised = total.double() + noise.view(total.shape).to(total.device)
+            parameter.grad = torch.empty_like(parameter).copy_(noised)
