@@ -1,7 +1,8 @@
 """A site's policy: what it has, and what it permits. No run can change it."""
 
+import os
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
 import yaml
 from pydantic import Field, PositiveInt
@@ -16,6 +17,10 @@ from fedwild.options import Options
 from fedwild.protocol import Name
 
 ALWAYS_PERMITTED = ("profile", "refusal", "budget")
+APPS_CHECKED = "FEDWILD_APPS_CHECKED"
+"""Set in the environment by `fedwild serve`, which is what enforces `apps`."""
+
+Hex256 = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
 
 
 class DevicePolicy(Options):
@@ -48,7 +53,7 @@ class SecureSumPolicy(Options):
     """`secure_sum.*`"""
 
     key: Path = Field(description="The file with the site's private X25519 key, in hex.")
-    peers: dict[Name, str] = Field(description="Every site's public key, in hex, by name.")
+    peers: dict[Name, Hex256] = Field(description="Every site's public key, in hex, by name.")
 
 
 class Policy(Options):
@@ -60,6 +65,9 @@ class Policy(Options):
     state: Path = Field(description="The folder for its ledger, egress log and caches.")
     data: dict[str, Path] = Field(description="Its data sets, by the name in a run's `data.name`.")
     device: DevicePolicy = DevicePolicy()
+    apps: list[Hex256] | None = Field(
+        default=None, description="The hashes of the apps that may run. Unset: any."
+    )
     methods: list[str] | None = Field(
         default=None, description="The methods that runs may use. Unset: all."
     )
@@ -75,6 +83,9 @@ class Policy(Options):
 
     def admit(self, config: Config) -> None:
         """Raise Refusal, with the reason, if a run asks for more than the policy gives."""
+        if self.apps is not None and APPS_CHECKED not in os.environ:
+            # This stops no hostile app. It tells an honest one that the pins are not in force.
+            raise Refusal("Its policy pins apps, but its node was not started by `fedwild serve`.")
         if config.data.name not in self.data:
             raise Refusal(f"It has no data set '{config.data.name}'. Check data.name.")
         if self.methods is not None and (barred := set(config.methods) - set(self.methods)):

@@ -2,8 +2,10 @@
 
 import math
 import os
+import sys
 import time
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import psutil
@@ -17,6 +19,7 @@ from fedwild.levels import FULL_LEVEL, PRUNING_RATIOS
 from fedwild.methods import Trait
 
 MEGABYTE = 2**20
+CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 NOMINAL_CLASSES = 10
 TIMED_STEPS = 2
 # Received bytes, decoded weights, the model, its gradients and momentum, and the reply twice.
@@ -26,7 +29,7 @@ COPIES_OF_WEIGHTS = 7
 def measure_device(visit: Visit) -> dict[str, Any]:
     """Return the profile's level, memory, cores, and speed at each level that the run may use."""
     config, device = visit.config, visit.site.policy.device
-    memory_mb = device.memory_mb or psutil.virtual_memory().total // MEGABYTE
+    memory_mb = min(filter(None, [device.memory_mb, _machine_megabytes()]))
     free_mb = memory_mb - psutil.Process().memory_info().rss / MEGABYTE
     levels = list(PRUNING_RATIOS) if config.providers(Trait.PRUNES) else [FULL_LEVEL]
     usable = [level for level in levels if level >= device.level]
@@ -40,7 +43,7 @@ def measure_device(visit: Visit) -> dict[str, Any]:
     return {
         "level": usable[0],
         "memory_mb": memory_mb,
-        "cores": os.cpu_count(),
+        "cores": len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count(),
         "speeds": {level: _images_per_second(visit, level) for level in sorted(measured)},
     }
 
@@ -59,6 +62,13 @@ def training_megabytes(visit: Visit, level: int) -> float:
         model(_images(visit, torch.device("meta")))
     weights = sum(parameter.nbytes for parameter in model.parameters())
     return (COPIES_OF_WEIGHTS * weights + saved) / MEGABYTE
+
+
+def _machine_megabytes() -> int:
+    """Return the machine's memory or, in a container with a limit, that."""
+    total = psutil.virtual_memory().total
+    limit = CONTAINER_LIMIT.read_text().strip() if CONTAINER_LIMIT.exists() else "max"
+    return min(total, int(limit) if limit.isdigit() else total) // MEGABYTE
 
 
 def _require_memory(visit: Visit, level: int, free_mb: float, remedy: str) -> None:

@@ -1,5 +1,6 @@
 """Turns a request's bytes into a reply's. Failures stay at the site; only refusals leave."""
 
+import errno
 import sys
 import traceback
 from contextlib import suppress
@@ -21,6 +22,8 @@ from fedwild.payload import pack_json, unpack_json
 from fedwild.protocol import PROTOCOL, Request
 
 UNSPECIFIC_FAILURE = "It failed. The reason is in the site's own log."
+BAD_POLICY = "Its policy file cannot be used. The reason is in the site's own log."
+BAD_DATA = "Its data or records cannot be used. The reason is in the site's own log."
 
 
 def respond(body: bytes, node_config: NodeConfig) -> bytes:
@@ -43,8 +46,19 @@ def respond(body: bytes, node_config: NodeConfig) -> bytes:
     except Exception as error:
         # Exception text may name files or patients.
         traceback.print_exc(file=sys.stderr)
-        reason = f"It failed: {error!r}" if simulated else UNSPECIFIC_FAILURE
+        reason = f"It failed: {error!r}" if simulated else _kind_of_failure(error, policy)
     return _refusal(reason, policy, request, simulated)
+
+
+def _kind_of_failure(error: Exception, policy: Policy | None) -> str:
+    """Return one of a few fixed sentences, which tell the operator whom to call about what."""
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return "Its disk is full."
+    if isinstance(error, MemoryError):
+        return "It ran out of memory."
+    if isinstance(error, InputError):
+        return BAD_DATA if policy else BAD_POLICY
+    return UNSPECIFIC_FAILURE
 
 
 def _own_policy(node_config: NodeConfig) -> Policy:

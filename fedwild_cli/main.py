@@ -1,13 +1,26 @@
 """The `fedwild` command's entry point."""
 
+import hashlib
 import os
 import sys
+from typing import Annotated
 
 import typer
 
+from fedwild import __version__
 from fedwild.errors import FedWildError, InputError
 from fedwild.text import printable
-from fedwild_cli.commands import audit, catalog, evaluate, inspect, predict, run
+from fedwild_cli.commands import (
+    audit,
+    catalog,
+    evaluate,
+    inspect,
+    predict,
+    provision,
+    queue,
+    run,
+    serve,
+)
 
 app = typer.Typer(
     help="Federated computer vision that holds up at sites it has never seen.",
@@ -22,11 +35,38 @@ app.command()(predict.predict)
 app.command()(evaluate.evaluate)
 app.command()(audit.audit)
 app.command("list")(catalog.list_parts)
+app.command()(provision.provision)
+app.command()(provision.keygen)
+app.command(context_settings=serve.CONTEXT)(serve.serve)
+app.command()(queue.runs)
+app.command()(queue.stop)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from fedwild_cli.launch.app_folder import bundle_app
+
+        print(f"fedwild {__version__}\napp {hashlib.sha256(bundle_app()).hexdigest()}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option(
+            "--version",
+            callback=_print_version,
+            help="Print the version, and the hash by which sites can pin this code.",
+        ),
+    ] = False,
+) -> None:
+    """Holds the options that come before a command."""
 
 
 def main() -> None:
     """Run a command. Exit with 2 for wrong input, and with 1 for any other failure."""
-    os.environ["FLWR_TELEMETRY_ENABLED"] = "0"
+    os.environ.update(FLWR_TELEMETRY_ENABLED="0", FLWR_DISABLE_UPDATE_CHECK="1")
     try:
         app()
     except FedWildError as error:

@@ -11,7 +11,6 @@ from fedwild.config.compose import compose_config
 from fedwild.config.schema import Config
 from fedwild.errors import FedWildError, InputError
 from fedwild.runs.folder import RunFolder
-from server_app.grid_link import GridLink
 from server_app.reporting import Reporter, print_line
 
 app = ServerApp()
@@ -24,6 +23,7 @@ def main(grid: Grid, context: Context) -> None:
     try:
         config, folder, resume = _read_run_config(context)
         # Imported here so that a wrong config is answered before torch loads.
+        from server_app.grid_link import GridLink
         from server_app.run import execute
 
         execute(config, folder, GridLink(grid), reporter, resume=resume)
@@ -42,6 +42,7 @@ def _read_run_config(context: Context) -> tuple[Config, RunFolder, bool]:
         overrides = shlex.split(str(settings["overrides"]))
     except ValueError as error:
         raise InputError(f"Cannot split the overrides: {error}. Check their quotes.") from None
+    base: Config | None
     if settings["config"]:
         base = Config.from_document(json.loads(str(settings["config"])))
     else:

@@ -13,6 +13,7 @@ from fedwild.payload import Payload
 from fedwild.protocol import Profile
 from server_app.enrolment import enrol
 from server_app.exchange import SiteExchange, list_reasons
+from server_app.link import Failure
 from server_app.messenger import Messenger
 from server_app.presence import Presence
 from server_app.reporting import Reporter
@@ -84,18 +85,11 @@ class SiteFederation:
 
     def wait_for_sites(self, expected: int) -> None:
         """Wait, within `round.patience`, for that many sites to answer, and for all online ones."""
-        until = time.monotonic() + self.config.round.patience
-        arrivals = self.presence.arrivals(urgent=True)
-        # Enrolled together, so that the class list does not depend on who was quickest.
-        while not self.is_simulated and time.monotonic() < until:
-            heard = {profile.name for profile, _ in arrivals} | self._not_enrolled.keys()
-            heard |= {site.name for site in self.present(self.roster.everyone())}
-            heard |= self.presence.absent.keys() - self.roster.members.keys()
-            if len(heard) >= expected and not self.presence.is_awaiting():
-                break
-            time.sleep(POLL_SECONDS)
-            arrivals += self.presence.arrivals(urgent=True)
-        self._enrol(arrivals)
+        self._wait_until(
+            lambda here: (
+                here + self.presence.refusals() >= expected and not self.presence.is_awaiting()
+            )
+        )
 
     def each(self, query: Query, sites: Sequence[Participant]) -> dict[str, Payload]:
         exchange = self._exchange(self.roster.members, needed=0)
@@ -128,8 +122,7 @@ class SiteFederation:
             ):
                 break
             self.warn(f"Round {self.round}: '{what}' missed its quorum. Waiting for sites.")
-            self.wait_for_sites(len(self.members()))
-            if len(self.present(self.members())) < needed:
+            if not self._wait_for_quorum(exchange.needed, exchange.failures):
                 break
         raise FedWildError(
             "\n".join(
@@ -145,6 +138,31 @@ class SiteFederation:
         """Name the sites that a step went without."""
         for line in list_reasons(reasons):
             self.warn(f"Round {self.round}, '{step}' went without {line}")
+
+    def _wait_for_quorum(self, needed: int, failures: Mapping[str, Failure]) -> bool:
+        """Wait until enough of the lost sites are back to ask again, and say whether they are."""
+
+        def is_enough(sites: int) -> bool:
+            # Sites that are here, but refused or were rejected, are likely to do so again.
+            return sites - sum(not each.may_pass for each in failures.values()) >= needed
+
+        held_out = [site for site in self.roster.everyone() if site.held_out]
+        self._wait_until(lambda here: is_enough(here - len(self.present(held_out))))
+        return self.is_simulated or is_enough(len(self.present(self.members())))
+
+    def _wait_until(self, is_enough: Callable[[int], bool]) -> None:
+        """Take in arrivals until the number of sites within reach will do, or patience ends."""
+        until = time.monotonic() + self.config.round.patience
+        arrivals = self.presence.arrivals(urgent=True)
+        while not self.is_simulated and time.monotonic() < until:
+            known = {*self.roster.members, *self._not_enrolled}
+            known |= {profile.name for profile, _ in arrivals}
+            if is_enough(sum(self.presence.node_of(name) is not None for name in known)):
+                break
+            time.sleep(POLL_SECONDS)
+            arrivals += self.presence.arrivals(urgent=True)
+        # Enrolled together, so that the class list does not depend on who was quickest.
+        self._enrol(arrivals)
 
     def _enrol(self, arrivals: Sequence[tuple[Profile, int]]) -> None:
         if not arrivals:

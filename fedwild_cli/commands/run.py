@@ -27,19 +27,29 @@ def run(
         str | None,
         typer.Option(help="Run on this deployment from Flower's config.toml. Default: simulate."),
     ] = None,
+    detach: Annotated[
+        bool, typer.Option("--detach", help="With --superlink: queue the run and print its ID.")
+    ] = False,
 ) -> None:
-    """Train a model in a federation, and score it on every domain."""
+    """Train a model in a federation, and score it on every domain.
+
+    Ctrl-C ends a simulation. A deployed run goes on without you, until `fedwild stop`.
+    """
     from fedwild.config.compose import compose_config
     from fedwild.runs.folder import RunFolder, read_config
-    from fedwild_cli.launch.deployment import run_deployed
-    from fedwild_cli.launch.simulation import simulate
 
     if resume and out is None:
         raise InputError("--resume needs the run's folder. Add --out DIR.")
+    if detach and not superlink:
+        raise InputError("Only a deployment has a queue. Add --superlink NAME, or drop --detach.")
     base = read_config(config_file) if config_file else None
     if superlink:
-        run_deployed(superlink, overrides or [], base, out, resume=resume)
+        from fedwild_cli.launch.deployment import run_deployed
+
+        run_deployed(superlink, overrides or [], base, out, resume=resume, detach=detach)
         return
+    from fedwild_cli.launch.simulation import simulate
+
     if resume and out and base is None:
         RunFolder(out).summary()
         base = RunFolder(out).config()

@@ -1,6 +1,7 @@
 """Lays the installed packages out as a Flower app, since a wheel has no project folder."""
 
 import shutil
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -30,3 +31,11 @@ def write_app_folder(parent: Path) -> Path:
     document = {"project": project, "tool": {"flwr": {"app": FLOWER_APP}}}
     (app / "pyproject.toml").write_text(tomli_w.dumps(document))
     return app
+
+
+def bundle_app() -> bytes:
+    """Return the app as sites receive it. The same code always gives the same bytes."""
+    from flwr.cli.build import build_fab_from_disk
+
+    with tempfile.TemporaryDirectory(prefix="fedwild-") as folder:
+        return build_fab_from_disk(write_app_folder(Path(folder)))

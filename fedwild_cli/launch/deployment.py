@@ -1,27 +1,75 @@
 """Runs on a deployment's SuperLink. The run's folder is on the server."""
 
 import json
-import os
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
 from fedwild.config.compose import compose_config
 from fedwild.config.schema import Config
+from fedwild.errors import FedWildError
+from fedwild.runs.folder import RunFolder
+from fedwild_cli.launch.app_folder import bundle_app
+from fedwild_cli.launch.control import Control, Unreachable
 from fedwild_cli.launch.display import Display
-from fedwild_cli.launch.flower_run import SuperLink, submit
+from fedwild_cli.launch.flower_run import CutShort, follow
+from server_app.reporting import Event
 
 
 def run_deployed(
-    name: str, overrides: Sequence[str], base: Config | None, out: Path | None, *, resume: bool
+    name: str,
+    overrides: Sequence[str],
+    base: Config | None,
+    out: Path | None,
+    *,
+    resume: bool,
+    detach: bool,
 ) -> None:
-    """Submit a run to the named SuperLink, and follow it."""
-    settings: dict[str, str | bool] = {"out": str(out or ""), "resume": resume}
-    if resume and base is None:
-        # Only the server has the stored config that these overrides apply to.
-        settings["overrides"] = shlex.join(overrides)
-    else:
-        config = compose_config(overrides, base).for_deployed_sites()
-        settings["config"] = json.dumps(config.to_document())
+    """Queue a run on the named SuperLink. Then follow it or, if detached, print its ID."""
     with Display() as display:
-        submit(SuperLink(name, dict(os.environ)), settings, display)
+        if resume and base is None:
+            # Only the server has the stored config that these overrides apply to.
+            settings = {"overrides": shlex.join(overrides), "out": str(out)}
+        else:
+            settings = _settings(compose_config(overrides, base), out, display)
+        control = Control(name)
+        ahead = sum(each.status in ("queued", "running") for each in control.runs())
+        run = control.submit(bundle_app(), {**settings, "resume": resume})
+        place = f"It is queued behind {ahead} more." if ahead else "It starts now."
+        display.show(Event("progress", f"Run {run} writes to {settings['out']}. {place}"))
+        if detach:
+            display.show(Event("result", run))
+        else:
+            _follow(control, run, settings["out"], display)
+
+
+def _settings(config: Config, out: Path | None, display: Display) -> dict[str, str]:
+    if config.data.path or config.data.ood:
+        text = "A deployment ignores data.path and data.ood: each site's policy names its data."
+        display.show(Event("warning", text))
+    return {
+        "config": json.dumps(config.for_deployed_sites().to_document()),
+        "out": str(out or Path("runs") / RunFolder.named_by_time(config.recipe).path.name),
+    }
+
+
+def _follow(control: Control, run: str, out: str, display: Display) -> None:
+    superlink = shlex.join(["--superlink", control.name])
+    remedy = f"To continue it: fedwild run {superlink} --resume {shlex.join(['--out', out])}"
+    try:
+        follow(control.log(run), display)
+    except KeyboardInterrupt:
+        text = f"The run goes on at the server. To end it: fedwild stop {run} {superlink}"
+        display.show(Event("progress", text))
+        raise
+    except Unreachable:
+        raise FedWildError(
+            "Lost the connection to the SuperLink. Once it is back, `fedwild runs` shows what "
+            f"became of run {run}. Finished rounds are kept.\n{remedy}"
+        ) from None
+    except CutShort:
+        if any(each.id == run and each.status == "stopped" for each in control.runs()):
+            raise FedWildError(
+                f"Run {run} was stopped. Finished rounds are kept.\n{remedy}"
+            ) from None
+        raise

@@ -21,6 +21,10 @@ from server_app.reporting import parse_line
 LOG_LINES_SHOWN = 25
 
 
+class CutShort(FedWildError):
+    """A run's log ended with neither a result nor a reason."""
+
+
 class SuperLink(NamedTuple):
     """A connection in Flower's `config.toml`, and the environment in which to find it."""
 
@@ -55,10 +59,11 @@ def submit(
     with supervised(
         command, folder, flower_environment(superlink.environment), subprocess.PIPE
     ) as flwr:
-        _follow(flwr.stdout or (), display)
+        follow(flwr.stdout or (), display)
 
 
-def _follow(log: Iterable[str], display: Display) -> None:
+def follow(log: Iterable[str], display: Display) -> None:
+    """Show a run's log, and raise unless it ends in success."""
     others: deque[str] = deque(maxlen=LOG_LINES_SHOWN)
     errors = []
     for line in log:
@@ -73,6 +78,4 @@ def _follow(log: Iterable[str], display: Display) -> None:
     if errors:
         kind = InputError if errors[0].kind == "input error" else FedWildError
         raise kind("\n".join(event.text for event in errors))
-    raise FedWildError(
-        "\n".join(["The run ended without finishing. Flower's log ends with:", *others])
-    )
+    raise CutShort("\n".join(["The run ended without finishing. Flower's log ends with:", *others]))

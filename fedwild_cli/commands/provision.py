@@ -1,0 +1,57 @@
+"""`fedwild provision` and `fedwild keygen`"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fedwild.errors import InputError
+from fedwild.text import printable
+
+
+def provision(
+    out: Annotated[Path, typer.Option(metavar="DIR", help="A new deployment, or one to change.")],
+    sites: Annotated[str, typer.Option(metavar="A,B,C", help="Sites to add.")] = "",
+    host: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="The server's name or address, as the sites reach it."),
+    ] = None,
+    port: Annotated[
+        int | None, typer.Option(min=1, max=65535, help="The server's port. Default: 9092.")
+    ] = None,
+    key: Annotated[
+        list[str] | None,
+        typer.Option(metavar="SITE=FILE", help="Add a site that has made its own keys."),
+    ] = None,
+    revoke: Annotated[str, typer.Option(metavar="A,B", help="Sites to bar for good.")] = "",
+) -> None:
+    """Write a deployment: certificates, and a kit for the server and for each site."""
+    from fedwild_cli.provisioning.changes import Request, apply
+
+    request = Request(host, port, _names(sites), _key_files(key or []), _names(revoke))
+    for line in apply(request, out):
+        print(printable(line))
+
+
+def keygen(
+    folder: Annotated[Path, typer.Argument(help="The site's kit, or a folder to join it later.")],
+) -> None:
+    """Make a site's keys on its own machine, so that the operator never sees them."""
+    from fedwild_cli.provisioning.keys import write_own_keys
+
+    public = write_own_keys(folder)
+    print(printable(f"Send {public} to the operator. The other files are secret, and stay here."))
+
+
+def _names(listed: str) -> list[str]:
+    return [name.strip() for name in listed.split(",")] if listed else []
+
+
+def _key_files(pairs: list[str]) -> dict[str, Path]:
+    files = {}
+    for pair in pairs:
+        site, _, file = pair.partition("=")
+        if not file or site in files:
+            raise InputError(f"--key takes SITE=FILE, once for each site, and got '{pair}'.")
+        files[site] = Path(file).expanduser()
+    return files

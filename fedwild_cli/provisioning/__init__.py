@@ -1,0 +1,1 @@
+"""Writes a deployment: certificates, keys, and a kit for each party."""

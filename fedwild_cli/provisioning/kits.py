@@ -1,0 +1,111 @@
+"""A deployment's folder: the CA, and a kit for each party that holds no other party's secret."""
+
+import os
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from fedwild.storage import write_atomically, write_json
+from fedwild_cli.provisioning import services
+from fedwild_cli.provisioning.certificates import CA_CERTIFICATE, create_authority
+from fedwild_cli.provisioning.keys import SiteKeys
+from fedwild_cli.provisioning.policy_file import POLICY, first_policy, peers_text, with_peers
+from fedwild_cli.provisioning.registry import REGISTRY, Registry
+
+SERVER_HOME = 'FLWR_HOME="${FLWR_HOME:-$PWD/state}"'
+
+
+class DeploymentFolder:
+    """The files that `fedwild provision` writes."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.authority = path / "authority"
+        self.server = path / "server"
+        self.sites = path / "sites"
+        self.registry_file = self.server / REGISTRY
+        self.compose_file = path / "compose.yaml"
+        self.peers_file = path / "peers.yaml"
+
+    def create_server(self, port: int) -> None:
+        """Write the CA, and all of the server's kit but its certificate and the registry."""
+        _make_private_folder(self.authority)
+        create_authority(self.authority)
+        service = {"superlink": services.server_service(".", port)}
+        files = {
+            "start.sh": services.start_script(services.server_command(port), SERVER_HOME),
+            "fedwild-server.service": services.systemd_unit("server", ["state", "runs"]),
+            "compose.yaml": services.compose_file("The server alone.", service, "fedwild-server"),
+        }
+        _make_private_folder(self.server, "state", "runs")
+        _write(self.server, files | {CA_CERTIFICATE: (self.authority / CA_CERTIFICATE).read_text()})
+
+    def create_site(self, name: str, keys: SiteKeys, registry: Registry, number: int) -> None:
+        """Write the kit of the deployment's `number`th site."""
+        kit, port = self.sites / name, _own_port(number, registry)
+        service = {"site": services.site_service(".", registry.address, port)}
+        project = f"fedwild-site-{re.sub('[^a-z0-9]', '-', name.lower())}-{number}"
+        files = {
+            POLICY: first_policy(name, registry.peers()),
+            CA_CERTIFICATE: (self.server / CA_CERTIFICATE).read_text(),
+            "start.sh": services.start_script(services.site_command(registry.address, port)),
+            "fedwild-site.service": services.systemd_unit("site", ["state"]),
+            "compose.yaml": services.compose_file("This site alone.", service, project),
+        }
+        _make_private_folder(kit, "state", "data")
+        keys.write_to(kit)
+        _write(kit, files)
+        hand_to_container_user(kit)
+
+    def record(self, registry: Registry) -> None:
+        """Write the registry, which is what admits and revokes sites."""
+        write_json(self.registry_file, registry.model_dump())
+
+    def write_overview(self, registry: Registry) -> None:
+        """Write the files that name every site."""
+        everyone = {"superlink": services.server_service("./server", registry.port)}
+        for number, name in enumerate(registry.sites, start=1):
+            everyone[f"site-{name}"] = services.site_service(
+                f"./sites/{name}", f"superlink:{registry.port}", _own_port(number, registry)
+            ) | {"depends_on": {"superlink": {"condition": "service_healthy"}}}
+        comment = "Every party on one machine. `fedwild provision` rewrites this file."
+        peers = "# For each site's policy.yaml (format 1).\nsecure_sum:\n  peers: "
+        files = {
+            self.compose_file.name: services.compose_file(comment, everyone, "fedwild"),
+            self.peers_file.name: f"{peers}{peers_text(registry.peers())}\n",
+        }
+        _write(self.path, files)
+
+    def update_peers(self, site: str, registry: Registry) -> bool:
+        """Bring the peers in a site's policy up to date, and say whether that could be done."""
+        policy_file = self.sites / site / POLICY
+        if (text := with_peers(policy_file, registry.peers())) is None:
+            return False
+        write_atomically(policy_file, text.encode())
+        return True
+
+
+def hand_to_container_user(kit: Path) -> None:
+    """Make a new kit's keys readable to its container, if it was root who made them."""
+    for path in (kit, *kit.iterdir()) if os.getuid() == 0 else ():
+        # Root in a user namespace may have no other user to give them to.
+        with suppress(OSError):
+            os.chown(path, *services.container_owner())
+
+
+def _own_port(number: int, registry: Registry) -> int:
+    """Return a port that differs by site, so that several kits can run on one machine."""
+    port = services.FIRST_NODE_PORT + number - 1
+    return port + (services.FIRST_NODE_PORT <= registry.port <= port)
+
+
+def _make_private_folder(folder: Path, *inside: str) -> None:
+    folder.mkdir(mode=0o700, parents=True)
+    for name in inside:
+        (folder / name).mkdir()
+
+
+def _write(folder: Path, files: Mapping[str, str]) -> None:
+    for name, text in files.items():
+        write_atomically(folder / name, text.encode(), 0o755 if name.endswith(".sh") else 0o644)

@@ -1,0 +1,57 @@
+"""The Flower command that a service runs, and what the service must know of its options."""
+
+import argparse
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from fedwild.errors import InputError
+
+SUPERLINK, SUPERNODE = "flower-superlink", "flower-supernode"
+DEFAULT_PORTS = {SUPERLINK: 8000, SUPERNODE: 9094}
+
+
+@dataclass(frozen=True)
+class FlowerCommand:
+    """A command line, whose Runtime API listens on loopback and starts no app by itself."""
+
+    words: list[str]
+    address: str
+    authority: Path | None
+    """The certificate that verifies the Runtime API, if that has TLS."""
+    node_config: str
+
+    @classmethod
+    def parse(cls, words: Sequence[str]) -> Self:
+        """Read a command, or raise InputError if it cannot be served safely."""
+        if not words or words[0] not in DEFAULT_PORTS:
+            raise InputError(
+                f"Give a {SUPERLINK} or {SUPERNODE} command, as a kit's start.sh does."
+            )
+        options = _read_options(words[1:], DEFAULT_PORTS[words[0]])
+        # Last, so that they win over any abbreviation of the same options.
+        imposed = ["--host", "127.0.0.1", "--isolation", "process"]
+        address = f"127.0.0.1:{options.port}"
+        return cls([*words, *imposed], address, options.ssl_ca_certfile, options.node_config)
+
+
+def _read_options(words: Sequence[str], default_port: int) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
+    parser.add_argument("--port", type=int, default=default_port)
+    parser.add_argument("--ssl-ca-certfile", type=Path)
+    parser.add_argument("--node-config", default="")
+    parser.add_argument("--host")
+    parser.add_argument("--isolation")
+    try:
+        options, _ = parser.parse_known_args(words)
+    except argparse.ArgumentError as error:
+        raise InputError(f"Cannot read the command: {error}.") from None
+    if options.host or options.isolation:
+        raise InputError(
+            "`fedwild serve` sets --host and --isolation itself: whoever reaches that port can "
+            "run code on the sites. Remove them."
+        )
+    if options.ssl_ca_certfile and not options.ssl_ca_certfile.is_file():
+        raise InputError(f"There is no {options.ssl_ca_certfile}. Start in the kit's folder.")
+    return options

@@ -1,0 +1,54 @@
+"""Starts a `flwr-clientapp` for each line of arguments, by forking a process that has torch.
+
+Each message still gets a process of its own, but is spared seconds of imports. This file is run as
+a script and imports nothing of FedWild's: the installed packages would hide the app's.
+"""
+
+import importlib
+import json
+import logging
+import os
+import sys
+import traceback
+from typing import NoReturn
+
+# Optimisers import torch._dynamo on first use.
+PRELOADED = ("torch", "torch._dynamo", "torch_pruning", "opacus.accountants", "flwr.supernode.cli")
+
+
+def _launch_forever() -> None:
+    # CUDA's default check for a device would leave forked processes unable to use one.
+    os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
+    for name in PRELOADED:
+        importlib.import_module(name)
+    # Opacus installs a root handler, which would repeat Flower's log, debug lines included.
+    logging.getLogger().handlers.clear()
+    for line in sys.stdin:
+        if process := os.fork():
+            os.waitpid(process, 0)
+        else:
+            _answer(json.loads(line))
+
+
+def _answer(arguments: list[str]) -> NoReturn:
+    try:
+        reseed()
+        sys.argv = ["flwr-clientapp", *arguments]
+        importlib.import_module("flwr.supernode.cli").flwr_clientapp()
+    except Exception:
+        traceback.print_exc()
+    finally:
+        os._exit(0)
+
+
+def reseed() -> None:
+    """Give this process its own randomness, or every fork would draw the same numbers."""
+    import numpy as np
+    import torch
+
+    np.random.seed()
+    torch.seed()
+
+
+if __name__ == "__main__":
+    _launch_forever()
