@@ -34,6 +34,7 @@ class Loopback:
         self.processes: dict[str, subprocess.Popen[bytes]] = {}
         self._project, self._folder, self._images = compose_file.parent, folder, images or {}
         self._ports: dict[tuple[str, str], int] = defaultdict(_free_port)
+        self.fleet_port = _free_port()
         folder.mkdir(parents=True, exist_ok=True)
 
     def __enter__(self) -> Self:
@@ -139,7 +140,7 @@ class Loopback:
         if word.startswith(("/kit", "/demo", *FILES_IN_IMAGES)):
             return str(self.path(name, word))
         if re.fullmatch(r"(superlink|0\.0\.0\.0):\d+", word):
-            return f"127.0.0.1:{self._ports['superlink', 'fleet']}"
+            return f"127.0.0.1:{self.fleet_port}"
         command = self.command(name)
         if "--port" not in command:
             return word

@@ -1,6 +1,7 @@
 """Takes pending tasks from the Runtime API of a SuperLink or SuperNode."""
 
 import os
+from contextlib import suppress
 from typing import NamedTuple
 
 import httpx
@@ -52,7 +53,11 @@ class RuntimeApi:
 
     def refuse_app(self, task: Task) -> None:
         """Answer a task's message with an error, without unpacking its app."""
-        with self._connect(RuntimeTokenHttpInterceptor(task.token)) as client:
+        # The SuperNode withdraws a task if it fails to download the message.
+        with (
+            suppress(httpx.HTTPError),
+            self._connect(RuntimeTokenHttpInterceptor(task.token)) as client,
+        ):
             message, context, _, _ = pull_task_input(client)
             refusal = Error(ErrorCode.INVALID_FAB, "The site does not accept this app.")
             push_message(client, Message(refusal, reply_to=message), context)

@@ -1,0 +1,124 @@
+"""What a deployed site refuses, and what it keeps to itself."""
+
+import errno
+import json
+import shutil
+
+import pytest
+
+from client_app import respond as responding
+from client_app.policy import APPS_CHECKED, load_policy
+from fedwild import wire
+from fedwild.config.compose import compose_config
+from fedwild.errors import InputError
+from fedwild.payload import pack_json, unpack_json
+from fedwild.protocol import Request
+
+SECRET = "Jane-Roe-1961"
+
+
+@pytest.fixture
+def ask(tmp_path, stripes):
+    """Return the bytes with which a site answers a step, under a policy and a run's overrides."""
+
+    def ask(step, *overrides, **policy):
+        document = {"name": "a", "state": "state", "data": {"default": str(stripes / "rust")}}
+        (tmp_path / "policy.yaml").write_text(json.dumps(document | policy))
+        config = compose_config(["data.image_size=12", "model.width=0.25", *overrides])
+        request = Request(run="0" * 32, round=0, step=step, config=config.to_document())
+        body = wire.encode({"request": pack_json(request.model_dump(mode="json"))})
+        return responding.respond(body, {"policy": str(tmp_path / "policy.yaml")})
+
+    return ask
+
+
+def reason(reply):
+    return unpack_json(wire.decode(reply)["refusal"])["reason"]
+
+
+@pytest.mark.parametrize(
+    ("policy", "overrides", "words"),
+    [
+        ({}, ["data.name=xrays"], "no data set 'xrays'"),
+        ({"methods": ["dapperfl"]}, [], "does not permit bn_recalibration,calibration"),
+        ({"channels": ["count", "metrics"]}, [], "channels leave: weights"),
+        ({"privacy": {"require_dp": True}}, [], "requires DP"),
+        ({"device": {"level": 3}}, ["recipe=fedavg"], "level 3"),
+        ({"apps": ["0" * 64]}, [], "not started by `fedwild serve`"),
+    ],
+)
+def test_a_run_that_asks_for_more_is_refused_with_the_reason(ask, policy, overrides, words):
+    assert words in reason(ask("hello", *overrides, **policy))
+
+
+def test_a_run_that_would_overspend_the_budget_is_refused_at_the_start(ask):
+    assert "budget is too small" in reason(ask("enrol", privacy={"budget": 0.01}))
+
+
+def test_pinned_apps_are_no_obstacle_where_the_pins_are_enforced(ask, monkeypatch):
+    monkeypatch.setenv(APPS_CHECKED, "1")
+    assert "profile" in wire.decode(ask("hello", apps=["0" * 64]))
+
+
+def test_a_run_cannot_choose_the_sites_paths(ask, stripes, tmp_path):
+    elsewhere = [f"data.path={stripes}", f"sites.state={tmp_path / 'elsewhere'}"]
+    own = wire.decode(ask("enrol"))["count"]["images"]
+    assert wire.decode(ask("enrol", *elsewhere))["count"]["images"] == own
+    assert not (tmp_path / "elsewhere").exists()
+
+
+def test_an_optional_channel_that_may_not_leave_is_left_out(ask):
+    channels = ["count", "weights", "metrics", "layer_moments", "class_moments", "histograms"]
+    assert set(wire.decode(ask("enrol", "recipe=fedavg", channels=channels))) == {"count"}
+
+
+@pytest.mark.parametrize("damaged", [1, 30])
+def test_damaged_files_are_named_at_the_site_alone(ask, stripes, tmp_path, capsys, damaged):
+    data = shutil.copytree(stripes / "rust", tmp_path / "data")
+    for index in range(damaged):
+        (data / "down" / f"{SECRET}-{index}.png").write_bytes(b"not an image")
+    reply = ask("enrol", data={"default": "data"})
+    assert ("refusal" in wire.decode(reply)) == (damaged == 30)
+    assert SECRET.encode() not in reply
+    assert SECRET in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("error", "words"),
+    [
+        (ValueError(SECRET), "The reason is in the site's own log"),
+        (OSError(errno.ENOSPC, "No space left on device", SECRET), "Its disk is full"),
+        (MemoryError(SECRET), "out of memory"),
+    ],
+)
+def test_exception_text_stays_at_the_site(ask, monkeypatch, capsys, error, words):
+    def fail(*arguments):
+        raise error
+
+    monkeypatch.setattr(responding, "answer_for", fail)
+    reply = ask("enrol")
+    assert words in reason(reply)
+    assert SECRET.encode() not in reply
+    assert SECRET in capsys.readouterr().err
+
+
+def test_a_broken_policy_lets_nothing_out(ask):
+    reply = ask("enrol", **{SECRET: 1})
+    assert "policy file cannot be used" in reason(reply)
+    assert SECRET.encode() not in reply
+
+
+def test_a_node_without_a_policy_says_how_to_give_it_one():
+    request = Request(run="0" * 32, round=0, step="hello", config={})
+    body = wire.encode({"request": pack_json(request.model_dump(mode="json"))})
+    assert "--node-config" in reason(responding.respond(body, {}))
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [("chanels: []", "Did you mean 'channels'"), ("apps: [abc]", "apps"), ("format: 2", "format")],
+)
+def test_a_mistake_in_a_policy_is_named(tmp_path, line, words):
+    (tmp_path / "policy.yaml").write_text(f"name: a\nstate: s\ndata: {{default: d}}\n{line}\n")
+    with pytest.raises(InputError, match=words):
+        load_policy(tmp_path / "policy.yaml")
