@@ -96,7 +96,7 @@ class Loopback:
     def family(self, name: str) -> list[psutil.Process]:
         """Return a service's processes."""
         with suppress(psutil.NoSuchProcess):
-            if self.processes[name].poll() is None:
+            if name in self.processes and self.processes[name].poll() is None:
                 root = psutil.Process(self.processes[name].pid)
                 return [root, *root.children(recursive=True)]
         return []
