@@ -1,6 +1,7 @@
 """Finds parts by name: a part is a module, imported only when it is chosen."""
 
 import pkgutil
+from functools import cache
 from importlib import import_module
 from types import ModuleType
 
@@ -9,7 +10,7 @@ from fedwild.errors import InputError, suggest
 
 def part_names(package: str) -> list[str]:
     """List the parts in a package without importing them."""
-    return sorted(module.name for module in pkgutil.iter_modules(import_module(package).__path__))
+    return list(_listed(package))
 
 
 def load_part(package: str, name: str, kind: str) -> ModuleType:
@@ -18,3 +19,8 @@ def load_part(package: str, name: str, kind: str) -> ModuleType:
     if name not in known:
         raise InputError(f"Unknown {kind} '{name}'. {suggest(name, known)}")
     return import_module(f"{package}.{name}")
+
+
+@cache
+def _listed(package: str) -> list[str]:
+    return sorted(module.name for module in pkgutil.iter_modules(import_module(package).__path__))

@@ -2,7 +2,7 @@
 
 from torch import Tensor, nn
 
-from models.backbones import Backbone, BackboneShape, conv3x3
+from models.backbones import Backbone, BackboneShape, conv3x3, projection
 
 STAGES = ((64, 1), (128, 2), (256, 2), (512, 2))  # width, stride
 LARGEST_SMALL_IMAGE = 64
@@ -22,7 +22,7 @@ class BasicBlock(nn.Module):
         )
         self.shortcut = nn.Sequential()
         if stride != 1:
-            self.shortcut.append(nn.Conv2d(inputs, outputs, 1, stride, bias=False))
+            self.shortcut.append(projection(inputs, outputs, stride))
             self.shortcut.append(shape.norm_layer(outputs))
 
     def forward(self, features: Tensor) -> Tensor:

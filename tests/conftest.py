@@ -1,7 +1,38 @@
+"""A tiny federation that trains in a second, and ways to run, watch and disturb it."""
+
+import itertools
 import os
+import sys
+from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
 import pytest
+from PIL import Image
+
+CLASSES = ("across", "checks", "down")
+PALETTES = {
+    "dusk": ((20, 20, 70), (90, 90, 160)),
+    "paper": ((250, 250, 250), (10, 10, 10)),
+    "rust": ((200, 80, 20), (250, 200, 60)),
+    "zoo": ((30, 120, 30), (160, 220, 140)),
+}
+SMALL = (
+    "engine=inprocess",
+    "rounds=2",
+    "data.image_size=12",
+    "data.sites_per_domain=1",
+    "model.width=0.25",
+    "train.epochs=2",
+    "train.batch_size=16",
+)
+QUICK_FOOGD = {
+    "refresh_every": 1,
+    "refresh_exchanges": 1,
+    "final_exchanges": 2,
+    "local_steps": 2,
+    "langevin_steps": 2,
+}
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -17,3 +48,130 @@ def real_data():
     if not (folder := os.environ.get("FEDWILD_TEST_DATA")):
         pytest.skip("FEDWILD_TEST_DATA is not set")
     return Path(folder).absolute()
+
+
+@pytest.fixture(scope="session")
+def write_stripes():
+    """Write `count` striped images into a class folder, in a domain's colours."""
+
+    def write(folder, pattern, palette, count, seed=0):
+        rng = np.random.default_rng([seed, *folder.name.encode(), *palette.encode()])
+        folder.mkdir(parents=True, exist_ok=True)
+        for index in range(count):
+            rows, columns = (np.indices((12, 12)) + rng.integers(4, size=(2, 1, 1))) // 2 % 2
+            mask = {"across": rows, "down": columns, "checks": rows ^ columns}[pattern]
+            pixels = np.array(PALETTES[palette])[mask] + rng.normal(0, 8, (12, 12, 3))
+            Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(folder / f"{index}.png")
+
+    return write
+
+
+@pytest.fixture(scope="session")
+def stripes(tmp_path_factory, write_stripes):
+    """Four domains of three classes, 20 images each."""
+    root = tmp_path_factory.mktemp("stripes")
+    for domain, pattern in itertools.product(PALETTES, CLASSES):
+        write_stripes(root / domain / pattern, pattern, domain, 20)
+    return root
+
+
+@pytest.fixture(scope="session")
+def small_overrides(stripes):
+    """Return overrides that shrink a run to three sites on the stripes, then the given ones."""
+    from fedwild.config.compose import compose_config
+
+    def small(*overrides):
+        chosen = [*SMALL, f"data.path={stripes}", "data.holdout=zoo", *overrides]
+        if "foogd" in compose_config(chosen).methods:
+            chosen = [*(f"foogd.{key}={value}" for key, value in QUICK_FOOGD.items()), *chosen]
+        return chosen
+
+    return small
+
+
+@dataclass
+class Run:
+    """A run's folder, with every request and reply that crossed the wire."""
+
+    folder: object
+    traffic: list = field(default_factory=list)
+    events: list = field(default_factory=list)
+
+    @property
+    def summary(self):
+        return self.folder.summary()
+
+    @property
+    def weights(self):
+        from safetensors.torch import load_file
+
+        return load_file(self.folder.model_file)
+
+    def messages(self, step):
+        """Return (request, what the site got, what it sent) for each message of a step."""
+        from fedwild import wire
+
+        return [
+            (request, wire.decode(asked), wire.decode(answered))
+            for request, asked, answered in self.traffic
+            if request["step"] == step
+        ]
+
+
+@pytest.fixture(scope="session")
+def train(tmp_path_factory, small_overrides):
+    """Run in this process. `tamper(request, reply)` may change a reply, or raise."""
+    from client_app.respond import respond
+    from fedwild import wire
+    from fedwild.config.compose import compose_config
+    from fedwild.payload import unpack_json
+    from fedwild.runs.folder import RunFolder
+    from server_app.link import InProcessLink
+    from server_app.reporting import Reporter
+    from server_app.run import execute
+
+    def train(*overrides, tamper=None, out=None, resume=False):
+        run = Run(RunFolder(out or tmp_path_factory.mktemp("run")))
+
+        def relay(body):
+            request = unpack_json(wire.decode(body)["request"])
+            answer = respond(body, {"partition-id": 0})
+            if tamper and (changed := tamper(request, wire.decode(answer))) is not None:
+                answer = changed if isinstance(changed, bytes) else wire.encode(changed)
+            run.traffic.append((request, body, answer))
+            return answer
+
+        config = compose_config(small_overrides(*overrides))
+        execute(
+            config, run.folder, InProcessLink(relay), Reporter(run.events.append), resume=resume
+        )
+        return run
+
+    return train
+
+
+@pytest.fixture(scope="session")
+def default_run(train):
+    return train("rounds=6", "sites.levels=[1,3,5]", "data.calibration_share=0.25")
+
+
+@pytest.fixture(scope="session")
+def same_weights():
+    def same(first, second):
+        return first.keys() == second.keys() and all(first[k].equal(second[k]) for k in first)
+
+    return same
+
+
+@pytest.fixture
+def command(monkeypatch, capsys):
+    """Run `fedwild` in this process, and return its exit code, output and error output."""
+    from fedwild_cli.main import main
+
+    def command(*arguments):
+        monkeypatch.setattr(sys, "argv", ["fedwild", *map(str, arguments)])
+        with pytest.raises(SystemExit) as ended:
+            main()
+        return ended.value.code, *capsys.readouterr()
+
+    return command

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import cached_property
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from client_app.methods import Cost, SitePart
 from fedwild.methods.dp_sgd import Card
@@ -25,6 +25,7 @@ class PrivateStepper(Stepper):
 
         from fedwild.privacy.private_optimizer import PrivateOptimizer
 
+        _make_convolutions_contiguous(trainer.model)
         super().attach(trainer)
         self._recorder = GradSampleModule(trainer.model)
         self._private = PrivateOptimizer(
@@ -50,6 +51,14 @@ class PrivateStepper(Stepper):
             warnings.filterwarnings("ignore", "Full backward hook is firing")
             trainer.loss(indices).backward()
         self._private.step()
+
+
+def _make_convolutions_contiguous(model: nn.Module) -> None:
+    """Opacus silently computes wrong per-example gradients from channels-last inputs."""
+    model.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+    for layer in model.modules():
+        if isinstance(layer, nn.Conv2d):
+            layer.register_forward_pre_hook(lambda _, inputs: inputs[0].contiguous())
 
 
 class Part(SitePart[Card]):

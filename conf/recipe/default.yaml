@@ -12,3 +12,7 @@ methods:
   - calibration
 dapperfl:
   aggregation: coverage # or a heavily weighted narrow site slows every channel that it drops
+  # Milder than the paper's, which assume 100 rounds; chosen on source validation data.
+  alpha_start: 0.5
+  alpha_min: 0
+  dar_weight: 0.001

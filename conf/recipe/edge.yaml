@@ -5,3 +5,4 @@ methods: [dp_descriptors, dapperfl, random_conv, bn_recalibration, foogd, mahala
 dapperfl:
   prune_at: server
   aggregation: coverage
+  dar_weight: 0.001

@@ -34,8 +34,8 @@ class Card(MethodCard):
     langevin_steps: int = Field(default=10, ge=1, description="Steps to draw samples for MMD.")
     langevin_step_size: float = Field(default=0.01, gt=0, description="The size of each.")
     refresh_every: int = Field(default=5, ge=1, description="`frozen`: rounds between fits.")
-    refresh_exchanges: int = Field(default=3, ge=1, description="`frozen`: exchanges in a fit.")
-    final_exchanges: int = Field(default=15, ge=1, description="`frozen`: in the last fit.")
+    refresh_exchanges: int = Field(default=2, ge=1, description="`frozen`: exchanges in a fit.")
+    final_exchanges: int = Field(default=10, ge=1, description="`frozen`: in the last fit.")
     local_steps: int = Field(default=20, ge=1, description="`frozen`: steps in an exchange.")
 
     def provides(self) -> set[Trait]:

@@ -35,3 +35,10 @@ class Backbone(nn.Sequential):
 def conv3x3(inputs: int, outputs: int, stride: int = 1) -> nn.Conv2d:
     """Return a padded convolution without bias, for use beside a normalisation."""
     return nn.Conv2d(inputs, outputs, 3, stride, padding=1, bias=False)
+
+
+def projection(inputs: int, outputs: int, stride: int) -> nn.Sequential:
+    """Return a shortcut's strided 1 x 1 convolution."""
+    # The stride is a layer of its own, because oneDNN's strided 1 x 1 backward pass corrupts
+    # memory on channels-last inputs with few channels, which pruning produces.
+    return nn.Sequential(nn.AvgPool2d(1, stride), nn.Conv2d(inputs, outputs, 1, bias=False))

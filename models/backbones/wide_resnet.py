@@ -2,7 +2,7 @@
 
 from torch import Tensor, nn
 
-from models.backbones import Backbone, BackboneShape, conv3x3
+from models.backbones import Backbone, BackboneShape, conv3x3, projection
 
 BLOCKS_PER_STAGE = 6
 STAGES = ((32, 1), (64, 2), (128, 2))  # width, stride
@@ -22,7 +22,7 @@ class PreActivationBlock(nn.Module):
             nn.ReLU(),
             conv3x3(outputs, outputs),
         )
-        self.projection = nn.Conv2d(inputs, outputs, 1, stride, bias=False) if project else None
+        self.projection = projection(inputs, outputs, stride) if project else None
 
     def forward(self, features: Tensor) -> Tensor:
         activated = self.activate(features)

@@ -1,0 +1,136 @@
+"""The methods' client halves, seen through what crosses the wire."""
+
+import pytest
+import torch
+from torch.nn import functional
+
+from client_app.methods.dapperfl import fuse, latent_norm
+from fedwild.blueprint import Blueprint
+from fedwild.data.sites import simulate
+from fedwild.payload import weights_of
+from fedwild.tasks import load_task
+from models.pruning.selection import strongest_channels
+from models.pruning.slicing import slice_weights
+
+CPU = torch.device("cpu")
+NO_FUSION = ("dapperfl.alpha_start=0", "dapperfl.alpha_min=0")
+
+
+def site_model_and_batch(run, request, inbox):
+    config = run.folder.config()
+    model = Blueprint.of(config, 3).loaded(inbox["weights"], CPU)
+    site = simulate(config.data, config.seed).site(request["site"])
+    examples = site.examples("train", request["classes"])
+    return model, load_task(config.task).collate(examples, torch.arange(len(examples)), CPU)
+
+
+def test_dar_is_the_mean_norm_to_the_chosen_power():
+    latents = torch.tensor([[3.0, 4.0]])
+    assert (float(latent_norm(latents, 2)), float(latent_norm(latents, 1))) == (25, 5)
+
+
+def test_fusion_blends_parameters_and_keeps_the_tuned_buffers():
+    tuned = torch.nn.BatchNorm1d(1)
+    received = {name: torch.full_like(each, 11) for name, each in tuned.state_dict().items()}
+    fused = fuse(received, tuned, global_share=0.9)
+    assert (float(fused["weight"]), float(fused["running_var"])) == (pytest.approx(10), 1)
+
+
+def test_a_dapperfl_round_equals_the_papers_steps_done_by_hand(train):
+    run = train(
+        "recipe=dapperfl", "rounds=1", "sites.levels=[4]", "train.batch_size=64", "train.lr=0.1"
+    )
+    request, inbox, reply = run.messages("train")[0]
+    model, batch = site_model_and_batch(run, request, inbox)
+    blueprint = Blueprint.of(run.folder.config(), 3)
+
+    # The site's images fit one batch of 64, so an epoch is one step from zero momentum.
+    def epoch(network, dar_weight):
+        latents, logits = network(batch.images)
+        loss = functional.cross_entropy(logits, batch.targets)
+        (loss + dar_weight * latents.square().sum(dim=1).mean()).backward()
+        for parameter in network.parameters():
+            parameter.data -= 0.1 * (parameter.grad + 1e-5 * parameter.data)
+
+    epoch(model, dar_weight=0)
+    for name, parameter in model.named_parameters():
+        parameter.data = 0.9 * inbox["weights"][name] + 0.1 * parameter.data
+    kept = strongest_channels(blueprint.plan(), weights_of(model), 0.6)
+    narrow = blueprint.loaded(slice_weights(blueprint.plan(), weights_of(model), kept), CPU)
+    epoch(narrow, dar_weight=0.01)
+
+    torch.testing.assert_close(reply["kept"], kept)
+    torch.testing.assert_close(reply["weights"], weights_of(narrow), atol=1e-5, rtol=1e-4)
+
+
+def test_dro_gets_the_loss_of_the_full_global_model_even_from_a_weak_site(default_run):
+    request, inbox, reply = default_run.messages("train")[-1]
+    model, batch = site_model_and_batch(default_run, request, inbox)
+    losses = functional.cross_entropy(
+        model.eval()(batch.images).outputs, batch.targets, reduction="none"
+    )
+    assert request["level"] == 5
+    reported = default_run.folder.metrics()[-1]["group_losses"]["rust"]
+    assert reported == pytest.approx(losses.clamp_max(5).mean().item(), rel=1e-4)
+    assert float(sum(reply["loss"].values())) == pytest.approx(len(losses))
+
+
+@pytest.mark.parametrize(
+    ("method", "off", "on"),
+    [
+        (
+            "dapperfl",
+            (*NO_FUSION, "dapperfl.dar_weight=0", "sites.levels=[1]"),
+            "dapperfl.dar_weight=0.1",
+        ),
+        (
+            "dapperfl",
+            (*NO_FUSION, "dapperfl.dar_weight=0", "sites.levels=[1]"),
+            "dapperfl.alpha_start=0.9",
+        ),
+        (
+            "group_dro",
+            ("group_dro.size_share=1", "group_dro.step_size=9"),
+            "group_dro.size_share=0",
+        ),
+        (
+            "random_conv",
+            ("random_conv.probability=0", "random_conv.warp=0"),
+            "random_conv.warp=0.1",
+        ),
+        ("foogd", ("foogd.sag_weight=0", "foogd.fourier_probability=0"), "foogd.sag_weight=0.05"),
+        (
+            "foogd",
+            ("foogd.sag_weight=0", "foogd.fourier_probability=0"),
+            "foogd.fourier_probability=1",
+        ),
+        ("foogd", ("foogd.sag_weight=0", "foogd.schedule=interleaved"), "foogd.sag_weight=0.05"),
+    ],
+)
+def test_at_zero_strength_a_method_is_fedavg_and_otherwise_it_is_not(
+    train, same_weights, method, off, on
+):
+    # Without momentum, since pruning starts a new optimiser.
+    plain = ("recipe=fedavg", "train.momentum=0", "without=[mahalanobis,calibration]")
+    fedavg = train(*plain).weights
+    assert same_weights(train(*plain, f"methods=[{method}]", *off).weights, fedavg)
+    assert not same_weights(train(*plain, f"methods=[{method}]", *off, on).weights, fedavg)
+
+
+def test_interleaved_foogd_trains_and_averages_the_score_model_each_round(train):
+    first, second = (train("recipe=foogd").messages("train")[i : i + 3] for i in (0, 3))
+    key = "denoiser.0.weight"
+    total = sum(reply["score_model"][key] for _, _, reply in first)
+    images = sum(request["count"] for request, _, _ in first)
+    torch.testing.assert_close(second[0][1]["score_model"][key], total / images)
+    assert not torch.equal(first[0][1]["score_model"][key], second[0][1]["score_model"][key])
+
+
+def test_only_the_first_exchange_of_a_score_fit_carries_the_encoder(default_run):
+    fits = default_run.messages("foogd.fit")
+    assert {
+        (request["arguments"]["exchange"], "weights" in inbox) for request, inbox, _ in fits
+    } == {
+        (0, True),
+        (1, False),
+    }

@@ -1,0 +1,42 @@
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from fedwild import wire
+from fedwild.flower_records import from_records, to_records
+from fedwild.payload import BadPayload, pack_json, unpack_json
+
+PAYLOAD = {
+    "weights": {
+        "conv": torch.rand(2, 3, 2, 2).to(memory_format=torch.channels_last),
+        "counter": torch.tensor(7),
+        "half": torch.ones(3, dtype=torch.bfloat16),
+    },
+    "nothing": {},
+    "名前": pack_json({"site": "Zürich"}),
+}
+
+
+def test_a_payload_crosses_flower_as_one_array_with_types_and_values_intact():
+    records = to_records(wire.encode(PAYLOAD))
+    assert [len(record) for record in records.values()] == [1]
+    received = wire.decode(from_records(records))
+    torch.testing.assert_close(received, PAYLOAD, rtol=0, atol=0)
+    assert unpack_json(received["名前"]) == {"site": "Zürich"}
+
+
+def test_a_cut_off_message_is_rejected():
+    with pytest.raises(BadPayload):
+        wire.decode(wire.encode(PAYLOAD)[:-1])
+
+
+@settings(derandomize=True, max_examples=300, deadline=None)
+@given(st.integers(0, len(wire.encode(PAYLOAD)) - 1), st.binary(min_size=1, max_size=4))
+def test_damaged_bytes_give_tensors_or_a_rejection_and_nothing_else(position, damage):
+    body = wire.encode(PAYLOAD)
+    try:
+        payload = wire.decode(body[:position] + damage + body[position + len(damage) :])
+    except BadPayload:
+        return
+    assert all(torch.is_tensor(each) for channel in payload.values() for each in channel.values())

@@ -1,0 +1,72 @@
+import numpy as np
+import pytest
+import torch
+from scipy import ndimage
+
+from fedwild.training.augmentation import (
+    KERNEL_SIZES,
+    fourier_augment,
+    mix_amplitudes,
+    random_filter,
+    random_warp,
+)
+
+
+def seeded(seed=0):
+    return torch.Generator().manual_seed(seed)
+
+
+IMAGES = torch.rand(4, 3, 9, 9, generator=seeded(7))
+
+
+def test_mixing_with_a_circular_shift_changes_nothing():
+    shifted = IMAGES.roll((2, 5), dims=(2, 3))
+    torch.testing.assert_close(mix_amplitudes(IMAGES, shifted, torch.full((4,), 0.7)), IMAGES)
+
+
+def test_a_quarter_of_twice_the_image_gives_five_quarters():
+    torch.testing.assert_close(
+        mix_amplitudes(IMAGES, 2 * IMAGES, torch.full((4,), 0.25)), 1.25 * IMAGES
+    )
+
+
+def test_mixing_matches_the_formula_in_numpy():
+    own, other = (np.fft.fft2(each.numpy()) for each in (IMAGES, IMAGES.flip(0)))
+    expected = np.fft.ifft2((0.6 * abs(own) + 0.4 * abs(other)) * np.exp(1j * np.angle(own))).real
+    mixed = mix_amplitudes(IMAGES, IMAGES.flip(0), torch.full((4,), 0.4))
+    np.testing.assert_allclose(mixed, expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_each_image_is_convolved_with_its_own_filter(seed):
+    draws = seeded(seed)
+    size = KERNEL_SIZES[torch.randint(4, (), generator=draws)]
+    filters = torch.randn(4, 3, 3, size, size, generator=draws).numpy()
+    shares = torch.rand(4, generator=draws).numpy()
+    result = random_filter(IMAGES, seeded(seed))
+    for image, bank, share, actual in zip(IMAGES.numpy(), filters, shares, result, strict=True):
+        planes = np.array(
+            [
+                sum(
+                    ndimage.correlate(2 * image[c] - 1, kernels[c], mode="nearest")
+                    for c in range(3)
+                )
+                for kernels in bank
+            ]
+        )
+        stretched = (planes - planes.min()) / np.ptp(planes)
+        np.testing.assert_allclose(actual, share * image + (1 - share) * stretched, atol=1e-5)
+
+
+def test_a_warp_moves_pixels_only_as_far_as_its_bound():
+    torch.testing.assert_close(random_warp(IMAGES, 0, seeded()), IMAGES)
+    dot = torch.zeros(200, 1, 33, 33)
+    dot[:, :, 16, 16] = 1
+    columns = random_warp(dot, 0.15, seeded()).flatten(1).argmax(dim=1) % 33
+    assert 2 <= (columns - 16).abs().max() <= 4
+
+
+@pytest.mark.parametrize("images", [IMAGES, torch.zeros(2, 3, 8, 8), torch.ones(1, 3, 8, 8)])
+def test_results_stay_in_the_pixel_range_even_for_blank_images(images):
+    for result in (random_filter(images, seeded()), fourier_augment(images, 1, seeded())):
+        assert ((result >= 0) & (result <= 1 + 1e-6)).all()

@@ -1,0 +1,110 @@
+import pytest
+import torch
+from torch import nn
+from torch.utils.flop_counter import FlopCounterMode
+
+from fedwild import wire
+from fedwild.blueprint import Blueprint
+from fedwild.config.compose import preset_names
+from fedwild.config.sections import ModelOptions
+from fedwild.payload import weights_of
+from models.pruning.selection import count_parameters, narrow_widths, strongest_channels
+from models.pruning.slicing import slice_weights
+
+CPU = torch.device("cpu")
+
+
+def blueprint(name, image_size=16, **options):
+    return Blueprint("classification", ModelOptions(name=name, **options), image_size, 10)
+
+
+def pruned(design, model, ratio):
+    kept = strongest_channels(design.plan(), model.state_dict(), ratio)
+    return design.loaded(slice_weights(design.plan(), model.state_dict(), kept), CPU), kept
+
+
+def parameters(model):
+    return sum(each.numel() for each in model.parameters())
+
+
+def test_resnet10_at_level_5_has_the_published_size_and_a_fifth_of_the_cost():
+    design = blueprint("resnet10", 32, neck=None)
+    full = design.initialised(0)
+    narrow, kept = pruned(design, full, 0.8)
+    assert (parameters(full), parameters(narrow)) == (4_903_242, 981_539)
+
+    upload = wire.encode({"weights": weights_of(narrow), "kept": kept})
+    assert len(upload) <= 0.23 * len(wire.encode({"weights": weights_of(full)}))
+
+    def flops(model):
+        with FlopCounterMode(display=False) as counter:
+            model(torch.rand(2, 3, 32, 32))
+        return counter.get_total_flops()
+
+    assert flops(narrow) <= 0.21 * flops(full)
+
+
+def test_a_resnets_added_tensors_share_a_group():
+    groups = blueprint("resnet18", width=0.125).plan().producers.values()
+    assert sorted(map(len, groups)) == [1] * 8 + [3] * 4
+    assert [
+        "backbone.0.weight",
+        "backbone.3.residual.3.weight",
+        "backbone.4.residual.3.weight",
+    ] in groups
+
+
+@pytest.mark.parametrize("name", preset_names("model"))
+@pytest.mark.parametrize("neck", [None, 16])
+def test_a_sliced_model_equals_the_full_one_with_dropped_channels_zeroed(name, neck):
+    design = blueprint(name, width=0.25, neck=neck)
+    full = design.initialised(1).eval()
+    norms = {key: each for key, each in full.named_modules() if isinstance(each, nn.BatchNorm2d)}
+    generator = torch.Generator().manual_seed(0)
+    for norm in norms.values():
+        for tensor in (norm.weight, norm.bias, norm.running_mean, norm.running_var):
+            tensor.data = torch.rand(tensor.shape, generator=generator) * 0.5 + 0.25
+    narrow, kept = pruned(design, full, 0.6)
+    images = torch.rand(4, 3, 16, 16, generator=generator)
+    unmasked = full(images).outputs
+
+    for key, norm in norms.items():
+        mask = torch.zeros(norm.num_features)
+        mask[kept[design.plan().axes[f"{key}.weight"][0]]] = 1
+        norm.weight.data *= mask
+        norm.bias.data *= mask
+
+    torch.testing.assert_close(
+        narrow.eval()(images).outputs, full(images).outputs, atol=1e-5, rtol=1e-5
+    )
+    assert not torch.allclose(unmasked, full(images).outputs, atol=1e-3)
+
+
+@pytest.mark.parametrize("name", preset_names("model"))
+@pytest.mark.parametrize("ratio", [0.2, 0.4, 0.6, 0.8])
+def test_the_ratio_is_the_share_of_parameters_removed_even_with_a_neck(name, ratio):
+    plan = blueprint(name).plan()
+    share = count_parameters(plan, narrow_widths(plan, ratio)) / count_parameters(plan, plan.widths)
+    assert share == pytest.approx(1 - ratio, abs=0.015)
+
+
+@pytest.mark.parametrize("name", preset_names("model"))
+def test_an_extreme_ratio_leaves_a_channel_everywhere_and_the_latent_space_whole(name):
+    design = blueprint(name, width=0.1)
+    narrow, kept = pruned(design, design.initialised(0), 0.9999)
+    assert {len(indices) for indices in kept.values()} == {1}
+    latents, outputs = narrow(torch.rand(2, 3, 16, 16))
+    assert (latents.shape, outputs.shape) == ((2, 128), (2, 10))
+
+
+def test_channels_are_ranked_by_l1_norm_with_ties_to_the_lower_index():
+    design = blueprint("small_cnn", width=0.25, neck=None)
+    weights = design.initialised(0).state_dict()
+    weights["backbone.0.weight"][:] = torch.tensor([1.0, 1, 1, 1, -3, 0]).view(6, 1, 1, 1)
+    assert strongest_channels(design.plan(), weights, 0.75)["backbone.0"].tolist() == [0, 1, 4]
+
+
+def test_large_images_get_a_strided_stem_and_still_prune():
+    design = blueprint("resnet18", 96, width=0.125)
+    narrow, _ = pruned(design, design.initialised(0), 0.8)
+    assert narrow.backbone(torch.rand(2, 3, 96, 96)).shape[2:] == (3, 3)
