@@ -72,11 +72,11 @@ def untroubled_model(rig: Rig) -> bytes:
 
 
 def site_killed(rig: Rig) -> str:
-    run = Run(rig, "site-killed", "rounds=12")
+    run = Run(rig, "site-killed", "rounds=16")
     rig.wait_for_training(run.rounds_done)
     rig.kill(SERVICE)
     rig.bring_up()
-    return goes_on_without_victim(run, 12, "went offline|restarted")
+    return goes_on_without_victim(run, 16, "went offline|restarted")
 
 
 def site_killed_while_uploading(rig: Rig) -> str:

@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, redirect_stdout
 from typing import NamedTuple
@@ -15,10 +16,12 @@ from flwr.proto import control_pb2 as requests
 from flwr.proto.run_pb2 import Run
 from flwr.supercore.constant import NodeStatus
 from flwr.supercore.fab import Fab
+from flwr.supercore.utils import get_flwr_home
 
 from fedwild.errors import FedWildError, InputError
 
 STATUSES = {"pending": "queued", "starting": "running"}
+NEARLY_FULL = 2**20
 
 
 class Unreachable(FedWildError):
@@ -111,6 +114,7 @@ class Control:
             with flwr_cli_exc_handler(self._raise_if_unreachable):
                 yield
         except click.ClickException as error:
+            require_room_for_superlink()
             raise FedWildError(f"The SuperLink '{self.name}' says: {error.message}") from None
 
     def _raise_if_unreachable(self, error: Exception) -> None:
@@ -119,6 +123,15 @@ class Control:
                 f"The SuperLink '{self.name}' does not answer ({error}). Check that it is "
                 "running. It takes commands only from its own machine or container."
             ) from None
+
+
+def require_room_for_superlink() -> None:
+    """Name a full disk as the cause of a failure. The SuperLink cannot, as its log is on it."""
+    if shutil.disk_usage(home := get_flwr_home()).free < NEARLY_FULL:
+        raise FedWildError(
+            f"The disk of {home} is full. Make room and try again. A run that had begun keeps "
+            "its finished rounds for --resume."
+        ) from None
 
 
 def _describe(run: Run) -> SubmittedRun:

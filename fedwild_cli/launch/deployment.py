@@ -10,7 +10,7 @@ from fedwild.config.schema import Config
 from fedwild.errors import FedWildError
 from fedwild.runs.folder import RunFolder
 from fedwild_cli.launch.app_folder import bundle_app
-from fedwild_cli.launch.control import Control, Unreachable
+from fedwild_cli.launch.control import Control, Unreachable, require_room_for_superlink
 from fedwild_cli.launch.display import Display
 from fedwild_cli.launch.flower_run import CutShort, follow
 from server_app.reporting import Event
@@ -68,6 +68,7 @@ def _follow(control: Control, run: str, out: str, display: Display) -> None:
             f"became of run {run}. Finished rounds are kept.\n{remedy}"
         ) from None
     except CutShort:
+        require_room_for_superlink()
         if any(each.id == run and each.status == "stopped" for each in control.runs()):
             raise FedWildError(
                 f"Run {run} was stopped. Finished rounds are kept.\n{remedy}"

@@ -1,6 +1,7 @@
 """The Flower command that a service runs, and what the service must know of its options."""
 
 import argparse
+import socket
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -34,6 +35,15 @@ class FlowerCommand:
         imposed = ["--host", "127.0.0.1", "--isolation", "process"]
         address = f"127.0.0.1:{options.port}"
         return cls([*words, *imposed], address, options.ssl_ca_certfile, options.node_config)
+
+    def require_free_port(self) -> None:
+        """Raise InputError if the port is taken, or this service might take another's tasks."""
+        host, port = self.address.split(":")
+        with socket.socket() as probe:
+            if probe.connect_ex((host, int(port))) == 0:
+                raise InputError(
+                    f"Port {port} is in use. Stop what listens there, or change --port in the kit."
+                )
 
 
 def _read_options(words: Sequence[str], default_port: int) -> argparse.Namespace:

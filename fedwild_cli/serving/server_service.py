@@ -24,6 +24,7 @@ POLL_SECONDS = 1.0
 def serve_server(command: FlowerCommand, registry_file: Path) -> None:
     """Run submitted runs one at a time, oldest first, until the SuperLink ends. Then raise."""
     load_registry(registry_file)
+    command.require_free_port()
     _name_connection(command)
     # At its default level, the SuperLink logs every poll.
     os.environ.setdefault("FLWR_LOG_LEVEL", "WARNING")

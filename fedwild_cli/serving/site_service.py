@@ -28,6 +28,7 @@ def serve_site(command: FlowerCommand) -> None:
     """Answer the server's messages until the SuperNode ends, then raise."""
     policy_file = _policy_file(command)
     load_policy(policy_file)
+    command.require_free_port()
     with ExitStack() as stack:
         # Flower reuses an unpacked app by 8 digits of its hash, so none may outlive the service.
         home = stack.enter_context(tempfile.TemporaryDirectory(prefix="fedwild-apps-"))

@@ -2,13 +2,16 @@
 
 import os
 import signal
+import socket
 import subprocess
 import sys
 
 import pytest
 
+from fedwild.errors import InputError
 from fedwild_cli.provisioning.changes import Request, apply
 from fedwild_cli.serving import warm_start
+from fedwild_cli.serving.flower_command import FlowerCommand
 from fedwild_cli.serving.runtime_api import Task
 from fedwild_cli.serving.server_service import Registrar
 from fedwild_cli.serving.site_service import objection_to
@@ -44,6 +47,14 @@ runpy.run_path({warm_start.__file__!r}, run_name="__main__")
 """
     draws = subprocess.check_output([sys.executable, "-c", script], input="[]\n[]\n", text=True)
     assert len(set(draws.split())) == 4
+
+
+def test_a_service_does_not_share_its_port_with_another():
+    with socket.create_server(("127.0.0.1", 0)) as other:
+        command = FlowerCommand.parse(["flower-supernode", "--port", str(other.getsockname()[1])])
+        with pytest.raises(InputError, match="in use"):
+            command.require_free_port()
+    command.require_free_port()
 
 
 class Keys:
