@@ -34,13 +34,12 @@ def train_all(runs: dict[Path, list[str]], jobs: int) -> dict[Path, dict[str, An
 
 
 def digits_protocol(data: Path) -> list[str]:
-    """Return the overrides for six sites of 500 digits, at levels 1 to 5, with SVHN unseen."""
+    """Return the overrides for six sites of 500 digits, at the default levels, with SVHN unseen."""
     return [
         f"data.path={data / 'digits.zip'}",
         "data.holdout=svhn",
         "data.sites_per_domain=2",
         "data.max_per_site=500",
-        "sites.levels=[1,2,3,4,5,5]",
     ]
 
 

@@ -46,6 +46,6 @@ def _read_run_config(context: Context) -> tuple[Config, RunFolder, bool]:
     if settings["config"]:
         base = Config.from_document(json.loads(str(settings["config"])))
     else:
-        base = folder.config() if folder and settings["resume"] else None
+        base = folder.config_to_resume() if folder and settings["resume"] else None
     config = compose_config(overrides, base)
     return config, folder or RunFolder.named_by_time(config.recipe), bool(settings["resume"])

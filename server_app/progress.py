@@ -1,7 +1,10 @@
 """How training is going, in numbers and in words."""
 
+import math
 from collections.abc import Sequence
 
+from fedwild.config.schema import Config
+from fedwild.methods import Trait
 from fedwild.participant import Participant
 from fedwild.payload import Channel, Payload, add_into
 from fedwild.tasks import Task
@@ -10,6 +13,7 @@ from server_app.roster import Member
 from strategies.contracts import Notes, RoundResult, Stage
 
 MOST_SITES_NAMED = 12
+FEW_STEPS = 400
 
 
 class ValidationCurve(Stage):
@@ -49,3 +53,16 @@ def sites_text(members: Sequence[Member]) -> str:
     if unseen := sorted({site.domain or site.name for site in members if site.held_out}):
         text += f" Held out: {', '.join(unseen)}."
     return text
+
+
+def too_few_steps(members: Sequence[Member], config: Config) -> str | None:
+    """Return advice if the sites are so small that the model will barely train."""
+    batches = math.ceil(max(site.count for site in members) / config.train.batch_size)
+    steps = batches * config.train.epochs * config.rounds
+    # Under DP-SGD more steps mean more noise, so few can be right.
+    if steps >= FEW_STEPS or config.providers(Trait.TRAINS_PRIVATELY):
+        return None
+    return (
+        f"Even the largest site takes only {steps} training steps in all, so the model may learn "
+        "little. For small sites, raise rounds or train.epochs, or lower train.batch_size."
+    )

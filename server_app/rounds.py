@@ -15,7 +15,7 @@ from server_app.checkpoint import Checkpoint
 from server_app.exchange import SiteExchange, list_reasons
 from server_app.federation import SiteFederation
 from server_app.preparation import require_suitable_sites
-from server_app.progress import ValidationCurve, round_text, sites_text
+from server_app.progress import ValidationCurve, round_text, sites_text, too_few_steps
 from server_app.reporting import Reporter
 from strategies.aggregation import Aggregation, stage_in
 from strategies.collection import Collect, SumLost
@@ -82,6 +82,8 @@ class Rounds:
             raise FedWildError("\n".join([heading, *(list_reasons(federation.absent()) or hint)]))
         self._check_roster()
         self._reporter.progress(sites_text(federation.roster.everyone()))
+        if advice := too_few_steps(federation.members(), options):
+            self._reporter.warn(advice)
 
     def _check_roster(self) -> None:
         roster, holdout = self._federation.roster, self._config.data.holdout

@@ -61,8 +61,8 @@ def _train(run: str, config: Config, folder: RunFolder, link: Link, reporter: Re
     checkpoint = Checkpoint.load(folder.checkpoint_file) if has_checkpoint else Checkpoint()
     checkpoint.warnings = reporter.warnings = [*checkpoint.warnings, *reporter.warnings]
     federation = _connect(run, config, folder, link, reporter, checkpoint)
-    folder.write_config(config)
     folder.write_summary(run, "running")
+    folder.write_config(config)
 
     rounds = Rounds(federation, checkpoint, folder, reporter)
     release = rounds.run()

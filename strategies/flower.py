@@ -97,7 +97,7 @@ class StagedStrategy(FedAvg):
         if reply.has_error():
             raise BadPayload(reply.error.reason or "it failed")
         content, node = reply.content, reply.metadata.src_node_id
-        records = [*content.metric_records.values(), *content.config_records.values()]
+        records: list[Any] = [*content.metric_records.values(), *content.config_records.values()]
         values = {key: value for record in records for key, value in record.items()}
         count = _number(values, self.weighted_by_key)
         if not count > 0:

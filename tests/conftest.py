@@ -152,7 +152,14 @@ def train(tmp_path_factory, small_overrides):
 
 @pytest.fixture(scope="session")
 def default_run(train):
-    return train("rounds=6", "sites.levels=[1,3,5]", "data.calibration_share=0.25")
+    return train(
+        "rounds=12",
+        "model.width=1",
+        "train.epochs=3",
+        "train.batch_size=8",
+        "sites.levels=[1,3,5]",
+        "data.calibration_share=0.25",
+    )
 
 
 @pytest.fixture(scope="session")

@@ -55,7 +55,7 @@ class PrivateStepper(Stepper):
 
 def _make_convolutions_contiguous(model: nn.Module) -> None:
     """Opacus silently computes wrong per-example gradients from channels-last inputs."""
-    model.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+    model.to(memory_format=torch.contiguous_format)
     for layer in model.modules():
         if isinstance(layer, nn.Conv2d):
             layer.register_forward_pre_hook(lambda _, inputs: inputs[0].contiguous())

@@ -9,4 +9,5 @@ train:
   batch_size: 64
   lr: 0.01
   schedule: constant
+  max_grad_norm: null
   weight_decay: 1.0e-5

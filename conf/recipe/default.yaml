@@ -16,3 +16,5 @@ dapperfl:
   alpha_start: 0.5
   alpha_min: 0
   dar_weight: 0.001
+foogd:
+  sag_weight: 0.01 # the paper's 0.05 swamps the task's gradient at small or one-sided sites

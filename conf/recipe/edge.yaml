@@ -6,3 +6,5 @@ dapperfl:
   prune_at: server
   aggregation: coverage
   dar_weight: 0.001
+foogd:
+  sag_weight: 0.01 # the paper's 0.05 swamps the task's gradient at small or one-sided sites

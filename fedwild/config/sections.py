@@ -31,6 +31,9 @@ class TrainOptions(Options):
     )
     momentum: float = Field(default=0.9, ge=0, lt=1, description="SGD's momentum.")
     weight_decay: float = Field(default=5e-4, ge=0, description="The L2 penalty.")
+    max_grad_norm: PositiveFloat | None = Field(
+        default=4.0, description="A batch's gradient is clipped to this norm. null: never."
+    )
 
     def lr_in(self, round_number: int, rounds: int) -> float:
         """Return the learning rate of a round, counted from 1."""

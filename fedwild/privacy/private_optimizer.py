@@ -6,7 +6,7 @@ from opacus.optimizers import DPOptimizer
 from fedwild.privacy.noise import Noise
 
 
-class PrivateOptimizer(DPOptimizer):  # type: ignore[misc]
+class PrivateOptimizer(DPOptimizer):
     """Clips and sums per-example gradients, adds noise, and divides by the expected batch size."""
 
     def __init__(

@@ -49,7 +49,6 @@ class RunFolder:
     def require_fit_for(self, config: Config, *, resume: bool) -> None:
         """Raise InputError unless a run with this config may start, or go on, here."""
         if resume:
-            self.summary()
             self._require_same_config(config)
         else:
             self._require_free()
@@ -68,7 +67,8 @@ class RunFolder:
             raise InputError(f"{self.path} is not empty. Give --out a new or empty folder.")
 
     def _require_same_config(self, config: Config) -> None:
-        before, after = _flat(self.config().to_document()), _flat(config.to_document())
+        stored = self.config_to_resume() or config
+        before, after = _flat(stored.to_document()), _flat(config.to_document())
         changes = [
             f"{key} was {before[key]!r} and is now {after[key]!r}"
             for key in before
@@ -93,11 +93,18 @@ class RunFolder:
                 f"Cannot write to {self.path}: {error.strerror}. Change --out."
             ) from None
         with lock:
+            for partial in self.path.glob(".*.tmp"):
+                partial.unlink()
             yield
 
     def config(self) -> Config:
         """Return the run's config."""
         return read_config(self.config_file)
+
+    def config_to_resume(self) -> Config | None:
+        """Return the run's config; None if it was killed before it had written one."""
+        self.summary()
+        return self.config() if self.config_file.exists() or self.checkpoint_file.exists() else None
 
     def write_config(self, config: Config) -> None:
         """Store the resolved config."""
@@ -168,7 +175,7 @@ def _as_line(line: dict[str, Any]) -> str:
 
 
 def _flat(document: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in document.items():
         flat |= (
             _flat(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}

@@ -10,6 +10,8 @@ from fedwild.methods.foogd import Card
 from models.score_network import ScoreNetwork
 
 MIN_BANDWIDTH = 1e-6
+MIN_STEIN_BANDWIDTH = 0.25
+"""Per dimension. Unrelated latents on the sphere give about 0.5."""
 
 
 def sm3d_loss(
@@ -60,7 +62,9 @@ def stein_kernel(points: Tensor, scores: Tensor, bandwidth: Tensor | float | Non
     count, size = points.shape
     distances = squared_distances(points)
     if bandwidth is None:
-        bandwidth = _median_off_diagonal(distances) / math.log(count + 1)
+        median = _median_off_diagonal(distances) / math.log(count + 1)
+        # Where one class fills a batch the median collapses, and the gradient would explode.
+        bandwidth = median.clamp_min(MIN_STEIN_BANDWIDTH * size)
     products = scores @ points.T
     own = products.diagonal()
     cross = own[:, None] + own[None, :] - products - products.T

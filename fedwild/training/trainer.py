@@ -59,6 +59,8 @@ class Stepper:
         """Update the model on one batch."""
         self.optimizer.zero_grad()
         trainer.loss(indices).backward()
+        if bound := trainer.options.max_grad_norm:
+            torch.nn.utils.clip_grad_norm_(trainer.model.parameters(), bound)
         self.optimizer.step()
 
 

@@ -51,8 +51,7 @@ def run(
     from fedwild_cli.launch.simulation import simulate
 
     if resume and out and base is None:
-        RunFolder(out).summary()
-        base = RunFolder(out).config()
+        base = RunFolder(out).config_to_resume()
     config = compose_config(overrides or [], base)
     simulate(
         config, RunFolder(out) if out else RunFolder.named_by_time(config.recipe), resume=resume

@@ -19,7 +19,7 @@ CPU = torch.device("cpu")
 
 def test_the_default_recipe_learns_and_leaves_the_promised_files(default_run):
     folder, summary = default_run.folder, default_run.summary
-    assert (summary["format"], summary["status"], summary["rounds"]) == (1, "completed", 6)
+    assert (summary["format"], summary["status"], summary["rounds"]) == (1, "completed", 12)
     assert summary["classes"] == ["across", "checks", "down"]
     assert {name: each["seen"] for name, each in summary["domains"].items()} == {
         "dusk": True,
@@ -28,8 +28,9 @@ def test_the_default_recipe_learns_and_leaves_the_promised_files(default_run):
         "zoo": False,
     }
     assert summary["domains"]["zoo"]["n"] == 60
-    assert summary["domains"]["zoo"]["metrics"]["accuracy"] > 0.8
-    assert [line["round"] for line in folder.metrics()] == [1, 2, 3, 4, 5, 6]
+    assert summary["domains"]["zoo"]["metrics"]["accuracy"] > 0.6
+    assert any("only 144 training steps" in text for text in summary["warnings"])
+    assert [line["round"] for line in folder.metrics()] == list(range(1, 13))
     assert yaml.safe_load(folder.config_file.read_text())["dapperfl"]["aggregation"] == "coverage"
     assert "unseen" in folder.report_file.read_text()
     assert {each["privacy"] for each in summary["shift"].values()} == {"dp"}
@@ -46,10 +47,10 @@ def test_the_summary_counts_what_each_site_really_sent(default_run):
         assert site["bytes_up"] == sum(
             len(up) for r, _, up in default_run.traffic if r["site"] == name
         )
-        assert (site["rounds_joined"], site["epsilon"]) == (6, pytest.approx(1, abs=0.01))
+        assert (site["rounds_joined"], site["epsilon"]) == (12, pytest.approx(1, abs=0.01))
     assert sites["rust-0"]["parameters"] < 0.21 * sites["dusk-0"]["parameters"]
     assert sum(site["weight"] for site in sites.values()) == pytest.approx(1)
-    assert len(default_run.messages("train")) == 6 * 3
+    assert len(default_run.messages("train")) == 12 * 3
 
 
 @pytest.mark.parametrize("recipe", preset_names("recipe"))
@@ -108,7 +109,7 @@ def test_with_server_side_pruning_no_weak_site_ever_gets_the_full_model(train):
         for request, inbox, _ in run.messages(step)
         if "weights" in inbox
     }
-    assert widths == {("dusk-0", full), ("zoo", full), ("paper-0", 1), ("rust-0", 1)}
+    assert widths == {("dusk-0", full), ("zoo", full), ("paper-0", 2), ("rust-0", 2)}
     assert any("Only dusk-0 may run the full model" in text for text in run.summary["warnings"])
     with pytest.raises(InputError, match="only level 1 sites"):
         train("recipe=edge", "sites.levels=[5]")
@@ -123,13 +124,15 @@ def test_dro_raises_the_worst_domain_when_a_small_one_conflicts(train, tmp_path,
             write_stripes(tmp_path / domain / "test" / label, pattern, domain, 20, seed=1)
 
     def worst(recipe, seed):
-        common = [f"data.path={tmp_path}", "data.holdout=null", "rounds=12", "train.epochs=1"]
-        run = train(f"recipe={recipe}", f"seed={seed}", "model.norm=group", *common)
+        data = [f"data.path={tmp_path}", "data.holdout=null", "without=[mahalanobis,calibration]"]
+        model = ["model.norm=group", "model.width=0.5"]
+        steps = ["rounds=30", "train.batch_size=128", "train.lr=0.1"]
+        run = train(f"recipe={recipe}", f"seed={seed}", *data, *model, *steps)
         return min(each["metrics"]["accuracy"] for each in run.summary["domains"].values())
 
     gains = [worst("group_dro", seed) - worst("fedavg", seed) for seed in range(3)]
-    assert min(gains) >= 0
-    assert sum(gains) / 3 >= 0.2
+    assert min(gains) > 0
+    assert sum(gains) / 3 >= 0.4
 
 
 def test_descriptors_give_dro_its_groups_when_domains_are_not_declared(

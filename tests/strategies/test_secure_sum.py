@@ -1,14 +1,18 @@
 import numpy as np
 import pytest
 import torch
-from scipy.stats import chisquare
+from scipy.stats import chisquare, wasserstein_distance
 
 from client_app.respond import respond
 from fedwild import wire
+from fedwild.data.sites import simulate
 from fedwild.errors import FedWildError, InputError
 from fedwild.payload import pack_json, unpack_json
 from fedwild.privacy.egress import verify
+from fedwild.privacy.projections import directions
+from fedwild.privacy.public_features import pixel_features
 from fedwild.runs.trained_model import TrainedModel
+from fedwild.tasks.classification import to_images
 from server_app.checkpoint import Checkpoint
 
 FOUR_SITES = ("data.holdout=null", "sites.levels=[1,3,5,2]", "group_dro.step_size=5")
@@ -99,7 +103,7 @@ def test_fewer_than_three_sites_never_make_a_sum(train):
     secure = ("recipe=fedavg", "methods=[secure_sum]")
     with pytest.raises(FedWildError, match="needs 3"):
         train(*secure, tamper=drop("rust-0", "train", 1))
-    with pytest.raises(InputError, match="Raise round.sites"):
+    with pytest.raises(InputError, match=r"Raise round\.sites"):
         train(*secure, "round.selection=random", "round.sites=2")
 
 
@@ -111,5 +115,15 @@ def test_the_summary_gives_each_measure_of_shift_with_its_privacy_class(with_dro
         "non_iid_index": "dp",
         "sliced_wasserstein": "secure_sum",
     }
-    distances = shift["sliced_wasserstein"]["value"]
-    assert max(distances, key=distances.get) == "paper-0"  # Black on white is the odd one out.
+
+
+def test_a_sites_distance_is_scipys_between_its_images_and_all_the_others(with_dropout):
+    config, points = with_dropout.folder.config(), {}
+    for site in simulate(config.data, config.seed).sites:
+        examples = site.examples("train", site.classes)
+        images = to_images(examples.pixels(np.arange(len(examples))), torch.device("cpu"))
+        points[site.name] = pixel_features(images).double() @ directions(8)
+    own, others = points.pop("dusk-0"), torch.cat(list(points.values()))
+    expected = np.mean([wasserstein_distance(a, b) for a, b in zip(own.T, others.T, strict=True)])
+    reported = with_dropout.summary["shift"]["sliced_wasserstein"]["value"]["dusk-0"]
+    assert reported == pytest.approx(expected, abs=0.01)

@@ -47,6 +47,15 @@ def test_ksd_is_least_for_samples_of_the_density_and_finite_for_identical_ones(g
     assert stein_kernel(torch.ones(4, 4), -torch.ones(4, 4)).isfinite().all()
 
 
+def test_a_batch_of_one_class_does_not_blow_the_gradient_up(generator):
+    def gradient_norm(spread):
+        latents = (torch.ones(32, 128) + spread * torch.randn(32, 128)).requires_grad_()
+        points = on_sphere(latents)
+        return torch.autograd.grad(stein_kernel(points, 1 - points).mean(), latents)[0].norm()
+
+    assert gradient_norm(0.01) < gradient_norm(0.3)
+
+
 def test_denoising_learns_the_score_of_the_blurred_gaussian(generator):
     score, options = ScoreNetwork(2, 0.5), Card(mmd_weight=0)
     optimizer = torch.optim.Adam(score.parameters(), 2e-3)

@@ -1,0 +1,171 @@
+"""Real Flower processes, on loopback."""
+
+import os
+import shlex
+import signal
+import subprocess
+import sys
+import sysconfig
+import time
+import tomllib
+import zipfile
+from io import BytesIO
+from pathlib import Path
+
+import psutil
+import pytest
+import tomli_w
+from flwr.cli.build import build_fab_from_disk
+from safetensors.torch import load_file
+
+from fedwild import __version__
+from fedwild.installation import APP_PACKAGES, ROOT
+from fedwild_cli.launch.app_folder import FLOWER_APP, write_app_folder
+from fedwild_cli.launch.private_superlink import private_superlink
+
+SCRIPTS = Path(sys.executable).parent
+
+
+def bundled(app):
+    return set(zipfile.ZipFile(BytesIO(build_fab_from_disk(app))).namelist())
+
+
+def test_the_bundle_holds_the_app_and_nothing_else(tmp_path):
+    sources = {
+        path.relative_to(ROOT).as_posix()
+        for package in APP_PACKAGES
+        for path in (ROOT / package).rglob("*")
+        if path.is_file() and "__pycache__" not in path.parts
+    }
+    assert bundled(ROOT) == sources | {"pyproject.toml", ".info/CONTENT"}
+    assert bundled(write_app_folder(tmp_path)) == bundled(ROOT)
+
+
+def test_the_command_submits_the_app_that_the_project_declares():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())
+    declared = project["tool"]["flwr"]["app"]
+    assert {key: declared[key] for key in FLOWER_APP} == FLOWER_APP
+    assert project["project"]["version"] == __version__
+
+
+@pytest.mark.flower
+def test_flwr_run_gives_the_in_process_weights_on_2_and_on_5_nodes(
+    train, small_overrides, same_weights, tmp_path
+):
+    overrides = shlex.join(small_overrides("engine=flower"))
+    expected = train().weights
+    with private_superlink() as superlink:
+        for nodes, cpus in ((2, 2), (5, 1)):
+            settings = {"overrides": overrides, "out": str(tmp_path / str(nodes))}
+            (tmp_path / "run.toml").write_text(tomli_w.dumps(settings))
+            federation = (
+                f"num-supernodes={nodes} client-resources-num-cpus={cpus} init-args-num-cpus=2"
+            )
+            command = [SCRIPTS / "flwr", "run", ".", superlink.name, "--stream"]
+            command += ["-c", tmp_path / "run.toml", "--federation-config", federation]
+            log = subprocess.run(
+                command,
+                cwd=ROOT,
+                env=superlink.environment,
+                capture_output=True,
+                text=True,
+                timeout=400,
+            ).stdout
+            assert "[fedwild done]" in log, log
+            assert f"({nodes} simulated SuperNodes)" in log
+            assert same_weights(load_file(tmp_path / str(nodes) / "model.safetensors"), expected)
+
+
+@pytest.mark.flower
+@pytest.mark.parametrize(
+    "how", [signal.SIGINT, pytest.param(signal.SIGKILL, marks=pytest.mark.slow)]
+)
+def test_an_interrupted_run_leaves_no_process_behind(small_overrides, tmp_path, how):
+    overrides = small_overrides("recipe=fedavg", "engine=flower", "rounds=9999")
+    with subprocess.Popen(
+        [SCRIPTS / "fedwild", "run", *overrides, "--out", tmp_path],
+        stderr=subprocess.PIPE,
+        text=True,
+        # A shell that starts the tests in the background would have them ignore Ctrl-C.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as command:
+        assert any(line.startswith("Round") for line in command.stderr)
+        started = psutil.Process(command.pid).children(recursive=True)
+        assert any("raylet" in process.name() for process in started)
+        command.send_signal(how)
+        assert "Traceback" not in command.stderr.read()
+    assert command.returncode != 0
+
+    def running(process):
+        try:
+            return process.status() != psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return False
+
+    # After SIGKILL the supervisors clean up by themselves, a moment later.
+    until = time.monotonic() + (30 if how == signal.SIGKILL else 0)
+    while any(map(running, started)) and time.monotonic() < until:
+        time.sleep(0.2)
+    assert not list(filter(running, started))
+
+
+@pytest.mark.flower
+@pytest.mark.slow
+def test_the_wheel_runs_the_main_job_outside_the_checkout(
+    train, small_overrides, same_weights, tmp_path
+):
+    def run(*command, **options):
+        result = subprocess.run(command, capture_output=True, text=True, timeout=600, **options)
+        assert result.returncode == 0, result.stderr
+        return result.stdout
+
+    run(sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path, cwd=ROOT)
+    run(sys.executable, "-m", "venv", "--without-pip", tmp_path / "env")
+    python = tmp_path / "env" / "bin" / "python"
+    run(
+        sys.executable,
+        "-m",
+        "pip",
+        "--python",
+        python,
+        "install",
+        "--no-deps",
+        "--no-index",
+        *tmp_path.glob("*.whl"),
+    )
+    # The dependencies are borrowed. This does not bring in the checkout's own editable install.
+    packages = next(tmp_path.glob("env/lib/*/site-packages"))
+    (packages / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
+    for script in [*SCRIPTS.glob("flwr*"), *SCRIPTS.glob("flower-*")]:
+        (python.parent / script.name).write_text(
+            script.read_text().replace(str(SCRIPTS), str(python.parent))
+        )
+        (python.parent / script.name).chmod(0o755)
+    assert str(packages) in run(
+        python, "-c", "import fedwild; print(fedwild.__file__)", cwd=packages.parent
+    )
+
+    (work := tmp_path / "work").mkdir()
+    (work / "conf").mkdir()
+    (work / "models.py").write_text("raise SystemExit('the wrong models')")
+    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    table = run(
+        python.with_name("fedwild"),
+        "run",
+        *small_overrides("engine=flower"),
+        "--out",
+        "run",
+        cwd=work,
+        env=environment,
+    )
+    assert "unseen" in table
+    assert same_weights(load_file(work / "run" / "model.safetensors"), train().weights)
+    assert "weights" in run(
+        python.with_name("fedwild"),
+        "audit",
+        "run/sites/dusk-0",
+        "--json",
+        "--html",
+        "a.html",
+        cwd=work,
+    )
