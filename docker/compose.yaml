@@ -13,11 +13,11 @@ x-confined: &confined
 
 x-server: &server
   <<: *confined
-  build: {context: .., dockerfile: docker/server.Dockerfile}
+  build: {context: .., dockerfile: docker/server.Dockerfile, args: [TORCH_INDEX]}
 
 x-site: &site
   <<: *confined
-  build: {context: .., dockerfile: docker/edge.Dockerfile}
+  build: {context: .., dockerfile: docker/edge.Dockerfile, args: [TORCH_INDEX]}
   working_dir: /kit
   command:
     - fedwild

@@ -3,8 +3,8 @@
 ARG BASE=python:3.11.14-slim-bookworm
 
 FROM ${BASE} AS build
-# PyTorch's CPU builds. Empty: pip's usual index, whose build brings gigabytes of CUDA.
-ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu
+# Give the index of PyTorch's CPU builds. Empty: pip's usual one, which brings gigabytes of CUDA.
+ARG TORCH_INDEX=
 ENV PATH=/opt/fedwild/bin:$PATH PIP_NO_CACHE_DIR=1
 WORKDIR /source
 RUN python -m venv /opt/fedwild
