@@ -1,6 +1,10 @@
 # @package _global_
 # Differential privacy covers everything that leaves a site, at dp_sgd.epsilon for the whole run.
+defaults:
+  - override /model: hog
 recipe: private
+model:
+  neck: null
 methods: [dp_descriptors, group_dro, dapperfl, dp_sgd, dp_statistics]
 dp_descriptors:
   epsilon: 0.3

@@ -43,6 +43,11 @@ def test_the_model_suits_the_image_size_unless_one_is_named():
     assert (named.name, named.width) == ("resnet10", 0.5)
 
 
+def test_the_users_model_replaces_the_recipes():
+    assert compose_config(["recipe=private"]).model.name == "hog"
+    assert compose_config(["recipe=private", "model=resnet10"]).model.name == "resnet10"
+
+
 def test_every_model_preset_has_a_backbone():
     assert preset_names("model") == part_names("models.backbones")
 
@@ -75,7 +80,7 @@ def test_dp_sgd_swaps_batch_norm_out():
         ("foogd.sigmas=1", "Unknown key 'foogd.sigmas'. Did you mean 'sigma'?"),
         ("rounds.x=1", "rounds"),
         ("recipe=fedav", "Unknown recipe 'fedav'. Did you mean 'fedavg'?"),
-        ("model=vgg", "Unknown model 'vgg'. Choose from: resnet10"),
+        ("model=vgg", "Unknown model 'vgg'. Choose from: hog, resnet10"),
         ("model.name=vgg", "Unknown model 'vgg'"),
         ("task=poetry", "Unknown task 'poetry'"),
         ("methods=[fogd]", "Unknown method 'fogd'. Did you mean 'foogd'?"),
