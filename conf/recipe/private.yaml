@@ -1,9 +1,8 @@
 # @package _global_
 # Differential privacy covers everything that leaves a site, at dp_sgd.epsilon for the whole run.
-defaults:
-  - override /model: hog
 recipe: private
 model:
+  name: hog
   neck: null
 methods: [dp_descriptors, group_dro, dapperfl, dp_sgd, dp_statistics]
 dp_descriptors:
