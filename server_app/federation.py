@@ -128,7 +128,8 @@ class SiteFederation:
             "\n".join(
                 [
                     f"Round {self.round}: '{what}' got {good} good replies of {wanted}, and needs "
-                    f"{exchange.needed}. Mend the cause, then go on with --resume.",
+                    f"{exchange.needed}. Mend the cause and use --resume, or start a new run "
+                    "with other settings.",
                     *list_reasons(self.absent() | exchange.reasons()),
                 ]
             )

@@ -14,6 +14,7 @@ from fedwild.data.sources import absolute_source
 from fedwild.errors import InputError
 from fedwild.levels import FULL_LEVEL
 from fedwild.methods import Trait
+from fedwild.privacy.accounting import epsilon_of
 from fedwild.runs.folder import RunFolder
 
 
@@ -27,7 +28,7 @@ class SimulatedData:
     stamp: str
 
 
-def settle(config: Config) -> Config:
+def settle(config: Config, folder: RunFolder) -> Config:
     """Return the config with the demo's defaults, and paths that every process reads alike."""
     given = config.data
     data = given.model_copy(
@@ -38,6 +39,16 @@ def settle(config: Config) -> Config:
         }
     )
     state = config.sites.state and str(Path(config.sites.state).expanduser().absolute())
+    for key, output in (("--out", folder.path), ("sites.state", state)):
+        if (
+            output
+            and data.path
+            and Path(output).resolve().is_relative_to(Path(data.path).resolve())
+        ):
+            raise InputError(
+                f"{output} lies inside data.path, where it would be read as data. "
+                f"Give {key} a folder outside it."
+            )
     sites = config.sites.model_copy(update={"state": state})
     return config.model_copy(update={"data": data, "sites": sites})
 
@@ -62,6 +73,22 @@ def check_data(config: Config) -> SimulatedData:
         simulation.warnings,
         stamp.hexdigest(),
     )
+
+
+def require_affordable(config: Config, *, simulated: bool) -> None:
+    """Raise InputError for epsilons that no noise can meet, or that no simulated site could pay."""
+    cost, budget = (
+        epsilon_of(config.planned_releases(), config.privacy.delta),
+        config.privacy.budget,
+    )
+    if simulated and budget is not None and cost > budget:
+        keys = [
+            f"{name}.epsilon" for name, card in config.methods.items() if card.privatises(config)
+        ]
+        raise InputError(
+            f"This run costs each site epsilon {cost:.3g}, more than privacy.budget={budget:g}. "
+            f"Raise the budget, or lower {' or '.join(keys)}."
+        )
 
 
 def require_suitable_sites(config: Config, levels: list[int]) -> None:

@@ -44,10 +44,11 @@ def round_text(line: Notes, rounds: int, headline: str, seconds_per_round: float
     return f"Round {line['round']}/{rounds}: {', '.join(parts)}"
 
 
-def sites_text(members: Sequence[Member]) -> str:
+def sites_text(members: Sequence[Member], config: Config) -> str:
     """Return who takes part."""
     training = [site for site in members if not site.held_out]
-    named = [f"{site.name} ({site.count:.0f} images, level {site.level})" for site in training]
+    count = "noised count" if config.providers(Trait.NOISES_STATISTICS) else "images"
+    named = [f"{site.name} ({count} {site.count:.0f}, level {site.level})" for site in training]
     text = f"Training at {len(training)} sites"
     text += f": {', '.join(named)}." if len(named) <= MOST_SITES_NAMED else "."
     if unseen := sorted({site.domain or site.name for site in members if site.held_out}):

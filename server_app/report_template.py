@@ -62,7 +62,7 @@ h2 { font-size: 1.15rem; margin-top: 2rem; }
 <h2>Shift between sites</h2>
 {{ grid(shift) }}
 <p class="note">Maximum mean discrepancy between the sites' images, from their DP descriptors:
-0 means alike, and values below about 0.2 may be noise.</p>
+0 means alike. Noise alone can give 0.1 at 500 images a site, and 0.4 at 150, when epsilon is 1.</p>
 {% endif %}
 
 {% if summary.warnings %}

@@ -81,7 +81,7 @@ class Rounds:
             hint = ["Check that they are running and registered, or raise round.patience."]
             raise FedWildError("\n".join([heading, *(list_reasons(federation.absent()) or hint)]))
         self._check_roster()
-        self._reporter.progress(sites_text(federation.roster.everyone()))
+        self._reporter.progress(sites_text(federation.roster.everyone(), options))
         if advice := too_few_steps(federation.members(), options):
             self._reporter.warn(advice)
 

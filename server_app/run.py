@@ -17,7 +17,7 @@ from server_app.evaluation import evaluate_at_sites, flag_foreign_inputs
 from server_app.federation import SiteFederation
 from server_app.link import Link
 from server_app.messenger import Messenger
-from server_app.preparation import check_data, settle, with_site_state
+from server_app.preparation import check_data, require_affordable, settle, with_site_state
 from server_app.presence import SimulatedPresence
 from server_app.report import write_report
 from server_app.reporting import Reporter
@@ -30,7 +30,7 @@ def execute(
 ) -> None:
     """Train the config's federation into the folder, or go on with the run that is there."""
     started = time.monotonic()
-    config = settle(config) if link.is_simulated else config
+    config = settle(config, folder) if link.is_simulated else config
     folder.require_fit_for(config, resume=resume)
     with folder.locked():
         folder.require_fit_for(config, resume=resume)
@@ -38,6 +38,8 @@ def execute(
             reporter.finish(result_lines(folder.summary()), f"{folder.path} was already finished.")
             return
         run = folder.summary()["run"] if resume else uuid.uuid4().hex
+        if not resume:
+            folder.checkpoint_file.unlink(missing_ok=True)
         try:
             _train(run, config, folder, link, reporter)
         except OSError as error:
@@ -56,7 +58,7 @@ def execute(
 
 def _train(run: str, config: Config, folder: RunFolder, link: Link, reporter: Reporter) -> None:
     prepare_device("cpu", config.threads)
-    config.planned_releases()  # An impossible epsilon is the user's mistake, not a site's failure.
+    require_affordable(config, simulated=link.is_simulated)
     has_checkpoint = folder.checkpoint_file.exists()
     checkpoint = Checkpoint.load(folder.checkpoint_file) if has_checkpoint else Checkpoint()
     checkpoint.warnings = reporter.warnings = [*checkpoint.warnings, *reporter.warnings]

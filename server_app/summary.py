@@ -1,5 +1,6 @@
 """A finished run's summary, and its tables in plain text."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -73,7 +74,10 @@ def domain_table(summary: Notes) -> Table:
         [name, "should be flagged", str(score["n"]), "", percent(score["flagged"])]
         for name, score in summary.get("ood", {}).items()
     ]
-    return Table(["Domain", "Role", "Images", headline.capitalize(), "Flagged"], rows)
+    noised = " (noised)" if summary["privacy"]["metrics_noise"] else ""
+    return Table(
+        ["Domain", "Role", f"Images{noised}", headline.capitalize() + noised, "Flagged"], rows
+    )
 
 
 def site_table(summary: Notes) -> Table:
@@ -96,14 +100,13 @@ def site_table(summary: Notes) -> Table:
 
 def remarks(summary: Notes) -> Iterator[str]:
     """Yield what a reader of the tables must know."""
-    if found := summary.get("shift", {}).get("found_domains"):
-        groups: dict[str, list[str]] = {}
-        for site, domain in found["value"].items():
-            groups.setdefault(domain or site, []).append(site)
-        if len(found["value"]) <= MOST_SITES_IN_TERMINAL:
-            listed = " | ".join(", ".join(sites) for sites in groups.values())
-            yield f"Sites whose images look alike, by their DP descriptors: {listed}."
+    yield from _shift_remarks(summary.get("shift", {}))
     privacy = summary["privacy"]
+    if noise := privacy["metrics_noise"]:
+        yield (
+            f"The results are noised: each site's counts of right and wrong answers are off by "
+            f"about {noise:.0f}. With under {10 * noise:.0f} test images a site, they say little."
+        )
     if privacy["masked"]:
         yield f"The server saw only the sum over sites of: {', '.join(privacy['masked'])}."
     if not privacy["covered_by_dp"]:
@@ -128,6 +131,23 @@ def result_lines(summary: Notes) -> list[str]:
     return [*lines, "", *remarks(summary), "", *table(*domain_table(summary)), ""]
 
 
+def _shift_remarks(shift: Notes) -> Iterator[str]:
+    if (
+        "found_domains" not in shift
+        or len(shift["found_domains"]["value"]) > MOST_SITES_IN_TERMINAL
+    ):
+        return
+    blurred, groups = shift["too_small_to_compare"]["value"], defaultdict(list)
+    for site, domain in shift["found_domains"]["value"].items():
+        if site not in blurred:
+            groups[domain or site].append(site)
+    if sum(map(len, groups.values())) > 1:
+        listed = " | ".join(", ".join(sites) for sites in groups.values())
+        yield f"Sites whose images look alike, by their DP descriptors: {listed}."
+    if blurred:
+        yield f"Too few images to compare through the descriptors' noise: {', '.join(blurred)}."
+
+
 def _parameters(federation: SiteFederation, level: int) -> int:
     if level == FULL_LEVEL:
         return sum(each.numel() for each in federation.blueprint.skeleton().parameters())
@@ -147,6 +167,7 @@ def _privacy(federation: SiteFederation) -> Notes:
     masks = config.providers(Trait.MASKS_SUMS)
     return {
         "masked": [name for name, spec in config.channels().items() if spec.summed and masks],
+        "metrics_noise": sum(card.metrics_noise(config) for card in config.methods.values()),
         "delta": config.privacy.delta,
         "noise_is_secret": not federation.is_simulated,
         "covered_by_dp": [name for name in about_records if name in covered],

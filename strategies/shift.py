@@ -10,6 +10,13 @@ from fedwild.privacy.descriptor import Estimate
 
 NOISE_ALLOWANCE = 3.3
 """The 99.9% point of a chi-squared over 8 features, as a multiple of its mean."""
+MAX_SKETCH_ERROR = 0.125
+"""Squared. Two such sites' sketches lie 0.5 apart by noise alone, as far as distinct domains."""
+
+
+def stands_out_of_noise(estimate: Estimate) -> bool:
+    """Say whether a site has enough images for its descriptor to be worth reporting."""
+    return estimate.squared_error("sketch") <= MAX_SKETCH_ERROR
 
 
 def find_domains(estimates: Mapping[str, Estimate], min_shift: float) -> dict[str, str]:

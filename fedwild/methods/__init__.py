@@ -63,6 +63,10 @@ class MethodCard(Options):
         """Return what the method will charge to a site's budget over the whole run."""
         return []
 
+    def metrics_noise(self, config: "Config") -> float:
+        """Return the standard deviation that the method adds to each count behind a metric."""
+        return 0.0
+
     def objections(self, config: "Config") -> Iterator[str]:
         """Yield, with a remedy, each reason why the method is unsound in this run."""
         yield from ()

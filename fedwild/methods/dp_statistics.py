@@ -47,6 +47,9 @@ class Card(MethodCard):
             for step in self.noised(config)
         ]
 
+    def metrics_noise(self, config: "Config") -> float:
+        return self.mechanism(config, "evaluate").noise_multiplier
+
     def objections(self, config: "Config") -> Iterator[str]:
         covered = {name for card in config.methods.values() for name in card.privatises(config)}
         if "weights" not in covered:

@@ -19,6 +19,7 @@ from fedwild.storage import write_atomically, write_json
 FORMAT = 1
 MAY_CHANGE_ON_RESUME = (
     "engine",
+    "privacy.budget",
     "round.deadline",
     "round.patience",
     "round.quorum",
@@ -55,7 +56,10 @@ class RunFolder:
 
     def _require_free(self) -> None:
         if self.summary_file.exists():
-            finished = self.summary()["status"] == "completed"
+            status = self.summary()["status"]
+            if status == "failed" and not self.metrics_file.exists():
+                return  # It finished no round, so there is nothing to lose.
+            finished = status == "completed"
             remedy = "" if finished else " Add --resume to continue it."
             state = "a finished" if finished else "an unfinished"
             raise InputError(f"{self.path} holds {state} run.{remedy} For a new run, change --out.")

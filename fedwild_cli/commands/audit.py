@@ -53,6 +53,8 @@ def _write_page(path: Path, page: str, state_dir: Path) -> None:
     if path.resolve().is_relative_to(state_dir.resolve()):
         raise InputError(f"An audit leaves '{state_dir}' untouched. Give --html a file outside it.")
     try:
+        if path.exists() and b"<title>Privacy audit of" not in path.read_bytes():
+            raise InputError(f"'{path}' exists and is not an audit page. Give --html a new name.")
         write_atomically(path, page.encode())
     except OSError as error:
         raise InputError(

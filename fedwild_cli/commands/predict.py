@@ -52,9 +52,7 @@ def predict(
     predictions = (each for batch in batches for each in predictor.predictions(batch))
     {Format.TABLE: _table, Format.CSV: _csv, Format.JSONL: _jsonl}[output](predictions)
     if unreadable:
-        heading = (
-            f"{len(unreadable)} files could not be read, and have no prediction. Replace them."
-        )
+        heading = "These files could not be read, and have no prediction. Replace them."
         raise InputError("\n".join([heading, *map(printable, unreadable)]))
 
 

@@ -15,7 +15,7 @@ from server_app.reporting import Event, Reporter
 
 def simulate(config: Config, folder: RunFolder, *, resume: bool) -> None:
     """Check everything that can be checked, then run on the config's engine."""
-    config = settle(config)
+    config = settle(config, folder)
     folder.require_fit_for(config, resume=resume)
     sites = len(check_data(config).sites)
     with Display() as display:

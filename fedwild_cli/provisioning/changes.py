@@ -72,7 +72,7 @@ def _newcomers(request: Request, before: Registry, folder: DeploymentFolder) -> 
     names = [*request.sites, *(name for name in request.key_files if name not in request.sites)]
     taken = {name.lower() for name in before.sites}
     newcomers = {}
-    for name in map(checked_site, names):
+    for name in map(checked_site, dict.fromkeys(names)):
         if name in before.sites and name not in request.key_files:
             continue
         if name.lower() in taken:

@@ -6,8 +6,8 @@ from fedwild.blueprint import Blueprint
 from fedwild.methods.dp_descriptors import STEP, Card
 from fedwild.payload import scalars
 from fedwild.privacy.descriptor import SENSITIVITY, Estimate, empty_descriptor
-from strategies.contracts import Federation, Query, Release, Stage
-from strategies.shift import find_domains, mmd_between, non_iid_index
+from strategies.contracts import Federation, Notes, Query, Release, Stage
+from strategies.shift import find_domains, mmd_between, non_iid_index, stands_out_of_noise
 
 MOST_SITES_IN_TABLE = 100
 
@@ -37,12 +37,18 @@ class Descriptors(Stage):
     def release(self, federation: Federation, release: Release) -> None:
         if not (estimates := self._estimates()):
             return
-        shares = torch.stack([each.label_shares for each in estimates.values()])
-        counts = shares.new_tensor([each.count for each in estimates.values()])
-        found = {site.name: site.found_domain for site in federation.members()}
-        measures = {"found_domains": found, "non_iid_index": non_iid_index(shares, counts)}
-        if len(estimates) <= MOST_SITES_IN_TABLE:
-            measures["mmd"] = mmd_between(estimates)
+        clear = {name: each for name, each in estimates.items() if stands_out_of_noise(each)}
+        measures: Notes = {
+            "found_domains": {site.name: site.found_domain for site in federation.members()},
+            "too_small_to_compare": sorted(estimates.keys() - clear.keys()),
+            "non_iid_index": None,
+            "mmd": None,
+        }
+        if len(clear) > 1:
+            shares = torch.stack([each.label_shares for each in clear.values()])
+            counts = shares.new_tensor([each.count for each in clear.values()])
+            measures["non_iid_index"] = non_iid_index(shares, counts)
+            measures["mmd"] = mmd_between(clear) if len(clear) <= MOST_SITES_IN_TABLE else None
         release.findings.setdefault("shift", {}).update(
             {name: {"value": value, "privacy": "dp"} for name, value in measures.items()}
         )

@@ -73,6 +73,7 @@ def test_the_private_recipe_lets_nothing_leave_without_dp(train, command):
             == []
         )
     assert all(2.97 < site["epsilon"] <= 3 for site in run.summary["sites"].values())
+    assert any("Accuracy (noised)" in event.text for event in run.events)
     public = {"profile", "budget"}
     sent = {name for _, _, reply in run.traffic for name in wire.decode(reply)} - public
     assert sent == {"count", "descriptor", "loss", "weights", "kept", "metrics"}
@@ -117,9 +118,14 @@ def test_the_budget_carries_over_runs_until_the_sites_refuse(train, tmp_path):
 
 
 def test_a_run_that_would_outlast_the_budget_is_refused_before_anything_is_spent(train, tmp_path):
+    state, out = f"sites.state={tmp_path / 'state'}", tmp_path / "run"
+    with pytest.raises(InputError, match=r"more than privacy\.budget=5.*dp_sgd\.epsilon"):
+        train("recipe=private", state, "privacy.budget=5")
+    spent = train(*DESCRIBE, state).summary["sites"]["dusk-0"]["epsilon"]
     with pytest.raises(FedWildError, match="budget is too small"):
-        train("recipe=private", f"sites.state={tmp_path}", "privacy.budget=5")
-    assert Ledger(tmp_path / "dusk-0", "default", cap=None, delta=1e-5).spent() == 0
+        train("recipe=private", state, "privacy.budget=8", out=out)
+    assert Ledger(tmp_path / "state" / "dusk-0", "default", cap=None, delta=1e-5).spent() == spent
+    assert train(*DESCRIBE, state, "privacy.budget=8", out=out).summary["status"] == "completed"
 
 
 def test_a_damaged_ledger_stops_that_site_alone(train, tmp_path):
@@ -141,3 +147,13 @@ def test_a_held_out_site_refuses_to_train(default_run):
     state["sites"]["state"] += "-copy"
     refusal = wire.decode(ask_again(body, site="zoo", config=state))["refusal"]
     assert "no step 'train'" in unpack_json(refusal)["reason"]
+
+
+def test_shift_is_reported_only_where_it_stands_out_of_the_noise(train):
+    blurred, clear = (
+        train(*DESCRIBE, f"dp_descriptors.epsilon={e}").summary["shift"] for e in (1, 50)
+    )
+    assert blurred["too_small_to_compare"]["value"] == ["dusk-0", "paper-0", "rust-0"]
+    assert (blurred["mmd"]["value"], blurred["non_iid_index"]["value"]) == (None, None)
+    assert clear["mmd"]["value"]["dusk-0"]["paper-0"] > 0.5
+    assert clear["non_iid_index"]["value"] < 0.05

@@ -126,6 +126,9 @@ def test_the_state_folder_is_only_read(state, tmp_path):
     assert run(state, "--html", tmp_path / "page.html").exit_code == 0
     with pytest.raises(InputError, match="outside it"):
         run(state, "--html", state / "egress.jsonl")
+    (tmp_path / "report.html").write_text("mine")
+    with pytest.raises(InputError, match="not an audit page"):
+        run(state, "--html", tmp_path / "report.html")
     with pytest.raises(InputError, match="Cannot write"):
         run(state, "--html", tmp_path / "absent" / "page.html")
     assert snapshot() == before

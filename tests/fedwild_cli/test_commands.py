@@ -53,6 +53,7 @@ def test_run_puts_results_on_stdout_and_progress_on_stderr(command, small_overri
         ("data.holdot=zoo", "Did you mean 'holdout'?"),
         ("recipe=best", "Unknown recipe 'best'"),
         ("data.path=nowhere", "no file or folder at"),
+        ("data.path=.", "lies inside data.path"),
         ("data.holdout=zooo", "Did you mean 'zoo'?"),
         ("dapperfl.prune_at=server", "Use recipe=edge"),
     ],

@@ -111,6 +111,7 @@ def test_the_summary_gives_each_measure_of_shift_with_its_privacy_class(with_dro
     shift = with_dropout.summary["shift"]
     assert {name: each["privacy"] for name, each in shift.items()} == {
         "found_domains": "dp",
+        "too_small_to_compare": "dp",
         "mmd": "dp",
         "non_iid_index": "dp",
         "sliced_wasserstein": "secure_sum",
