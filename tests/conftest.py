@@ -22,7 +22,7 @@ SMALL = (
     "rounds=2",
     "data.image_size=12",
     "data.sites_per_domain=1",
-    "model.width=0.25",
+    "model.width=0.19",
     "train.epochs=2",
     "train.batch_size=16",
 )
@@ -154,7 +154,7 @@ def train(tmp_path_factory, small_overrides):
 def default_run(train):
     return train(
         "rounds=12",
-        "model.width=1",
+        "model.width=0.75",
         "train.epochs=3",
         "train.batch_size=8",
         "sites.levels=[1,3,5]",

@@ -1,6 +1,7 @@
 # @package _global_
 # Differential privacy covers everything that leaves a site, at dp_sgd.epsilon for the whole run.
 recipe: private
+rounds: 20
 model:
   name: hog
   neck: null
@@ -15,7 +16,6 @@ dapperfl:
   alpha_min: 0
   dar_weight: 0
 train:
-  epochs: 2
   batch_size: 128
   lr: 0.5
   weight_decay: 0

@@ -29,7 +29,7 @@ class Config(Options):
     format: Literal[1] = 1
     recipe: str = Field(default="default", description="A tested set of methods and settings.")
     task: str = Field(default="classification", description="What the model learns.")
-    rounds: PositiveInt = Field(default=20, description="Training rounds.")
+    rounds: PositiveInt = Field(default=25, description="Training rounds.")
     seed: int = Field(default=0, ge=0, description="Decides all but a deployment's privacy noise.")
     engine: Literal["flower", "inprocess"] = Field(
         default="flower", description="`inprocess` simulates without Flower's processes or Ray."

@@ -23,7 +23,7 @@ class ModelOptions(Options):
 class TrainOptions(Options):
     """`train.*`: local SGD."""
 
-    epochs: PositiveInt = Field(default=3, description="Local epochs in a round.")
+    epochs: PositiveInt = Field(default=2, description="Local epochs in a round.")
     batch_size: PositiveInt = Field(default=32, description="Images in a step.")
     lr: PositiveFloat = Field(default=0.05, description="The learning rate.")
     schedule: Literal["cosine", "constant"] = Field(

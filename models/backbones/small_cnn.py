@@ -4,7 +4,7 @@ from torch import nn
 
 from models.backbones import Backbone, BackboneShape, conv3x3
 
-WIDTHS = (24, 48, 64, 96)
+WIDTHS = (32, 64, 96, 128)
 
 
 def build(shape: BackboneShape) -> Backbone:

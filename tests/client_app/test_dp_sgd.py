@@ -102,8 +102,8 @@ def test_the_noise_suits_the_target_by_opacus_own_calibration():
 
     config = compose_config(["recipe=fedavg", "methods=[dp_sgd]", "dp_sgd.epsilon=3", "rounds=5"])
     mechanism = config.methods["dp_sgd"].round_mechanism(config, count=320)
-    expected = get_noise_multiplier(target_epsilon=3, target_delta=1e-5, sample_rate=0.1, steps=150)
-    assert (mechanism.sample_rate, mechanism.steps) == (0.1, 30)
+    expected = get_noise_multiplier(target_epsilon=3, target_delta=1e-5, sample_rate=0.1, steps=100)
+    assert (mechanism.sample_rate, mechanism.steps) == (0.1, 20)
     assert mechanism.noise_multiplier == pytest.approx(expected, rel=0.01)
 
 

@@ -98,7 +98,7 @@ def test_an_extreme_ratio_leaves_a_channel_everywhere_and_the_latent_space_whole
 
 
 def test_channels_are_ranked_by_l1_norm_with_ties_to_the_lower_index():
-    design = blueprint("small_cnn", width=0.25, neck=None)
+    design = blueprint("small_cnn", width=6 / 32, neck=None)
     weights = design.initialised(0).state_dict()
     weights["backbone.0.weight"][:] = torch.tensor([1.0, 1, 1, 1, -3, 0]).view(6, 1, 1, 1)
     assert strongest_channels(design.plan(), weights, 0.75)["backbone.0"].tolist() == [0, 1, 4]

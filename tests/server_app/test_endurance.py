@@ -94,7 +94,7 @@ def test_a_run_killed_again_and_again_ends_as_an_unbroken_one(train, small_overr
 
 def test_memory_is_flat_from_round_20_to_round_200(small_overrides, tmp_path):
     # The model is wide enough that keeping one copy a round would add a third.
-    shape = ("rounds=200", "model.width=2", "data.max_per_site=4", "foogd.refresh_every=10")
+    shape = ("rounds=200", "model.width=1.5", "data.max_per_site=4", "foogd.refresh_every=10")
     command = [sys.executable, "-c", WATCHER, tmp_path, *small_overrides(*shape)]
     early, late = map(int, subprocess.check_output(command, text=True, timeout=900).split())
     assert late <= 1.1 * early

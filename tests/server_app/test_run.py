@@ -125,7 +125,7 @@ def test_dro_raises_the_worst_domain_when_a_small_one_conflicts(train, tmp_path,
 
     def worst(recipe, seed):
         data = [f"data.path={tmp_path}", "data.holdout=null", "without=[mahalanobis,calibration]"]
-        model = ["model.norm=group", "model.width=0.5"]
+        model = ["model.norm=group", "model.width=0.375"]
         steps = ["rounds=30", "train.batch_size=128", "train.lr=0.1"]
         run = train(f"recipe={recipe}", f"seed={seed}", *data, *model, *steps)
         return min(each["metrics"]["accuracy"] for each in run.summary["domains"].values())

@@ -68,7 +68,7 @@ def test_foogd_averages_both_models_by_count_and_sends_both():
 
 
 def test_dapperfl_sends_a_weak_node_a_narrow_model_and_recovers_it():
-    model = Blueprint("classification", ModelOptions(width=0.25), 8, 2).initialised(0)
+    model = Blueprint("classification", ModelOptions(width=6 / 32), 8, 2).initialised(0)
     shapes = {}
 
     def client(node, content):
