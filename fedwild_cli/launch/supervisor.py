@@ -37,8 +37,13 @@ def supervised(
         # Out of the terminal's reach, so that Ctrl-C cannot interrupt the cleaning up.
         start_new_session=True,
     )
-    with process:
+    try:
         yield process
+    finally:
+        # Not Popen's own context manager, which stops waiting after a Ctrl-C.
+        for pipe in filter(None, (process.stdin, process.stdout)):
+            pipe.close()
+        process.wait()
 
 
 def _supervise(folder: str, *command: str) -> int:
