@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import signal
 import sys
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -41,6 +42,13 @@ def private_cache(tmp_path_factory):
         patch.setenv("FEDWILD_CACHE", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("FLWR_TELEMETRY_ENABLED", "0")
         yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def interruptible_children():
+    """Tests that a shell starts in the background ignore Ctrl-C, and would pass that on."""
+    if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")

@@ -86,8 +86,6 @@ def test_an_interrupted_run_leaves_no_process_behind(small_overrides, tmp_path, 
         [SCRIPTS / "fedwild", "run", *overrides, "--out", tmp_path],
         stderr=subprocess.PIPE,
         text=True,
-        # A shell that starts the tests in the background would have them ignore Ctrl-C.
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as command:
         assert any(line.startswith("Round") for line in command.stderr)
         started = psutil.Process(command.pid).children(recursive=True)
