@@ -1,11 +1,14 @@
 """Plain text for terminals and logs, in which users' names stay text."""
 
+import sys
 from collections.abc import Sequence
 
 
 def printable(text: str) -> str:
-    """Return one line in which control characters are spelt out rather than obeyed."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+    """Spell out control characters, which could steer a terminal, and what it cannot show."""
+    plain = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+    return plain.encode(encoding, "backslashreplace").decode(encoding)
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> list[str]:
