@@ -1,5 +1,5 @@
 """From a user's folders, zips and manifests to the images that each site trains on.
 
-`sources` lists the files, `decoding` turns one into pixels, `cache` keeps the pixels, `splits` and
-`partition` divide them, and `sites` and `scoring` are what the rest of FedWild calls.
+A task's reader, in `readers`, lists the files and decodes each example. `cache` keeps the result,
+`splits` and `partition` divide it, and `sites` and `scoring` are what the rest of FedWild calls.
 """

@@ -13,18 +13,26 @@ import numpy as np
 from filelock import FileLock
 from numpy.typing import NDArray
 
-from fedwild.data.decoding import Decoded, decode_file, decoding_settings
+from fedwild.data.annotations import Annotations, classes_present
+from fedwild.data.decoding import Decoded, decoding_settings
 from fedwild.data.files import Files
+from fedwild.data.listing import Entry
 from fedwild.data.options import DataOptions
+from fedwild.data.ragged import Ragged, RaggedWriter
+from fedwild.data.readers.contract import Reader
 from fedwild.errors import FedWildError
 from fedwild.storage import write_json
 
-FORMAT = 2  # Raise it when the files' layout or the decoding changes.
+FORMAT = 3  # Raise it when the files' layout or the decoding changes.
+PRESENT = "present"
+"""Kept beside an image's annotations: the classes that occur in them."""
 _FACTS = np.dtype(
     [
         ("key", "<u8"),
+        ("annotations_digest", "<u8"),
         ("digest", "<u8"),
-        ("short_side", "<u4"),
+        ("width", "<u4"),
+        ("height", "<u4"),
         ("constant", "?"),
         ("several_frames", "?"),
     ]
@@ -38,11 +46,20 @@ class CachedImages:
     pixels: NDArray[np.uint8]
     facts: NDArray[np.void]
     problems: dict[int, str]
+    faults: dict[int, list[str]]
+    ragged: Ragged
+
+    def annotations(self, index: int) -> Annotations:
+        """Return that file's annotations, which must not be changed."""
+        return {name: each for name, each in self.ragged[index].items() if name != PRESENT}
 
     def row(self, index: int) -> Decoded | str:
         """Return what decoding that file gave."""
-        _, *facts = self.facts[index].tolist()
-        return self.problems.get(index) or Decoded(self.pixels[index], *facts)
+        if index in self.problems:
+            return self.problems[index]
+        decoded = Decoded(self.pixels[index], *self.facts[index].tolist()[2:])
+        faults = tuple(self.faults.get(index, ()))
+        return decoded._replace(annotations=self.annotations(index), faults=faults)
 
 
 def cache_root() -> Path:
@@ -67,20 +84,38 @@ def build_once(folder: Path, fill: Callable[[Path], None]) -> Path:
 
 
 def cached_images(
-    files: Files, domain: str, paths: Sequence[str], options: DataOptions, cache_dir: Path
+    files: Files,
+    domain: str,
+    entries: Sequence[Entry],
+    classes: Sequence[str],
+    reader: Reader,
+    options: DataOptions,
+    cache_dir: Path,
 ) -> CachedImages:
-    """Return the decoded files, decoding only those that the cache lacks."""
-    settings = (FORMAT, decoding_settings(options))
+    """Return the decoded entries, decoding only those that the cache lacks."""
+    settings = (FORMAT, decoding_settings(options), reader)
     folder = cache_dir / "images" / f"{short_hash(str(files.location), domain, settings):016x}"
-    keys = np.fromiter((short_hash(path, files.stamp(path)) for path in paths), np.uint64)
+    indexed = 0 if reader.labels_images else short_hash(*classes)
+    keys = np.fromiter((_key(files, entry, indexed) for entry in entries), np.uint64)
     with _locked(folder):
         old = _load(folder, options.image_size)
         if old is not None and np.array_equal(old.facts["key"], keys):
             return old
-        _check_space(folder.parent, len(paths), options.image_size)
-        rows = _decode_or_reuse(files, paths, keys, old, options)
+        _check_space(folder.parent, len(entries), options.image_size)
+        known = {key: row for row, key in enumerate(old.facts["key"].tolist())} if old else {}
+        rows = (
+            old.row(known[key])
+            if old and key in known
+            else reader.decode(files, entry, classes, options)
+            for entry, key in zip(entries, keys.tolist(), strict=True)
+        )
         _replace_folder(folder, lambda partial: _write(partial, rows, keys, options.image_size))
         return _read(folder, options.image_size)
+
+
+def _key(files: Files, entry: Entry, classes: int) -> int:
+    stamps = [(path, files.stamp(path)) for path in (entry.path, *entry.companions)]
+    return short_hash(stamps, entry.details, classes)
 
 
 @contextmanager
@@ -117,41 +152,43 @@ def _replace_folder(folder: Path, fill: Callable[[Path], None]) -> None:
         shutil.rmtree(partial, ignore_errors=True)
 
 
-def _decode_or_reuse(
-    files: Files,
-    paths: Sequence[str],
-    keys: NDArray[np.uint64],
-    old: CachedImages | None,
-    options: DataOptions,
-) -> Iterator[Decoded | str]:
-    known = {key: row for row, key in enumerate(old.facts["key"].tolist())} if old else {}
-    for path, key in zip(paths, keys.tolist(), strict=True):
-        yield old.row(known[key]) if old and key in known else decode_file(files, path, options)
-
-
 def _write(
     folder: Path, rows: Iterator[Decoded | str], keys: NDArray[np.uint64], size: int
 ) -> None:
     facts = np.zeros(len(keys), _FACTS)
-    problems = {}
-    with (folder / "pixels.u8").open("wb") as file:
+    problems, faults = {}, {}
+    with (folder / "pixels.u8").open("wb") as file, RaggedWriter(folder, len(keys)) as ragged:
         for index, row in enumerate(rows):
             if isinstance(row, str):
                 problems[index] = row
-                row = Decoded(np.zeros((size, size, 3), np.uint8), 0, 0, False, False)
-            file.write(row.pixels.tobytes())
-            facts[index] = (keys[index], *row[1:])
+                row = Decoded(np.zeros((size, size, 3), np.uint8), 0, 0, 0, False, False)
+            pixels, *about, annotations, own_faults = row
+            file.write(pixels.tobytes())
+            facts[index] = (keys[index], _digest(annotations), *about)
+            if annotations:
+                ragged.add(index, annotations | {PRESENT: classes_present(annotations)})
+            if own_faults:
+                faults[index] = own_faults
         file.flush()
         os.fsync(file.fileno())
+        ragged.finish()
     np.save(folder / "facts.npy", facts)
-    write_json(folder / "index.json", {"format": FORMAT, "problems": problems})
+    write_json(folder / "index.json", {"format": FORMAT, "problems": problems, "faults": faults})
+
+
+def _digest(annotations: Annotations) -> int:
+    content = b"".join(annotations[name].tobytes() for name in sorted(annotations))
+    return int.from_bytes(hashlib.sha256(content).digest()[:8]) if content else 0
 
 
 def _read(folder: Path, size: int) -> CachedImages:
-    problems = json.loads((folder / "index.json").read_bytes())["problems"]
+    index = json.loads((folder / "index.json").read_bytes())
+    problems, faults = (
+        {int(row): text for row, text in index[kind].items()} for kind in ("problems", "faults")
+    )
     facts = np.load(folder / "facts.npy")
     pixels = np.memmap(folder / "pixels.u8", np.uint8, "r", shape=(len(facts), size, size, 3))
-    return CachedImages(np.asarray(pixels), facts, {int(r): why for r, why in problems.items()})
+    return CachedImages(np.asarray(pixels), facts, problems, faults, Ragged(folder))
 
 
 def _load(folder: Path, size: int) -> CachedImages | None:

@@ -6,6 +6,8 @@ from typing import Literal, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from fedwild.data.annotations import Annotations
+
 Split = Literal["train", "val", "calibration", "test"]
 
 
@@ -14,12 +16,15 @@ class Examples(Protocol):
 
     @property
     def labels(self) -> NDArray[np.int64]:
-        """Each image's index in the class list that the examples were asked for."""
+        """Each image's index in the class list that was asked for; 0 if the task gives it none."""
 
     def __len__(self) -> int: ...
 
     def pixels(self, indices: NDArray[np.int64]) -> NDArray[np.uint8]:
         """Return a new array of RGB images, shaped (count, size, size, 3)."""
+
+    def annotations(self, indices: NDArray[np.int64]) -> Annotations:
+        """Return new arrays of these images' boxes, masks and the like, a row for each image."""
 
 
 class SiteData(Protocol):

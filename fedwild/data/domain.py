@@ -8,11 +8,14 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from fedwild.data.cache import CachedImages, cached_images
+from fedwild.data.annotations import Annotations
+from fedwild.data.cache import PRESENT, CachedImages, cached_images
 from fedwild.data.classes import class_key, distinct_names
 from fedwild.data.files import MISSING, Files
 from fedwild.data.listing import Domain, Entry, Problem, some_of
 from fedwild.data.options import DataOptions
+from fedwild.data.readers.contract import Reader
+from fedwild.data.readers.labels import LABELLED_IMAGES
 from fedwild.errors import InputError
 
 Indices = NDArray[np.int64]
@@ -26,10 +29,12 @@ class DomainImages:
     classes: list[str]
     entries: list[Entry]
     labels: Indices
+    """Each image's class. If classes are in annotations, its rarest one, which deals it."""
     digests: NDArray[np.uint64]
     rows: Indices
     cache: CachedImages
     damaged: list[Problem]
+    labels_images: bool = True
 
     def __len__(self) -> int:
         return len(self.entries)
@@ -38,10 +43,25 @@ class DomainImages:
         """Return a new array of these images."""
         return self.cache.pixels[self.rows[indices]]
 
+    def annotations(self, index: int) -> Annotations:
+        """Return one image's annotations, which index this domain's classes."""
+        return self.cache.annotations(int(self.rows[index]))
+
     def per_class(self) -> Counter[str]:
-        """Return the number of images under each class's matching key."""
-        counts = np.bincount(self.labels, minlength=len(self.classes)).tolist()
+        """Return the number of images that show each class, under its matching key."""
+        shown = self.labels
+        if not self.labels_images:
+            shown = np.concatenate([shown[:0], *_classes_shown(self.cache, self.rows)])
+        counts = np.bincount(shown, minlength=len(self.classes)).tolist()
         return Counter(dict(zip(map(class_key, self.classes), counts, strict=True)))
+
+    def faults(self) -> list[Problem]:
+        """Return what decoding found wrong with the annotations of the images that are kept."""
+        return sorted(
+            Problem(entry.path, fault)
+            for entry, row in zip(self.entries, self.rows.tolist(), strict=True)
+            for fault in self.cache.faults.get(row, ())
+        )
 
     def paths_with(self, fact: Literal["constant", "several_frames"]) -> list[str]:
         """Return the paths of the images of which this is true."""
@@ -50,16 +70,17 @@ class DomainImages:
 
 
 def decode_domain(
-    files: Files, domain: Domain, options: DataOptions, cache_dir: Path
+    files: Files,
+    domain: Domain,
+    options: DataOptions,
+    cache_dir: Path,
+    reader: Reader = LABELLED_IMAGES,
 ) -> DomainImages:
     """Decode a domain that has entries, or map it from the cache."""
-    entries = domain.entries
-    cache = cached_images(files, domain.name, [e.path for e in entries], options, cache_dir)
-    classes = distinct_names(domain.classes)
-    index_of_key = {class_key(name): index for index, name in enumerate(classes)}
-    index_of = {name: index_of_key[class_key(name)] for name in domain.classes}
-    labels = np.array([index_of[entry.label] for entry in entries], np.int64)
-    rows = np.lexsort((labels, cache.facts["digest"]))
+    entries, classes = domain.entries, distinct_names(domain.classes)
+    cache = cached_images(files, domain.name, entries, classes, reader, options, cache_dir)
+    labels = _given_labels(domain, classes) if reader.labels_images else _rarest_classes(cache)
+    rows = np.lexsort((cache.facts["annotations_digest"], labels, cache.facts["digest"]))
     rows = rows[~np.isin(rows, list(cache.problems))]
     return DomainImages(
         name=domain.name,
@@ -70,7 +91,24 @@ def decode_domain(
         rows=rows,
         cache=cache,
         damaged=[Problem(entries[row].path, why) for row, why in cache.problems.items()],
+        labels_images=reader.labels_images,
     )
+
+
+def _given_labels(domain: Domain, classes: list[str]) -> Indices:
+    index_of_key = {class_key(name): index for index, name in enumerate(classes)}
+    index_of = {name: index_of_key[class_key(name)] for name in domain.classes}
+    return np.array([index_of[entry.label] for entry in domain.entries], np.int64)
+
+
+def _rarest_classes(cache: CachedImages) -> Indices:
+    shown = _classes_shown(cache, np.arange(len(cache.facts)))
+    counts = np.bincount(np.concatenate(shown))
+    return np.array([own[counts[own].argmin()] if len(own) else 0 for own in shown], np.int64)
+
+
+def _classes_shown(cache: CachedImages, rows: Indices) -> list[Indices]:
+    return [np.asarray(cache.ragged[row].get(PRESENT, ()), np.int64) for row in rows.tolist()]
 
 
 def excess_damage(images: DomainImages, options: DataOptions) -> str | None:
@@ -90,10 +128,14 @@ def excess_damage(images: DomainImages, options: DataOptions) -> str | None:
 
 
 def usable_domain(
-    files: Files, domain: Domain, options: DataOptions, cache_dir: Path
+    files: Files,
+    domain: Domain,
+    options: DataOptions,
+    cache_dir: Path,
+    reader: Reader = LABELLED_IMAGES,
 ) -> DomainImages:
     """Decode a domain, and refuse it if too much of it is damaged."""
-    images = decode_domain(files, domain, options, cache_dir)
+    images = decode_domain(files, domain, options, cache_dir, reader)
     if reason := excess_damage(images, options):
         raise InputError(f"{reason} `fedwild inspect` lists them all.")
     return images

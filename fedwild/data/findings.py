@@ -7,7 +7,7 @@ import numpy as np
 
 from fedwild.data.classes import class_key
 from fedwild.data.domain import DomainImages, name_problems
-from fedwild.data.listing import Domain, Listing, some_of
+from fedwild.data.listing import Domain, Listing, Problem, some_of
 from fedwild.data.splits import LEFT_OUT, Carved
 
 _MUCH_LARGER = 4
@@ -18,6 +18,7 @@ def about_listing(listing: Listing) -> Iterator[str]:
     yield from about_layout(listing)
     if problems := listing.problems:
         yield f"Left out {_count(len(problems), 'file')}: {name_problems(problems)}."
+    yield from _about_faults(listing.faults)
 
 
 def about_layout(listing: Listing) -> Iterator[str]:
@@ -36,6 +37,7 @@ def about_images(images: DomainImages) -> Iterator[str]:
             f"Skipped {_count(len(damaged), 'damaged image')} in '{images.name}': "
             f"{name_problems(damaged)}."
         )
+    yield from _about_faults(images.faults())
     if flat := images.paths_with("constant"):
         yield f"'{images.name}' has {_count(len(flat), 'image')} of one colour: {some_of(flat)}."
     if stacks := images.paths_with("several_frames"):
@@ -65,8 +67,9 @@ def about_numbers(classes: Sequence[str]) -> Iterator[str]:
 
 def about_size(domains: Sequence[DomainImages], image_size: int) -> Iterator[str]:
     """Say when resizing discards most of the detail."""
-    sides = np.concatenate([images.cache.facts["short_side"][images.rows] for images in domains])
-    if (typical := int(np.median(sides))) >= _MUCH_LARGER * image_size:
+    facts = np.concatenate([images.cache.facts[images.rows] for images in domains])
+    typical = int(np.median(np.minimum(facts["width"], facts["height"])))
+    if typical >= _MUCH_LARGER * image_size:
         yield (
             f"Images of about {typical} px are shrunk to {image_size} px. "
             "If fine detail matters, raise data.image_size."
@@ -103,6 +106,11 @@ def about_holdout(holdout: Domain, training: Sequence[Domain]) -> Iterator[str]:
             f"Held-out '{holdout.name}' shares {_count(len(both), 'group')} with other domains, "
             f"which can flatter its score: {some_of(both)}."
         )
+
+
+def _about_faults(faults: list[Problem]) -> Iterator[str]:
+    if faults:
+        yield f"Handled {_count(len(faults), 'annotation fault')}: {name_problems(faults)}."
 
 
 def _count(number: int, noun: str) -> str:

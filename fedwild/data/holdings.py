@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from fedwild.data.annotations import NO_CLASS, Annotations, relabelled, stacked
 from fedwild.data.classes import class_key
 from fedwild.data.contract import Split
 from fedwild.data.domain import DomainImages, Indices
@@ -23,19 +24,27 @@ class Portion(NamedTuple):
 
 
 class CachedExamples:
-    """The images of these portions whose class is in `classes`, labelled by that list."""
+    """The images of these portions, labelled by `classes`.
+
+    An image of another class is left out. An object or a pixel of another class has NO_CLASS.
+    """
 
     def __init__(self, portions: Sequence[Portion], classes: Sequence[str], size: int) -> None:
         index_of = {class_key(name): index for index, name in enumerate(classes)}
         self._domains = [portion.images for portion in portions]
         self._size = size
+        self._new_indices = [
+            np.array([index_of.get(class_key(name), NO_CLASS) for name in each.classes], np.int64)
+            for each in self._domains
+        ]
         columns = [np.empty((3, 0), np.int64)]
         for source, (images, indices) in enumerate(portions):
-            relabel = np.array([index_of.get(class_key(name), -1) for name in images.classes])
-            labels = relabel[images.labels[indices]]
+            labels = np.zeros_like(indices)
+            if images.labels_images:
+                labels = self._new_indices[source][images.labels[indices]]
             columns.append(np.stack([np.full_like(indices, source), indices, labels]))
         table = np.concatenate(columns, axis=1)
-        self._sources, self._indices, labels = np.ascontiguousarray(table[:, table[2] >= 0])
+        self._sources, self._indices, labels = np.ascontiguousarray(table[:, table[2] != NO_CLASS])
         self.labels: Indices = labels
 
     def __len__(self) -> int:
@@ -50,6 +59,18 @@ class CachedExamples:
         for source, images in enumerate(self._domains):
             batch[sources == source] = images.pixels(within[sources == source])
         return batch
+
+    def annotations(self, indices: Indices) -> Annotations:
+        """Return new arrays of these images' boxes, masks and the like, a row for each image."""
+        if all(images.labels_images for images in self._domains):
+            return {}
+        places = zip(self._sources[indices].tolist(), self._indices[indices].tolist(), strict=True)
+        return stacked(
+            [
+                relabelled(self._domains[source].annotations(index), self._new_indices[source])
+                for source, index in places
+            ]
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,6 +94,8 @@ class Site:
             digest.update(self.examples(split, self.classes).labels.tobytes())
             for images, indices in self.portions.get(split, ()):
                 digest.update(images.digests[indices].tobytes())
+                marks = images.cache.facts["annotations_digest"][images.rows[indices]]
+                digest.update(marks[marks > 0].tobytes())
         return digest.hexdigest()
 
     def count(self, split: Split) -> int:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from fedwild.data.classes import class_key
 from fedwild.data.contract import Split
@@ -20,14 +20,20 @@ _SPLIT_NAMES: dict[str, Split] = {
 
 
 class Entry(NamedTuple):
-    """One labelled image file."""
+    """One example: a file, and what its source says of it."""
 
     path: str
     label: str
+    """Its class. Empty where the task gives an image none."""
     split: Split | None = None
     site: str = ""
     group: str = ""
     attributes: tuple[str, ...] = ()
+    details: Any = None
+    """Plain values that the reader needs to decode it, such as its boxes. Their `repr` is part of
+    the cache's key."""
+    companions: tuple[str, ...] = ()
+    """The other files that decoding it reads, such as its mask."""
 
 
 class Problem(NamedTuple):
@@ -55,6 +61,9 @@ class Listing:
     attributes: tuple[str, ...] = ()
     ignored: list[str] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
+    """Files that are left out."""
+    faults: list[Problem] = field(default_factory=list)
+    """What was wrong with an annotation, and what was done about it. The image is kept."""
     notes: list[str] = field(default_factory=list)
 
     def domain(self, name: str) -> Domain:

@@ -16,17 +16,22 @@ from fedwild.data.formats import is_image
 from fedwild.data.holdings import Site, held_out_site
 from fedwild.data.listing import some_of
 from fedwild.data.options import DataOptions
-from fedwild.data.sources import list_source
+from fedwild.data.readers.contract import Reader
+from fedwild.data.readers.labels import LABELLED_IMAGES
 from fedwild.errors import InputError
 
 
-def scoring_sets(path: str | Path, options: DataOptions) -> list[Site]:
+def scoring_sets(
+    path: str | Path, options: DataOptions, reader: Reader = LABELLED_IMAGES
+) -> list[Site]:
     """Return a held-out site for each domain: its test split if it has one, else all of it."""
-    listing = list_source(path, cache_root())
+    listing = reader.list(path, cache_root())
     sites = []
     for name in sorted(listing.domains, key=natural_order):
         if listing.domains[name].entries:
-            images = usable_domain(listing.files, listing.domains[name], options, cache_root())
+            images = usable_domain(
+                listing.files, listing.domains[name], options, cache_root(), reader
+            )
             sites.append(held_out_site(name, name, images, options.image_size))
             sites[-1].warnings.extend(findings.about_images(images))
     sites[0].warnings.extend(findings.about_listing(listing))

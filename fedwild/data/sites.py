@@ -18,7 +18,8 @@ from fedwild.data.files import existing_path
 from fedwild.data.holdings import Site, held_out_site
 from fedwild.data.listing import Domain, Listing, some_of
 from fedwild.data.options import DataOptions
-from fedwild.data.sources import list_source
+from fedwild.data.readers.contract import Reader
+from fedwild.data.readers.labels import LABELLED_IMAGES
 from fedwild.data.splits import carve, settle_shared_groups
 from fedwild.errors import InputError, suggest
 
@@ -39,18 +40,19 @@ class Simulation:
         raise InputError(f"The data has no site '{name}'. {suggest(name, names)}")
 
 
-def simulate(options: DataOptions, seed: int) -> Simulation:
+def simulate(options: DataOptions, seed: int, reader: Reader = LABELLED_IMAGES) -> Simulation:
     """Divide one data set among simulated sites. Only the first call decodes images."""
     if options.ood is not None:
         existing_path(options.ood)
     cache_dir = cache_root()
-    listing = list_source(options.path or demo_data(), cache_dir)
+    listing = reader.list(options.path or demo_data(), cache_dir)
     holdout = _find_holdout(listing, options.holdout)
     training = _training_domains(listing, holdout)
+    _check_classes(training, reader)
     columns = attribute_columns(listing, options)
 
-    seen = [usable_domain(listing.files, domain, options, cache_dir) for domain in training]
-    unseen = [usable_domain(listing.files, holdout, options, cache_dir)] if holdout else []
+    seen = [usable_domain(listing.files, domain, options, cache_dir, reader) for domain in training]
+    unseen = [usable_domain(listing.files, holdout, options, cache_dir, reader)] if holdout else []
     settled = settle_shared_groups(training, options)
     carved = [carve(images, options, settled) for images in seen]
     dealt = list(assign_sites(carved, options, columns, seed))
@@ -81,11 +83,12 @@ def local_site(
     *,
     held_out: bool,
     cache_dir: Path,
+    reader: Reader = LABELLED_IMAGES,
 ) -> Site:
     """Return a deployed site's own data, exactly as a simulation of it alone would hold it."""
-    listing = list_source(path, cache_dir, own_domain=domain)
+    listing = reader.list(path, cache_dir, own_domain=domain)
     [own] = listing.domains.values()
-    images = usable_domain(listing.files, own, options, cache_dir)
+    images = usable_domain(listing.files, own, options, cache_dir, reader)
     if held_out:
         site = held_out_site(name, domain, images, options.image_size)
     else:
@@ -115,13 +118,22 @@ def _training_domains(listing: Listing, holdout: Domain | None) -> list[Domain]:
         )
     if not any(entry.split in (None, "train") for d in domains for entry in d.entries):
         raise InputError("Every image is in a val or test split. Add a train split.")
-    filled = distinct_names(entry.label for domain in domains for entry in domain.entries)
-    if len(filled) < 2:
-        raise InputError(
-            f"Training needs images of two classes or more, and found only '{filled[0]}'. "
-            "Check that data.path is the folder above the class folders."
-        )
     return sorted(domains, key=lambda domain: natural_order(domain.name))
+
+
+def _check_classes(domains: Sequence[Domain], reader: Reader) -> None:
+    filled = distinct_names(
+        name
+        for domain in domains
+        for name in ({e.label for e in domain.entries} if reader.labels_images else domain.classes)
+    )
+    if len(filled) < reader.least_classes:
+        needed = "two classes or more" if reader.least_classes > 1 else "a class"
+        raise InputError(
+            f"Training needs images of {needed}, and found "
+            f"{f'only {filled[0]!r}' if filled else 'none'}. "
+            f"Check that data.path is the folder above {reader.layout}."
+        )
 
 
 def _check_sites(sites: Sequence[Site]) -> None:

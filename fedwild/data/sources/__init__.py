@@ -27,7 +27,7 @@ def list_source(source: str | Path, cache_dir: Path, own_domain: str | None = No
     else:
         listing = _list_path(existing_path(rest), own_domain)
     if own_domain is not None:
-        _keep_only(listing, own_domain)
+        keep_only(listing, own_domain)
     return listing
 
 
@@ -80,7 +80,8 @@ def _manifest_inside(files: Files, paths: list[str]) -> str | None:
     return at_top[0] if at_top else None
 
 
-def _keep_only(listing: Listing, name: str) -> None:
+def keep_only(listing: Listing, name: str) -> None:
+    """Leave in the listing only a site's own domain, or the only one that there is."""
     if len(listing.domains) == 1:
         return
     if (own := listing.find(name)) is None:

@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from fedwild.data import cache
 from fedwild.errors import FedWildError
 
 
@@ -20,13 +19,13 @@ def root(folders, tmp_path, monkeypatch):
 
 @pytest.fixture
 def decodes(monkeypatch):
-    paths, decode_file = [], cache.decode_file
+    paths, decode_file = [], contract.decode_file
 
     def recording(files, path, options):
         paths.append(path)
         return decode_file(files, path, options)
 
-    monkeypatch.setattr(cache, "decode_file", recording)
+    monkeypatch.setattr(contract, "decode_file", recording)
     return paths
 
 
@@ -79,7 +78,7 @@ def test_an_interrupted_build_leaves_nothing(root, load, tmp_path, monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(cache, "decode_file", interrupt)
+    monkeypatch.setattr(contract, "decode_file", interrupt)
     with pytest.raises(KeyboardInterrupt):
         load(root)
     assert not list((tmp_path / "cache").rglob("pixels.u8"))

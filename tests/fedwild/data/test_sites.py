@@ -3,8 +3,8 @@ import shutil
 import numpy as np
 import pytest
 
-from fedwild.data import cache
 from fedwild.data.options import DataOptions
+from fedwild.data.readers import contract
 from fedwild.data.sites import local_site
 from fedwild.errors import InputError
 
@@ -167,6 +167,6 @@ def test_the_fingerprint_follows_images_labels_and_splits(root, load):
     ],
 )
 def test_mistakes_are_found_before_decoding(counts, options, message, folders, load, monkeypatch):
-    monkeypatch.delattr(cache, "decode_file")
+    monkeypatch.delattr(contract, "decode_file")
     with pytest.raises(InputError, match=message):
         load(folders(counts), **options)

@@ -1,0 +1,46 @@
+"""What a task's data looks like on disk, and how one example of it is read."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar
+
+from fedwild.data.decoding import Decoded, decode_file
+from fedwild.data.files import Files
+from fedwild.data.formats import is_image
+from fedwild.data.listing import Entry, Listing
+from fedwild.data.options import DataOptions
+
+
+@dataclass(frozen=True)
+class Reader:
+    """Subclasses are frozen dataclasses too: their fields name the cache that they fill."""
+
+    layout: ClassVar[str]
+    """What to put under a domain's folder, for messages."""
+    labels_images: ClassVar[bool] = False
+    """Each example has one class, its entry's `label`. Otherwise classes are in annotations."""
+    least_classes: ClassVar[int] = 0
+    """How many classes the training data must have."""
+
+    def recognises(self, files: Files, paths: Sequence[str]) -> bool:
+        """Say whether these files can hardly be anything but this reader's data."""
+        return False
+
+    def list(self, source: str | Path, cache_dir: Path, own_domain: str | None = None) -> Listing:
+        """List a data set. With `own_domain`, it is one site's data, and gives that one domain."""
+        raise NotImplementedError
+
+    def is_input(self, files: Files, path: str) -> bool:
+        """Say whether a model of this task could be asked about the file."""
+        return is_image(files, path)
+
+    def decode_input(self, files: Files, path: str, options: DataOptions) -> Decoded | str:
+        """Return a file without annotations as the model sees it, or its problem in words."""
+        return decode_file(files, path, options)
+
+    def decode(
+        self, files: Files, entry: Entry, classes: Sequence[str], options: DataOptions
+    ) -> Decoded | str:
+        """Return an example with its annotations, which index the domain's `classes`."""
+        return self.decode_input(files, entry.path, options)
