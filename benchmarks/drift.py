@@ -20,7 +20,7 @@ from fedwild.drift.cases import Cases, portions_of, whole_sources
 from fedwild.drift.monitor import Answer, Monitor
 from fedwild.runs.folder import RunFolder
 from fedwild.runs.trained_model import TrainedModel
-from fedwild.tasks import load_task
+from fedwild.tasks.contract import load_task
 
 REFERENCE, WINDOW, STATIONARY_WINDOWS = 400, 200, 5
 LATE = 1000
@@ -37,7 +37,7 @@ class Pool:
         used = Cases.of(portions_of(sites, ["train"]), trained.classes)
         cases = cases[~np.isin(cases.images, used.images)]
         network = trained.blueprint.loaded(trained.weights, torch.device("cpu"))
-        self.answer = model_of(network, load_task(config.task))(cases)
+        self.answer = model_of(network, load_task(config, trained.classes))(cases)
         self.table = cases.table.copy()
         self.table["row"] = np.arange(len(cases))
         self.domains = {

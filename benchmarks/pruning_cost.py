@@ -16,11 +16,12 @@ from fedwild.blueprint import Blueprint
 from fedwild.config.sections import ModelOptions
 from fedwild.levels import PRUNING_RATIOS
 from fedwild.payload import Channel, weights_of
+from fedwild.tasks.cards.classification import Card as Classes
 from fedwild.text import table
 from models.pruning.selection import strongest_channels
 from models.pruning.slicing import slice_weights
 
-BLUEPRINT = Blueprint("classification", ModelOptions(name="resnet10", neck=None), 32, 10)
+BLUEPRINT = Blueprint(Classes(), ModelOptions(name="resnet10", neck=None), 32, 10)
 BATCH_SIZE, REPEATS = 64, 7
 
 

@@ -13,7 +13,7 @@ from fedwild.encoders import store
 from fedwild.encoders.features import FeatureCache
 from fedwild.errors import Refusal
 from fedwild.payload import Payload
-from fedwild.tasks.classification import to_images
+from fedwild.tasks.batch import to_images
 
 GPU_BATCH_SIZE = 64
 

@@ -3,12 +3,12 @@
 import torch
 
 from client_app.visit import Visit
-from fedwild.data.contract import Split
 from fedwild.methods import Trait
-from fedwild.payload import Channel, Payload, nest, scalars
-from fedwild.training.inference import batches, infer
+from fedwild.payload import Payload, nest, scalars
+from fedwild.training.inference import batches, tally_of
 from fedwild.trust.guard import Guard
 from fedwild.trust.readings import Probe
+from fedwild.trust.scoring import score
 from fedwild.trust.tallies import confusion_counts, trust_tally
 from models.network import Network
 
@@ -19,25 +19,18 @@ def evaluate(visit: Visit) -> Payload:
     if not visit.config.holds_full_model(visit.request.level):
         _adapt_batch_norm(visit, model)
     guard = Guard.of(visit.config, visit.inbox)
-    reading, labels = Probe(model).read_labelled(visit.task, visit.examples("test"))
+    test, reading, labels = score(Probe(model), guard, visit.task, visit.examples("test"))
     verdict = guard(reading)
-    test = visit.task.tally(verdict.probabilities, labels)
     left_out = scalars(left_out=visit.site.data.count("test") - len(labels))
     reply = {
-        "metrics": nest(val=tally_of(visit, model, "val"), test=test),
+        "metrics": nest(val=tally_of(model, visit.task, visit.examples("val")), test=test),
         "trust": trust_tally(guard, verdict, labels) | left_out,
     }
     # It would show how many images of each class the site has, which secure sums hide.
-    if not visit.config.providers(Trait.MASKS_SUMS):
+    if model.classes and not visit.config.providers(Trait.MASKS_SUMS):
         reply["confusion"] = confusion_counts(verdict.probabilities, labels)
     visit.forget_run()
     return reply
-
-
-def tally_of(visit: Visit, model: Network, split: Split) -> Channel:
-    """Return the metrics' additive state on one split."""
-    answers = infer(model, visit.task, visit.examples(split))
-    return visit.task.tally(answers.outputs, answers.targets)
 
 
 def _adapt_batch_norm(visit: Visit, model: Network) -> None:

@@ -13,6 +13,7 @@ from fedwild.config.schema import Config
 from fedwild.data.cache import cache_root
 from fedwild.data.contract import SiteData
 from fedwild.data.options import DataOptions
+from fedwild.data.readers.contract import Reader
 from fedwild.data.sites import Simulation, local_site, simulate
 from fedwild.errors import Refusal
 from fedwild.levels import FULL_LEVEL
@@ -59,6 +60,7 @@ class Site:
             self.config.data_seed,
             held_out=self.held_out,
             cache_dir=self.cache,
+            reader=self.config.task_card.reader(),
         )
 
     def report_data_problems(self) -> None:
@@ -87,7 +89,11 @@ class SimulatedSite(Site):
         if request.site is None or config.sites.state is None:
             raise Refusal(NO_POLICY)
         simulation, levels = _simulation(
-            request.run, config.data, config.data_seed, *config.sites.levels
+            request.run,
+            config.data,
+            config.data_seed,
+            config.task_card.reader(),
+            *config.sites.levels,
         )
         self.data = simulation.site(request.site)
         prunes = config.providers(Trait.PRUNES)
@@ -125,10 +131,10 @@ class SimulatedSite(Site):
 
 @lru_cache(maxsize=1)
 def _simulation(
-    run: str, options: DataOptions, seed: int, *levels: int
+    run: str, options: DataOptions, seed: int, reader: Reader, *levels: int
 ) -> tuple[Simulation, dict[str, int]]:
     """Return the sites and their levels. `run` is a key, since files may change between runs."""
-    simulation = simulate(options, seed)
+    simulation = simulate(options, seed, reader)
     # Levels go across the domains first, so that weak hardware does not stand for one domain.
     seen: Counter[str] = Counter()
     turns = {}

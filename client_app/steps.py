@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from client_app.encoder import receive_encoder
-from client_app.evaluation import evaluate, tally_of
+from client_app.evaluation import evaluate
 from client_app.methods import SitePart
 from client_app.resources import measure_device
 from client_app.usage import with_usage
@@ -12,6 +12,7 @@ from client_app.visit import Visit
 from fedwild.errors import Refusal
 from fedwild.payload import Payload, pack_json, scalars, weights_of
 from fedwild.protocol import ENCODER_STEP, Profile
+from fedwild.training.inference import tally_of
 from fedwild.training.trainer import Stepper, Trainer
 
 Parts = Sequence[SitePart[Any]]
@@ -45,7 +46,7 @@ def _hello(visit: Visit) -> Payload:
 
 def _enrol(visit: Visit) -> Payload:
     visit.site.report_data_problems()
-    if visit.request.classes:
+    if visit.request.classes or not visit.config.task_card.reader().least_classes:
         return {"count": scalars(images=len(visit.examples("train")))}
     data = visit.site.data
     return {"count": scalars(images=data.count("train")), "classes": pack_json(list(data.classes))}
@@ -68,6 +69,6 @@ def _train(visit: Visit, parts: Parts) -> Payload:
     )
     reply = {}
     if config.holds_full_model(request.level):
-        reply["progress"] = tally_of(visit, trainer.model, "val")
+        reply["progress"] = tally_of(trainer.model, visit.task, visit.examples("val"))
     reply |= trainer.fit()
     return {"weights": weights_of(trainer.model), **reply}

@@ -24,7 +24,7 @@ from fedwild.privacy.noise import Noise
 from fedwild.protocol import Request
 from fedwild.seeding import generator_for
 from fedwild.storage import write_atomically
-from fedwild.tasks import Task, load_task
+from fedwild.tasks.contract import load_task
 from fedwild.training.inference import Answers, infer
 from models.network import Network
 
@@ -39,7 +39,7 @@ class Visit:
 
     def __post_init__(self) -> None:
         self.config: Config = self.site.config
-        self.task: Task = load_task(self.config.task)
+        self.task = load_task(self.config, self.request.classes)
         self.blueprint = Blueprint.of(self.config, len(self.request.classes), self.site.cache)
         threads = self.site.policy.device.threads or self.config.threads
         self.device = prepare_device(self.config.device, threads)

@@ -16,9 +16,9 @@ from fedwild.levels import FULL_LEVEL, PRUNING_RATIOS
 from fedwild.methods import MethodCard
 from fedwild.payload import Channel
 from fedwild.seeding import seeded_initialisation
-from fedwild.tasks import load_task
+from fedwild.tasks.cards import Need, TaskCard
 from models.backbones import Backbone, BackboneShape
-from models.network import Network
+from models.network import Network, Parts
 from models.pruning.narrowing import narrow_model
 from models.pruning.plan import ChannelPlan, plan_channels
 from models.pruning.slicing import load_resized
@@ -30,7 +30,7 @@ MODEL_METHODS = "fedwild.model_methods"
 class Blueprint:
     """All that decides a model's architecture."""
 
-    task: str
+    task: TaskCard
     options: ModelOptions
     image_size: int
     classes: int
@@ -44,7 +44,12 @@ class Blueprint:
         """Return the blueprint of a run with this many classes."""
         known = part_names(MODEL_METHODS)
         methods = tuple((name, card) for name, card in config.methods.items() if name in known)
-        return cls(config.task, config.model, config.data.image_size, classes, methods, cache)
+        return cls(config.task_card, config.model, config.data.image_size, classes, methods, cache)
+
+    @property
+    def labels(self) -> int:
+        """How many labels a whole image can have: 1 if the task gives it none."""
+        return self.classes if Need.LABELS in self.task.meets() else 1
 
     def initialised(self, seed: int) -> Network:
         """Return the full model that training starts from, on the CPU."""
@@ -78,11 +83,15 @@ class Blueprint:
     def backbone(self, *, pretrained: bool = False) -> Backbone:
         """Return a new backbone."""
         options = self.options
-        if options.name == PRETRAINED:
+        if options.backbone_name == PRETRAINED:
             return backbone_of(options, self.cache, pretrained=pretrained)
-        shape = BackboneShape(options.width, options.norm, self.image_size)
-        backbone: Backbone = load_part("models.backbones", options.name, "model").build(shape)
+        module = load_part("models.backbones", options.backbone_name, "model")
+        backbone: Backbone = module.build(self._shape)
         return backbone
+
+    @property
+    def _shape(self) -> BackboneShape:
+        return BackboneShape(self.options.width, self.options.norm, self.image_size)
 
     def _at_level(self, model: Network) -> Network:
         if self.options.level != FULL_LEVEL:
@@ -92,8 +101,10 @@ class Blueprint:
 
     def _build(self, *, pretrained: bool = False) -> Network:
         def plain() -> Network:
-            backbone = self.backbone(pretrained=pretrained)
-            return load_task(self.task).build_model(backbone, self.options.neck, self.classes)
+            parts = Parts(self.backbone(pretrained=pretrained), self._shape, self.options.neck)
+            module = load_part("fedwild.tasks", self.task.module, "task")
+            model: Network = module.build_model(self.task, self.options.name, parts, self.classes)
+            return model
 
         build: Callable[[], Network] = plain
         for name, card in self.methods:

@@ -1,6 +1,8 @@
 """Everything that may leave a site is a declared channel. These are in every run."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+from fedwild.tasks.cards import Need, TaskCard
 
 
 @dataclass(frozen=True)
@@ -70,3 +72,18 @@ CORE_CHANNELS = (
         counts=("*",),
     ),
 )
+
+
+def core_channels(task: TaskCard) -> list[ChannelSpec]:
+    """Return the channels of every run, with what they hold in this task."""
+    specs = {spec.name: spec for spec in CORE_CHANNELS}
+    for name, images, model in (
+        ("progress", "validation images", "shared model"),
+        ("metrics", "validation and test images", "final model"),
+    ):
+        description = task.metrics_sent.format(images=images, model=model)
+        specs[name] = replace(specs[name], description=description)
+    if Need.LABELS not in task.meets():
+        specs["metrics"] = replace(specs["metrics"], sensitivity=None)
+        del specs["confusion"]
+    return list(specs.values())

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from models.backbones import Backbone
+from models.backbones import Backbone, BackboneShape
 
 
 class Encoder(nn.Module):
@@ -36,8 +36,18 @@ class Encoder(nn.Module):
             self.register_buffer("std", torch.tensor(std).float().view(3, 1, 1), persistent=False)
 
     def forward(self, images: Tensor) -> Tensor:
-        features: Tensor = self.network(((images + 1) / 2 - self.mean) / self.std)
+        features: Tensor = self.network(self._standardised(images))
         return features
+
+    def maps(self, images: Tensor) -> list[Tensor]:
+        """Return the last feature map of each size, the finest first."""
+        stages = self.network.forward_intermediates(  # type: ignore[operator]
+            self._standardised(images), norm=True, intermediates_only=True
+        )
+        return list({tuple(each.shape[2:]): each for each in stages}.values())
+
+    def _standardised(self, images: Tensor) -> Tensor:
+        return ((images + 1) / 2 - self.mean) / self.std
 
 
 class TunedBackbone(Backbone):
@@ -50,6 +60,9 @@ class TunedBackbone(Backbone):
     def features(self, inputs: Tensor) -> Tensor:
         features: Tensor = self.encoder(inputs * 2 - 1)
         return features
+
+    def maps(self, inputs: Tensor) -> list[Tensor]:
+        return self.encoder.maps(inputs * 2 - 1)
 
     def pretrained_parameters(self) -> list[nn.Parameter]:
         return list(self.parameters())
@@ -71,6 +84,12 @@ class FrozenBackbone(Backbone):
             features = encoder(inputs * 2 - 1)
         # One scale for all encoders, so that one learning rate suits them.
         return functional.layer_norm(features, [self.out_channels])
+
+    def maps(self, inputs: Tensor) -> list[Tensor]:
+        return [self.features(inputs)[:, :, None, None]]
+
+    def levels(self, shape: BackboneShape) -> list[tuple[int, int]]:
+        return [(self.out_channels, 1)]
 
     def embed(self) -> None:
         """Make the encoder a part of the model, as tracing for export needs."""

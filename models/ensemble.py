@@ -9,12 +9,6 @@ from torch import Tensor, nn
 from models.network import Forward, Network
 
 
-class JointForward(Forward):
-    """An ensemble's answer, which remembers its members'."""
-
-    members: list[Forward]
-
-
 class Ensemble(Network):
     """Its latents are its members' side by side, and its probabilities their mean."""
 
@@ -23,26 +17,23 @@ class Ensemble(Network):
         self.members = nn.ModuleList(members)
         self._networks = list(members)
         self.latent_size = sum(member.latent_size for member in members)
+        self.classes = members[0].classes
 
     def forward(self, images: Tensor) -> Forward:
         answers = [member(images) for member in self.members]
-        joint = JointForward(
+        return Forward(
             latents=torch.cat([each.latents for each in answers], dim=1),
             outputs=pooled_logits(torch.stack([each.outputs for each in answers])),
             features=torch.cat([each.features for each in answers], dim=1),
         )
-        joint.members = answers
-        return joint
 
     def draws(self, latents: Tensor) -> Tensor:
         width = latents.shape[1] // len(self._networks)
         parts = zip(self._networks, latents.split(width, dim=1), strict=True)
         return torch.cat([member.draws(own) for member, own in parts])
 
-    def traced_outputs(self, forward: Forward) -> list[Tensor]:
-        assert isinstance(forward, JointForward)
-        answers = zip(self._networks, forward.members, strict=True)
-        return [each for member, answer in answers for each in member.traced_outputs(answer)]
+    def traced_outputs(self, images: Tensor) -> list[Tensor]:
+        return [each for member in self._networks for each in member.traced_outputs(images)]
 
     def fixed_width_layers(self) -> list[nn.Module]:
         return [layer for member in self._networks for layer in member.fixed_width_layers()]

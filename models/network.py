@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from torch import Tensor, nn
 
-from models.backbones import Backbone
+from models.backbones import Backbone, BackboneShape
 
 
 class Forward(NamedTuple):
@@ -17,11 +17,20 @@ class Forward(NamedTuple):
     """What the neck was given. Its width changes with pruning."""
 
 
+class Parts(NamedTuple):
+    """What a task builds its model from."""
+
+    backbone: Backbone
+    shape: BackboneShape
+    neck: int | None
+
+
 class Network(nn.Module):
     """A model from RGB images in [0, 1] to a `Forward`."""
 
     latent_size: int
-    classes: int
+    classes: int = 0
+    """How many logits it gives for an image. Only classifiers have them, and a `head`."""
     backbone: Backbone
     head: nn.Module
     """Maps latents to outputs."""
@@ -29,12 +38,21 @@ class Network(nn.Module):
     """Layers on the features that methods train beside the neck. Prediction ignores them."""
 
     def draws(self, latents: Tensor) -> Tensor:
-        """Return each member's or stochastic pass's outputs, stacked. Most models have one."""
-        raise NotImplementedError
+        """Return each member's or stochastic pass's logits, stacked. Most models have one."""
+        return latents[None, :, :0]
 
-    def traced_outputs(self, forward: Forward) -> list[Tensor]:
+    def logits(self, forward: Forward) -> Tensor:
+        """Return each image's logits, of which only classifiers have any."""
+        return forward.outputs if self.classes else forward.latents[:, :0]
+
+    def pretrained_parameters(self) -> list[nn.Parameter]:
+        """Return the parameters that did not start at random."""
+        backbones = [each for each in self.modules() if isinstance(each, Backbone)]
+        return [each for backbone in backbones for each in backbone.pretrained_parameters()]
+
+    def traced_outputs(self, images: Tensor) -> list[Tensor]:
         """Return tensors that, together, depend on every layer."""
-        return [forward.outputs]
+        raise NotImplementedError
 
     def fixed_width_layers(self) -> list[nn.Module]:
         """Return the layers whose outputs pruning must leave whole."""
@@ -66,7 +84,8 @@ class Classifier(Network):
         logits: Tensor = several(latents) if several else self.head(latents)[None]
         return logits
 
-    def traced_outputs(self, forward: Forward) -> list[Tensor]:
+    def traced_outputs(self, images: Tensor) -> list[Tensor]:
+        forward = self(images)
         return [forward.outputs, *(branch(forward.features) for branch in self.branches.values())]
 
     def fixed_width_layers(self) -> list[nn.Module]:

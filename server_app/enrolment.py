@@ -34,12 +34,12 @@ def enrol(
         if profile.name not in roster.members
     }
     exchange = open_exchange(newcomers)
-    class_names = {}
+    class_names, has_classes = {}, config.task_card.reader().least_classes > 0
     trainers = [newcomers[name] for name in sorted(newcomers) if not newcomers[name].held_out]
     for site, reply in exchange.ask(Query("enrol"), trainers):
         try:
             site.count = _count(reply, config)
-            class_names[site.name] = roster.classes or _class_names(reply)
+            class_names[site.name] = roster.classes or (_class_names(reply) if has_classes else [])
         except BadPayload as fault:
             exchange.reject(site, str(fault))
     roster.members |= {

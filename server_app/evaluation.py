@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -13,7 +14,8 @@ from fedwild.participant import Participant
 from fedwild.payload import Payload, add_into, nest, unnest
 from fedwild.runs.predictor import Predictor
 from fedwild.runs.trained_model import TrainedModel
-from fedwild.tasks import Task, load_task
+from fedwild.tasks.cards import Need
+from fedwild.tasks.contract import Task
 from fedwild.trust.guard import Guard
 from fedwild.trust.quantiles import histogram
 from fedwild.trust.tallies import breakdown, empty_confusion, empty_trust_tally, trust_metrics
@@ -26,13 +28,14 @@ from strategies.contracts import Notes, Query, Release
 class Scoreboard:
     """The sites' replies, which add up to the scores of any group of them."""
 
-    def __init__(self, task: Task, classes: list[str]) -> None:
-        self._task, self._classes = task, classes
+    def __init__(self, task: Task[Any]) -> None:
+        self._task, self._classes = task, task.classes
         self.replies: dict[str, Payload] = {}
+        has_labels = Need.LABELS in task.card.meets()
         self.template = {
             "metrics": nest(val=task.empty_tally(), test=task.empty_tally()),
             "trust": empty_trust_tally(),
-            "confusion": empty_confusion(len(classes)),
+            "confusion": empty_confusion(len(task.classes) * has_labels),
         }
 
     def validation(self, sites: list[Member]) -> dict[str, float | None]:
@@ -53,6 +56,8 @@ class Scoreboard:
             score["reason"] = "it has no test images" if answered else "none of its sites answered"
         if left_out := round(float(trust["left_out"])):
             score["left_out"] = left_out
+        if by_class := self._task.by_class(tally):
+            score["by_class"] = by_class
         return score | breakdown(trust, total["confusion"], self._classes)
 
     def _total(self, sites: list[Member]) -> Payload:
@@ -74,8 +79,9 @@ def evaluate_at_sites(
             return {"weights": release.weights, **release.guard}
         return {"weights": aggregation.recover.outgoing(release.weights, site)}
 
-    board = Scoreboard(load_task(config.task), federation.roster.classes)
-    board.replies = federation.each(Query("evaluate", board.template, model_for), members)
+    board = Scoreboard(federation.task)
+    expected = {name: each for name, each in board.template.items() if name in config.channels()}
+    board.replies = federation.each(Query("evaluate", expected, model_for), members)
     if not board.replies:
         raise FedWildError(
             "No site could score the model. Mend the cause above, then use --resume."
@@ -88,6 +94,7 @@ def evaluate_at_sites(
             )
     return {
         "domains": scores,
+        "all_seen": board.score([site for site in members if not site.held_out]),
         "validation": board.validation(members),
         "guard": Guard.of(config, release.guard).describe(),
         "site_metrics": {site.name: board.score([site]) for site in members},

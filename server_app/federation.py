@@ -4,7 +4,7 @@ import copy
 import math
 import time
 from collections.abc import Callable, Mapping, Sequence
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 from fedwild.blueprint import Blueprint
 from fedwild.config.schema import Config
@@ -12,6 +12,7 @@ from fedwild.errors import FedWildError
 from fedwild.participant import Participant
 from fedwild.payload import Payload
 from fedwild.protocol import Profile
+from fedwild.tasks.contract import Task, load_task
 from server_app.enrolment import enrol
 from server_app.exchange import SiteExchange, list_reasons
 from server_app.link import Failure
@@ -56,6 +57,11 @@ class SiteFederation:
     @property
     def blueprint(self) -> Blueprint:
         return Blueprint.of(self.config, len(self.roster.classes))
+
+    @property
+    def task(self) -> Task[Any]:
+        """The run's task, for the classes that are known so far."""
+        return load_task(self.config, self.roster.classes)
 
     @property
     def is_simulated(self) -> bool:

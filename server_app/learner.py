@@ -8,7 +8,6 @@ from fedwild.errors import FedWildError
 from fedwild.participant import Participant
 from fedwild.payload import Channel, weights_of
 from fedwild.seeding import derive_seed
-from fedwild.tasks import load_task
 from server_app.checkpoint import Checkpoint
 from server_app.exchange import SiteExchange
 from server_app.federation import SiteFederation
@@ -27,7 +26,7 @@ class Learner:
         self._federation, self._checkpoint, self._prefix = federation, checkpoint, prefix
         config = federation.config
         stages = stages_of(config, federation.blueprint)
-        stages += [Screen(config.round.max_update_ratio), ValidationCurve(load_task(config.task))]
+        stages += [Screen(config.round.max_update_ratio), ValidationCurve(federation.task)]
         checkpoint.share_state_with(stages, prefix)
         federation.collect = stage_in(Collect, stages)
         self.aggregation = Aggregation(stages, config.channels())
@@ -71,6 +70,8 @@ class Learner:
 
     def _train(self) -> Notes:
         federation, base = self._federation, self.weights
+        for stage in self.aggregation.stages:
+            base = stage.prepare(federation, base)
 
         def attempt(exchange: SiteExchange) -> tuple[RoundResult, int]:
             result = federation.collect.train(exchange, self.aggregation, base, self._select())

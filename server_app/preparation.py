@@ -31,6 +31,11 @@ class SimulatedData:
 def settle(config: Config, folder: RunFolder) -> Config:
     """Return the config with the demo's defaults, and paths that every process reads alike."""
     given = config.data
+    if given.path is None and config.task != Config.model_fields["task"].default:
+        raise InputError(
+            f"The demo is for classification. For task={config.task}, set data.path to a folder "
+            f"or zip that holds {config.task_card.reader().layout}."
+        )
     data = given.model_copy(
         update={
             "path": given.path and absolute_source(given.path),
@@ -63,7 +68,7 @@ def with_site_state(config: Config, folder: RunFolder) -> Config:
 
 def check_data(config: Config) -> SimulatedData:
     """Decode and divide the data, or raise InputError for what is wrong with it."""
-    simulation = simulate(config.data, config.data_seed)
+    simulation = simulate(config.data, config.data_seed, config.task_card.reader())
     training = [site for site in simulation.sites if not site.held_out]
     require_suitable_sites(config, list(islice(cycle(config.sites.levels), len(training))))
     stamp = hashlib.sha256("".join(site.fingerprint for site in simulation.sites).encode())

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 from fedwild.config.schema import Config
 from fedwild.methods import Trait
 from fedwild.participant import Participant
 from fedwild.payload import Channel, Payload, add_into
-from fedwild.tasks import Task
+from fedwild.tasks.contract import Task
 from fedwild.text import duration, percent
 from server_app.roster import Member
 from strategies.contracts import Notes, RoundResult, Stage
@@ -19,7 +20,7 @@ FEW_STEPS = 400
 class ValidationCurve(Stage):
     """Notes how the model that a round began with does on the sites' validation images."""
 
-    def __init__(self, task: Task) -> None:
+    def __init__(self, task: Task[Any]) -> None:
         super().__init__()
         self._task = task
 

@@ -5,7 +5,6 @@ from collections.abc import Callable, Mapping, Sequence
 
 from fedwild.errors import FedWildError, InputError, suggest
 from fedwild.runs.folder import RunFolder
-from fedwild.tasks import load_task
 from server_app.checkpoint import Checkpoint
 from server_app.exchange import list_reasons
 from server_app.federation import SiteFederation
@@ -42,7 +41,7 @@ class Rounds:
 
     def run(self, on_round: Callable[[Notes], None]) -> Release:
         """Train, and return the finished model."""
-        checkpoint, headline = self._checkpoint, load_task(self._config.task).headline
+        checkpoint, headline = self._checkpoint, self._federation.task.headline
         if not checkpoint.weights:
             for learner in self._learners:
                 checkpoint.weights |= learner.initial_weights()
@@ -81,10 +80,9 @@ class Rounds:
 
     def _check_roster(self) -> None:
         roster, holdout = self._federation.roster, self._config.data.holdout
-        if len(roster.classes) < 2:
-            raise InputError(
-                f"Training needs two classes or more, and the sites have {roster.classes}."
-            )
+        if len(roster.classes) < (least := self._config.task_card.reader().least_classes):
+            needed = "two classes or more" if least > 1 else "a class"
+            raise InputError(f"Training needs {needed}, and the sites have {roster.classes}.")
         if holdout is not None and not any(site.held_out for site in roster.everyone()):
             domains = {site.domain for site in roster.everyone() if site.domain}
             raise InputError(

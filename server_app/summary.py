@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from fedwild.levels import FULL_LEVEL, PRUNING_RATIOS
 from fedwild.methods import Trait
-from fedwild.tasks import load_task
 from fedwild.text import percent, table
 from models.pruning.selection import count_parameters, narrow_widths
 from server_app.federation import SiteFederation
@@ -56,7 +55,8 @@ def summarise(
         "simulated": federation.is_simulated,
         "rounds": sum(bool(line["contributed"]) for line in lines),
         "classes": federation.roster.classes,
-        "headline": load_task(config.task).headline,
+        "task": config.task,
+        "headline": federation.task.headline,
         **findings,
         "sites": sites,
         "held_out_sites": {

@@ -117,6 +117,10 @@ class Stage:
     def before_round(self, federation: Federation) -> None:
         """Act once the round's newcomers have joined."""
 
+    def prepare(self, federation: Federation, weights: Channel) -> Channel:
+        """Return the weights that the round begins with."""
+        return weights
+
     def broadcast(self, site: Participant) -> Payload:
         """Return channels to send to a site with the weights."""
         return {}

@@ -1,5 +1,6 @@
 """A tiny federation that trains in a second, and ways to run, watch and disturb it."""
 
+import functools
 import itertools
 import json
 import os
@@ -201,6 +202,29 @@ def default_run(train):
         "sites.levels=[1,3,5]",
         "data.calibration_share=0.25",
     )
+
+
+@pytest.fixture(scope="session")
+def task_overrides(tmp_path_factory):
+    """Return the overrides of a tiny run of a task: two sites, and the domain `zoo` unseen."""
+    from tests.generated_tasks import KINDS, SETTINGS
+
+    @functools.cache
+    def data(write):
+        write(root := tmp_path_factory.mktemp("generated"))
+        return root
+
+    def overrides(task):
+        write, own = KINDS[task], SETTINGS.get(task, ())
+        return [f"task={task}", f"data.path={data(write)}", *SETTINGS["all"], *own]
+
+    return overrides
+
+
+@pytest.fixture(scope="session")
+def task_run(train, task_overrides):
+    """Return a task's finished run, which has barely trained. It is shared, so only read it."""
+    return functools.cache(lambda task: train(*task_overrides(task)))
 
 
 @pytest.fixture(scope="session")

@@ -5,8 +5,10 @@ import torch
 
 from fedwild.discovery import part_names
 from fedwild.methods import card_type
+from fedwild.tasks.cards import Need
 
-METHODS = part_names("fedwild.methods")
+# The methods for several targets have the same checks in tests/fedwild/tasks.
+METHODS = [n for n in part_names("fedwild.methods") if Need.TARGETS not in card_type(n).task_needs]
 PLAIN = ("recipe=fedavg", "rounds=3", "data.val_share=0.05", "data.calibration_share=0.05")
 PLAIN += ("data.test_share=0.05", "train.batch_size=26")
 PRUNING = ("sites.levels=[1,3,5]", "dapperfl.aggregation=coverage")

@@ -8,7 +8,7 @@ from client_app.methods import SitePart
 from fedwild.methods.adversarial_align import Card
 from fedwild.payload import Payload, weights_of
 from fedwild.seeding import seeded_initialisation
-from fedwild.tasks import Batch
+from fedwild.tasks.batch import Batch
 from fedwild.training.sketches import group_means
 from fedwild.training.trainer import Trainer
 from fedwild.trust.gaussians import class_moments, fit_gaussians
@@ -49,7 +49,7 @@ class Part(SitePart[Card]):
 
     def set_up(self, trainer: Trainer) -> None:
         answers, classes = trainer.first_answers, self.visit.blueprint.classes
-        self._moments = class_moments(answers.latents, answers.targets, classes)
+        self._moments = class_moments(answers.latents, answers.labels, classes)
         self._generator = self.visit.generator("adversarial_align")
         self._memory = self.visit.memory("adversarial_align")
         with seeded_initialisation(self.visit.config.seed, "critic"):
@@ -64,9 +64,9 @@ class Part(SitePart[Card]):
         if not (self.options.weight and self._gaussians):
             return None
         means, known, cholesky = (each.to(trainer.device) for each in self._gaussians)
-        if not (usable := known[batch.targets]).any():
+        if not (usable := known[batch.labels]).any():
             return None
-        labels = batch.targets[usable]
+        labels = batch.labels[usable]
         noise = torch.randn(len(labels), len(cholesky), generator=self._generator).to(cholesky)
         drawn = (means[labels] + noise @ cholesky.T).float()
         own = reversed_gradient(forward.latents[usable], self.options.weight)

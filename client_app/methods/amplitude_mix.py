@@ -7,7 +7,7 @@ from client_app.methods import SitePart
 from client_app.sharing import fixed_groups, padded_rows
 from fedwild.methods.amplitude_mix import ROWS, Card
 from fedwild.payload import Payload
-from fedwild.tasks import Batch
+from fedwild.tasks.batch import Batch
 from fedwild.training.augmentation import draw_subset
 from fedwild.training.inference import BATCH_SIZE
 from fedwild.training.trainer import Trainer

@@ -8,7 +8,7 @@ from client_app.methods import SitePart
 from client_app.sharing import fixed_groups, padded_rows
 from fedwild.methods.cross_mixup import ROWS, Card
 from fedwild.payload import Payload
-from fedwild.tasks import Batch
+from fedwild.tasks.batch import Batch
 from fedwild.training.augmentation import draw_beta
 from fedwild.training.trainer import Trainer
 from models.network import Forward
@@ -24,15 +24,15 @@ class Part(SitePart[Card]):
     def penalty(self, trainer: Trainer, batch: Batch, forward: Forward) -> Tensor | None:
         if not (self.options.weight and (peers := self.visit.inbox.get("latent_means"))):
             return None
-        count, latents = len(batch.targets), forward.latents
+        count, latents = len(batch.labels), forward.latents
         rows = torch.randint(len(peers["counts"]), (count,), generator=self._generator)
         own = draw_beta(count, self.options.concentration, self._generator).to(latents)[:, None]
         blends = peers["latents"][rows].to(latents).lerp(latents, own)
-        labels = peers["labels"][rows].to(latents).lerp(self._one_hot(batch.targets), own)
+        labels = peers["labels"][rows].to(latents).lerp(self._one_hot(batch.labels), own)
         return self.options.weight * functional.cross_entropy(trainer.model.head(blends), labels)
 
     def export(self, trainer: Trainer) -> Payload:
-        latents, targets = self._answers.latents, self._answers.targets
+        latents, targets = self._answers.latents, self._answers.labels
         if not (groups := fixed_groups(self.visit, targets, ROWS, self.options.min_images)):
             return {}
         means = [latents[group].mean(dim=0) for group in groups]

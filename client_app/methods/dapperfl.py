@@ -7,7 +7,7 @@ from client_app.methods import SitePart
 from fedwild.levels import FULL_LEVEL, PRUNING_RATIOS
 from fedwild.methods.dapperfl import Card
 from fedwild.payload import Channel, Payload, weights_of
-from fedwild.tasks import Batch
+from fedwild.tasks.batch import Batch
 from fedwild.training.trainer import Trainer
 from models.network import Forward, Network
 from models.pruning.selection import strongest_channels

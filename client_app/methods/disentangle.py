@@ -6,7 +6,7 @@ from torch.nn import functional
 
 from client_app.methods import SitePart
 from fedwild.methods.disentangle import Card
-from fedwild.tasks import Batch
+from fedwild.tasks.batch import Batch
 from fedwild.training.augmentation import random_filter
 from fedwild.training.trainer import Trainer
 from models.network import Forward

@@ -22,10 +22,10 @@ class Part(SitePart[Card]):
         return Cost(self.options.mechanism(self.visit.config), ("descriptor",))
 
     def _describe(self) -> Payload:
-        visit, classes = self.visit, self.visit.blueprint.classes
+        visit, classes = self.visit, self.visit.blueprint.labels
         features_of = feature_function(self.options.encoder, visit.device)
         sums = empty_descriptor(classes)
         for batch in batches(visit.task, visit.images("train"), visit.device):
-            add_into(sums, descriptor_sums(features_of(batch.images), batch.targets.cpu(), classes))
+            add_into(sums, descriptor_sums(features_of(batch.images), batch.labels.cpu(), classes))
         std = self.options.mechanism(visit.config).noise_multiplier * SENSITIVITY
         return {"descriptor": add_noise(sums, std, visit.noise("descriptor"))}

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from client_app.methods import SitePart
 from fedwild.methods.fedprox import Card
-from fedwild.tasks import Batch
+from fedwild.tasks.batch import Batch
 from fedwild.training.trainer import Trainer
 from models.network import Forward
 from models.pruning.slicing import slice_weights

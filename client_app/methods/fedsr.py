@@ -6,7 +6,7 @@ from torch.nn import functional
 
 from client_app.methods import SitePart
 from fedwild.methods.fedsr import Card
-from fedwild.tasks import Batch
+from fedwild.tasks.batch import Batch
 from fedwild.training.trainer import Trainer
 from models.network import Forward
 
@@ -32,7 +32,7 @@ class Part(SitePart[Card]):
         penalty: Tensor = self.options.norm_weight * forward.latents.norm(dim=1).mean()
         if not self.options.information_weight:
             return penalty
-        mean, spread = trainer.model.get_submodule("class_priors")(batch.targets).chunk(2, dim=1)
+        mean, spread = trainer.model.get_submodule("class_priors")(batch.labels).chunk(2, dim=1)
         divergence = gaussian_divergence(self._mean, self._spread, mean, _positive(spread))
         return penalty + self.options.information_weight * divergence.mean()
 

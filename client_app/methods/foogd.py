@@ -7,7 +7,7 @@ from torch import Tensor
 from client_app.methods import SitePart
 from fedwild.methods.foogd import Card
 from fedwild.payload import Payload, weighted_by, weights_of
-from fedwild.tasks import Batch
+from fedwild.tasks.batch import Batch
 from fedwild.training.augmentation import fourier_augment
 from fedwild.training.score_matching import stein_kernel
 from fedwild.training.trainer import Trainer

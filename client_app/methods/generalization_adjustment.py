@@ -25,8 +25,7 @@ class Part(SitePart[Card]):
         return self._reply
 
     def _loss(self, model: Network) -> float:
-        answers = infer(model, self.visit.task, self.visit.examples("val"))
-        return float(self.visit.task.losses(answers.outputs, answers.targets).mean())
+        return float(infer(model, self.visit.task, self.visit.examples("val")).losses.mean())
 
     def _recovered(self, trainer: Trainer) -> Network:
         if not trainer.kept:

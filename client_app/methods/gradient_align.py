@@ -2,11 +2,12 @@
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from client_app.methods import SitePart
 from fedwild.methods.gradient_align import Card
 from fedwild.payload import Payload, weighted_by
-from fedwild.tasks import Batch
+from fedwild.tasks.batch import Batch
 from fedwild.training.trainer import Trainer
 from models.network import Forward
 
@@ -17,7 +18,7 @@ class Part(SitePart[Card]):
     def set_up(self, trainer: Trainer) -> None:
         answers, head = trainer.first_answers, trainer.model.head
         outputs = head(answers.latents.to(trainer.device))
-        loss = trainer.task.losses(outputs, answers.targets.to(trainer.device)).mean()
+        loss = functional.cross_entropy(outputs, answers.labels.to(trainer.device))
         gradient = head_gradient(head, loss).detach().cpu().double()
         self._reply = weighted_by(self.visit.request.count, {"gradient": gradient})
 

@@ -10,8 +10,7 @@ class Part(SitePart[LossWeighingCard]):
     """Reports the capped loss as two sums, which one image moves by at most 1."""
 
     def set_up(self, trainer: Trainer) -> None:
-        answers = trainer.first_answers
-        losses = trainer.task.losses(answers.outputs, answers.targets).double()
+        losses = trainer.first_answers.losses.double()
         shares = (losses / self.options.max_loss).nan_to_num(nan=1).clamp(0, 1)
         self._loss = scalars(share=float(shares.sum()), rest=float((1 - shares).sum()))
 

@@ -2,10 +2,11 @@
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from client_app.methods import SitePart
 from fedwild.methods.irm import Card
-from fedwild.tasks import Batch, Task
+from fedwild.tasks.batch import Batch
 from fedwild.training.trainer import Trainer
 from models.network import Forward
 
@@ -18,17 +19,16 @@ class Part(SitePart[Card]):
         trainer.loss_scale /= max(self._weight, 1)
 
     def penalty(self, trainer: Trainer, batch: Batch, forward: Forward) -> Tensor | None:
-        if not self._weight or len(batch.targets) < 2:
+        if not self._weight or len(batch.labels) < 2:
             return None
         first, second = (
-            scale_slope(trainer.task, forward.outputs[half::2], batch.targets[half::2])
-            for half in (0, 1)
+            scale_slope(forward.outputs[half::2], batch.labels[half::2]) for half in (0, 1)
         )
         return self._weight * first * second
 
 
-def scale_slope(task: Task, outputs: Tensor, targets: Tensor) -> Tensor:
+def scale_slope(logits: Tensor, labels: Tensor) -> Tensor:
     """Return the mean loss's derivative for a factor on the outputs, at 1."""
-    factor = outputs.new_ones((), requires_grad=True)
-    loss = task.losses(outputs * factor, targets).mean()
+    factor = logits.new_ones((), requires_grad=True)
+    loss = functional.cross_entropy(logits * factor, labels)
     return torch.autograd.grad(loss, factor, create_graph=True)[0]

@@ -19,4 +19,4 @@ class Part(SitePart[Card]):
         visit = self.visit
         reading, labels = Probe(visit.model()).read_labelled(visit.task, visit.examples("train"))
         points = all_depths(reading.latents, reading.spreads)
-        return {"class_moments": class_moments(points, labels, visit.blueprint.classes)}
+        return {"class_moments": class_moments(points, labels, visit.blueprint.labels)}

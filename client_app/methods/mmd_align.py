@@ -8,7 +8,7 @@ from client_app.methods import SitePart
 from client_app.sharing import PoolShare
 from fedwild.methods.mmd_align import Card
 from fedwild.payload import Payload
-from fedwild.tasks import Batch
+from fedwild.tasks.batch import Batch
 from fedwild.training.sketches import Sketcher, group_means, group_sums, unbiased_distance
 from fedwild.training.trainer import Trainer
 from models.network import Forward
@@ -22,15 +22,15 @@ class Part(SitePart[Card]):
         self._sketcher = Sketcher(
             answers.latents.shape[1], options.frequencies, options.bandwidth, self.visit.config.seed
         )
-        count = options.groups(self.visit.blueprint.classes)
-        own = group_sums(self._sketch(answers.latents), self._groups(answers.targets), count)
+        count = options.groups(self.visit.blueprint.labels)
+        own = group_sums(self._sketch(answers.latents), self._groups(answers.labels), count)
         self._pool = PoolShare(self.visit, "latent_sketch", own)
 
     def penalty(self, trainer: Trainer, batch: Batch, forward: Forward) -> Tensor | None:
         if not (self.options.weight and self._pool.others):
             return None
         means, known = group_means(self._pool.others)
-        sketches, groups = self._sketch(forward.latents), self._groups(batch.targets)
+        sketches, groups = self._sketch(forward.latents), self._groups(batch.labels)
         distances = [
             unbiased_distance(members, means[group].to(sketches))
             for group in known.nonzero().flatten().tolist()

@@ -7,7 +7,7 @@ from torch.nn import functional
 from client_app.methods import SitePart
 from fedwild.methods.moon import Card
 from fedwild.payload import Payload, weights_of
-from fedwild.tasks import Batch
+from fedwild.tasks.batch import Batch
 from fedwild.training.trainer import Trainer
 from models.network import Forward, Network
 

@@ -23,4 +23,4 @@ class Part(SitePart[Card]):
     def _sums(self, model: Network) -> Payload:
         answers = infer(model, self.visit.task, self.visit.examples("train"))
         classes = self.visit.blueprint.classes
-        return {"class_sums": group_sums(answers.latents, answers.targets, classes)}
+        return {"class_sums": group_sums(answers.latents, answers.labels, classes)}

@@ -2,8 +2,9 @@
 
 from client_app.methods import SitePart
 from fedwild.methods.random_conv import Card
-from fedwild.tasks import Batch
-from fedwild.training.augmentation import draw_subset, random_filter, random_warp
+from fedwild.tasks.batch import Batch
+from fedwild.training.augmentation import draw_subset, random_filter
+from fedwild.training.geometry import small_warp
 from fedwild.training.trainer import Trainer
 
 
@@ -16,7 +17,9 @@ class Part(SitePart[Card]):
     def transform(self, batch: Batch) -> Batch:
         images = batch.images.clone()
         if self.options.warp:
-            images.copy_(random_warp(images, self.options.warp, self._generator))
+            warp = small_warp(images, self.options.warp, self._generator)
+            batch = self.visit.task.moved(batch, warp)
+            images.copy_(batch.images)
         chosen = draw_subset(len(images), self.options.probability, self._generator)
         if len(chosen):
             images[chosen] = random_filter(images[chosen], self._generator)

@@ -2,7 +2,7 @@
 
 from client_app.methods import SitePart
 from fedwild.methods.random_optics import Card
-from fedwild.tasks import Batch
+from fedwild.tasks.batch import Batch
 from fedwild.training.augmentation import draw_subset
 from fedwild.training.optics import random_lens, random_light
 from fedwild.training.trainer import Trainer

@@ -5,6 +5,7 @@ methods: [dapperfl, mahalanobis, calibration]
 model:
   neck: null
 train:
+  optimizer: sgd
   epochs: 5
   batch_size: 64
   lr: 0.01

@@ -7,6 +7,7 @@ foogd:
 model:
   neck: null
 train:
+  optimizer: sgd
   epochs: 5
   batch_size: 128
   lr: 0.01

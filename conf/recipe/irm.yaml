@@ -16,6 +16,7 @@ fedadam:
   lr: 0.001
   tau: 1.0e-8
 train:
+  optimizer: sgd
   epochs: 1
   max_steps: 1
   batch_size: 8192

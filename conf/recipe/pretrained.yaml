@@ -12,4 +12,5 @@ foogd:
 group_dro:
   step_size: 0.05
 train:
+  optimizer: sgd
   lr: 0.01

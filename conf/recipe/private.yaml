@@ -16,6 +16,7 @@ dapperfl:
   alpha_min: 0
   dar_weight: 0
 train:
+  optimizer: sgd
   batch_size: 128
   lr: 0.5
   weight_decay: 0

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from fedwild.config.architectures import model_misfits
 from fedwild.config.schema import Config
 from fedwild.config.sections import PRETRAINED, ModelOptions
 from fedwild.discovery import load_part
@@ -16,6 +17,7 @@ SINGLE_ROLES = {
     Trait.REPLACES_HEAD: "replace the head",
     Trait.OPTIMISES_AT_SERVER: "optimise at the server",
     Trait.RANKS_UPDATES: "rank the updates",
+    Trait.ROUTES_TARGETS: "divide the targets among encoders",
 }
 
 
@@ -28,15 +30,28 @@ def require_sound(config: Config) -> None:
 def objections(config: Config) -> Iterator[str]:
     """Yield, with a remedy, each reason why the config is unsound."""
     yield from _rivalries(config)
+    yield from _about_task(config)
     for card in config.methods.values():
         yield from card.objections(config)
     yield from _about_latents(config)
-    if config.model.name == PRETRAINED:
+    if config.model.backbone_name == PRETRAINED:
         yield from _about_encoder(config)
     elif (config.model.encoder, config.model.frozen) != (ModelOptions().encoder, True):
-        yield "model.encoder and model.frozen apply to model=pretrained. Add recipe=pretrained."
+        yield (
+            "model.encoder and model.frozen apply to a pretrained encoder. Add "
+            f"{'model.backbone' if config.model.backbone else 'recipe'}=pretrained."
+        )
     selection = load_part("fedwild.selection", config.round.selection, "round.selection")
     yield from selection.objections(config.round)
+
+
+def _about_task(config: Config) -> Iterator[str]:
+    task = config.task_card
+    for name, card in config.methods.items():
+        for need in sorted(card.needs() - task.meets(), key=lambda each: each.name)[:1]:
+            yield f"{name} does not suit task={config.task}: {need.value}. Add without=[{name}]."
+    yield from task.objections(config)
+    yield from model_misfits(task, config.model)
 
 
 def _rivalries(config: Config) -> Iterator[str]:

@@ -11,13 +11,17 @@ from omegaconf import OmegaConf
 from fedwild.config.assembly import require_sound
 from fedwild.config.overrides import parse_overrides
 from fedwild.config.schema import Config
+from fedwild.config.sections import PRETRAINED
+from fedwild.discovery import part_names
 from fedwild.errors import InputError, suggest
 from fedwild.installation import ROOT
 from fedwild.methods import card_type
+from fedwild.tasks.cards import task_card_type
 
 CONF = ROOT / "conf"
 GROUPS = ("recipe", "task", "model")
 LARGEST_SMALL_CNN_IMAGE = 64
+CONVOLUTIONAL_ENCODER = "timm/resnet18.a1_in1k"
 
 
 def preset_names(group: str) -> list[str]:
@@ -42,6 +46,9 @@ def compose_config(overrides: Sequence[str] = (), base: Config | None = None) ->
     _change_methods(document, _names(values, "methods"), _names(values, "without"))
     for key, value in values.items():
         _assign(document, key, value)
+    if values.get("model.backbone") == PRETRAINED:
+        _assign(document, "model.frozen", values.get("model.frozen", False))
+        _assign(document, "model.encoder", values.get("model.encoder", CONVOLUTIONAL_ENCODER))
     for name in document["methods"]:
         for key, value in card_type(name).implies.items():
             _assign(document, key, value, replace=False)
@@ -59,7 +66,15 @@ def _preset(group: str, name: Any) -> str:
 
 
 def _from_presets(choices: dict[str, str]) -> dict[str, Any]:
-    return deepcopy(_composed(*(f"{group}={name}" for group, name in choices.items())))
+    document = deepcopy(_composed(*(f"{group}={name}" for group, name in choices.items())))
+    models = task_card_type(document["task"]).models
+    if models and "name" not in document.get("model", {}):
+        return _from_presets(choices | {"model": models[0]})
+    # A task amends any recipe's list, which Hydra could only replace.
+    changes = document.pop("task_methods", {})
+    listed = dict.fromkeys([*document["methods"], *changes.get("add", ())])
+    document["methods"] = [name for name in listed if name not in changes.get("drop", ())]
+    return document
 
 
 @cache
@@ -76,8 +91,14 @@ def _from_base(base: Config, choices: dict[str, str]) -> dict[str, Any]:
             "Change its methods with methods=[...] and without=[...], or start from the recipe."
         )
     document = base.to_document()
-    document["task"] = choices.get("task", base.task)
-    document["model"]["name"] = choices.get("model", base.model.name)
+    if choices.get("task", base.task) != base.task:
+        raise InputError(
+            f"The config was made for task={base.task}, which cannot be changed afterwards. "
+            "Start a new run, without --config, --from or --resume."
+        )
+    if choices.get("model", base.model.name) != base.model.name:
+        preset = _composed(f"model={choices['model']}")["model"]
+        document["model"] |= {"backbone": None, **preset}
     return document
 
 
@@ -94,7 +115,8 @@ def _change_methods(document: dict[str, Any], added: list[str], removed: list[st
                 f"without=[{name}]: the run has no such method. {suggest(name, methods)}"
             )
         methods.remove(name)
-        document.pop(name, None)
+    for unused in set(part_names("fedwild.methods")) - set(methods):
+        document.pop(unused, None)
     document["methods"] = methods
 
 

@@ -5,7 +5,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, PositiveInt
 
-from fedwild.channels import CORE_CHANNELS, ChannelSpec
+from fedwild.channels import ChannelSpec, core_channels
 from fedwild.config.sections import (
     ModelOptions,
     PrivacyOptions,
@@ -22,6 +22,7 @@ from fedwild.methods import MethodCard, Trait, card_type
 from fedwild.options import Options
 from fedwild.privacy.accounting import Mechanism
 from fedwild.protocol import Name
+from fedwild.tasks.cards import TaskCard, task_card_type
 
 
 class Config(Options):
@@ -52,7 +53,7 @@ class Config(Options):
     )
     classes: list[Name] | None = Field(
         default=None,
-        min_length=2,
+        min_length=1,
         description="The class list. Unset: every class that a training site names.",
     )
     data: DataOptions = DataOptions()
@@ -61,13 +62,25 @@ class Config(Options):
     sites: SitesOptions = SitesOptions()
     round: RoundOptions = RoundOptions()
     privacy: PrivacyOptions = PrivacyOptions()
+    task_card: TaskCard = Field(default=task_card_type("classification")(), exclude=True)
     methods: dict[str, MethodCard] = Field(default={}, exclude=True)
 
     @classmethod
     def from_document(cls, document: dict[str, Any]) -> Self:
         """Validate a config as users see it: `methods` lists names, each a key for its options."""
         known_methods = part_names("fedwild.methods")
-        reject_unknown_keys(document, [*cls.model_fields, *known_methods])
+        known_tasks, task = (
+            part_names("fedwild.tasks.cards"),
+            document.get("task", "classification"),
+        )
+        own_keys = cls.model_fields.keys() - {"task_card"}
+        reject_unknown_keys(document, [*own_keys, *known_methods, *known_tasks])
+        for name in sorted(document.keys() & set(known_tasks) - {task}):
+            raise InputError(
+                f"Options are set for {name}, and this run has task={task}. "
+                f"Set task={name}, or remove them."
+            )
+        task_card = validate(task_card_type(task), document.get(task, {}), prefix=task)
         cards = {
             name: validate(card_type(name), document.get(name, {}), prefix=name)
             for name in document.get("methods", [])
@@ -78,13 +91,14 @@ class Config(Options):
                 f"Add methods=[{name}], or remove them."
             )
         ordered = dict(sorted(cards.items(), key=lambda item: (item[1].order, item[0])))
-        rest = {key: value for key, value in document.items() if key not in cards}
-        return validate(cls, {**rest, "methods": ordered})
+        rest = {key: value for key, value in document.items() if key not in (*cards, task)}
+        return validate(cls, {**rest, "task_card": task_card, "methods": ordered})
 
     def to_document(self) -> dict[str, Any]:
         """Return the config as plain JSON values, with every default filled in."""
         cards = {name: card.model_dump(mode="json") for name, card in self.methods.items()}
-        return {**self.model_dump(mode="json"), "methods": list(cards), **cards}
+        task = {self.task: own} if (own := self.task_card.model_dump(mode="json")) else {}
+        return {**self.model_dump(mode="json"), **task, "methods": list(cards), **cards}
 
     def for_deployed_sites(self) -> Self:
         """Return the config without the server's paths."""
@@ -108,7 +122,7 @@ class Config(Options):
     def channels(self) -> dict[str, ChannelSpec]:
         """Return every channel that a site may be asked for in this run."""
         added = [spec for card in self.methods.values() for spec in card.sends()]
-        return {spec.name: spec for spec in [*CORE_CHANNELS, *added]}
+        return {spec.name: spec for spec in [*core_channels(self.task_card), *added]}
 
     def planned_releases(self) -> list[Mechanism]:
         """Return what the run will charge to a site, or raise InputError if no noise can do."""

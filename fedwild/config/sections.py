@@ -29,6 +29,11 @@ class ModelOptions(Options):
     """`model.*`"""
 
     name: str = Field(default="small_cnn", description="Set by `model=NAME`.")
+    backbone: str | None = Field(
+        default=None,
+        description="The encoder inside a detector, a U-Net or the like: a classifier's name, or "
+        "`pretrained`. `model=NAME` sets one that suits it.",
+    )
     width: float = Field(default=1.0, gt=0, le=16, description="Scales every layer's channels.")
     neck: PositiveInt | None = Field(
         default=128, description="The size of the latent space that all sites share. null: no neck."
@@ -57,9 +62,14 @@ class ModelOptions(Options):
         return self.model_copy(update={"encoder": name, "resolved": resolved})
 
     @property
+    def backbone_name(self) -> str:
+        """What makes the model's features."""
+        return self.backbone or self.name
+
+    @property
     def is_frozen(self) -> bool:
         """Whether sites train on cached features."""
-        return self.name == PRETRAINED and self.frozen
+        return self.backbone_name == PRETRAINED and self.frozen
 
     @property
     def frozen_encoder(self) -> ResolvedEncoder | None:
@@ -68,13 +78,16 @@ class ModelOptions(Options):
 
 
 class TrainOptions(Options):
-    """`train.*`: local SGD."""
+    """`train.*`: local training."""
 
     epochs: PositiveInt = Field(default=2, description="Local epochs in a round.")
     max_steps: PositiveInt | None = Field(
         default=None, description="The most steps in a local epoch. Unset: all of its batches."
     )
     batch_size: PositiveInt = Field(default=32, description="Images in a step.")
+    optimizer: Literal["sgd", "adamw"] = Field(
+        default="sgd", description="It starts afresh in each round, so a site keeps no state."
+    )
     lr: PositiveFloat = Field(default=0.05, description="The learning rate.")
     encoder_lr_share: float = Field(
         default=0.02, gt=0, le=1, description="The share of it that a fine-tuned encoder gets."
@@ -82,8 +95,12 @@ class TrainOptions(Options):
     schedule: Literal["cosine", "constant"] = Field(
         default="cosine", description="How the learning rate changes over the rounds."
     )
-    momentum: float = Field(default=0.9, ge=0, lt=1, description="SGD's momentum.")
-    weight_decay: float = Field(default=5e-4, ge=0, description="The L2 penalty.")
+    momentum: float = Field(
+        default=0.9, ge=0, lt=1, description="The momentum, or Adam's first beta."
+    )
+    weight_decay: float = Field(
+        default=5e-4, ge=0, description="The L2 penalty; decoupled in AdamW."
+    )
     max_grad_norm: PositiveFloat | None = Field(
         default=4.0, description="A batch's gradient is clipped to this norm. null: never."
     )

@@ -31,6 +31,8 @@ def dotted_keys(model: type[BaseModel], prefix: str = "") -> dict[str, Any]:
     """Return the pydantic field of every setting in a model, by its dotted key."""
     keys: dict[str, Any] = {}
     for name, field in model.model_fields.items():
+        if field.exclude:
+            continue
         if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
             keys |= dotted_keys(field.annotation, _join([prefix, name]))
         else:

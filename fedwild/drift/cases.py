@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
+from fedwild.data.annotations import Annotations
 from fedwild.data.cache import short_hash
 from fedwild.data.classes import class_key
 from fedwild.data.domain import DomainImages, Indices
@@ -56,6 +57,10 @@ class Cases:
 
     def __len__(self) -> int:
         return len(self.table)
+
+    def annotations(self, indices: NDArray[np.int64]) -> Annotations:
+        """Return nothing: cases have labels alone."""
+        return {}
 
     def __getitem__(self, rows: slice | Indices | NDArray[np.bool_]) -> Self:
         return replace(self, table=self.table[rows])

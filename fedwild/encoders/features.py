@@ -14,6 +14,7 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file, save
 from torch import Tensor
 
+from fedwild.data.annotations import Annotations
 from fedwild.data.contract import Examples
 from fedwild.storage import write_atomically
 
@@ -64,6 +65,10 @@ class EncodedExamples:
     def pixels(self, indices: NDArray[np.int64]) -> NDArray[np.uint8]:
         """Return a new array of RGB images, shaped (count, size, size, 3)."""
         return self._images.pixels(indices)
+
+    def annotations(self, indices: NDArray[np.int64]) -> Annotations:
+        """Return new arrays of these images' annotations."""
+        return self._images.annotations(indices)
 
     @cached_property
     def features(self) -> Tensor:

@@ -10,7 +10,7 @@ def with_encoder(config: Config) -> Config:
     from fedwild.encoders import store
 
     model, size = config.model, config.data.image_size
-    if model.name != PRETRAINED:
+    if model.backbone_name != PRETRAINED:
         return config
     known = model.resolved
     if known and (known.source, known.image_size) == (model.encoder, size) and store.holds(known):

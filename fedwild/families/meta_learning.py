@@ -3,11 +3,13 @@
 from pydantic import Field
 
 from fedwild.methods import MethodCard, Trait
+from fedwild.tasks.cards import Need
 
 
 class EpisodeCard(MethodCard):
     """Splits a batch into support and query halves, and looks one step ahead."""
 
+    task_needs = (Need.PLAIN_LOSS,)
     order = 40
     neutral = {"probability": 0}
 

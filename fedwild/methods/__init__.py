@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from fedwild.channels import ChannelSpec
 from fedwild.discovery import load_part
 from fedwild.options import Options
+from fedwild.tasks.cards import Need
 
 if TYPE_CHECKING:
     from fedwild.config.schema import Config
@@ -35,6 +36,7 @@ class Trait(Enum):
     REPLACES_HEAD = auto()
     OPTIMISES_AT_SERVER = auto()
     RANKS_UPDATES = auto()
+    ROUTES_TARGETS = auto()
 
 
 class MethodCard(Options):
@@ -44,6 +46,7 @@ class MethodCard(Options):
     order: ClassVar[int] = 50
     """Methods with a lower number act first."""
     min_sites: ClassVar[int] = 1
+    task_needs: ClassVar[tuple[Need, ...]] = ()
     implies: ClassVar[dict[str, Any]] = {}
     """Settings that the method needs, which apply unless the recipe or the user gives others."""
     neutral: ClassVar[dict[str, Any] | None] = None
@@ -57,6 +60,11 @@ class MethodCard(Options):
     def provides(self) -> set[Trait]:
         """Return what the method does, with these options."""
         return set()
+
+    def needs(self) -> set[Need]:
+        """Return what the method needs of the task, with these options."""
+        restyles = Trait.CHANGES_PIXELS in self.provides()
+        return {*self.task_needs, *([Need.RESTYLING] if restyles else [])}
 
     def sends(self) -> tuple[ChannelSpec, ...]:
         """Return the channels that the method adds to a site's replies."""

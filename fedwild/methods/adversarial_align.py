@@ -4,6 +4,7 @@ from pydantic import Field
 
 from fedwild.channels import ChannelSpec
 from fedwild.methods import MethodCard, Trait
+from fedwild.tasks.cards import Need
 
 
 class Card(MethodCard):
@@ -14,6 +15,7 @@ class Card(MethodCard):
     alignment is only to that Gaussian approximation.
     """
 
+    task_needs = (Need.LABELS,)
     source = "After Ganin et al., Domain-Adversarial Training of Neural Networks, JMLR 2016"
     neutral = {"weight": 0}
 

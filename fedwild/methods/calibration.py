@@ -7,6 +7,7 @@ from pydantic import Field
 
 from fedwild.channels import ChannelSpec
 from fedwild.methods import MethodCard, Trait
+from fedwild.tasks.cards import Need
 
 if TYPE_CHECKING:
     from fedwild.config.schema import Config
@@ -44,3 +45,9 @@ class Card(MethodCard):
     def objections(self, config: "Config") -> Iterator[str]:
         if (method := FITTED_BY.get(self.detector)) and method not in config.methods:
             yield f"calibration.detector={self.detector} needs its fit. Add methods=[{method}]."
+        usable = set(FITTED_BY.values()) if self.detector == "auto" else {method}
+        if Need.LABELS not in config.task_card.meets() and not usable & config.methods.keys():
+            yield (
+                f"task={config.task} has no logits, so calibration needs a fitted detector. Use "
+                "calibration.detector=auto with methods=[mahalanobis], or without=[calibration]."
+            )

@@ -1,6 +1,7 @@
 """The card of contour inputs."""
 
 from fedwild.methods import MethodCard
+from fedwild.tasks.cards import Need
 
 
 class Card(MethodCard):
@@ -11,4 +12,5 @@ class Card(MethodCard):
     convolution, and leaves `hog`, `mlp` and `pretrained` as they are.
     """
 
+    task_needs = (Need.IMAGES,)
     order = 25

@@ -5,6 +5,7 @@ from pydantic import Field
 from fedwild.channels import ChannelSpec
 from fedwild.families.sharing import RelayCard
 from fedwild.methods import Trait
+from fedwild.tasks.cards import Need
 
 ROWS = 16
 
@@ -15,6 +16,7 @@ class Card(RelayCard):
     A site averages over fixed, disjoint groups of images, most of which are of one class.
     """
 
+    task_needs = (Need.LABELS,)
     source = "After Zhang et al., mixup, ICLR 2018, and Yoon et al., FedMix, ICLR 2021"
     neutral = {"weight": 0}
 

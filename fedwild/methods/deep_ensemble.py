@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from pydantic import Field
 
 from fedwild.methods import MethodCard
+from fedwild.tasks.cards import Need
 
 if TYPE_CHECKING:
     from fedwild.config.schema import Config
@@ -16,6 +17,7 @@ MOST_MEMBERS = 100
 class Card(MethodCard):
     """Trains several federations from different starts, and averages their probabilities."""
 
+    task_needs = (Need.LABELS,)
     source = "Lakshminarayanan et al., Deep Ensembles, NeurIPS 2017"
     order = 99  # Last, so that each member is the model that the other methods build.
 

@@ -7,6 +7,7 @@ from pydantic import Field
 from fedwild.channels import ChannelSpec
 from fedwild.methods import MethodCard, Trait
 from fedwild.privacy.accounting import Mechanism, calibrate_noise
+from fedwild.tasks.cards import Need
 
 if TYPE_CHECKING:
     from fedwild.config.schema import Config
@@ -17,6 +18,7 @@ STEP = "dp_descriptors.describe"
 class Card(MethodCard):
     """Each site releases noised label shares and image moments, which find and measure shift."""
 
+    task_needs = (Need.IMAGES,)
     source = "The Gaussian mechanism, accounted by Opacus"
     neutral = {}
     order = 5

@@ -8,6 +8,7 @@ from pydantic import Field
 
 from fedwild.methods import MethodCard, Trait
 from fedwild.privacy.accounting import Mechanism, calibrate_noise
+from fedwild.tasks.cards import Need
 
 if TYPE_CHECKING:
     from fedwild.config.schema import Config
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 class Card(MethodCard):
     """Clips each image's gradient and adds noise, which makes the model updates private."""
 
+    task_needs = (Need.PLAIN_LOSS,)
     source = "Abadi et al., Deep Learning with Differential Privacy, CCS 2016; through Opacus"
     order = 40
     implies = {"model.norm": "group"}

@@ -9,6 +9,7 @@ from pydantic import Field
 from fedwild.channels import ChannelSpec
 from fedwild.methods import MethodCard, Trait
 from fedwild.privacy.accounting import Mechanism, calibrate_noise
+from fedwild.tasks.cards import Need
 
 if TYPE_CHECKING:
     from fedwild.config.schema import Config
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 class Card(MethodCard):
     """Noises counts, losses and metrics, and lets nothing leave that DP does not cover."""
 
+    task_needs = (Need.LABELS,)
     source = "The Gaussian mechanism, accounted by Opacus"
     order = 90
 

@@ -7,6 +7,7 @@ from pydantic import Field
 
 from fedwild.channels import ChannelSpec
 from fedwild.methods import MethodCard, Trait
+from fedwild.tasks.cards import Need
 
 if TYPE_CHECKING:
     from fedwild.config.schema import Config
@@ -18,6 +19,7 @@ SMALLEST_WINDOW = 20
 class Card(MethodCard):
     """Has each site keep a reference, so that `fedwild monitor` can ask it for drift alarms."""
 
+    task_needs = (Need.LABELS,)
     source = "Fisher's exact test, with alpha spending"
     order = 99  # The reference must be of the weights that are released.
     neutral = {}

@@ -3,6 +3,7 @@
 from pydantic import Field
 
 from fedwild.methods import MethodCard, Trait
+from fedwild.tasks.cards import Need
 
 
 class Card(MethodCard):
@@ -11,6 +12,7 @@ class Card(MethodCard):
     Training draws each latent from a Gaussian. Prediction takes its mean.
     """
 
+    task_needs = (Need.LABELS,)
     source = "Nguyen et al., FedSR, NeurIPS 2022"
     neutral = {"norm_weight": 0, "information_weight": 0}
 

@@ -4,11 +4,13 @@ from pydantic import Field
 
 from fedwild.channels import ChannelSpec
 from fedwild.methods import MethodCard, Trait
+from fedwild.tasks.cards import Need
 
 
 class Card(MethodCard):
     """Shapes the latents so that every site asks the same change of the last layer."""
 
+    task_needs = (Need.LABELS,)
     source = "Guo et al., FedIIR, ICML 2023"
     neutral = {"weight": 0}
 

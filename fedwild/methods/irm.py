@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from pydantic import Field
 
 from fedwild.methods import MethodCard, Trait
+from fedwild.tasks.cards import Need
 
 if TYPE_CHECKING:
     from fedwild.config.schema import Config
@@ -18,6 +19,7 @@ class Card(MethodCard):
     penalty's weight, and the server's momentum is dropped when that weight rises.
     """
 
+    task_needs = (Need.LABELS,)
     source = "Arjovsky et al., Invariant Risk Minimization, 2019"
     neutral = {"weight": 0}
 

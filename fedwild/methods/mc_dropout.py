@@ -3,11 +3,13 @@
 from pydantic import Field
 
 from fedwild.methods import MethodCard
+from fedwild.tasks.cards import Need
 
 
 class Card(MethodCard):
     """Trains with dropout on the latents, and predicts from several passes that keep it."""
 
+    task_needs = (Need.LABELS,)
     source = "Gal and Ghahramani, Dropout as a Bayesian Approximation, ICML 2016"
     order = 65  # After the methods that replace the head, which it wraps.
     neutral = {"rate": 0}

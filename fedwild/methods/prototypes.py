@@ -2,6 +2,7 @@
 
 from fedwild.channels import ANY_STEP, ChannelSpec
 from fedwild.methods import MethodCard, Trait
+from fedwild.tasks.cards import Need
 
 STEP = "prototypes.measure"
 
@@ -14,6 +15,7 @@ class Card(MethodCard):
     unless sums are masked.
     """
 
+    task_needs = (Need.LABELS,)
     source = "Snell et al., Prototypical Networks, NeurIPS 2017"
     order = 57
 

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from fedwild.channels import ChannelSpec
 from fedwild.methods import MethodCard, Trait
+from fedwild.tasks.cards import Need
 
 if TYPE_CHECKING:
     from fedwild.config.schema import Config
@@ -16,6 +17,7 @@ COMPARE_STEP = "sliced_wasserstein.compare"
 class Card(MethodCard):
     """Each site measures how far its images lie from all the others', from a secure sum."""
 
+    task_needs = (Need.IMAGES,)
     neutral = {}
     order = 85
 

@@ -8,6 +8,7 @@ from pydantic import Field
 from fedwild.channels import ChannelSpec
 from fedwild.families.sharing import RelayCard
 from fedwild.methods import Trait
+from fedwild.tasks.cards import Need
 
 if TYPE_CHECKING:
     from fedwild.config.schema import Config
@@ -19,6 +20,7 @@ MODELS_WITHOUT_MAPS = ("hog", "mlp")
 class Card(RelayCard):
     """Gives early feature maps the channel means and deviations that other sites' images cause."""
 
+    task_needs = (Need.IMAGES,)
     source = "After Zhou et al., Domain Generalization with MixStyle, ICLR 2021"
     neutral = {"probability": 0}
 

@@ -2,11 +2,13 @@
 
 from fedwild.channels import ChannelSpec
 from fedwild.methods import MethodCard, Trait
+from fedwild.tasks.cards import Need
 
 
 class Card(MethodCard):
     """Softens or sharpens probabilities so that they match the accuracy on validation images."""
 
+    task_needs = (Need.LABELS,)
     source = "Guo et al., On Calibration of Modern Neural Networks, ICML 2017"
     order = 75  # Before calibration, whose thresholds apply to the scaled probabilities.
     neutral = {}

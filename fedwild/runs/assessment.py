@@ -15,6 +15,7 @@ from fedwild.data.scoring import read_images, scoring_sets
 from fedwild.errors import InputError
 from fedwild.runs.predictor import Predictor
 from fedwild.runs.trained_model import TrainedModel
+from fedwild.tasks.batch import Batch
 from fedwild.trust.guard import Guard
 from fedwild.trust.metrics import auroc, fpr95
 from fedwild.trust.readings import Reading, joined
@@ -95,6 +96,8 @@ def separation(guard: Guard, familiar: Reading, foreign: Reading) -> dict[str, d
 def _scored(predictor: Predictor, reading: Reading, labels: Tensor) -> dict[str, Any]:
     task, verdict = predictor.task, predictor.guard(reading)
     tally = trust_tally(predictor.guard, verdict, labels)
-    metrics = task.metrics(task.tally(verdict.probabilities, labels)) | trust_metrics(tally)
+    metrics = task.metrics(
+        task.count({"probabilities": verdict.probabilities}, Batch(labels, labels))
+    ) | trust_metrics(tally)
     confusion = confusion_counts(verdict.probabilities, labels)
     return {"n": len(labels), "metrics": metrics, **breakdown(tally, confusion, predictor.classes)}

@@ -13,8 +13,8 @@ from torch import Tensor
 from fedwild.data.contract import Examples, SiteData
 from fedwild.hardware import prepare_device
 from fedwild.runs.trained_model import TrainedModel
-from fedwild.tasks import load_task
-from fedwild.tasks.classification import to_images
+from fedwild.tasks.batch import to_images
+from fedwild.tasks.contract import load_task
 from fedwild.training.inference import BATCH_SIZE, Answers, infer
 from fedwild.trust.guard import Guard, Verdict
 from fedwild.trust.readings import Probe, Reading
@@ -29,7 +29,7 @@ class Predictor:
     def __init__(self, trained: TrainedModel) -> None:
         self.classes = trained.classes
         self.guard = Guard.of(trained.config, trained.guard)
-        self.task = load_task(trained.config.task)
+        self.task = load_task(trained.config, trained.classes)
         device = prepare_device(trained.config.device, torch.get_num_threads())
         self._probe = Probe(trained.blueprint.loaded(trained.weights, device))
         # A probe's hooks would also hear another thread's images.

@@ -22,19 +22,6 @@ def random_filter(images: Tensor, generator: torch.Generator) -> Tensor:
     return torch.lerp(restyled, images, original_share)
 
 
-def random_warp(images: Tensor, bound: float, generator: torch.Generator) -> Tensor:
-    """Rotate, shear, shift and stretch each image within `bound`, and zoom within twice that."""
-    draws = (torch.rand(6, len(images), generator=generator) * 2 - 1) * bound
-    angle, shear, zoom, stretch, right, down = draws
-    cos, sin, wide, tall = angle.cos(), angle.sin(), (2 * zoom + stretch).exp(), (2 * zoom).exp()
-    entries = [cos * wide, (shear - sin) * wide, right, sin * tall, cos * tall, down]
-    matrices = torch.stack(entries, dim=1).view(-1, 2, 3)
-    grid = functional.affine_grid(
-        matrices.to(images.device), list(images.shape), align_corners=False
-    )
-    return functional.grid_sample(images, grid, padding_mode="border", align_corners=False)
-
-
 def mix_amplitudes(images: Tensor, others: Tensor, shares: Tensor) -> Tensor:
     """Give each image a share of another's Fourier amplitudes, and keep its phase. Unclipped."""
     spectrum = torch.fft.rfft2(images)

@@ -8,7 +8,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from fedwild.families.meta_learning import EpisodeCard
 from fedwild.payload import Channel
-from fedwild.tasks import Batch
+from fedwild.tasks.batch import Batch
 from fedwild.training.augmentation import random_filter
 from fedwild.training.trainer import Stepper, Trainer
 
@@ -39,7 +39,7 @@ class EpisodeStepper(Stepper):
         is_episode = torch.rand((), generator=self._generator) < self._options.probability
         if not is_episode or len(batch.images) < SMALLEST_EPISODE:
             return super().loss(trainer, batch)
-        support, query = (Batch(*(each[half::2] for each in batch)) for half in (0, 1))
+        support, query = (batch.rows(slice(half, None, 2)) for half in (0, 1))
         if self._options.restyle:
             query = query._replace(images=random_filter(query.images, self._generator))
         model = trainer.model

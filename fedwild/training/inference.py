@@ -1,43 +1,67 @@
 """Runs a frozen model over examples."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from fedwild.data.contract import Examples
-from fedwild.tasks import Batch, Task
-from models.network import Network
+from fedwild.payload import Channel
+from fedwild.tasks.batch import Batch
+from fedwild.tasks.contract import Task
+from models.network import Forward, Network
 
 BATCH_SIZE = 64
+BATCH_PIXELS = BATCH_SIZE * 128**2
 
 
 class Answers(NamedTuple):
-    """A model's latents and outputs for some examples, with their targets, on the CPU."""
+    """What is kept of a model's answers on some examples, on the CPU."""
 
     latents: Tensor
-    outputs: Tensor
-    targets: Tensor
+    logits: Tensor
+    labels: Tensor
+    losses: Tensor
 
 
-def batches(task: Task, examples: Examples, device: torch.device) -> Iterator[Batch]:
+def batch_size(image_size: int) -> int:
+    """Return how many images are answered at once, so that large ones fit in memory."""
+    return max(1, min(BATCH_SIZE, BATCH_PIXELS // image_size**2))
+
+
+def batches(task: Task[Any], examples: Examples, device: torch.device) -> Iterator[Batch]:
     """Yield all examples in order."""
-    for start in range(0, len(examples), BATCH_SIZE):
-        indices = torch.arange(start, min(start + BATCH_SIZE, len(examples)))
-        yield task.collate(examples, indices, device)
+    size = batch_size(task.image_size)
+    for start in range(0, len(examples), size):
+        yield task.collate(examples, torch.arange(start, min(start + size, len(examples))), device)
 
 
 @torch.no_grad()
-def infer(model: Network, task: Task, examples: Examples) -> Answers:
-    """Return the answers of the model in eval mode."""
+def forwards(
+    model: Network, task: Task[Any], examples: Examples
+) -> Iterator[tuple[Forward, Batch]]:
+    """Yield each batch with the answer of the model in eval mode."""
     model.eval()
-    device = next(model.parameters()).device
+    for batch in batches(task, examples, next(model.parameters()).device):
+        yield model(batch.images), batch
 
-    def answer(batch: Batch) -> list[Tensor]:
-        forward = model(batch.images)
-        return [forward.latents.cpu(), forward.outputs.cpu(), batch.targets.cpu()]
 
-    parts = [answer(batch) for batch in batches(task, examples, device)]
-    parts = parts or [answer(task.collate(examples, torch.arange(0), device))]
-    return Answers(*(torch.cat(column) for column in zip(*parts, strict=True)))
+@torch.no_grad()
+def infer(model: Network, task: Task[Any], examples: Examples) -> Answers:
+    """Return the answers of the model in eval mode."""
+    parts = [
+        (forward.latents, model.logits(forward), batch.labels, task.losses(model, forward, batch))
+        for forward, batch in forwards(model, task, examples)
+    ]
+    if not parts:
+        latents, logits = torch.zeros(0, model.latent_size), torch.zeros(0, model.classes)
+        return Answers(latents, logits, torch.arange(0), torch.zeros(0))
+    return Answers(*(torch.cat(column).cpu() for column in zip(*parts, strict=True)))
+
+
+@torch.no_grad()
+def tally_of(model: Network, task: Task[Any], examples: Examples) -> Channel:
+    """Return the additive state of the model's metrics on the examples."""
+    answers = forwards(model, task, examples)
+    return task.tally((task.predict(model, forward), batch) for forward, batch in answers)

@@ -12,9 +12,13 @@ from torch import Tensor
 from fedwild.config.sections import TrainOptions
 from fedwild.data.contract import Examples
 from fedwild.payload import Channel, Payload
-from fedwild.tasks import Batch, Task
+from fedwild.seeding import seeded_initialisation
+from fedwild.tasks.batch import Batch
+from fedwild.tasks.contract import Task
 from fedwild.training.inference import Answers, infer
 from models.network import Forward, Network
+
+ADAM_BETA2 = 0.99
 
 
 class Hooks:
@@ -50,16 +54,11 @@ class Hooks:
 
 
 class Stepper:
-    """Minibatch SGD. At most one method puts another stepper in its place."""
+    """Minibatch descent. At most one method puts another stepper in its place."""
 
     def attach(self, trainer: "Trainer") -> None:
         """Start afresh on the trainer's current model."""
-        self.optimizer: torch.optim.Optimizer = torch.optim.SGD(
-            _parameter_groups(trainer),
-            lr=trainer.lr,
-            momentum=trainer.options.momentum,
-            weight_decay=trainer.options.weight_decay * trainer.loss_scale,
-        )
+        self.optimizer = _optimizer(trainer)
 
     def epoch(self, trainer: "Trainer") -> Iterator[Tensor]:
         """Yield the indices of an epoch's batches, which are of nearly equal size."""
@@ -87,7 +86,7 @@ class Trainer:
     """One site's training in one round."""
 
     model: Network
-    task: Task
+    task: Task[Any]
     examples: Examples
     options: TrainOptions
     lr: float
@@ -102,6 +101,12 @@ class Trainer:
 
     def fit(self) -> Payload:
         """Train for the round's epochs, and return what the methods export."""
+        # Dropout and Faster R-CNN's sampling draw from the global generator.
+        with seeded_initialisation(self.generator.initial_seed(), "layers"):
+            return self._fit()
+
+    def _fit(self) -> Payload:
+        self.task = self.task.at_site(self.model, self.examples)
         for hooks in self.hooks:
             hooks.set_up(self)
         self.replace_model(self.model)
@@ -143,7 +148,7 @@ class Trainer:
 
     def task_loss(self, forward: Forward, batch: Batch) -> Tensor:
         """Return the task's mean loss."""
-        return self.task.losses(forward.outputs, batch.targets).mean()
+        return self.task.losses(self.model, forward, batch).mean()
 
     def objective(self, batch: Batch) -> Tensor:
         """Return the sum of the `terms`."""
@@ -155,9 +160,21 @@ class Trainer:
         return self.objective(self.batch(indices))
 
 
+def _optimizer(trainer: Trainer) -> torch.optim.Optimizer:
+    options, groups = trainer.options, _parameter_groups(trainer)
+    if options.optimizer == "adamw":
+        betas = options.momentum, ADAM_BETA2
+        return torch.optim.AdamW(
+            groups, trainer.lr, betas, weight_decay=options.weight_decay, foreach=True
+        )
+    decay = options.weight_decay * trainer.loss_scale
+    return torch.optim.SGD(groups, trainer.lr, options.momentum, weight_decay=decay)
+
+
 def _parameter_groups(trainer: Trainer) -> list[dict[str, Any]]:
-    pretrained = trainer.model.backbone.pretrained_parameters()
+    pretrained = trainer.model.pretrained_parameters()
     gentle = {id(each) for each in pretrained}
-    groups = [{"params": [each for each in trainer.model.parameters() if id(each) not in gentle]}]
+    fresh = [each for each in trainer.model.parameters() if id(each) not in gentle]
+    groups = [{"params": fresh + trainer.task.own_parameters()}]
     slow = {"params": pretrained, "lr": trainer.lr * trainer.options.encoder_lr_share}
     return [*groups, slow] if pretrained else groups

@@ -16,6 +16,7 @@ from PIL import Image
 from torch import Generator, Tensor
 from torch.nn import functional
 
+from fedwild.data.annotations import Annotations
 from fedwild.data.contract import Examples
 from fedwild.seeding import generator_for
 
@@ -138,6 +139,10 @@ class Corrupted:
 
     def __len__(self) -> int:
         return len(self.clean)
+
+    def annotations(self, indices: NDArray[np.int64]) -> Annotations:
+        """Return the clean images' annotations."""
+        return self.clean.annotations(indices)
 
     def pixels(self, indices: NDArray[np.int64]) -> NDArray[np.uint8]:
         corruption = CORRUPTIONS[self.kind]

@@ -81,19 +81,23 @@ class Guard(nn.Module):
             scores["latent_mahalanobis"] = self.latent_distance(points[:, spreads.shape[1] :])
         if self.score_model is not None:
             scores["score_norm"] = self.score_model(on_sphere(latents)).norm(dim=1)
-        scores["energy"] = -logits.logsumexp(dim=1)
-        scores["msp"] = odds_against(logits.log_softmax(dim=1)).amin(dim=1)
+        if logits.shape[1]:
+            scores["energy"] = -logits.logsumexp(dim=1)
+            scores["msp"] = odds_against(logits.log_softmax(dim=1)).amin(dim=1)
         return scores
 
     def thresholded_scores(self, reading: Reading) -> tuple[Tensor, Tensor]:
         """Return the score that flags an image, and the one that calls its shift semantic."""
         scores = self.scores(reading)
+        if not scores:  # Neither logits nor a fitted detector.
+            return (unknown := reading.latents.new_full((len(reading.latents),), math.nan)), unknown
         semantic = "latent_mahalanobis" if self.tells_shifts_apart else self.detector
         return scores[self.detector], scores[semantic]
 
     def nonconformity(self, reading: Reading) -> Tensor:
         """Return, for each image and class, the score that prediction sets bound."""
-        return odds_against(log_probabilities(reading.draws, self.temperature))
+        shares = log_probabilities(reading.draws, self.temperature)
+        return odds_against(shares) if shares.shape[1] else shares
 
     def forward(self, reading: Reading) -> Verdict:
         ood_score, semantic_score = self.thresholded_scores(reading)
@@ -106,7 +110,7 @@ class Guard(nn.Module):
             prediction_set=sets,
             is_ood=is_ood,
             is_new_style=is_ood & (semantic_score <= self.limits.get("semantic", math.inf)),
-            needs_review=is_ood | (sets.long().sum(dim=1) != 1),
+            needs_review=is_ood | (sets.long().sum(dim=1) != min(1, sets.shape[1])),
         )
 
     def ood_edges(self) -> Tensor:

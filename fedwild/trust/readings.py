@@ -1,18 +1,18 @@
 """What a guard reads off a network: its answers, and how its earlier layers responded."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from fedwild.data.contract import Examples
-from fedwild.tasks import Task
+from fedwild.tasks.contract import Task
 from fedwild.training.inference import batches
 from models.backbones import Backbone
 from models.encoders import FrozenBackbone
-from models.network import Network
+from models.network import Forward, Network
 
 # A site sends a square matrix of their product, so both are kept small.
 MOST_LAYERS = 4
@@ -45,6 +45,10 @@ class Probe(nn.Module):
         return next(self.parameters()).device
 
     def forward(self, inputs: Tensor) -> Reading:
+        return self.observe(inputs)[1]
+
+    def observe(self, inputs: Tensor) -> tuple[Forward, Reading]:
+        """Return the network's answer on a batch, and the reading."""
         spreads = []
 
         def record(layer: nn.Module, arguments: object, maps: Tensor) -> None:
@@ -53,28 +57,30 @@ class Probe(nn.Module):
 
         hooks = [layer.register_forward_hook(record) for layer in self._layers]
         try:
-            latents, logits, _ = self.network(inputs)
+            forward = self.network(inputs)
         finally:
             for hook in hooks:
                 hook.remove()
+        latents = forward.latents
         draws = self.network.draws(latents).transpose(0, 1)
         side_by_side = torch.cat(spreads, dim=1) if spreads else latents[:, :0]
-        return Reading(latents, logits, draws, side_by_side)
+        return forward, Reading(latents, self.network.logits(forward), draws, side_by_side)
 
     @torch.no_grad()
     def read(self, inputs: Tensor) -> Reading:
         """Return the reading of one batch, on the CPU."""
         return Reading(*(each.cpu() for each in self(inputs)))
 
-    def read_labelled(self, task: Task, examples: Examples) -> tuple[Reading, Tensor]:
+    def read_labelled(self, task: Task[Any], examples: Examples) -> tuple[Reading, Tensor]:
         """Return the reading of all examples, and their labels."""
         chunks = (
             batches(task, examples, self.device)
             if len(examples)
             else [task.collate(examples, torch.arange(0), self.device)]
         )
-        readings, labels = zip(*((self.read(x), y.cpu()) for x, y in chunks), strict=True)
-        return joined(readings), torch.cat(labels)
+        return joined(self.read(batch.images) for batch in chunks), torch.from_numpy(
+            examples.labels
+        )
 
     def spread_size(self, image_size: int) -> int:
         """Return how many spreads an image has."""

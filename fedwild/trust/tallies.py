@@ -14,23 +14,28 @@ CONFIDENCE_BINS = 15
 MOST_CLASSES_IN_MATRIX = 50
 SHARES = ("flagged", "coverage", "set_size", "empty_sets", "needs_review")
 """Metrics that are a count over the images judged. They depend on the thresholds."""
+OF_SETS = ("coverage", "set_size", "empty_sets")
 
 
 def trust_tally(guard: Guard, verdict: Verdict, labels: Tensor) -> Channel:
     """Return the additive counts of some verdicts."""
-    tally = empty_trust_tally() | {"reliability": reliability_bins(verdict.probabilities, labels)}
+    tally, sets = empty_trust_tally(), verdict.prediction_set
+    if has_labels := sets.shape[1] > 0:
+        tally["reliability"] = reliability_bins(verdict.probabilities, labels)
     if not guard.is_calibrated:
         return tally
-    sets = verdict.prediction_set
-    counts = scalars(
+    tally |= scalars(
         judged=len(labels),
         flagged=int(verdict.is_ood.sum()),
-        coverage=int(sets.gather(1, labels[:, None]).sum()),
-        set_size=int(sets.sum()),
-        empty_sets=int((~sets.any(dim=1)).sum()),
         needs_review=int(verdict.needs_review.sum()),
     )
-    return tally | counts | {"ood_histogram": histogram(verdict.ood_score, guard.ood_edges())}
+    if has_labels:
+        tally |= scalars(
+            coverage=int(sets.gather(1, labels[:, None]).sum()),
+            set_size=int(sets.sum()),
+            empty_sets=int((~sets.any(dim=1)).sum()),
+        )
+    return tally | {"ood_histogram": histogram(verdict.ood_score, guard.ood_edges())}
 
 
 def empty_trust_tally() -> Channel:
@@ -66,7 +71,12 @@ def trust_metrics(tally: Channel) -> dict[str, float | None]:
     """Return the calibration error and the `SHARES`; None where nothing was counted."""
     images, confidence, right = tally["reliability"]
     error = _ratio((confidence - right).abs().sum(), images.sum())
-    return {"ece": error} | {name: _ratio(tally[name], tally["judged"]) for name in SHARES}
+    # Every judged image of a task with labels has a set, if only an empty one.
+    has_sets = bool(tally["set_size"] + tally["empty_sets"])
+    return {"ece": error} | {
+        name: _ratio(tally[name], tally["judged"]) if has_sets or name not in OF_SETS else None
+        for name in SHARES
+    }
 
 
 def breakdown(tally: Channel, confusion: Channel, classes: Sequence[str]) -> dict[str, Any]:

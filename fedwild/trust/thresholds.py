@@ -20,8 +20,9 @@ DETECTOR_LIMITS = ("ood", "semantic", "median", "false_alarms")
 def calibration_counts(guard: Guard, reading: Reading, labels: Tensor) -> Channel:
     """Return the histograms of some calibration images' scores."""
     ood, semantic = guard.thresholded_scores(reading)
-    conformal = guard.nonconformity(reading).gather(1, labels[:, None]).flatten()
-    return _histograms(ood, semantic, conformal)
+    by_class = guard.nonconformity(reading)
+    conformal = by_class.gather(1, labels[:, None]) if by_class.shape[1] else by_class
+    return _histograms(ood, semantic, conformal.flatten())
 
 
 def no_counts() -> Channel:
@@ -49,7 +50,7 @@ def threshold_channels(
             f"threshold is the highest score seen. {REMEDY}"
         )
     set_rank = conformal_rank(images, sites, options.miscoverage)
-    if set_rank > images:
+    if set_rank > images and counts["conformal"].sum() > 0.5:
         warn(
             f"{images} calibration images are too few to rule any class out, so every prediction "
             f"set holds all classes. {REMEDY}"

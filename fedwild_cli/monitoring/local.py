@@ -23,7 +23,7 @@ from fedwild.methods.drift import Card
 from fedwild.payload import stamp_of
 from fedwild.runs.folder import RunFolder
 from fedwild.runs.trained_model import TrainedModel
-from fedwild.tasks import load_task
+from fedwild.tasks.contract import load_task
 from fedwild_cli.monitoring import references
 from fedwild_cli.monitoring.results import local_result
 
@@ -51,7 +51,7 @@ class LocalCheck:
         self._stamp = stamp_of(trained.weights)
         device = prepare_device(trained.config.device, torch.get_num_threads())
         network = trained.blueprint.loaded(trained.weights, device)
-        self._model = model_of(network, load_task(trained.config.task))
+        self._model = model_of(network, load_task(trained.config, trained.classes))
 
     def run(self, data: Path) -> dict[str, Any]:
         """Return what `fedwild monitor RUN DATA --json` prints."""

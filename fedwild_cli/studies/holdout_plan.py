@@ -8,7 +8,6 @@ from fedwild.config.schema import Config
 from fedwild.data.cache import cache_root
 from fedwild.data.classes import natural_order
 from fedwild.data.demo import demo_data
-from fedwild.data.sources import list_source
 from fedwild.errors import InputError, suggest
 from fedwild.runs.folder import RunFolder
 from fedwild_cli.studies.folder import StudyFolder
@@ -110,12 +109,13 @@ def _require_same_as_earlier_folds(study: StudyFolder, name: str, config: Config
 def _domains(config: Config, asked: Sequence[str] | None) -> list[str]:
     if asked and config.data.holdout:
         raise InputError("--domains and data.holdout both choose the folds. Keep one.")
-    listing = list_source(config.data.path or demo_data(), cache_root())
+    reader = config.task_card.reader()
+    listing = reader.list(config.data.path or demo_data(), cache_root())
     known = sorted((d.name for d in listing.domains.values() if d.entries), key=natural_order)
     if len(known) < 2:
         raise InputError(
             f"Leaving a domain out needs two domains or more, and the data has {len(known)}. "
-            "Lay it out as <domain>/<class>/<image>, or add a domain column to the manifest."
+            f"Lay it out as <domain>/{reader.layout}, or add a domain column to a manifest."
         )
     chosen = []
     for name in asked or ([config.data.holdout] if config.data.holdout else known):

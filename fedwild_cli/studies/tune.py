@@ -163,7 +163,8 @@ class Search:
 
 
 def _validation_images(config: Config) -> int:
-    return sum(site.count("val") for site in simulate(config.data, config.data_seed).sites)
+    sites = simulate(config.data, config.data_seed, config.task_card.reader()).sites
+    return sum(site.count("val") for site in sites)
 
 
 def _beyond_budget(job: Job) -> str | None:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
+import torch
 from torch import Tensor, nn
 
 
@@ -36,6 +37,24 @@ class Backbone(nn.Sequential):
         maps: Tensor = self(inputs * 2 - 1)
         return maps.mean(dim=(2, 3)) if maps.ndim == 4 else maps
 
+    def maps(self, inputs: Tensor) -> list[Tensor]:
+        """Return the last feature map of each size for RGB images in [0, 1], the finest first."""
+        maps: dict[tuple[int, ...], Tensor] = {}
+        values = inputs * 2 - 1
+        for layer in self:
+            values = layer(values)
+            if values.ndim == 4:
+                maps[tuple(values.shape[2:])] = values
+        return list(maps.values()) if values.ndim == 4 else [values[:, :, None, None]]
+
+    def levels(self, shape: BackboneShape) -> list[tuple[int, int]]:
+        """Return the channels and the side of each of the `maps`."""
+        device, was_training = next(self.parameters()).device, self.training
+        with torch.no_grad():
+            maps = self.eval().maps(torch.zeros(1, 3, *[shape.image_size] * 2, device=device))
+        self.train(was_training)
+        return [(each.shape[1], each.shape[2]) for each in maps]
+
     def pretrained_parameters(self) -> list[nn.Parameter]:
         """Return the parameters that did not start at random."""
         return []
@@ -44,6 +63,11 @@ class Backbone(nn.Sequential):
 def conv3x3(inputs: int, outputs: int, stride: int = 1) -> nn.Conv2d:
     """Return a padded convolution without bias, for use beside a normalisation."""
     return nn.Conv2d(inputs, outputs, 3, stride, padding=1, bias=False)
+
+
+def conv_block(inputs: int, outputs: int, shape: BackboneShape) -> list[nn.Module]:
+    """Return a convolution, its normalisation and a ReLU."""
+    return [conv3x3(inputs, outputs), shape.norm_layer(outputs), nn.ReLU()]
 
 
 def projection(inputs: int, outputs: int, stride: int) -> nn.Sequential:

@@ -55,7 +55,7 @@ def _coupled_axes(
         graph = DependencyGraph().build_dependency(
             model,
             example_inputs=torch.zeros(2, 3, image_size, image_size),
-            forward_fn=lambda traced, images: traced.traced_outputs(traced(images)),
+            forward_fn=lambda traced, images: traced.traced_outputs(images),
         )
     model.train(was_training)
     names = {module: name for name, module in model.named_modules()}

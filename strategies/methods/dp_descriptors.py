@@ -25,7 +25,7 @@ class Descriptors(Stage):
         newcomers = [site for site in federation.members() if site.name not in self.state]
         if not newcomers:
             return
-        query = Query(STEP, expect={"descriptor": empty_descriptor(federation.blueprint.classes)})
+        query = Query(STEP, expect={"descriptor": empty_descriptor(federation.blueprint.labels)})
         replies = federation.each(query, newcomers)
         multiplier = self._options.mechanism(federation.config).noise_multiplier
         for site in newcomers:

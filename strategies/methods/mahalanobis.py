@@ -17,7 +17,7 @@ class ClassGaussians(Stage):
         blueprint = federation.blueprint
         network = blueprint.loaded(release.weights, torch.device("cpu"))
         size = network.latent_size + Probe(network).spread_size(blueprint.image_size)
-        template = class_moments(torch.zeros(0, size), torch.arange(0), blueprint.classes)
+        template = class_moments(torch.zeros(0, size), torch.arange(0), blueprint.labels)
         query = Query(
             "mahalanobis.fit",
             expect={"class_moments": template},

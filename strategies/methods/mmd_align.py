@@ -13,5 +13,5 @@ class PooledSketches(Pool):
 
 def stages(options: Card, blueprint: Blueprint, seed: int) -> list[Stage]:
     """Return the method's stages."""
-    template = empty_sums(options.groups(blueprint.classes), 2 * options.frequencies)
+    template = empty_sums(options.groups(blueprint.labels), 2 * options.frequencies)
     return [PooledSketches("latent_sketch", template)]

@@ -111,7 +111,7 @@ def test_the_style_branch_is_trained_and_has_no_say_in_predictions(bench):
 def test_sites_report_the_closed_form_gradient_of_the_head(bench):
     made = bench("gradient_align")
     answers = made.trainer.first_answers
-    errors = answers.outputs.softmax(dim=1) - functional.one_hot(answers.targets, 3)
+    errors = answers.logits.softmax(dim=1) - functional.one_hot(answers.labels, 3)
     expected = torch.cat([(errors.T @ answers.latents).flatten(), errors.sum(dim=0)]) / len(errors)
     sent = made.part.export(made.trainer)["head_gradient"]
     torch.testing.assert_close((sent["gradient"] / sent["count"]).float(), expected)

@@ -11,10 +11,11 @@ from fedwild.discovery import part_names
 from fedwild.payload import weights_of
 from fedwild.privacy.accounting import Mechanism
 from fedwild.privacy.noise import Noise
-from fedwild.tasks import load_task
+from fedwild.tasks.cards.classification import Card as Classes
+from fedwild.tasks.classification import Classification
 from fedwild.training.trainer import Trainer
 
-CPU, TASK = torch.device("cpu"), load_task("classification")
+CPU, TASK = torch.device("cpu"), Classification(Classes(), "ab", 8)
 
 
 class Images:
@@ -26,12 +27,15 @@ class Images:
     def __len__(self):
         return len(self.labels)
 
+    def annotations(self, indices):
+        return {}
+
     def pixels(self, indices):
         return self.all[indices]
 
 
 def new_model(name="small_cnn"):
-    design = Blueprint("classification", ModelOptions(name=name, width=0.25, norm="group"), 8, 2)
+    design = Blueprint(Classes(), ModelOptions(name=name, width=0.25, norm="group"), 8, 2)
     return design.loaded(weights_of(design.initialised(0)), CPU)
 
 
@@ -52,7 +56,7 @@ def test_every_model_steps_by_the_sum_of_gradients_clipped_one_image_at_a_time(n
     expected = 0
     for index in range(4):
         model, batch = new_model(name), TASK.collate(Images(4), torch.tensor([index]), CPU)
-        functional.cross_entropy(model(batch.images).outputs, batch.targets).backward()
+        functional.cross_entropy(model(batch.images).outputs, batch.labels).backward()
         gradient = torch.cat([each.grad.flatten() for each in model.parameters()])
         assert gradient.norm() > 0.1
         expected -= gradient * 0.1 / gradient.norm() / 4

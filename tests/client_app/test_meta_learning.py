@@ -22,11 +22,11 @@ def test_a_step_descends_the_loss_of_a_model_that_really_stepped_ahead(bench, na
     def by_hand(nudge):
         model = made.part.visit.model().double().train()
         model.neck.weight.data[0, 0] += nudge
-        support = functional.cross_entropy(model(batch.images[::2]).outputs, batch.targets[::2])
+        support = functional.cross_entropy(model(batch.images[::2]).outputs, batch.labels[::2])
         support.backward()
         statistics = model.backbone[2].running_mean.clone()
         torch.optim.SGD(model.parameters(), lr=0.05).step()
-        query = functional.cross_entropy(model(batch.images[1::2]).outputs, batch.targets[1::2])
+        query = functional.cross_entropy(model(batch.images[1::2]).outputs, batch.labels[1::2])
         return (query + support_weight * support).item(), statistics
 
     made.model.double()

@@ -8,7 +8,7 @@ from client_app.methods.dapperfl import fuse, latent_norm
 from fedwild.blueprint import Blueprint
 from fedwild.data.sites import simulate
 from fedwild.payload import weights_of
-from fedwild.tasks import load_task
+from fedwild.tasks.contract import load_task
 from models.pruning.selection import strongest_channels
 from models.pruning.slicing import slice_weights
 
@@ -21,7 +21,7 @@ def site_model_and_batch(run, request, inbox):
     model = Blueprint.of(config, 3).loaded(inbox["weights"], CPU)
     site = simulate(config.data, config.seed).site(request["site"])
     examples = site.examples("train", request["classes"])
-    return model, load_task(config.task).collate(examples, torch.arange(len(examples)), CPU)
+    return model, load_task(config, "abc").collate(examples, torch.arange(len(examples)), CPU)
 
 
 def test_dar_is_the_mean_norm_to_the_chosen_power():
@@ -47,7 +47,7 @@ def test_a_dapperfl_round_equals_the_papers_steps_done_by_hand(train):
     # The site's images fit one batch of 64, so an epoch is one step from zero momentum.
     def epoch(network, dar_weight):
         latents, logits, _ = network(batch.images)
-        loss = functional.cross_entropy(logits, batch.targets)
+        loss = functional.cross_entropy(logits, batch.labels)
         (loss + dar_weight * latents.square().sum(dim=1).mean()).backward()
         for parameter in network.parameters():
             parameter.data -= 0.1 * (parameter.grad + 1e-5 * parameter.data)
@@ -67,7 +67,7 @@ def test_dro_gets_the_loss_of_the_full_global_model_even_from_a_weak_site(defaul
     request, inbox, reply = default_run.messages("train")[-1]
     model, batch = site_model_and_batch(default_run, request, inbox)
     losses = functional.cross_entropy(
-        model.eval()(batch.images).outputs, batch.targets, reduction="none"
+        model.eval()(batch.images).outputs, batch.labels, reduction="none"
     )
     assert request["level"] == 5
     reported = default_run.folder.metrics()[-1]["group_losses"]["rust"]

@@ -61,7 +61,7 @@ def test_the_mixup_loss_is_the_blend_of_both_labels_losses(bench):
     made = bench("cross_mixup", "cross_mixup.concentration=1e12", inbox={"latent_means": peers})
     batch = made.batch()
     logits = made.model.head((made.model(batch.images).latents + partner) / 2)
-    both = [functional.cross_entropy(logits, each) for each in (batch.targets, label.expand(12, 3))]
+    both = [functional.cross_entropy(logits, each) for each in (batch.labels, label.expand(12, 3))]
     assert made.penalty(batch).item() == pytest.approx(sum(both).item() / 2, rel=1e-4)
 
 

@@ -10,11 +10,10 @@ from client_app.methods.fedsr import gaussian_divergence
 from client_app.methods.irm import scale_slope
 from client_app.methods.moon import contrastive_loss
 from fedwild.payload import scalars
-from fedwild.tasks.classification import TASK
 
 
 def test_irms_slope_on_one_example():
-    slope = scale_slope(TASK, torch.tensor([[2.0, 0.0]]), torch.tensor([0]))
+    slope = scale_slope(torch.tensor([[2.0, 0.0]]), torch.tensor([0]))
     assert (slope.item(), slope.item() ** 2) == pytest.approx((-0.2384, 0.0568), abs=1e-4)
 
 
@@ -23,7 +22,7 @@ def test_irm_multiplies_two_halves_slopes_and_divides_the_loss(bench, round_numb
     made = bench("irm", "rounds=10", round_number=round_number)
     batch = made.batch()
     logits = made.model(batch.images).outputs
-    slopes = ((logits.softmax(dim=1) - functional.one_hot(batch.targets, 3)) * logits).sum(dim=1)
+    slopes = ((logits.softmax(dim=1) - functional.one_hot(batch.labels, 3)) * logits).sum(dim=1)
     expected = weight * slopes[::2].mean() * slopes[1::2].mean()
     assert made.penalty(batch).item() == pytest.approx(expected.item(), rel=1e-4)
     assert made.trainer.loss_scale == 1 / weight
@@ -81,9 +80,11 @@ def test_fedsr_classifies_draws_around_the_models_own_latents(bench):
 def test_the_gap_is_the_global_models_validation_loss_less_the_sites_own(bench):
     def validation_loss(made):
         examples = made.part.visit.examples("val")
-        batch = TASK.collate(examples, torch.arange(len(examples)), made.trainer.device)
+        batch = made.trainer.task.collate(
+            examples, torch.arange(len(examples)), made.trainer.device
+        )
         return functional.cross_entropy(
-            made.model.eval()(batch.images).outputs, batch.targets
+            made.model.eval()(batch.images).outputs, batch.labels
         ).item()
 
     first = bench("generalization_adjustment", round_number=1, seed=1)

@@ -181,7 +181,7 @@ def test_a_config_that_cannot_be_followed_is_refused(resnet, tmp_path, stated, m
         (["methods=[dapperfl]"], "only a fine-tuned ResNet"),
         (["methods=[dapperfl]", "model.frozen=false"], "only a fine-tuned ResNet"),
         (["data.image_size=13"], "Try 16"),
-        (["model=small_cnn"], "apply to model=pretrained"),
+        (["model=small_cnn"], "apply to a pretrained encoder"),
         (["model.encoder=/no/such/folder"], "there is no folder"),
     ],
 )

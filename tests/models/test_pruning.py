@@ -8,6 +8,7 @@ from fedwild.blueprint import Blueprint
 from fedwild.config.sections import ModelOptions
 from fedwild.discovery import part_names
 from fedwild.payload import weights_of
+from fedwild.tasks.cards.classification import Card as Classes
 from models.pruning.selection import count_parameters, narrow_widths, strongest_channels
 from models.pruning.slicing import slice_weights
 
@@ -15,7 +16,7 @@ CPU = torch.device("cpu")
 
 
 def blueprint(name, image_size=16, **options):
-    return Blueprint("classification", ModelOptions(name=name, **options), image_size, 10)
+    return Blueprint(Classes(), ModelOptions(name=name, **options), image_size, 10)
 
 
 def pruned(design, model, ratio):

@@ -10,7 +10,7 @@ from fedwild.config.compose import preset_names
 from fedwild.data.sites import simulate
 from fedwild.errors import InputError
 from fedwild.runs.trained_model import TrainedModel
-from fedwild.tasks import load_task
+from fedwild.tasks.contract import load_task
 from fedwild.training.inference import batches
 
 CPU = torch.device("cpu")
@@ -82,7 +82,10 @@ def test_the_held_out_domain_shapes_nothing(train, stripes, tmp_path, write_stri
 
 def test_statistics_merged_from_unequal_sites_equal_those_of_the_pooled_images(default_run):
     trained, config = TrainedModel.load(default_run.folder), default_run.folder.config()
-    model, task = trained.blueprint.loaded(trained.weights, CPU).eval(), load_task(config.task)
+    model, task = (
+        trained.blueprint.loaded(trained.weights, CPU).eval(),
+        load_task(config, trained.classes),
+    )
     sites = [site for site in simulate(config.data, config.seed).sites if not site.held_out]
     shares = [site.examples("train", trained.classes) for site in sites]
 

@@ -9,6 +9,7 @@ from flwr.supercore.task_identity import TaskIdentity
 from fedwild import FedWildError
 from fedwild.blueprint import Blueprint
 from fedwild.config.sections import ModelOptions
+from fedwild.tasks.cards.classification import Card as Classes
 from strategies import FOOGD, DapperFL, GroupDRO
 
 
@@ -68,7 +69,7 @@ def test_foogd_averages_both_models_by_count_and_sends_both():
 
 
 def test_dapperfl_sends_a_weak_node_a_narrow_model_and_recovers_it():
-    model = Blueprint("classification", ModelOptions(width=6 / 32), 8, 2).initialised(0)
+    model = Blueprint(Classes(), ModelOptions(width=6 / 32), 8, 2).initialised(0)
     shapes = {}
 
     def client(node, content):

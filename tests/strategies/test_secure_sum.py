@@ -12,7 +12,7 @@ from fedwild.privacy.egress import verify
 from fedwild.privacy.projections import directions
 from fedwild.privacy.public_features import pixel_features
 from fedwild.runs.trained_model import TrainedModel
-from fedwild.tasks.classification import to_images
+from fedwild.tasks.batch import to_images
 from server_app.checkpoint import Checkpoint
 
 FOUR_SITES = ("data.holdout=null", "sites.levels=[1,3,5,2]", "group_dro.step_size=5")

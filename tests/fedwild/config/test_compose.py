@@ -49,7 +49,11 @@ def test_the_users_model_replaces_the_recipes():
 
 
 def test_every_model_preset_has_a_backbone():
-    assert set(preset_names("model")) == {*part_names("models.backbones"), "pretrained"}
+    assert set(preset_names("model")) == {
+        *part_names("models.backbones"),
+        *part_names("models.architectures"),
+        "pretrained",
+    }
 
 
 @pytest.mark.parametrize(
@@ -80,7 +84,7 @@ def test_dp_sgd_swaps_batch_norm_out():
         ("foogd.sigmas=1", "Unknown key 'foogd.sigmas'. Did you mean 'sigma'?"),
         ("rounds.x=1", "rounds"),
         ("recipe=fedav", "Unknown recipe 'fedav'. Did you mean 'fedavg'?"),
-        ("model=vgg", "Unknown model 'vgg'. Choose from: hog, mlp"),
+        ("model=vgg", "Unknown model 'vgg'. Choose from: deeplabv3, faster_rcnn"),
         ("model.name=vgg", "Unknown model 'vgg'"),
         ("task=poetry", "Unknown task 'poetry'"),
         ("methods=[fogd]", "Unknown method 'fogd'. Did you mean 'foogd'?"),

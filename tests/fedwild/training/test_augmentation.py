@@ -8,8 +8,8 @@ from fedwild.training.augmentation import (
     fourier_augment,
     mix_amplitudes,
     random_filter,
-    random_warp,
 )
+from fedwild.training.geometry import small_warp
 
 
 def seeded(seed=0):
@@ -59,10 +59,10 @@ def test_each_image_is_convolved_with_its_own_filter(seed):
 
 
 def test_a_warp_moves_pixels_only_as_far_as_its_bound():
-    torch.testing.assert_close(random_warp(IMAGES, 0, seeded()), IMAGES)
+    torch.testing.assert_close(small_warp(IMAGES, 0, seeded()).images(IMAGES), IMAGES)
     dot = torch.zeros(200, 1, 33, 33)
     dot[:, :, 16, 16] = 1
-    columns = random_warp(dot, 0.15, seeded()).flatten(1).argmax(dim=1) % 33
+    columns = small_warp(dot, 0.15, seeded()).images(dot).flatten(1).argmax(dim=1) % 33
     assert 2 <= (columns - 16).abs().max() <= 4
 
 

@@ -1,0 +1,38 @@
+"""Random flips, turns, zooms and crops."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from client_app.methods import SitePart
+from fedwild.methods.random_geometry import Card
+from fedwild.tasks.batch import Batch
+from fedwild.training.geometry import Warp
+from fedwild.training.trainer import Trainer
+
+
+class Part(SitePart[Card]):
+    """Changes each image by itself, so it suits DP-SGD."""
+
+    def set_up(self, trainer: Trainer) -> None:
+        self._generator = self.visit.generator("random_geometry")
+
+    def transform(self, batch: Batch) -> Batch:
+        if not any(self.options.model_dump().values()):
+            return batch
+        return self.visit.task.moved(batch, draw_warp(batch.images, self.options, self._generator))
+
+
+def draw_warp(images: Tensor, options: Card, generator: torch.Generator) -> Warp:
+    """Return a view of each image, which lies within it but for `shift` and a turn's corners."""
+    size = options.crop or images.shape[-1]
+    side, turn, angle, zoom, right, down = torch.rand(6, len(images), generator=generator) * 2 - 1
+    sign = torch.where((side < 0) & options.flip, -1.0, 1.0)
+    angle = angle * math.radians(options.rotation)
+    angle += (2 * turn).floor() * math.pi / 2 * options.quarter_turns
+    span = (zoom * options.zoom).exp() * size / images.shape[-1]
+    room = (1 - span).abs() + 2 * options.shift
+    cos, sin = angle.cos() * span, angle.sin() * span
+    entries = [cos * sign, -sin, right * room, sin * sign, cos, down * room]
+    return Warp(torch.stack(entries, dim=1).view(-1, 2, 3).to(images.device), size)

@@ -1,0 +1,2 @@
+# PointNet. The model for point clouds.
+name: pointnet

@@ -1,0 +1,16 @@
+# @package _global_
+# What the tasks with few, richly annotated images have in common.
+task_methods:
+  add: [random_geometry]
+  # There are no logits to scale, and recalibration takes a pass for each of many layers.
+  drop: [temperature, bn_recalibration, random_conv]
+train:
+  optimizer: adamw
+  lr: 0.004
+  batch_size: 8
+  weight_decay: 0.01
+  encoder_lr_share: 0.15
+foogd:
+  fourier_probability: 0
+random_optics:
+  probability: 0.2

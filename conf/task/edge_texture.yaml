@@ -1,0 +1,6 @@
+# @package _global_
+# The strength of the image's edges.
+defaults:
+  - multitask
+  - _self_
+task: edge_texture

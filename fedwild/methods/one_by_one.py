@@ -1,0 +1,19 @@
+"""The card of training each target of a multi-task run apart."""
+
+from fedwild.methods import MethodCard, Trait
+from fedwild.tasks.cards import Need
+
+
+class Card(MethodCard):
+    """Gives each target of `task=multitask` an encoder of its own, so that nothing is shared.
+
+    The models train in the same rounds, and are stored as one. A site that cannot hold them all
+    can have them in turn, as a run for each: `task=depth`, `task=normals` and so on.
+    """
+
+    source = "Zhuang et al., COALA, ICML 2024"
+    task_needs = (Need.TARGETS,)
+    order = 26  # After `contours`, so that every encoder has them.
+
+    def provides(self) -> set[Trait]:
+        return {Trait.ROUTES_TARGETS}

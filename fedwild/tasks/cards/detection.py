@@ -1,0 +1,36 @@
+"""The card of object detection."""
+
+from typing import TYPE_CHECKING
+
+from pydantic import Field
+
+from fedwild.tasks.cards import Need, TaskCard
+
+if TYPE_CHECKING:
+    from fedwild.data.readers.contract import Reader
+
+
+class Card(TaskCard):
+    """A box and a class for each object."""
+
+    module = "detection"
+    models = ("fcos", "faster_rcnn")
+    metrics_sent = (
+        "counts by class and confidence of the right and wrong boxes of the {model} on {images}"
+    )
+
+    threshold: float = Field(
+        default=0.5,
+        gt=0,
+        lt=1,
+        description="The confidence from which a box is shown, and counts in precision and "
+        "recall, for which it is rounded to a multiple of 0.004.",
+    )
+
+    def reader(self) -> "Reader":
+        from fedwild.data.readers.boxes import Boxes
+
+        return Boxes()
+
+    def meets(self) -> set[Need]:
+        return {Need.IMAGES, Need.RESTYLING}

@@ -1,0 +1,7 @@
+"""The card of texture edges."""
+
+from fedwild.families.dense import DenseCard
+
+
+class Card(DenseCard):
+    """The strength of the image's edges."""

@@ -1,0 +1,23 @@
+"""The card of point-cloud classification."""
+
+from typing import TYPE_CHECKING
+
+from fedwild.tasks.cards import Need, TaskCard
+
+if TYPE_CHECKING:
+    from fedwild.data.readers.contract import Reader
+
+
+class Card(TaskCard):
+    """One label for each point cloud or mesh. `data.image_size` squared points are taken."""
+
+    module = "pointcloud"
+    models = ("pointnet",)
+
+    def reader(self) -> "Reader":
+        from fedwild.data.readers.clouds import Clouds
+
+        return Clouds()
+
+    def meets(self) -> set[Need]:
+        return {Need.LABELS, Need.PLAIN_LOSS}

@@ -1,0 +1,33 @@
+"""The card of pose estimation."""
+
+from typing import TYPE_CHECKING
+
+from pydantic import Field
+
+from fedwild.tasks.cards import Need, TaskCard
+
+if TYPE_CHECKING:
+    from fedwild.data.readers.contract import Reader
+
+
+class Card(TaskCard):
+    """The joints of one person in each image or crop."""
+
+    module = "pose"
+    models = ("heatmap_resnet",)
+    metrics_sent = "how many joints of each kind the {model} placed rightly on {images}"
+
+    tolerance: float = Field(
+        default=0.2,
+        gt=0,
+        description="PCK counts a joint within this share of the longer side of the box around "
+        "the marked joints.",
+    )
+
+    def reader(self) -> "Reader":
+        from fedwild.data.readers.joints import Joints
+
+        return Joints()
+
+    def meets(self) -> set[Need]:
+        return {Need.IMAGES, Need.RESTYLING, Need.PLAIN_LOSS}

@@ -1,0 +1,10 @@
+"""The card of person re-identification."""
+
+from fedwild.families.identity import IdentityCard
+
+
+class Card(IdentityCard):
+    """Finding a person again in another camera's images."""
+
+    module = "reid"
+    metrics_sent = "summed ranks and precisions of the searches of the {model} among {images}"

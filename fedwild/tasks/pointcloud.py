@@ -1,0 +1,21 @@
+"""One label for each point cloud. A cloud is held like an image whose colours are x, y and z."""
+
+import torch
+
+from fedwild.tasks.batch import Batch
+from fedwild.tasks.classification import Classification, build_model
+from fedwild.training.geometry import Warp
+
+__all__ = ["TASK", "build_model"]
+
+
+class PointClouds(Classification):
+    """Classification, in which geometry acts on the points and not on the grid that holds them."""
+
+    def moved(self, batch: Batch, warp: Warp) -> Batch:
+        points = batch.images.movedim(1, -1).flatten(1, 2)
+        moved = torch.cat([warp.points(points[..., :2]), points[..., 2:]], dim=-1)
+        return batch._replace(images=moved.unflatten(1, batch.images.shape[2:]).movedim(-1, 1))
+
+
+TASK = PointClouds
