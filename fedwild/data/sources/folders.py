@@ -1,7 +1,7 @@
 """Class folders: `[<domain>/][<split>/]<class>/<image>`, on disk or in a zip."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from fedwild.data.classes import class_key, refuse_ambiguity, tidy_name
@@ -40,10 +40,15 @@ class Branch:
             yield from folder.all_images()
 
 
-def list_folders(files: Files, paths: Iterable[str], own_domain: str | None = None) -> Listing:
+def list_folders(
+    files: Files,
+    paths: Iterable[str],
+    own_domain: str | None = None,
+    is_example: Callable[[Files, str], bool] = is_image,
+) -> Listing:
     """Work out the layout of these paths, and label each image by its folders."""
     listing = Listing(files)
-    root = _unwrap(_grow_tree(paths, listing), listing)
+    root = _unwrap(_grow_tree(paths, listing, is_example), listing)
     if own_domain is not None:
         _add_domain(listing, _own_branch(root, own_domain), own_domain)
     elif _holds_domains(root):
@@ -56,13 +61,15 @@ def list_folders(files: Files, paths: Iterable[str], own_domain: str | None = No
     return listing
 
 
-def _grow_tree(paths: Iterable[str], listing: Listing) -> Branch:
+def _grow_tree(
+    paths: Iterable[str], listing: Listing, is_example: Callable[[Files, str], bool]
+) -> Branch:
     """Return the tree of folders and images, and note in the listing what else there is."""
     location = listing.files.location
     root = Branch(location.name if location.is_dir() else location.stem)
     for path in paths:
         *folders, name = path.split("/")
-        if is_leftover(path) or (name and not is_image(listing.files, path)):
+        if is_leftover(path) or (name and not is_example(listing.files, path)):
             listing.ignored.append(path)
             continue
         trail = [root]
