@@ -3,8 +3,10 @@
 import torch
 
 from client_app.visit import Visit
+from fedwild.channels import SAMPLES
 from fedwild.methods import Trait
 from fedwild.payload import Payload, nest, scalars
+from fedwild.samples import Sheet, draw_samples
 from fedwild.training.inference import batches, tally_of
 from fedwild.trust.guard import Guard
 from fedwild.trust.readings import Probe
@@ -29,6 +31,9 @@ def evaluate(visit: Visit) -> Payload:
     # It would show how many images of each class the site has, which secure sums hide.
     if model.classes and not visit.config.providers(Trait.MASKS_SUMS):
         reply["confusion"] = confusion_counts(verdict.probabilities, labels)
+    if SAMPLES in visit.config.channels() and visit.site.policy.permits(SAMPLES):
+        sheet = Sheet.of(visit.config)
+        reply[SAMPLES] = draw_samples(sheet, model, visit.task, visit.images("test"))
     visit.forget_run()
     return reply
 

@@ -5,8 +5,9 @@ from pathlib import Path
 from typing import Annotated, Literal
 
 import yaml
-from pydantic import Field, PositiveInt
+from pydantic import Field, PositiveInt, StrictBool
 
+from fedwild.channels import SAMPLES
 from fedwild.config.schema import Config
 from fedwild.config.sections import PrivacyOptions
 from fedwild.config.validation import validate
@@ -72,13 +73,18 @@ class Policy(Options):
         default=None, description="The methods that runs may use. Unset: all."
     )
     channels: list[str] | None = Field(
-        default=None, description="The channels that may leave. Unset: all."
+        default=None, description="The channels that may leave. Unset: all but `samples`."
+    )
+    send_samples: StrictBool = Field(
+        default=False, description="Let pictures of a few test images out, for the run's report."
     )
     privacy: PrivacyPolicy = PrivacyPolicy()
     secure_sum: SecureSumPolicy | None = None
 
     def permits(self, channel: str) -> bool:
         """Say whether a channel may leave."""
+        if channel == SAMPLES and (self.privacy.require_dp or not self.send_samples):
+            return False
         return self.channels is None or channel in (*self.channels, *ALWAYS_PERMITTED)
 
     def admit(self, config: Config) -> None:

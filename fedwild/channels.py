@@ -27,6 +27,10 @@ class ChannelSpec:
 
 
 ANY_STEP = "*"
+SAMPLES = "samples"
+"""The one channel that shows single images. It leaves only a site that has opted in."""
+DRAWN_TASKS = ("detection", "pose", "dense")
+"""The modules of the tasks that have samples. Those that tell people apart have none."""
 
 CORE_CHANNELS = (
     ChannelSpec("profile", "the site's name, domain and computing power", "hello", public=True),
@@ -71,10 +75,17 @@ CORE_CHANNELS = (
         optional=True,
         counts=("*",),
     ),
+    ChannelSpec(
+        SAMPLES,
+        "pictures of a few test images, with their true and predicted boxes, masks, joints or "
+        "maps; sent only by a site whose policy has send_samples",
+        "evaluate",
+        optional=True,
+    ),
 )
 
 
-def core_channels(task: TaskCard) -> list[ChannelSpec]:
+def core_channels(task: TaskCard, samples: int) -> list[ChannelSpec]:
     """Return the channels of every run, with what they hold in this task."""
     specs = {spec.name: spec for spec in CORE_CHANNELS}
     for name, images, model in (
@@ -85,5 +96,9 @@ def core_channels(task: TaskCard) -> list[ChannelSpec]:
         specs[name] = replace(specs[name], description=description)
     if Need.LABELS not in task.meets():
         specs["metrics"] = replace(specs["metrics"], sensitivity=None)
+        flagged = "how many test images were flagged as unfamiliar, and how many had each OOD score"
+        specs["trust"] = replace(specs["trust"], description=flagged)
         del specs["confusion"]
+    if not (samples and task.module in DRAWN_TASKS):
+        del specs[SAMPLES]
     return list(specs.values())

@@ -15,9 +15,12 @@ from server_app.report.csv_tables import csv_files
 from server_app.report.page import COMPARISON, REPORT, is_page_of, run_page
 from server_app.report.record import Record
 from server_app.report.sections.verdict import in_words
+from server_app.samples_file import load_samples
 
 
-def write_reports(paths: Sequence[Path], out: Path | None, csv: Path | None) -> None:
+def write_reports(
+    paths: Sequence[Path], out: Path | None, csv: Path | None, *, samples: bool = True
+) -> None:
     """Write one run's page, or the comparison of several, and say the gist."""
     folders = [RunFolder(path) for path in paths]
     runs = [
@@ -25,6 +28,10 @@ def write_reports(paths: Sequence[Path], out: Path | None, csv: Path | None) -> 
         for folder, name in zip(folders, _names(folders), strict=True)
     ]
     alone = len(runs) == 1
+    if not (samples and alone):
+        runs = [replace(run, samples_file=None) for run in runs]
+    if runs[0].samples_file:
+        load_samples(runs[0].samples_file)  # Its faults have their own remedy.
     if out or not alone:
         out = (out or Path("comparison.html")).expanduser()
         _require_replaceable(out, REPORT if alone else COMPARISON)
@@ -88,4 +95,7 @@ def _side_by_side(runs: Sequence[Record]) -> list[str]:
         [run.name, *(f"{percent(each[1].value)} {each[0]}" if each else "n/a" for each in figures)]
         for run, figures in zip(runs, map(results, runs), strict=True)
     ]
-    return table(["Run", *RESULTS], rows)
+    if all(run.has_labels for run in runs):
+        return table(["Run", *RESULTS], rows)
+    named = [[row[0], run.metric.title, *row[1:]] for run, row in zip(runs, rows, strict=True)]
+    return table(["Run", "Metric", *RESULTS], named)

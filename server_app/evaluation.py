@@ -7,13 +7,15 @@ from typing import Any
 
 import torch
 
+from fedwild.channels import SAMPLES
 from fedwild.data.demo import demo_ood
 from fedwild.data.scoring import read_images
 from fedwild.errors import FedWildError
 from fedwild.participant import Participant
-from fedwild.payload import Payload, add_into, nest, unnest
+from fedwild.payload import Channel, Payload, add_into, nest, unnest
 from fedwild.runs.predictor import Predictor
 from fedwild.runs.trained_model import TrainedModel
+from fedwild.samples import Sheet
 from fedwild.tasks.cards import Need
 from fedwild.tasks.contract import Task
 from fedwild.trust.guard import Guard
@@ -70,8 +72,8 @@ class Scoreboard:
 
 def evaluate_at_sites(
     federation: SiteFederation, aggregation: Aggregation, release: Release
-) -> Notes:
-    """Return the summary's `domains`, `validation` and `guard`, and each site's own scores."""
+) -> tuple[Notes, dict[str, Channel]]:
+    """Return the summary's scores and `guard`, and the samples of each site that let some out."""
     config, members = federation.config, federation.roster.everyone()
 
     def model_for(site: Participant) -> Payload:
@@ -81,7 +83,10 @@ def evaluate_at_sites(
 
     board = Scoreboard(federation.task)
     expected = {name: each for name, each in board.template.items() if name in config.channels()}
+    if SAMPLES in config.channels():
+        expected[SAMPLES] = Sheet.of(config).empty()
     board.replies = federation.each(Query("evaluate", expected, model_for), members)
+    samples = {name: each.pop(SAMPLES) for name, each in board.replies.items() if SAMPLES in each}
     if not board.replies:
         raise FedWildError(
             "No site could score the model. Mend the cause above, then use --resume."
@@ -92,13 +97,16 @@ def evaluate_at_sites(
             federation.warn(
                 f"{name}: {left_out} test images are of classes that no site trained on."
             )
-    return {
+    unseen = [site for site in members if not scores[site.domain or site.name]["seen"]]
+    findings = {
         "domains": scores,
         "all_seen": board.score([site for site in members if not site.held_out]),
+        **({"all_unseen": board.score(unseen)} if unseen else {}),
         "validation": board.validation(members),
         "guard": Guard.of(config, release.guard).describe(),
         "site_metrics": {site.name: board.score([site]) for site in members},
     }
+    return findings, samples
 
 
 def flag_foreign_inputs(trained: TrainedModel) -> Notes:
@@ -107,9 +115,8 @@ def flag_foreign_inputs(trained: TrainedModel) -> Notes:
     if not guard.is_calibrated or (options.ood is None and options.path is not None):
         return {}
     source = Path(options.ood) if options.ood else demo_ood()
-    images = (
-        (path, each) for path, each in read_images([source], options) if not isinstance(each, str)
-    )
+    found = read_images([source], options, trained.config.task_card.reader())
+    images = ((path, each) for path, each in found if not isinstance(each, str))
     scores = defaultdict(list)
     for paths, reading in Predictor(trained).read_images(images):
         verdict = guard(reading)

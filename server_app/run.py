@@ -4,6 +4,7 @@ import time
 import uuid
 from contextlib import suppress
 
+from fedwild.channels import SAMPLES
 from fedwild.config.schema import Config
 from fedwild.encoders.resolution import with_encoder
 from fedwild.errors import FedWildError, InputError
@@ -25,6 +26,7 @@ from server_app.report import write_report
 from server_app.reporting import Reporter
 from server_app.roster import Roster
 from server_app.rounds import Rounds
+from server_app.samples import keep_samples
 from server_app.summary import result_lines, summarise
 from server_app.tracking import Tracking, require_trackers
 from server_app.usage import Meter
@@ -89,7 +91,10 @@ def _train(run: str, config: Config, folder: RunFolder, link: Link, reporter: Re
         trained = TrainedModel(config, checkpoint.roster.classes, release.weights, release.guard)
         trained.save(folder)
         reporter.progress("Scoring the model at every site.")
-        findings = release.findings | evaluate_at_sites(federation, rounds.aggregation, release)
+        scores, sent = evaluate_at_sites(federation, rounds.aggregation, release)
+        findings = release.findings | scores
+        if SAMPLES in config.channels():
+            findings[SAMPLES] = keep_samples(federation, trained, sent, scores["domains"], folder)
         if link.is_simulated:
             findings |= flag_foreign_inputs(trained)
         findings |= _origin(federation, checkpoint, len(members)) | {"usage": meter.read()}

@@ -5,8 +5,10 @@ from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from typing import NamedTuple
 
+from fedwild.channels import SAMPLES
 from fedwild.levels import FULL_LEVEL, PRUNING_RATIOS
 from fedwild.methods import Trait
+from fedwild.tasks.metric_names import by_target, main_metrics, metric_named
 from fedwild.text import percent, table
 from models.pruning.selection import count_parameters, narrow_widths
 from server_app.federation import SiteFederation
@@ -65,32 +67,48 @@ def summarise(
             if site.held_out
         },
         "absent": federation.absent(),
-        "privacy": _privacy(federation),
+        "privacy": _privacy(federation, findings.get("samples", {}).get("sent_by", [])),
         "warnings": warnings,
     }
 
 
 def domain_table(summary: Notes) -> Table:
     """Return the results by domain, unseen ones first, then those on foreign inputs."""
-    headline = summary["headline"]
+    scores = sorted(summary["domains"].items(), key=lambda item: item[1]["seen"])
+    # Only accuracy can be worked out from the domains' rows.
+    if summary["headline"] != "accuracy" and sum(score["seen"] for _, score in scores) > 1:
+        scores.append(("(all together)", summary["all_seen"]))
+    metrics = main_metrics(summary["headline"], (score["metrics"] for _, score in scores))
     rows = [
         [
             name,
             "trained on" if score["seen"] else "unseen",
             str(score["n"]),
-            percent(score["metrics"][headline]),
+            *(metric.text(score["metrics"].get(key)) for key, metric in metrics.items()),
             percent(score["metrics"].get("flagged")),
         ]
-        for name, score in sorted(summary["domains"].items(), key=lambda item: item[1]["seen"])
+        for name, score in scores
     ]
+    blanks = [""] * len(metrics)
     rows += [
-        [name, "should be flagged", str(score["n"]), "", percent(score["flagged"])]
+        [name, "should be flagged", str(score["n"]), *blanks, percent(score["flagged"])]
         for name, score in summary.get("ood", {}).items()
     ]
     noised = " (noised)" if summary["privacy"]["metrics_noise"] else ""
-    return Table(
-        ["Domain", "Role", f"Images{noised}", headline.capitalize() + noised, "Flagged"], rows
-    )
+    examples = "Clouds" if summary.get("task") == "pointcloud" else "Images"
+    figures = [examples, *(metric.title for metric in metrics.values())]
+    return Table(["Domain", "Role", *(title + noised for title in figures), "Flagged"], rows)
+
+
+def target_table(summary: Notes) -> Table:
+    """Return each target's own headline. It has no rows unless the run has several targets."""
+    groups = {"Unseen": "all_unseen", "Trained on": "all_seen"}
+    columns = {title: summary[key]["metrics"] for title, key in groups.items() if key in summary}
+    rows = []
+    for target, (name, *_) in by_target(next(iter(columns.values()), ())).items():
+        metric = metric_named(name.removeprefix(f"{target}_"))
+        rows.append([target, metric.title, *(metric.text(each[name]) for each in columns.values())])
+    return Table(["Target", "Metric", *columns], rows)
 
 
 def site_table(summary: Notes) -> Table:
@@ -114,6 +132,10 @@ def site_table(summary: Notes) -> Table:
 def remarks(summary: Notes) -> Iterator[str]:
     """Yield what a reader of the tables must know."""
     yield from _shift_remarks(summary.get("shift", {}))
+    if groups := summary.get("fedmtl", {}).get("groups"):
+        yield f"Targets that share an encoder: {' | '.join(map(', '.join, groups))}."
+    if summary.get("samples", {}).get("images"):
+        yield "report.html shows real test images. `fedwild report RUN --no-samples` omits them."
     privacy = summary["privacy"]
     if noise := privacy["metrics_noise"]:
         yield (
@@ -141,7 +163,10 @@ def result_lines(summary: Notes) -> list[str]:
         if len(summary["sites"]) <= MOST_SITES_IN_TERMINAL
         else []
     )
-    return [*lines, "", *remarks(summary), "", *table(*domain_table(summary)), ""]
+    lines += ["", *remarks(summary), ""]
+    if (targets := target_table(summary)).rows:
+        lines += [*table(*targets), ""]
+    return [*lines, *table(*domain_table(summary)), ""]
 
 
 def _shift_remarks(shift: Notes) -> Iterator[str]:
@@ -170,14 +195,15 @@ def _parameters(federation: SiteFederation, level: int) -> int:
     return count_parameters(plan, narrow_widths(plan, PRUNING_RATIOS[level]))
 
 
-def _privacy(federation: SiteFederation) -> Notes:
+def _privacy(federation: SiteFederation, sent_samples: Sequence[str]) -> Notes:
     config = federation.config
     covered = {name for card in config.methods.values() for name in card.privatises(config)}
     only_dp = config.providers(Trait.NOISES_STATISTICS)
+    was_sent = {SAMPLES: bool(sent_samples), "classes": bool(federation.roster.classes)}
     about_records = [
         name
         for name, spec in config.channels().items()
-        if not spec.public and not (spec.optional and only_dp)
+        if not spec.public and not (spec.optional and only_dp) and was_sent.get(name, True)
     ]
     masks = config.providers(Trait.MASKS_SUMS)
     return {

@@ -9,6 +9,7 @@ from fedwild.channels import ChannelSpec, core_channels
 from fedwild.config.sections import (
     ModelOptions,
     PrivacyOptions,
+    ReportOptions,
     RoundOptions,
     SitesOptions,
     TrainOptions,
@@ -62,6 +63,7 @@ class Config(Options):
     sites: SitesOptions = SitesOptions()
     round: RoundOptions = RoundOptions()
     privacy: PrivacyOptions = PrivacyOptions()
+    report: ReportOptions = ReportOptions()
     task_card: TaskCard = Field(default=task_card_type("classification")(), exclude=True)
     methods: dict[str, MethodCard] = Field(default={}, exclude=True)
 
@@ -122,7 +124,8 @@ class Config(Options):
     def channels(self) -> dict[str, ChannelSpec]:
         """Return every channel that a site may be asked for in this run."""
         added = [spec for card in self.methods.values() for spec in card.sends()]
-        return {spec.name: spec for spec in [*core_channels(self.task_card), *added]}
+        core = core_channels(self.task_card, self.report.samples)
+        return {spec.name: spec for spec in [*core, *added]}
 
     def planned_releases(self) -> list[Mechanism]:
         """Return what the run will charge to a site, or raise InputError if no noise can do."""

@@ -157,6 +157,18 @@ class RoundOptions(Options):
     )
 
 
+class ReportOptions(Options):
+    """`report.*`"""
+
+    samples: int = Field(
+        default=4,
+        ge=0,
+        le=8,
+        description="Test images of each domain that the report shows with their boxes, masks, "
+        "joints or maps. A deployed site sends them only if its policy has `send_samples`.",
+    )
+
+
 class PrivacyOptions(Options):
     """`privacy.*`"""
 

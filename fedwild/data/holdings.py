@@ -60,6 +60,13 @@ class CachedExamples:
             batch[sources == source] = images.pixels(within[sources == source])
         return batch
 
+    def sizes(self, indices: Indices) -> NDArray[np.int64]:
+        """Return the width and height of each of these images before it was resized."""
+        domains = (self._domains[source] for source in self._sources[indices])
+        places = zip(domains, self._indices[indices], strict=True)
+        facts = [images.cache.facts[images.rows[index]] for images, index in places]
+        return np.array([(each["width"], each["height"]) for each in facts], np.int64)
+
     def annotations(self, indices: Indices) -> Annotations:
         """Return new arrays of these images' boxes, masks and the like, a row for each image."""
         if all(images.labels_images for images in self._domains):

@@ -21,6 +21,7 @@ FORMAT = 1
 MAY_CHANGE_ON_RESUME = (
     "engine",
     "privacy.budget",
+    "report.samples",
     "round.deadline",
     "round.patience",
     "round.quorum",
@@ -42,6 +43,7 @@ class RunFolder:
         self.model_file = self.path / "model.safetensors"
         self.guard_file = self.path / "guard.safetensors"
         self.report_file = self.path / "report.html"
+        self.samples_file = self.path / "samples.json"
         self.checkpoint_file = self.path / "checkpoint.bin"
         self.sites_folder = self.path / "sites"
         self._lock_file = self.path / ".lock"

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, field
 
+from fedwild.channels import SAMPLES
 from fedwild.privacy.account import Account
 from fedwild_cli.audit.findings import Findings
 
@@ -46,6 +47,11 @@ def _verdict(findings: Findings) -> Section:
     if uncovered := findings.not_covered_by_dp:
         kinds = _count(len(uncovered), "kind")
         paragraphs.append(f"It sent {kinds} of information WITHOUT differential privacy.")
+    if SAMPLES in uncovered:
+        paragraphs.append(
+            "It sent PICTURES of some of its test images, which anyone with the run's report can "
+            "see. To stop that, set send_samples to false in the site's policy."
+        )
     if findings.rehearsal:
         paragraphs.append(
             "Rehearsal: some or all of this comes from a simulation. Its noise follows from a "
@@ -106,6 +112,8 @@ def _not_covered(findings: Findings) -> Section:
         for protection, meaning in meanings.items()
         if (names := [each.name for each in findings.channels if each.protection == protection])
     ]
+    if SAMPLES in findings.not_covered_by_dp:
+        paragraphs.append("The samples show single records outright: images and their annotations.")
     paragraphs.append(
         "Epsilon says nothing about these, so it is no guarantee for the site as a whole."
         if paragraphs

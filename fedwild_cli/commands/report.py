@@ -18,8 +18,11 @@ def report(
     csv: Annotated[
         Path | None, typer.Option(help="Also write CSV tables, into this new or empty folder.")
     ] = None,
+    samples: Annotated[
+        bool, typer.Option(help="Show the run's pictures of test images, if it has any.")
+    ] = True,
 ) -> None:
     """Rebuild a run's report from its stored files, or compare runs with the first."""
     from fedwild_cli.reports import write_reports
 
-    write_reports(runs, out, csv)
+    write_reports(runs, out, csv, samples=samples)

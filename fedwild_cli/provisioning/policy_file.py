@@ -22,7 +22,8 @@ device:
   level: 1            # 1 trains the full model; 5 trains a fifth of it
 # apps: []            # the hashes of the code that may run here. Unset: any code at all
 # methods: []         # the methods that runs may use. Unset: all
-# channels: []        # what may leave. Unset: all
+# channels: []        # what may leave. Unset: all but samples
+send_samples: false   # true lets pictures of a few test images out, for the report
 # privacy: {{budget: 8.0}}
 secure_sum:
   key: {key}
@@ -31,7 +32,7 @@ secure_sum:
 
 
 def first_policy(site: str, peers: Mapping[str, str]) -> str:
-    """Return a policy that permits everything."""
+    """Return a policy that permits everything but sample images."""
     return TEMPLATE.format(name=json.dumps(site), key=SUM_KEY, peers=peers_text(peers))
 
 

@@ -22,7 +22,8 @@ def result_of(job: Job, study: Path, error: str | None = None) -> Notes:
     headline = summary["headline"]
     score: Notes = next((each for each in summary["domains"].values() if not each["seen"]), {})
     if score.get("metrics", {}).get(headline) is None:
-        reason = score.get("reason", "no site held it")
+        undefined = f"its test images leave {headline} undefined"
+        reason = score.get("reason", undefined if score else "no site held it")
         return about | {"status": "failed", "error": f"The domain has no score: {reason}."}
     return about | {
         "status": "completed",

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from fedwild.tasks.metric_names import Metric, headline_named, main_metrics, task_metrics
 from fedwild.text import as_cell, printable, table
 
 Notes = dict[str, Any]
@@ -32,13 +33,15 @@ def comma_separated(summary: Notes) -> str:
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     figures = ["n", "validation", "cpu_seconds", "bytes_up"]
-    writer.writerow(["variant", "domain", "seed", "status", "score", *figures])
+    defined = task_metrics(run.get("metrics", {}) for run in _runs(summary))
+    others = [name for name in defined if name != summary["headline"]]
+    writer.writerow(["variant", "domain", "seed", "status", "score", *figures, *others])
     for name, variant in summary["variants"].items():
         for domain, fold in variant["folds"].items():
             for run in fold["runs"]:
-                score = run.get("metrics", {}).get(summary["headline"])
+                score, *rest = map(run.get("metrics", {}).get, [summary["headline"], *others])
                 about = [as_cell(name), as_cell(domain), run["seed"], run["status"]]
-                writer.writerow([*about, score, *map(run.get, figures)])
+                writer.writerow([*about, score, *map(run.get, figures), *rest])
     return text.getvalue()
 
 
@@ -50,6 +53,8 @@ def _tables(summary: Notes) -> list[Table]:
 
 def _by_domain(summary: Notes) -> Table:
     headline = summary["headline"] or "score"
+    others = main_metrics(headline, (fold["metrics"] for fold in summary["folds"].values()))
+    title = others.pop(headline).title
     rows = [
         [
             domain,
@@ -57,11 +62,13 @@ def _by_domain(summary: Notes) -> Table:
             _points(fold["metrics"].get(headline)),
             *(_span(fold["intervals"][over]) for over in ("seeds", "images")),
             _points(fold["validation"]),
+            *(_figure(metric, fold["metrics"].get(name)) for name, metric in others.items()),
         ]
         for domain, fold in summary["folds"].items()
     ]
-    header = ["Unseen domain", "Images", headline.capitalize(), "Over seeds", "Over images"]
-    return _without_blank_columns([*header, "Source validation"], rows)
+    header = ["Unseen domain", "Images", title, "Over seeds", "Over images"]
+    header += ["Source validation", *(metric.title for metric in others.values())]
+    return _without_blank_columns(header, rows)
 
 
 def _side_by_side(summary: Notes) -> Table:
@@ -102,12 +109,15 @@ def _gain(difference: Notes | None) -> list[str]:
 
 def _notes(summary: Notes) -> Iterator[str]:
     seeds, variants = len(summary["seeds"]), summary["variants"].values()
-    runs = [run for each in variants for fold in each["folds"].values() for run in fold["runs"]]
+    runs, label = _runs(summary), headline_named(summary["headline"] or "score").label
     yield (
-        f"Percent {summary['headline'] or 'score'} on the domain that was left out, "
+        f"Percent {label} on the domain that was left out, "
         f"{f'averaged over {seeds} seeds' if seeds > 1 else 'with one seed'}. Costs are per fold."
     )
-    yield "Intervals are 95%, and hold for these domains: a new site can fall outside them."
+    if seeds > 1 or summary["headline"] in (None, "accuracy"):
+        yield "Intervals are 95%, and hold for these domains: a new site can fall outside them."
+    if summary["headline"] not in (None, "accuracy"):
+        yield f"There is no interval over images, as {label} is not a share of them."
     if seeds == 1:
         yield "One seed cannot show how much is luck in training. Add --seeds 3."
     if len(variants) > 1:
@@ -118,9 +128,18 @@ def _notes(summary: Notes) -> Iterator[str]:
         yield f"{missing} of {len(runs)} folds have no result, so what depends on them is n/a."
 
 
+def _runs(summary: Notes) -> list[Notes]:
+    folds = (fold for each in summary["variants"].values() for fold in each["folds"].values())
+    return [run for fold in folds for run in fold["runs"]]
+
+
 def _without_blank_columns(header: list[str], rows: list[list[str]]) -> Table:
     kept = [index for index in range(len(header)) if any(row[index] for row in rows)]
     return [header[i] for i in kept], [[row[i] for i in kept] for row in rows]
+
+
+def _figure(metric: Metric, value: float | None) -> str:
+    return _points(value) if metric.is_share else metric.text(value)
 
 
 def _points(share: float | None) -> str:

@@ -84,7 +84,23 @@ class Row:
     items: Sequence[Tile | Plot | Heatmap | Table]
 
 
-Block = Text | Bullets | Table | Row | Plot | Heatmap
+@dataclass(frozen=True)
+class Gallery:
+    """Images, each drawn several ways."""
+
+    title: str
+    captions: Sequence[Sequence[str]]
+    """Of an image's pictures, in the groups that stay together."""
+    images: Sequence[Sequence[str]]
+    """Each image's pictures, as JPEG files in base64."""
+
+    def grouped(self, pictures: Sequence[str]) -> list[list[tuple[str, str]]]:
+        """Return one image's pictures, each with its caption, in their groups."""
+        remaining = iter(pictures)
+        return [[(caption, next(remaining)) for caption in group] for group in self.captions]
+
+
+Block = Text | Bullets | Table | Row | Plot | Heatmap | Gallery
 
 
 @dataclass(frozen=True)

@@ -63,6 +63,8 @@ def _noise(record: Record) -> Iterator[str]:
 
 
 def _guessing(record: Record) -> Iterator[str]:
+    if not record.has_labels:
+        return
     doubtful = []
     for name, score in record.summary["domains"].items():
         counts = Counter({label: each["n"] for label, each in score.get("per_class", {}).items()})
@@ -80,16 +82,18 @@ def _guessing(record: Record) -> Iterator[str]:
 def _support(record: Record) -> Iterator[str]:
     domains = record.summary["domains"]
     if small := [f"{name} ({n})" for name in domains if 0 < (n := domains[name]["n"]) < FEW_IMAGES]:
+        advice = "Go by the intervals" if record.has_labels else "The figures are rough"
         yield (
-            f"There are few test images for {listed(small)}. Go by the intervals: which domain "
-            "comes out worst may be chance."
+            f"There are few test images for {listed(small)}. {advice}: which domain comes out "
+            "worst may be chance."
         )
 
 
 def _missing(record: Record) -> Iterator[str]:
     domains = record.summary["domains"]
+    undefined = f"its test images leave {record.metric.label} undefined"
     unscored = [
-        f"{name} ({score.get('reason', 'it has no result')})"
+        f"{name} ({score.get('reason', undefined if score['n'] else 'it has no result')})"
         for name, score in domains.items()
         if record.result([name]) is None
     ]

@@ -6,6 +6,7 @@ from server_app.report.record import Notes, Record
 from server_app.report.wording import listed
 
 DECIDE_TEST_IMAGES = ("task", "data.path", "data.name", "data.test_share")
+DECIDE_THE_HEADLINE = ("pose.tolerance", "multitask.targets")
 
 
 def mismatches(runs: Sequence[Record]) -> list[str]:
@@ -22,6 +23,10 @@ def _differences(first: Record, second: Record) -> Iterator[str]:
     yield from (
         key for key in DECIDE_TEST_IMAGES if first.config.get(key) != second.config.get(key)
     )
+    if first.task == second.task:
+        yield from (
+            key for key in DECIDE_THE_HEADLINE if first.config.get(key) != second.config.get(key)
+        )
     if set(first.summary["classes"]) != set(second.summary["classes"]):
         yield "its classes"
     ours, theirs = first.summary["domains"], second.summary["domains"]

@@ -23,6 +23,7 @@ from server_app.report.estimates import Estimate, difference
 from server_app.report.page import COMPARISON, render
 from server_app.report.plot import STYLES, Axis, Plot, Series
 from server_app.report.record import Record
+from server_app.report.sections.metrics import side_by_side
 from server_app.report.sections.training import validation_curve
 from server_app.report.wording import listed, memory, points, role, seconds, setting, size
 
@@ -42,13 +43,16 @@ def comparison_page(runs: Runs) -> str:
         Section("verdict", "Verdict", list(_verdict(runs))),
         Section("settings", "What differs", list(_settings(runs))),
         Section("domains", "Domains", [_domain_table(runs)]),
+        Section("metrics", "Metrics", list(side_by_side(runs))),
         Section("learning", "Learning", list(_learning(runs))),
         Section("trust", "Trust and privacy", list(_trust(runs))),
         Section("cost", "Cost", list(_cost(runs))),
     ]
     names = [run.name for run in runs]
     title = f"{listed(names[1:], 3)} against {names[0]}"
-    return render(COMPARISON, title, [f"{len(runs)} runs"], sections)
+    return render(
+        COMPARISON, title, [f"{len(runs)} runs"], [each for each in sections if each.blocks]
+    )
 
 
 def results(run: Record) -> list[tuple[str, Estimate] | None]:
@@ -73,7 +77,7 @@ def _verdict(runs: Runs) -> Iterator[Block]:
         yield Text(_against(run, first), "lead" if len(others) < 3 else "plain")
     rows: Rows = [
         (
-            Name(run.name, f"recipe {run.summary['recipe']}"),
+            Name(run.name, _about(run)),
             *(
                 Share(each[1], index == 0, about=each[0]) if each else Share(None)
                 for index, each in enumerate(results(run))
@@ -82,14 +86,22 @@ def _verdict(runs: Runs) -> Iterator[Block]:
         for run in runs
     ]
     yield Table(["Run", *RESULTS], rows)
-    yield note(
+    luck = (
         "Ranges are 95% intervals for the luck of which images were tested. They leave out the "
-        "luck of training, which is often larger: to choose between methods, use “fedwild holdout” "
-        "with several seeds. A run that is picked for its result on an unseen domain has been "
-        "tuned to that domain."
+        "luck of training, which is often larger"
+        if any(run.has_labels for run in runs)
+        else "These figures have no intervals, and a small gap may be luck in testing or training"
+    )
+    yield note(
+        f"{luck}: to choose between methods, use “fedwild holdout” with several seeds. A run that "
+        "is picked for its result on an unseen domain has been tuned to that domain."
     )
     if limits := _cautions(runs):
         yield Bullets(limits, "caution", "Before you rely on this")
+
+
+def _about(run: Record) -> str:
+    return f"recipe {run.summary['recipe']}" + ("" if run.has_labels else f", {run.metric.label}")
 
 
 def _against(run: Record, first: Record) -> str:
@@ -103,14 +115,14 @@ def _against(run: Record, first: Record) -> str:
         return f"{where} {run.name} and {first.name} do not both have a result."
     gap, low, high = difference(ours, theirs)
     text = (
-        f"{where} {run.name} scored {percent(ours.value)} and {first.name} {percent(theirs.value)}."
+        f"{where} {run.name} scored {percent(ours.value)} and {first.name} {percent(theirs.value)}"
     )
     if not ours.interval:
-        return text
+        return f"{text} in {run.metric.label}."
     reach = f"95% interval: {100 * low:+.1f} to {100 * high:+.1f} points".replace("-", "−")
     if low <= 0 <= high:
-        return f"{text} The test images cannot tell them apart ({reach})."
-    return f"{text} So {run.name} is {points(gap)} {'ahead' if gap > 0 else 'behind'} ({reach})."
+        return f"{text}. The test images cannot tell them apart ({reach})."
+    return f"{text}. So {run.name} is {points(gap)} {'ahead' if gap > 0 else 'behind'} ({reach})."
 
 
 def _cautions(runs: Runs) -> list[str]:
@@ -164,7 +176,8 @@ def _learning(runs: Runs) -> Iterator[Block]:
             if spent := _megabytes_by_round(run):
                 by_traffic.append(Series(run.name, [(spent[x], y) for x, y in curve], style))
     if by_round:
-        title, shares = f"Validation {runs[0].headline}", Axis.of_shares()
+        labels = " or ".join(dict.fromkeys(run.metric.label for run in runs))
+        title, shares = f"Validation {labels}", Axis.of_shares()
         plots = [Plot(f"{title} by round", Axis.of_rounds(int(_end(by_round))), shares, by_round)]
         if by_traffic:
             traffic = Axis.around(0, _end(by_traffic), title="MB that the rounds moved, both ways")

@@ -4,6 +4,7 @@ import csv
 import io
 from collections.abc import Callable, Iterator, Sequence
 
+from fedwild.tasks.metric_names import task_metrics
 from fedwild.text import as_cell
 from server_app.report.estimates import Estimate, share_of
 from server_app.report.record import Notes, Record
@@ -11,6 +12,7 @@ from server_app.report.sections.classes import class_rates
 from server_app.tracking.scalars import round_scalars
 
 FORMAT = 1
+OF_LABELS = ("ece", "coverage", "set_size", "empty_sets")
 
 
 def csv_files(runs: Sequence[Record]) -> dict[str, bytes]:
@@ -28,7 +30,17 @@ def _runs(run: Record) -> Iterator[Notes]:
         name, result = run.worst(seen=seen) or (None, None)
         row |= {f"{label}_domain": name, **_spelt(label, result)}
     row |= _spelt("seen", run.result(run.domains(seen=True)))
-    yield row | {"noised": bool(run.noise)} | run.summary.get("usage", {})
+    row |= {"noised": bool(run.noise)} | run.summary.get("usage", {})
+    yield row | {"task": run.task, "headline": run.headline} | _merged_metrics(run)
+
+
+def _merged_metrics(run: Record) -> Notes:
+    return {
+        f"{'seen' if seen else 'unseen'}_{name}": score["metrics"][name]
+        for seen, score in run.groups().items()
+        for name in task_metrics([score["metrics"]])
+        if not run.has_labels
+    }
 
 
 def _domains(run: Record) -> Iterator[Notes]:
@@ -52,6 +64,8 @@ def _classes(run: Record) -> Iterator[Notes]:
                 | {"n": found.n if found else 0, **_spelt("sensitivity", found)}
                 | {"negatives": cleared.n if cleared else 0, **_spelt("specificity", cleared)}
             )
+        for label, figures in score.get("by_class", {}).items():
+            yield {"domain": name, "seen": score["seen"], "class": label, **figures}
 
 
 def _rounds(run: Record) -> Iterator[Notes]:
@@ -60,6 +74,8 @@ def _rounds(run: Record) -> Iterator[Notes]:
 
 
 def _metrics(run: Record, score: Notes, headline: Estimate | None) -> Notes:
+    if not run.has_labels:
+        return {name: value for name, value in score["metrics"].items() if name not in OF_LABELS}
     row = _spelt(run.headline, headline) | _spelt("coverage", share_of([score], "coverage"))
     return row | dict(score["metrics"])
 

@@ -28,10 +28,6 @@ class Estimate:
     def high(self) -> float:
         return self.interval[1] if self.interval else self.value
 
-    def bare(self) -> "Estimate":
-        """Return the same value with no interval."""
-        return Estimate(self.value, self.n)
-
 
 def wilson(value: float, n: int) -> Estimate:
     """Return a share with Wilson's (1927) score interval, which holds up at small n."""

@@ -13,7 +13,7 @@ from fedwild import __version__
 from fedwild.levels import FULL_LEVEL
 from fedwild.text import percent
 from server_app.report import wording
-from server_app.report.blocks import Section, Text
+from server_app.report.blocks import Gallery, Section, Text
 from server_app.report.plot import OTHERS
 from server_app.report.record import Record
 from server_app.report.sections import SECTIONS
@@ -25,7 +25,10 @@ REPORT, COMPARISON = "FedWild report", "FedWild comparison"
 
 
 def run_page(record: Record, warn: Callable[[str], None]) -> str:
-    """Return a run's page. A section that cannot be drawn says so, and the rest stand."""
+    """Return a run's page. A section that cannot be drawn says so, and the rest stand.
+
+    One that has no blocks does not apply to the run's task, and is left out.
+    """
     sections = []
     for anchor, title, build in SECTIONS:
         try:
@@ -34,8 +37,10 @@ def run_page(record: Record, warn: Callable[[str], None]) -> str:
             fault = f"could not be drawn ({type(error).__name__}: {error})."
             warn(f"The report's section '{title}' {fault}")
             blocks = [Text(f"This section {fault}", "caution")]
-        sections.append(Section(anchor, title, blocks))
-    return render(REPORT, record.name, _facts(record), sections)
+        if blocks:
+            sections.append(Section(anchor, title, blocks))
+    notice = ["Contains real images"] if _holds_images(sections) else []
+    return render(REPORT, record.name, [*_facts(record), *notice], sections)
 
 
 def render(kind: str, title: str, facts: Sequence[str], sections: Sequence[Section]) -> str:
@@ -45,6 +50,7 @@ def render(kind: str, title: str, facts: Sequence[str], sections: Sequence[Secti
         title=title,
         facts=facts,
         sections=sections,
+        holds_images=_holds_images(sections),
         version=__version__,
         switches=itertools.count(),
     )
@@ -57,12 +63,18 @@ def is_page_of(kind: str, path: Path) -> bool:
     return False
 
 
+def _holds_images(sections: Sequence[Section]) -> bool:
+    return any(isinstance(block, Gallery) for section in sections for block in section.blocks)
+
+
 def _facts(record: Record) -> list[str]:
     summary = record.summary
+    nouns = ("joint", "joints") if record.task == "pose" else ("class", "classes")
     facts = [
+        *([] if record.task == "classification" else [f"Task {record.task}"]),
         f"Recipe {summary['recipe']}",
         counted(len(summary["sites"]), "training site"),
-        counted(len(summary["classes"]), "class", "classes"),
+        *([counted(len(summary["classes"]), *nouns)] if summary["classes"] else []),
         counted(summary["rounds"], "round"),
     ]
     if "simulated" in summary:

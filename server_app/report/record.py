@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Self
 
 import yaml
@@ -11,6 +12,7 @@ from pydantic import BaseModel, Field, FiniteFloat, ValidationError
 
 from fedwild.errors import InputError
 from fedwild.runs.folder import RunFolder
+from fedwild.tasks.metric_names import Metric, headline_named
 from server_app.report.estimates import Estimate, noised_share, share_of
 from server_app.report.plot import Style, styles_by
 from server_app.settings import by_dotted_keys, shareable
@@ -54,6 +56,8 @@ class Record:
     lines: list[Notes]
     config: Notes
     """By dotted keys."""
+    samples_file: Path | None = None
+    """Where the run's pictures are, if it has any and the page is to show them."""
 
     @classmethod
     def load(cls, folder: RunFolder) -> Self:
@@ -83,7 +87,8 @@ class Record:
                 f"{folder.summary_file} is damaged at '{key}'. Restore it from a copy."
             ) from None
         lines = _lines(folder, summary["rounds"])
-        return cls(folder.path.resolve().name, summary, lines, _config(folder))
+        samples = folder.samples_file if folder.samples_file.exists() else None
+        return cls(folder.path.resolve().name, summary, lines, _config(folder), samples)
 
     @property
     def settings(self) -> Notes:
@@ -93,6 +98,20 @@ class Record:
     @property
     def headline(self) -> str:
         return str(self.summary["headline"])
+
+    @property
+    def metric(self) -> Metric:
+        """How the headline is shown."""
+        return headline_named(self.headline)
+
+    @property
+    def task(self) -> str:
+        return str(self.summary.get("task", "classification"))
+
+    @property
+    def has_labels(self) -> bool:
+        """Whether each example is right or wrong, which intervals and prediction sets need."""
+        return self.headline == "accuracy"
 
     @property
     def noise(self) -> float:
@@ -132,13 +151,35 @@ class Record:
     def result(self, domains: Iterable[str]) -> Estimate | None:
         """Return the headline metric over all test images of these domains."""
         chosen = set(domains)
-        pooled = self._headline_of([self.summary["domains"][name] for name in sorted(chosen)])
+        if not self.has_labels:
+            return self._bare_headline(self.merged(chosen))
+        pooled = share_of([self.summary["domains"][name] for name in sorted(chosen)], self.headline)
         sites = [site for name, site in self.scorers().items() if self.domain_of(name) in chosen]
         return self._allowing_for_noise(pooled, sites)
 
     def site_result(self, site: Notes) -> Estimate | None:
         """Return the headline metric at one site."""
-        return self._allowing_for_noise(self._headline_of([site]), [site])
+        if not self.has_labels:
+            return self._bare_headline(site)
+        return self._allowing_for_noise(share_of([site], self.headline), [site])
+
+    def merged(self, domains: Iterable[str]) -> Notes:
+        """Return the exact score of these domains together; nothing if the run kept none.
+
+        mAP, mIoU and the like are not means over images, so the domains' own do not give it.
+        """
+        chosen = set(domains)
+        if len(chosen) == 1:
+            return dict(self.summary["domains"][chosen.pop()])
+        for key, seen in (("all_seen", True), ("all_unseen", False)):
+            if chosen and chosen == set(self.domains(seen=seen)):
+                return dict(self.summary.get(key, {}))
+        return {}
+
+    def groups(self) -> dict[bool, Notes]:
+        """Return the merged scores of the unseen domains and of the trained ones, by `seen`."""
+        scores = {seen: self.merged(self.domains(seen=seen)) for seen in (False, True)}
+        return {seen: score for seen, score in scores.items() if score.get("n")}
 
     def worst(self, *, seen: bool) -> tuple[str, Estimate] | None:
         """Return the domain of that role with the lowest result."""
@@ -146,10 +187,9 @@ class Record:
         scored = [(name, result) for name, result in results if result]
         return min(scored, key=lambda each: (each[1].value, each[0]), default=None)
 
-    def _headline_of(self, scores: list[Notes]) -> Estimate | None:
-        pooled = share_of(scores, self.headline)
-        # The interval is that of a share of images, which other tasks' metrics are not.
-        return pooled if pooled is None or self.headline == "accuracy" else pooled.bare()
+    def _bare_headline(self, score: Notes) -> Estimate | None:
+        value = score.get("metrics", {}).get(self.headline)
+        return None if value is None or not score.get("n") else Estimate(value, score["n"])
 
     def _allowing_for_noise(self, pooled: Estimate | None, sites: list[Notes]) -> Estimate | None:
         if pooled is None or pooled.interval is None or not self.noise:

@@ -114,6 +114,23 @@ polyline { fill: none; stroke-linejoin: round; vector-effect: non-scaling-stroke
 .ramp { display: flex; align-items: center; gap: .5rem; color: var(--faint); font-size: .8rem; }
 .ramp span { width: 6rem; height: .6rem; background: linear-gradient(90deg, #f6f9fd, #004a80); }
 
+.gallery { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(22rem, 100%), 1fr));
+  gap: .5rem 1.2rem; margin: 1.3rem 0; }
+.gallery h3 { grid-column: 1 / -1; margin: 0; }
+.sample { break-inside: avoid; }
+.sample > div { display: flex; gap: 3px; }
+.sample figure { flex: 1; min-width: 0; margin: 0; }
+.sample img { display: block; width: 100%; max-height: 16rem; object-fit: contain;
+  background: var(--wash); }
+.sample figcaption { color: var(--faint); font-size: .75rem; font-weight: 400; line-height: 1.25;
+  margin: .1rem 0 .2rem; }
+.stacked { grid-template-columns: 1fr; }
+.stacked .sample { display: grid; grid-template-columns: repeat(auto-fill, minmax(5.6rem, 1fr));
+  gap: .3rem 3px; }
+.stacked .sample > div { flex-direction: column; }
+.stacked figure { flex: none; }
+.stacked figcaption { font-size: .7rem; }
+
 @media screen and (min-width: 60rem) { section > .table td.name:first-child { min-width: 14rem; } }
 @media screen and (max-width: 34rem) {
   body { padding: 1.2rem .9rem; }

@@ -1,7 +1,7 @@
 """The pages' markup. It is a Python file because Flower's app bundles drop HTML files."""
 
 PAGE = """\
-{% from "figures" import plot, heatmap %}
+{% from "figures" import plot, heatmap, gallery %}
 {% from "tables" import table %}
 {% macro show(block) %}
 {% if block | kind == "Text" %}
@@ -18,6 +18,7 @@ PAGE = """\
 <div>{% for line in block.details if line %}<p>{{ line }}</p>{% endfor %}</div></div>
 {% elif block | kind == "Table" %}{{ table(block, next(switches)) }}
 {% elif block | kind == "Plot" %}{{ plot(block) }}
+{% elif block | kind == "Gallery" %}{{ gallery(block) }}
 {% else %}{{ heatmap(block) }}
 {% endif %}
 {% endmacro %}
@@ -53,7 +54,8 @@ PAGE = """\
 {% endif %}
 {% endfor %}
 </main>
-<footer>Made by FedWild {{ version }}. This file holds no image from any site, and loads nothing.
+<footer>Made by FedWild {{ version }}. This file holds \
+{{ "real test images" if holds_images else "no image from any site" }}, and loads nothing.
 </footer>
 </body>
 </html>
@@ -180,6 +182,17 @@ stroke-width="{{ 1 if style == OTHERS else 2.25 }}"{% endmacro %}
 <img alt="{{ it.title }}" src="{{ it.picture() }}"></div>
 {% endif %}
 <p class="ramp">{{ it.scale[0] }}<span></span>{{ it.scale[1] }}</p></figure>
+{% endmacro %}
+{% macro gallery(it) %}
+<div class="gallery{{ ' stacked' if it.captions | length > 1 else '' }}"><h3>{{ it.title }}</h3>
+{% for pictures in it.images %}<div class="sample">
+{% for group in it.grouped(pictures) %}<div>
+{% for caption, picture in group %}
+<figure><img alt="{{ caption }}" src="data:image/jpeg;base64,{{ picture }}">
+<figcaption>{{ caption }}</figcaption></figure>
+{% endfor %}</div>
+{% endfor %}</div>
+{% endfor %}</div>
 {% endmacro %}
 """
 

@@ -14,11 +14,11 @@ def round_scalars(line: dict[str, Any]) -> Scalars:
 
 
 def final_scalars(summary: dict[str, Any]) -> Scalars:
-    """Return each domain's test results, the final validation, and what the run used."""
+    """Return the test results by domain and merged, the final validation, and what the run used."""
     domains = {name: score["metrics"] for name, score in summary["domains"].items()}
-    return _numbers(
-        {"test": domains, "validation": summary["validation"], "total": summary.get("usage", {})}
-    )
+    merged = {key: summary[key]["metrics"] for key in ("all_seen", "all_unseen") if key in summary}
+    rest = {"validation": summary["validation"], "total": summary.get("usage", {})}
+    return _numbers({"test": domains, **merged, **rest})
 
 
 def _numbers(document: dict[str, Any]) -> Scalars:

@@ -1,18 +1,25 @@
-"""The sections of a run's page, in order. Each turns the run's record into blocks."""
+"""The sections of a run's page, in order. Each turns the run's record into blocks.
+
+A section that does not apply to the run's task gives none.
+"""
 
 from collections.abc import Callable, Iterator
 
 from server_app.report.blocks import Block
 from server_app.report.record import Record
 from server_app.report.sections import (
+    by_class,
     calibration,
     classes,
     cost,
     coverage,
+    metrics,
     participants,
     privacy,
+    samples,
     settings,
     shift,
+    target_groups,
     training,
     unfamiliar,
     verdict,
@@ -20,11 +27,16 @@ from server_app.report.sections import (
 
 SECTIONS: tuple[tuple[str, str, Callable[[Record], Iterator[Block]]], ...] = (
     ("verdict", "Verdict", verdict.blocks),
+    ("metrics", "Metrics", metrics.blocks),
+    ("groups", "Groups of targets", target_groups.blocks),
+    ("samples", "Samples", samples.blocks),
     ("learning", "Learning", training.learning),
     ("weights", "Weights", training.weights),
     ("shift", "Shift between sites", shift.blocks),
     ("cost", "Cost", cost.blocks),
     ("classes", "Classes", classes.blocks),
+    ("by_class", "Classes", by_class.classes),
+    ("joints", "Joints", by_class.joints),
     ("unfamiliar", "Unfamiliar images", unfamiliar.blocks),
     ("calibration", "Calibration", calibration.blocks),
     ("coverage", "Coverage", coverage.blocks),

@@ -17,6 +17,8 @@ FEWEST_IN_BIN = 10
 
 def blocks(record: Record) -> Iterator[Block]:
     """Yield the reliability diagram, and each domain's calibration error."""
+    if not record.has_labels:
+        return
     groups = {seen: bins_of(list(record.domains(seen=seen).values())) for seen in (False, True)}
     if not (groups := {seen: bins for seen, bins in groups.items() if bins}):
         yield note("There is nothing to show: the sites sent no counts by confidence in this run.")

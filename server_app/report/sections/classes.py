@@ -17,6 +17,8 @@ FEW_CASES = 10
 
 def blocks(record: Record) -> Iterator[Block]:
     """Yield a table and a confusion matrix for unseen domains, and for trained ones."""
+    if not record.has_labels:
+        return
     groups = {seen: record.domains(seen=seen) for seen in (False, True)}
     rates = {seen: class_rates(record, list(each.values())) for seen, each in groups.items()}
     if not (rates := {seen: each for seen, each in rates.items() if each}):

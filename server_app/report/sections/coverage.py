@@ -11,6 +11,8 @@ from server_app.report.wording import counted, role, with_interval
 
 def blocks(record: Record) -> Iterator[Block]:
     """Yield coverage overall and by site, lowest first, and what is not guaranteed."""
+    if not record.has_labels:
+        return
     sites, target = record.scorers(), record.guard.get("target_coverage")
     covered = {name: each for name in sites if (each := share_of([sites[name]], "coverage"))}
     if record.summary.get("recalibrated"):

@@ -20,8 +20,9 @@ def blocks(record: Record) -> Iterator[Block]:
         text += f" Held out, only to score the finished model: {listed(held_out)}."
     yield Text(text)
     yield _site_table(record)
+    doubt = "sites whose intervals overlap" if record.has_labels else "sites with few test images"
     yield note(
-        "The lowest result comes first, but sites whose intervals overlap cannot be ranked. "
+        f"The lowest result comes first, but {doubt} cannot be ranked. "
         "Weight is the site's share in its last round."
         + (" Counts of images and results are noised." if record.noise else "")
     )
@@ -51,7 +52,7 @@ def _site_table(record: Record) -> Table:
         about = Name(name, ", ".join(filter(None, [_other_name(name, site.get("domain")), part])))
         share = Share(results[name], not site["seen"], about=f"of {site.get('n', 0):,}")
         rows.append((about, share, *figures))
-    header = ["Site", f"Test {record.headline}", "Training images", "Rounds", "Weight", "ε"]
+    header = ["Site", f"Test {record.metric.label}", "Training images", "Rounds", "Weight", "ε"]
     return Table(header, rows)
 
 

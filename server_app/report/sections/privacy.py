@@ -3,10 +3,13 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
+from fedwild.channels import SAMPLES
 from fedwild.runs.folder import lineage
 from server_app.report.blocks import Block, Bullets, Text, note
 from server_app.report.record import Notes, Record
 from server_app.report.wording import listed
+
+SAMPLES_LEFT = "Pictures of a few test images left the sites whose policies allow that."
 
 
 def blocks(record: Record) -> Iterator[Block]:
@@ -32,8 +35,13 @@ def in_words(record: Record) -> str:
     privacy = record.summary["privacy"]
     if record.settings.get("data.pool"):
         return "This run pooled all sites' images in one place, as a baseline. None stayed home."
+    sent_images = SAMPLES in privacy["not_covered_by_dp"]
     if not privacy["covered_by_dp"]:
-        text = "No image left its site, but nothing that did leave was differentially private."
+        text = (
+            f"{SAMPLES_LEFT} Nothing that left was differentially private."
+            if sent_images
+            else "No image left its site, but nothing that did leave was differentially private."
+        )
         if earlier := max(run["epsilon"] for run in [{"epsilon": 0}, *lineage(record.summary)[1:]]):
             text += (
                 f" That is this run; in those that it began from, sites spent ε = {earlier:.2f}."
@@ -46,8 +54,9 @@ def in_words(record: Record) -> str:
         if privacy["not_covered_by_dp"]
         else "That covers everything that this run sent about the images."
     )
+    images = SAMPLES_LEFT if sent_images else "No image left its site."
     return (
-        f"No image left its site. Each training site has spent ε = {least}"
+        f"{images} Each training site has spent ε = {least}"
         f"{'' if least == most else f' to {most}'} at δ = {privacy['delta']:g}, counting its "
         f"earlier runs on the same data; lower is more private. {covered}"
     )
@@ -58,8 +67,11 @@ def _limits(record: Record) -> Iterator[str]:
     if "weights" in (bare := privacy["not_covered_by_dp"]):
         yield (
             "The model is not differentially private. It, and the updates that sites sent, can "
-            "reveal things about the training images. The private recipe covers them."
+            "reveal things about the training images."
+            + (" The private recipe covers them." if record.has_labels else "")
         )
+    if record.samples_file:
+        yield "The samples on this page are real test images. Nothing hides what they show."
     if "metrics" in bare:
         yield "The results on this page are exact counts of the sites' images, with no noise."
     if privacy["covered_by_dp"]:

@@ -27,7 +27,7 @@ def blocks(record: Record) -> Iterator[Block]:
         return
     if distances := shift.get("mmd"):
         names = sorted(distances, key=lambda name: (record.domain_of(name), name))
-        yield Text(_in_words(distances, shift))
+        yield Text(_in_words(record, distances, shift))
         yield Row([_map(record, distances, names), _heatmap(record, distances, names)])
         yield note(
             "Distance is the maximum mean discrepancy between two sites' images: 0 is alike. It "
@@ -57,14 +57,14 @@ def layout(distances: Distances, names: Sequence[str]) -> list[Point]:
     return [(x, y) for x, y in (points - points.min(axis=0)).tolist()]
 
 
-def _in_words(distances: Distances, shift: Mapping[str, Any]) -> str:
+def _in_words(record: Record, distances: Distances, shift: Mapping[str, Any]) -> str:
     pairs = ((a, b) for a in distances for b in distances if a < b)
     first, second = max(pairs, key=lambda pair: distances[pair[0]][pair[1]])
     furthest = distances[first][second]
     text = f"The sites whose images differ most are {first} and {second}, at {furthest:.2f}."
     if not furthest:
         text = "No two sites' images differ by more than the privacy noise."
-    if (index := shift.get("non_iid_index")) is not None:
+    if record.has_labels and (index := shift.get("non_iid_index")) is not None:
         text += (
             f" The sites' mixes of classes differ by {index:.2f}, where 0 is the same mix and 1 "
             "is no class in common; the noise adds to that."

@@ -77,7 +77,7 @@ def _validation_plot(record: Record) -> Plot | None:
         series.append(
             Series(f"Test, {name} (unseen)", [(last, result.value)], UNSEEN, "dots", spans)
         )
-    return Plot(record.headline.capitalize(), Axis.of_rounds(last), Axis.of_shares(), series)
+    return Plot(record.metric.title, Axis.of_rounds(last), Axis.of_shares(), series)
 
 
 def _loss_plot(record: Record) -> Plot | None:

@@ -10,8 +10,11 @@ from server_app.report.record import Record
 from server_app.report.wording import counted, interval, points, role, with_interval
 
 REVIEW = "Sent for review"
-REVIEW_NOTE = (
-    " The model sends an image for review if it finds it unfamiliar, or cannot settle on one class."
+DOMAIN_NOTE = "A domain is one source of images, such as a hospital, a scanner or a camera."
+INTERVAL_NOTE = (
+    "Ranges are 95% intervals for the luck of which images were tested. They take images to be "
+    "independent, so they are too narrow if many come from one patient or scene. They do not "
+    "show how another training run, or another new domain, would differ."
 )
 
 
@@ -23,19 +26,30 @@ def blocks(record: Record) -> Iterator[Block]:
     if limits := cautions(record):
         yield Bullets(limits, "caution", "Before you rely on this")
     yield (table := _domain_table(record))
-    yield note(
-        "A domain is one source of images, such as a hospital, a scanner or a camera. Ranges are "
-        "95% intervals for the luck of which images were tested. They take images to be "
-        "independent, so they are too narrow if many come from one patient or scene. They do not "
-        "show how another training run, or another new domain, would differ."
-        + (REVIEW_NOTE if REVIEW in table.header else "")
-    )
+    yield note(" ".join(_small_print(record, REVIEW in table.header)))
 
 
 def in_words(record: Record) -> str:
     """Return the verdict in a few sentences."""
     sentences = [*_on_unseen(record), *_on_weakest(record)]
     return " ".join(sentences)
+
+
+def _small_print(record: Record, reviews: bool) -> Iterator[str]:
+    if record.task == "pointcloud":
+        yield "On this page, an image is a point cloud."
+    yield DOMAIN_NOTE
+    if record.has_labels:
+        yield INTERVAL_NOTE
+    else:
+        yield (
+            f"{record.metric.title} is not a count of right and wrong images, so it has no "
+            "interval here. Other test images or another training run would move it; "
+            "“fedwild holdout” with several seeds measures the latter."
+        )
+    if reviews:
+        unsure = ", or cannot settle on one class" if record.has_labels else ""
+        yield f"The model sends an image for review if it finds it unfamiliar{unsure}."
 
 
 def _on_unseen(record: Record) -> Iterator[str]:
@@ -55,6 +69,8 @@ def _on_unseen(record: Record) -> Iterator[str]:
 def _against(unseen: Estimate, seen: Estimate) -> str:
     gap, low, high = difference(unseen, seen)
     there = f"its {percent(seen.value)} where it was trained"
+    if not unseen.interval and points(gap) == points(0):
+        return f"That equals {there}."
     if low <= 0 <= high:
         return f"The test images cannot tell that apart from {there}."
     return f"That is {points(gap)} {'below' if gap < 0 else 'above'} {there}."
@@ -70,7 +86,7 @@ def _on_weakest(record: Record) -> Iterator[str]:
 def _scored(record: Record, result: Estimate) -> str:
     images = ("about " if record.noise else "") + counted(result.n, "test image")
     if result.interval is None:
-        return f"scored {record.headline} {percent(result.value)} on {images}"
+        return f"scored {percent(result.value)} ({record.metric.label}) on {images}"
     return f"got {percent(result.value)} of {images} right (95% interval: {interval(result)})"
 
 
@@ -90,7 +106,8 @@ def _tiles(record: Record) -> Iterator[Tile]:
 
 def _tile(record: Record, label: str, result: Estimate, unseen: bool = False) -> Tile:
     support = counted(result.n, "test image") + (", noised" if record.noise else "")
-    return Tile(label, percent(result.value), [interval(result), support], unseen)
+    about = interval(result) or record.metric.title
+    return Tile(label, percent(result.value), [about, support], unseen)
 
 
 def _domain_table(record: Record) -> Table:
@@ -110,7 +127,7 @@ def _domain_table(record: Record) -> Table:
         for name in sorted(domains, key=unseen_then_worst)
     ]
     noised = " (noised)" if record.noise else ""
-    header = ["Domain", record.headline.capitalize() + noised, f"Test images{noised}"]
+    header = ["Domain", record.metric.title + noised, f"Test images{noised}"]
     if any(row[3] != percent(None) for row in rows):
         return Table([*header, REVIEW], rows)
     return Table(header, [row[:3] for row in rows])

@@ -1,0 +1,52 @@
+"""A few test images of each domain, with the truth beside the model's prediction."""
+
+from collections.abc import Iterator
+
+from server_app.report.blocks import Block, Gallery, Text, note
+from server_app.report.record import Record
+from server_app.report.wording import counted, listed, role
+from server_app.samples_file import load_samples
+
+
+def blocks(record: Record) -> Iterator[Block]:
+    """Yield the pictures and where they come from, or why there are none."""
+    if (about := record.summary.get("samples")) is None:
+        return
+    if record.samples_file is None:
+        yield note(_why_none(record))
+        return
+    samples, senders = load_samples(record.samples_file), about["sent_by"]
+    origin = (
+        f"The policies of {listed(senders)} let them out."
+        if senders
+        else "This was a simulation, so the server drew them from its own data."
+    )
+    yield Text(
+        f"These are real images. {origin} For a page without them, use “fedwild report RUN "
+        "--no-samples”. They are also in the run's samples.json, which you may delete. A run with "
+        "report.samples=0 makes none.",
+        "caution",
+    )
+    for name, images in samples.domains.items():
+        title = f"{name} ({role(record.summary['domains'][name]['seen'])})"
+        yield Gallery(title, samples.captions, images)
+    text = (
+        "Images are shown at the detail that the model sees, and were not picked for their results."
+    )
+    if hidden := len(record.summary["domains"]) - len(samples.domains):
+        text += (
+            " Unseen domains come first, then the lowest results. There are no pictures of "
+            f"{counted(hidden, 'other domain')}."
+        )
+    yield note(text)
+
+
+def _why_none(record: Record) -> str:
+    if record.summary["samples"]["images"]:
+        return "The run's pictures of test images were left out of this page."
+    if record.summary.get("simulated"):
+        return "No test image could be drawn."
+    return (
+        "No site sent pictures of its test images. A site does so only if its policy has "
+        "“send_samples: true”."
+    )

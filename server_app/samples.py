@@ -1,0 +1,81 @@
+"""Chooses the report's pictures: from what sites let out, or from a simulation's own data."""
+
+import base64
+import io
+from collections.abc import Callable, Mapping, Sequence
+
+import torch
+from PIL import Image
+
+from fedwild.data.sites import simulate
+from fedwild.payload import Channel
+from fedwild.runs.folder import RunFolder
+from fedwild.runs.trained_model import TrainedModel
+from fedwild.samples import Sheet, draw_samples, images_in
+from fedwild.tasks.contract import load_task
+from server_app.federation import SiteFederation
+from server_app.samples_file import Samples, save_samples
+from strategies.contracts import Notes
+
+MOST_DOMAINS = 8
+MOST_PICTURES = 240
+JPEG_QUALITY = 80
+
+SamplesOf = Callable[[str], Channel | None]
+"""Gives a site's channel by the site's name."""
+
+
+def keep_samples(
+    federation: SiteFederation,
+    trained: TrainedModel,
+    sent: Mapping[str, Channel],
+    scores: Notes,
+    folder: RunFolder,
+) -> Notes:
+    """Store the pictures that the page will show, and return the summary's `samples`."""
+    sheet, domains = Sheet.of(federation.config), {}
+    samples_of = _drawn_here(sheet, trained) if federation.is_simulated else sent.get
+    pictures = sheet.images * sum(map(len, sheet.captions()))
+    for name in _most_telling_first(scores, federation.task.headline):
+        if len(domains) >= max(1, min(MOST_DOMAINS, MOST_PICTURES // pictures)):
+            break
+        sites = [site.name for site in federation.everyone() if (site.domain or site.name) == name]
+        if images := _first_images(sheet.images, sites, samples_of):
+            domains[name] = images
+    if domains:
+        save_samples(folder.samples_file, Samples(captions=sheet.captions(), domains=domains))
+    else:
+        folder.samples_file.unlink(missing_ok=True)  # An interrupted attempt may have left one.
+    return {"images": sum(map(len, domains.values())), "sent_by": sorted(sent)}
+
+
+def _most_telling_first(scores: Notes, headline: str) -> list[str]:
+    def unseen_then_worst(name: str) -> tuple[bool, float]:
+        return scores[name]["seen"], scores[name]["metrics"][headline] or 0
+
+    return sorted(scores, key=unseen_then_worst)
+
+
+def _first_images(count: int, sites: Sequence[str], samples_of: SamplesOf) -> list[list[str]]:
+    images: list[list[Image.Image]] = []
+    for site in sites:
+        if len(images) < count and (channel := samples_of(site)):
+            images += images_in(channel)
+    return [list(map(_jpeg, pictures)) for pictures in images[:count]]
+
+
+def _drawn_here(sheet: Sheet, trained: TrainedModel) -> SamplesOf:
+    config = trained.config
+    simulation = simulate(config.data, config.data_seed, config.task_card.reader())
+    model = trained.blueprint.loaded(trained.weights, torch.device("cpu"))
+    task = load_task(config, trained.classes)
+    return lambda site: draw_samples(
+        sheet, model, task, simulation.site(site).examples("test", trained.classes)
+    )
+
+
+def _jpeg(picture: Image.Image) -> str:
+    file = io.BytesIO()
+    # Colour at full resolution, or thin boxes and masks would lose theirs.
+    picture.save(file, "JPEG", quality=JPEG_QUALITY, subsampling=0, optimize=True)
+    return base64.b64encode(file.getvalue()).decode()
