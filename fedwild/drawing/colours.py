@@ -1,0 +1,39 @@
+"""A colour for each class, and ramps for values."""
+
+import colorsys
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import ImageColor
+
+Colour = tuple[int, int, int]
+
+_FIRST = (
+    "#2f7bff #ff8a00 #19c95a #f5223c #b44bff #ffe600 "
+    "#00dbe8 #ff6fc8 #8a5222 #b6f23c #0b7d73 #27249c"
+).split()
+_GOLDEN_TURN = 0.381966
+_SHADES = ((0.9, 0.95), (0.45, 1.0), (0.85, 0.6))
+
+
+def class_colour(index: int) -> Colour:
+    """Return the colour of the class at this place in a class list."""
+    if 0 <= index < len(_FIRST):
+        red, green, blue = ImageColor.getrgb(_FIRST[index])[:3]
+    else:
+        shares = colorsys.hsv_to_rgb(index * _GOLDEN_TURN % 1, *_SHADES[index % len(_SHADES)])
+        red, green, blue = (round(255 * share) for share in shares)
+    return red, green, blue
+
+
+def ink_on(colour: Colour) -> str:
+    """Return the colour of text that can be read on this one."""
+    return "black" if np.dot(colour, (0.3, 0.59, 0.11)) > 135 else "white"
+
+
+def ramp(shares: NDArray[np.floating], stops: Sequence[Colour]) -> NDArray[np.uint8]:
+    """Return a colour for each value in [0, 1], between evenly spaced stops."""
+    places = np.linspace(0, 1, len(stops))
+    channels = [np.interp(shares, places, channel) for channel in zip(*stops, strict=True)]
+    return np.stack(channels, axis=-1).round().astype(np.uint8)
