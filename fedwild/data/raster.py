@@ -34,11 +34,11 @@ _OTHER_BYTE = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L
 def read_raster(file: BinaryIO, black_white: Range | None) -> tuple[Image.Image, bool]:
     """Return the first frame, and whether there are more."""
     with blaming_the_file("image"):
-        image = _open(file)
+        image = open_raster(file)
     check_pixel_count(*image.size)
     with blaming_the_file(image.format or "image"):
         rgb = _to_rgb(image, file, black_white)
-        turn = _turn(image)
+        turn = upright_turn(image)
         # A phone's MPO file is one photo with previews, and a PSD file's frames are layers.
         several = image.format not in ("MPO", "PSD") and getattr(image, "is_animated", False)
         return rgb if turn is None else rgb.transpose(turn), several
@@ -69,7 +69,8 @@ def blaming_the_file(kind: str) -> Iterator[None]:
         raise Unreadable(f"truncated {kind}" if cut_short else f"bad {kind}: {reason}") from None
 
 
-def _open(file: BinaryIO) -> ImageFile.ImageFile:
+def open_raster(file: BinaryIO) -> ImageFile.ImageFile:
+    """Read the header of a file in one of the accepted formats."""
     Image.init()
     return Image.open(file, formats=[name for name in PILLOW_FORMATS if name in Image.OPEN])
 
@@ -88,7 +89,7 @@ def _to_rgb(image: ImageFile.ImageFile, file: BinaryIO, black_white: Range | Non
 def _deep_colour(image: Image.Image, file: BinaryIO, black_white: Range | None) -> Image.Image:
     """Read 16-bit colour whole. Pillow keeps only the high bytes, so 12-bit data would be black."""
     high = np.array(image)
-    again = _open(file)
+    again = open_raster(file)
     again.tile = [tile._replace(args=_with_other_byte(tile.args)) for tile in again.tile]
     values = high.astype(np.uint16) << 8 | np.asarray(again)
     high[..., :3] = to_eight_bits(values[..., :3], black_white)
@@ -114,7 +115,8 @@ def _on_white(image: Image.Image) -> Image.Image:
     return Image.alpha_composite(white, image.convert("RGBA")).convert("RGB")
 
 
-def _turn(image: Image.Image) -> Image.Transpose | None:
+def upright_turn(image: Image.Image) -> Image.Transpose | None:
+    """Return what the EXIF orientation asks for, if anything."""
     try:
         return _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
     except (SyntaxError, ValueError, struct.error):

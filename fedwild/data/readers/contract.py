@@ -20,8 +20,11 @@ class Reader:
     """What to put under a domain's folder, for messages."""
     labels_images: ClassVar[bool] = False
     """Each example has one class, its entry's `label`. Otherwise classes are in annotations."""
-    least_classes: ClassVar[int] = 0
-    """How many classes the training data must have."""
+
+    @property
+    def least_classes(self) -> int:
+        """How many classes the training data must have. A subclass may assign a number."""
+        return 0
 
     def recognises(self, files: Files, paths: Sequence[str]) -> bool:
         """Say whether these files can hardly be anything but this reader's data."""

@@ -1,0 +1,85 @@
+"""Decodes one example: its image, the targets that have files, and those that are derived."""
+
+import posixpath
+from collections.abc import Sequence
+
+import numpy as np
+from PIL import Image
+
+from fedwild.data.annotations import MAP_CHANNELS, Annotations
+from fedwild.data.decoding import Decoded, read_upright, to_model_size
+from fedwild.data.files import Files, Unreadable
+from fedwild.data.listing import Entry
+from fedwild.data.options import DataOptions
+from fedwild.data.readers.maps import textures
+from fedwild.data.readers.maps.codes import codes_of
+from fedwild.data.readers.maps.legend import read_classes
+from fedwild.data.readers.maps.listing import Recipe
+from fedwild.data.readers.maps.quantities import read_quantity
+from fedwild.data.readers.maps.resizing import Map, bilinear, nearest
+from fedwild.data.readers.maps.stored import aligned, read_stored, turn_of_image
+from fedwild.data.readers.maps.surfaces import Surface, unit
+from fedwild.data.readers.maps.targets import DEPTH, DERIVED_FROM, SEGMENTATION
+
+_FROM_IMAGE = {"keypoints2d": textures.keypoints2d, "edge_texture": textures.edge_texture}
+_LEAST_WORKING_SIZE = 128
+
+
+def decode_example(
+    files: Files, entry: Entry, targets: Sequence[str], classes: Sequence[str], options: DataOptions
+) -> Decoded:
+    """Return the example at the model's size, or raise Unreadable."""
+    recipe: Recipe = entry.details
+    size = options.image_size
+    image, several_frames = read_upright(files, entry.path, options)
+    turn = turn_of_image(files, entry.path) if entry.companions else None
+    annotations: Annotations = {}
+    maps, faults = {}, []
+    for role, folder, path in zip(recipe.roles, recipe.folders, entry.companions, strict=True):
+        kind = "mask" if role == SEGMENTATION else role
+        try:
+            stored, found = aligned(read_stored(files, path), image.size, turn)
+            if role == SEGMENTATION and recipe.legend:
+                codes = codes_of(stored, recipe.legend.by_colour)
+                pixel_classes, strays = read_classes(codes, recipe.legend, classes)
+                annotations["pixel_classes"] = nearest(pixel_classes, size, size)
+                found += strays
+            else:
+                maps[role] = read_quantity(role, stored, folder, recipe.taskonomy)
+                found += ["all unknown, so it teaches nothing"] * bool(np.isnan(maps[role]).all())
+        except Unreadable as error:
+            raise Unreadable(f"its {kind} {posixpath.basename(path)}: {error}") from None
+        faults += [f"{kind}: {fault}" for fault in found]
+    maps |= _derived([each for each in targets if each not in maps], image, maps.get(DEPTH), size)
+    annotations |= {
+        name: _final(name, maps[name], size) for name in targets if name in MAP_CHANNELS
+    }
+    decoded = to_model_size(image, several_frames, size)
+    return decoded._replace(annotations=annotations, faults=tuple(faults))
+
+
+def _derived(
+    targets: Sequence[str], image: Image.Image, depth: Map | None, size: int
+) -> dict[str, Map]:
+    maps = {}
+    if from_image := [name for name in targets if name in _FROM_IMAGE]:
+        grey = np.asarray(image.convert("L"), np.float32)[..., None] / 255
+        brightness = _at_working_size(grey, size)
+        maps |= {name: _FROM_IMAGE[name](brightness)[..., None] for name in from_image}
+    from_depth = [name for name in targets if DERIVED_FROM.get(name) == DEPTH]
+    if from_depth and depth is not None:
+        surface = Surface(_at_working_size(depth, size))
+        maps |= {name: getattr(surface, name) for name in from_depth}
+    return maps
+
+
+def _at_working_size(values: Map, size: int) -> Map:
+    """Shrink one channel to about the model's number of pixels, keeping the pixels square."""
+    height, width = values.shape[:2]
+    scale = min(1, max(size, _LEAST_WORKING_SIZE) / (height * width) ** 0.5)
+    return bilinear(values, max(1, round(height * scale)), max(1, round(width * scale)))[..., 0]
+
+
+def _final(name: str, values: Map, size: int) -> np.ndarray:
+    resized = bilinear(values, size, size)
+    return (unit(resized) if name == "normals" else resized).astype(np.float16)

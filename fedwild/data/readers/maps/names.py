@@ -1,0 +1,88 @@
+"""Class names for mask values: from classes.txt, or those of VOC and Taskonomy."""
+
+import re
+from typing import NamedTuple
+
+import numpy as np
+
+from fedwild.data.classes import refuse_ambiguity, tidy_name
+from fedwild.data.readers.maps.codes import colour_codes
+from fedwild.errors import InputError
+
+_GAP = r"[\s,;:=|]+"
+_RGB = rf"\(?\d{{1,3}}{_GAP}\d{{1,3}}{_GAP}\d{{1,3}}\)?"
+_VALUE = rf"(?P<value>#[0-9a-fA-F]{{6}}|{_RGB}|\d{{1,5}})"
+_FORMS = (
+    re.compile(rf"{_VALUE}{_GAP}(?P<name>.+)"),
+    re.compile(rf"(?P<name>.+?)\s*[\t,;:=|]\s*{_VALUE}(?:::.*)?"),
+    re.compile(rf"(?P<name>.+?) +(?P<value>#[0-9a-fA-F]{{6}}|{_RGB})"),
+)
+_COMMENT = re.compile(r"#(?![0-9a-fA-F]{6}\b)")
+_HEADING = re.compile(rf"((class|label)?[ _]?(name|id|value|index|[rgb]|)({_GAP}|$))+", re.I)
+
+
+class Names(NamedTuple):
+    """Class names in order, with the code of each if the source gives them."""
+
+    source: str
+    names: list[str]
+    codes: list[int] | None = None
+
+
+def parse_names(text: str, source: str) -> Names:
+    """Read a name on each line: all alone, or all with their value or colour."""
+    lines = [line.replace('"', "").strip(" \t,;") for line in text.splitlines()]
+    lines = [line for line in lines if not _COMMENT.match(line)]
+    filled = [line for line in lines if tidy_name(line)]
+    if filled and _HEADING.fullmatch(filled[0]):
+        lines, filled = lines[lines.index(filled[0]) + 1 :], filled[1:]
+    if not filled:
+        raise InputError(f"{source} names no class. Write one name on each line, or remove it.")
+    for form in _FORMS:
+        if len(rows := [row for line in filled if (row := form.fullmatch(line))]) == len(filled):
+            names = [tidy_name(row["name"]) for row in rows]
+            return _checked(Names(source, names, [_code(row["value"], source) for row in rows]))
+    if 2 * sum(any(form.fullmatch(line) for form in _FORMS) for line in filled) >= len(filled):
+        raise InputError(
+            f"{source} gives values on only some lines, or in several ways. "
+            "Write every line like '128 cytoplasm', or every line as a name alone."
+        )
+    return _checked(Names(source, [tidy_name(line) for line in filled]))
+
+
+def _code(value: str, source: str) -> int:
+    if value.startswith("#"):
+        return int(colour_codes(np.array(list(bytes.fromhex(value[1:])))))
+    numbers = [int(each) for each in re.findall(r"\d+", value)]
+    if len(numbers) == 1:
+        return 255 if numbers[0] == 65535 else numbers[0]
+    if max(numbers) > 255:
+        raise InputError(f"{source} has the colour '{value}'. Write three numbers up to 255.")
+    return int(colour_codes(np.array(numbers)))
+
+
+def _checked(names: Names) -> Names:
+    refuse_ambiguity(names.names, names.source)
+    seen: dict[int, str] = {}
+    for code, name in zip(names.codes or (), names.names, strict=False):
+        if (other := seen.setdefault(code, name)) != name:
+            raise InputError(f"{names.source} gives '{other}' and '{name}' one value. Change one.")
+    return names
+
+
+def _voc_colour(index: int) -> int:
+    """VOC deals an index's bits to red, green and blue in turn, from each one's top bit down."""
+    channels = [sum((index >> 3 * n + c & 1) << 7 - n for n in range(3)) for c in range(3)]
+    return int(colour_codes(np.array(channels)))
+
+
+_VOC = (
+    "background aeroplane bicycle bird boat bottle bus car cat chair cow diningtable dog horse "
+    "motorbike person pottedplant sheep sofa train tvmonitor"
+)
+_TASKONOMY = (
+    "uncertain,background,bottle,chair,couch,potted plant,bed,dining table,toilet,tv,microwave,"
+    "oven,toaster,sink,refrigerator,book,clock,vase"
+)
+VOC = Names("VOC's classes", [*_VOC.split(), "void"], [*map(_voc_colour, [*range(21), 255])])
+TASKONOMY = Names("Taskonomy's classes", _TASKONOMY.split(","))

@@ -1,0 +1,107 @@
+"""Tells the values that are classes in a domain's masks from the strays."""
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from fedwild.data.readers.maps.census import Tally
+from fedwild.data.readers.maps.codes import COLOUR, WHITE, distances
+
+NEAR = 16
+"""Grey levels or colours that are closer than this look alike."""
+_CLEARLY_APART = 2 * NEAR
+_HIGHEST_LONE_INDEX = 47
+_RECURRING_MASKS = 3
+_LARGE_SHARE = 0.01
+_MANY_PIXELS = 32
+_SOLE_SHARE = 0.9
+
+
+class Values(NamedTuple):
+    """The codes that a domain's masks use on purpose."""
+
+    codes: list[int]
+    are_indices: bool
+    """Otherwise they are grey levels or colours, of which near ones mean the same."""
+    common: set[int]
+    """Those that fill a patch in several masks, or in all."""
+    white_is_void: bool = False
+
+
+def find_values(tallies: Sequence[Tally]) -> Values:
+    """Decide by the values that recur or are large, and then judge the rare ones by those."""
+    crisp = [tally for tally in tallies if not tally.blurred]
+    patches = Counter(code for tally in crisp for code, _ in tally.patches)
+    common = {code for code, n in patches.items() if n >= min(_RECURRING_MASKS, len(tallies))}
+    large = {code for t in crisp for code, n in t.patches if n >= _LARGE_SHARE * t.pixels}
+    sure = common | large | (patches.keys() & {0, 1, WHITE})
+    pixels = _pixel_counts(crisp)
+    if not _look_like_indices(sure, pixels):
+        return Values(_levels(sure, tallies), False, common)
+    codes = _indices(sure, patches, pixels)
+    if set(codes) <= {0, 1, WHITE} and _white_stands_for_one(tallies):
+        return Values(sorted({*codes, WHITE}), False, common)
+    void = all(code <= WHITE for code in codes) and WHITE - 1 not in codes
+    return Values([code for code in codes if code != WHITE or not void], True, common, void)
+
+
+def _pixel_counts(tallies: Sequence[Tally]) -> Counter[int]:
+    counts: Counter[int] = Counter()
+    for tally in tallies:
+        counts.update(dict([*tally.patches, *tally.scattered]))
+    return counts
+
+
+def _look_like_indices(sure: set[int], pixels: Counter[int]) -> bool:
+    if any(code >= COLOUR for code in sure):
+        return False
+    if not sure - {0}:  # Only specks and thin lines are marked.
+        return 0 < max(pixels, default=0) <= _HIGHEST_LONE_INDEX
+    highest = max(sure - {WHITE}, default=0)
+    crowded = bool((np.diff(sorted(sure)) < NEAR).any())
+    return crowded or 0 < highest <= _HIGHEST_LONE_INDEX or highest > WHITE
+
+
+def _indices(sure: set[int], patches: Collection[int], pixels: Counter[int]) -> list[int]:
+    """A speck is a class too if its number lies among the classes, or follows theirs."""
+    codes = {code for code, n in pixels.items() if code in patches or n >= _MANY_PIXELS} | sure
+    last = max((code for code in codes if code != WHITE and code < COLOUR), default=0)
+    while last + 1 in pixels:
+        last += 1
+    return sorted(code for code in codes | {c for c in pixels if c <= last} if code < COLOUR)
+
+
+def _white_stands_for_one(tallies: Sequence[Tally]) -> bool:
+    """Some masks are 0/1 and the others 0/255. A border of 255 would lie around a 1."""
+    filled = any(code == WHITE for tally in tallies for code, _ in tally.patches)
+    used = (_pixel_counts([tally]).keys() for tally in tallies if not tally.blurred)
+    return filled and not any(codes >= {1, WHITE} for codes in used)
+
+
+def _levels(sure: set[int], tallies: Sequence[Tally]) -> list[int]:
+    levels, pixels = list(sure), _pixel_counts(tallies)
+    patches = {code for tally in tallies for code, _ in tally.patches}
+    ends = [end for end in (0, WHITE) if _reaches(end, pixels, patches)]
+    for code in [*ends, *(code for code, _ in pixels.most_common() if code in patches)]:
+        if _is_apart(code, levels):
+            levels.append(code)
+    # Blurred edges spread over many values. A class of thin lines keeps to one.
+    rest = Counter({code: n for code, n in pixels.items() if _is_apart(code, levels)})
+    for code, count in rest.most_common(1):
+        if count >= max(_MANY_PIXELS, _SOLE_SHARE * rest.total()):
+            levels.append(code)
+    return sorted(levels)
+
+
+def _reaches(end: int, pixels: Counter[int], patches: set[int]) -> bool:
+    """Say whether black or white is a level, though JPEG may have left it a little off."""
+    near = [code for code in pixels if abs(code - end) < NEAR]
+    return any(code in patches for code in near) or (
+        bool(near) and (patches <= set(range(NEAR)) or pixels[end] >= _MANY_PIXELS)
+    )
+
+
+def _is_apart(code: int, levels: list[int]) -> bool:
+    return bool((distances(np.array(levels, np.int64), code) >= _CLEARLY_APART).all())
