@@ -15,12 +15,14 @@ from fedwild.config.schema import Config
 from fedwild.data.annotations import NO_CLASS, Annotations
 from fedwild.data.contract import Examples
 from fedwild.data.holdings import CachedExamples
+from fedwild.drawing import draw, draw_map
 from fedwild.families.dense import DenseCard
 from fedwild.payload import Channel
 from fedwild.tasks.contract import Task
 from models.network import Network
 
 SIDE, SIDE_AMONG_TARGETS = 240, 120
+RESAMPLING = Image.Resampling.BILINEAR
 
 
 class Sheet(NamedTuple):
@@ -80,8 +82,9 @@ def draw_samples(sheet: Sheet, model: Network, task: Task[Any], examples: Exampl
             {name: each[row].cpu().numpy() for name, each in source.items()}
             for source in (batch.annotations, predictions)
         )
+        truth["autoencoder"] = pixels[row] / 255
         width, height = size = _fitted(truth.get("extent", sizes[row])[:2], sheet.side)
-        image = Image.fromarray(pixels[row]).resize(size, Image.Resampling.BICUBIC)
+        image = Image.fromarray(pixels[row]).resize(size, RESAMPLING)
         pictures = _pictures(sheet, task, image, truth, _confident(said, task))
         channel["pictures"][row, :, :height, :width] = torch.from_numpy(np.stack(pictures))
         channel["sizes"][row] = torch.tensor(size)
@@ -115,6 +118,18 @@ def _confident(said: Annotations, task: Task[Any]) -> Annotations:
 def _pictures(
     sheet: Sheet, task: Task[Any], image: Image.Image, truth: Annotations, said: Annotations
 ) -> list[Image.Image]:
-    from fedwild.drawing import draw
+    pictures = [image] * sheet.shows_bare_image
+    for target in sheet.targets or [""]:
+        if target in ("", "segmentation"):
+            pictures += [draw(image, each, task.classes) for each in (truth, said)]
+        else:
+            pictures += _maps(target, truth[target], said[target], image.size)
+    return pictures
 
-    return [draw(image, each, task.classes) for each in (truth, said)]
+
+def _maps(
+    target: str, truth: NDArray[Any], said: NDArray[Any], size: tuple[int, int]
+) -> list[Image.Image]:
+    """Draw both as one map, so that a colour means the same in each."""
+    both = np.array(draw_map(target, np.concatenate([truth, said])))
+    return [Image.fromarray(half).resize(size, RESAMPLING) for half in np.split(both, 2)]
