@@ -217,7 +217,7 @@ def on_dropout(out: Path, data: Path) -> Checks:
         subjects[name] = Subject(out / name, data / "digits.zip")
     show_calibration(subjects)
     subject = subjects["mc_dropout"]
-    foreign = read_foreign(subject.predictor, subject.trained, data / "ood.zip", print)
+    foreign = read_foreign(subject.predictor, data / "ood.zip", print)
     inside, outside = subject.guard(subject.seen[0]), subject.guard(foreign)
     right = inside.probabilities.argmax(dim=1) == subject.seen[1]
     rows = [

@@ -9,6 +9,7 @@ from fedwild.errors import FedWildError, InputError
 from fedwild.payload import Payload
 from fedwild.runs.folder import RunFolder
 from fedwild.runs.trained_model import TrainedModel
+from fedwild.tasks.cards import Need
 from server_app.checkpoint import Checkpoint
 from server_app.deployed_presence import DeployedPresence
 from server_app.federation import SiteFederation
@@ -34,6 +35,7 @@ def report_alarms(folder: RunFolder, link: Link, reporter: Reporter) -> None:
 def ask_for_alarms(folder: RunFolder, link: Link, reporter: Reporter) -> SiteAlarms:
     """Have each site test what is new to it. Raise if no site says what it found."""
     trained, config = TrainedModel.load(folder), folder.config()
+    require_labels(config)
     _require_references(folder, config, link)
     roster = Checkpoint.load(folder.checkpoint_file).roster
     members = roster.training()
@@ -49,6 +51,16 @@ def ask_for_alarms(folder: RunFolder, link: Link, reporter: Reporter) -> SiteAla
     if not any(alarms.values()):
         raise FedWildError("No site said whether its data has drifted. Mend the cause above.")
     return alarms
+
+
+def require_labels(config: Config) -> None:
+    """Raise InputError for a task whose drift cannot be tested."""
+    if Need.LABELS not in config.task_card.meets():
+        raise InputError(
+            f"The tests for drift need one class for each example, and task={config.task} gives "
+            "none. Follow the share of `is_ood` in `fedwild predict`, or the metrics of "
+            "`fedwild evaluate` on newly annotated data."
+        )
 
 
 def _require_references(folder: RunFolder, config: Config, link: Link) -> None:

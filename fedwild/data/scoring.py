@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,10 +10,8 @@ from numpy.typing import NDArray
 from fedwild.data import findings
 from fedwild.data.cache import cache_root
 from fedwild.data.classes import natural_order
-from fedwild.data.decoding import decode_file
 from fedwild.data.domain import usable_domain
 from fedwild.data.files import Files, Folder, existing_path, open_files
-from fedwild.data.formats import is_image
 from fedwild.data.holdings import Site, held_out_site
 from fedwild.data.listing import some_of
 from fedwild.data.options import DataOptions
@@ -38,30 +37,44 @@ def scoring_sets(
     return sites
 
 
-def read_images(
-    paths: Sequence[Path], options: DataOptions
-) -> Iterator[tuple[str, NDArray[np.uint8] | str]]:
-    """Yield each image's path with its pixels, or with its problem in words.
+class InputFile(NamedTuple):
+    """A file to predict on: its path as the user would write it, and where it is."""
 
-    The paths are files, folders of any depth or zips. They are checked before the first image.
-    """
-    found = [image for path in paths for image in _find_images(Path(path))]
-    if not found:
+    path: str
+    files: Files
+    name: str
+
+
+def find_inputs(paths: Sequence[Path], reader: Reader = LABELLED_IMAGES) -> list[InputFile]:
+    """Return what the reader takes for inputs in some files, folders of any depth or zips."""
+    if not (found := [file for path in paths for file in _inputs_at(Path(path), reader)]):
         raise InputError(
-            f"Found no image in {some_of(map(str, paths))}. Give image files, folders or zips."
+            f"Found no image or other input of this model in {some_of(map(str, paths))}. "
+            "Give files of the kind that it trained on, or folders or zips of them."
         )
-    return ((shown, _pixels(files, name, options)) for shown, files, name in found)
+    return found
 
 
-def _find_images(path: Path) -> list[tuple[str, Files, str]]:
+def read_images(
+    paths: Sequence[Path], options: DataOptions, reader: Reader = LABELLED_IMAGES
+) -> Iterator[tuple[str, NDArray[np.uint8] | str]]:
+    """Yield each input's path with its pixels, or with its problem in words.
+
+    The paths are checked before the first image.
+    """
+    found = find_inputs(paths, reader)
+    return ((file.path, _pixels(file, options, reader)) for file in found)
+
+
+def _inputs_at(path: Path, reader: Reader) -> list[InputFile]:
     location = existing_path(path)
     if not location.is_dir() and location.suffix.lower() != ".zip":
-        return [(str(path), Folder(location.parent), location.name)]
+        return [InputFile(str(path), Folder(location.parent), location.name)]
     files = open_files(location)
-    names = [name for name in files.walk() if is_image(files, name)]
-    return [(str(path / name), files, name) for name in sorted(names)]
+    names = [name for name in files.walk() if reader.is_input(files, name)]
+    return [InputFile(str(path / name), files, name) for name in sorted(names)]
 
 
-def _pixels(files: Files, name: str, options: DataOptions) -> NDArray[np.uint8] | str:
-    decoded = decode_file(files, name, options)
+def _pixels(file: InputFile, options: DataOptions, reader: Reader) -> NDArray[np.uint8] | str:
+    decoded = reader.decode_input(file.files, file.name, options)
     return decoded if isinstance(decoded, str) else decoded.pixels

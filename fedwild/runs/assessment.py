@@ -1,6 +1,6 @@
 """Scores a finished run on a data set, and its detectors against foreign inputs."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -9,58 +9,50 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from fedwild.data.classes import class_key
-from fedwild.data.listing import some_of
-from fedwild.data.scoring import read_images, scoring_sets
+from fedwild.data.contract import Examples
+from fedwild.data.scoring import read_images
 from fedwild.errors import InputError
+from fedwild.payload import Channel, add_into
 from fedwild.runs.predictor import Predictor
-from fedwild.runs.trained_model import TrainedModel
-from fedwild.tasks.batch import Batch
 from fedwild.trust.guard import Guard
 from fedwild.trust.metrics import auroc, fpr95
 from fedwild.trust.readings import Reading, joined
-from fedwild.trust.tallies import breakdown, confusion_counts, trust_metrics, trust_tally
+from fedwild.trust.scoring import Scored
+from fedwild.trust.tallies import (
+    breakdown,
+    confusion_counts,
+    empty_confusion,
+    trust_metrics,
+    trust_tally,
+)
 
 Warn = Callable[[str], None]
 Labelled = tuple[Reading, Tensor]
 
 
-def assess(trained: TrainedModel, data: str, ood: Path | None, warn: Warn) -> dict[str, Any]:
+def assess(
+    predictor: Predictor, domains: Mapping[str, Examples], ood: Path | None, warn: Warn
+) -> dict[str, Any]:
     """Return what `fedwild evaluate --json` prints, apart from the corruptions."""
-    predictor = Predictor(trained)
-    domains = read_domains(predictor, trained, data, warn)
-    pooled = pool(domains.values())
-    result = _scored(predictor, *pooled)
-    result["domains"] = {name: _scored(predictor, *each) for name, each in domains.items()}
-    result["detector"] = predictor.guard.detector
+    scored = {name: predictor.score(examples) for name, examples in domains.items()}
+    everything = merged(list(scored.values()))
+    result = _described(predictor, everything)
+    result["domains"] = {name: _described(predictor, each) for name, each in scored.items()}
+    result["detector"] = predictor.detector
+    if not predictor.gives_labels:
+        result["headline"] = predictor.task.headline
     if ood is not None:
-        foreign = read_foreign(predictor, trained, ood, warn)
-        result["ood"] = separation(predictor.guard, pooled[0], foreign)
+        foreign = read_foreign(predictor, ood, warn)
+        result["ood"] = separation(predictor.guard, everything.reading, foreign)
     return result
 
 
-def read_domains(
-    predictor: Predictor, trained: TrainedModel, data: str, warn: Warn
-) -> dict[str, Labelled]:
-    """Return the reading of each domain's test images of the classes that the model knows."""
-    known, domains = set(map(class_key, trained.classes)), {}
-    for domain in scoring_sets(data, trained.config.data):
-        for warning in domain.warnings:
-            warn(warning)
-        examples = domain.examples("test", trained.classes)
-        if left_out := domain.count("test") - len(examples):
-            unknown = [name for name in domain.classes if class_key(name) not in known]
-            warn(
-                f"{domain.name}: left out {left_out} images of unknown classes: {some_of(unknown)}."
-            )
-        if len(examples):
-            domains[domain.name] = predictor.read_labelled(examples)
-    if not domains:
-        raise InputError(
-            f"{data} has no image of the model's classes ({some_of(trained.classes)}). "
-            "Name its class folders after them, or pass it as --ood."
-        )
-    return domains
+def merged(domains: list[Scored]) -> Scored:
+    """Return several domains' results as one. Their tallies add up, as those of sites do."""
+    total: Channel = {}
+    for each in domains:
+        add_into(total, each.tally)
+    return Scored(total, *pool((each.reading, each.labels) for each in domains))
 
 
 def pool(domains: Iterable[Labelled]) -> Labelled:
@@ -69,11 +61,11 @@ def pool(domains: Iterable[Labelled]) -> Labelled:
     return joined(readings), torch.cat(labels)
 
 
-def read_foreign(predictor: Predictor, trained: TrainedModel, path: Path, warn: Warn) -> Reading:
-    """Return the reading of all images below a path."""
+def read_foreign(predictor: Predictor, path: Path, warn: Warn) -> Reading:
+    """Return the reading of all inputs below a path."""
 
     def readable() -> Iterator[tuple[str, NDArray[np.uint8]]]:
-        for name, pixels in read_images([path], trained.config.data):
+        for name, pixels in read_images([path], predictor.options, predictor.reader):
             if isinstance(pixels, str):
                 warn(f"Skipped {name}: {pixels}")
             else:
@@ -93,11 +85,12 @@ def separation(guard: Guard, familiar: Reading, foreign: Reading) -> dict[str, d
     }
 
 
-def _scored(predictor: Predictor, reading: Reading, labels: Tensor) -> dict[str, Any]:
-    task, verdict = predictor.task, predictor.guard(reading)
-    tally = trust_tally(predictor.guard, verdict, labels)
-    metrics = task.metrics(
-        task.count({"probabilities": verdict.probabilities}, Batch(labels, labels))
-    ) | trust_metrics(tally)
-    confusion = confusion_counts(verdict.probabilities, labels)
-    return {"n": len(labels), "metrics": metrics, **breakdown(tally, confusion, predictor.classes)}
+def _described(predictor: Predictor, scored: Scored) -> dict[str, Any]:
+    task, verdict, labels = predictor.task, predictor.guard(scored.reading), scored.labels
+    trust, confusion = trust_tally(predictor.guard, verdict, labels), empty_confusion(0)
+    if predictor.gives_labels:
+        confusion = confusion_counts(verdict.probabilities, labels)
+    score = {"n": len(labels), "metrics": task.metrics(scored.tally) | trust_metrics(trust)}
+    if by_class := task.by_class(scored.tally):
+        score["by_class"] = by_class
+    return score | breakdown(trust, confusion, predictor.classes)

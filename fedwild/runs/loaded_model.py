@@ -10,13 +10,16 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from fedwild.data.decoding import decode
+from fedwild.data.decoding import Decoded, decode
 from fedwild.data.files import Unreadable
-from fedwild.data.scoring import read_images
+from fedwild.data.readers.clouds.shape import Shape, to_model_points
+from fedwild.data.scoring import find_inputs
 from fedwild.errors import InputError
 from fedwild.runs.folder import RunFolder
-from fedwild.runs.predictor import Prediction, Predictor
+from fedwild.runs.predictions import Prediction, prediction_of
+from fedwild.runs.predictor import Predictor
 from fedwild.runs.trained_model import TrainedModel
+from fedwild.tasks.cards import Need
 
 Source = str | os.PathLike[str] | Image.Image | NDArray[Any]
 PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA")
@@ -27,29 +30,39 @@ class LoadedModel:
 
     def __init__(self, run: str | os.PathLike[str]) -> None:
         trained = TrainedModel.load(RunFolder(Path(run)))
-        self.classes = list(trained.classes)
+        self.task, self.classes = trained.config.task, list(trained.classes)
         self._options, self._predictor = trained.config.data, Predictor(trained)
+        self._takes_images = Need.IMAGES in trained.config.task_card.meets()
 
-    def predict(self, images: Source | Iterable[Source]) -> list[Prediction]:
+    def predict(
+        self, images: Source | Iterable[Source], *, threshold: float | None = None
+    ) -> list[Prediction]:
         """Return a dict for each image, in order, like the lines of `predict --format jsonl`.
 
         Give one or several of: the path of an image, a folder or a zip; a PIL image; an array
         shaped (height, width) or (height, width, 1, 3 or 4), or a batch of the latter. Arrays are
-        RGB, of uint8, of floats in [0, 1], or of grey uint16. `path` is None unless there is one.
-        """
-        return list(self._predictor.predict(self._decoded(images)))
+        RGB, of uint8, of floats in [0, 1], or of grey uint16. A model of point clouds takes paths,
+        and arrays shaped (points, 3) or batches of them. `path` is None unless there is one.
 
-    def _decoded(self, source: object) -> Iterator[tuple[str | None, NDArray[np.uint8]]]:
+        Masks and maps are added as arrays of the image's own size. `threshold` is the confidence
+        from which a detector's boxes are given.
+        """
+        describers = self._predictor.describers(threshold)
+        return [
+            prediction_of(path, answer, describers)
+            | {key: array for each in describers for key, array in each.arrays(answer).items()}
+            for path, answer in self._predictor.answers(self._decoded(images))
+        ]
+
+    def _decoded(self, source: object) -> Iterator[tuple[str | None, Decoded]]:
         if isinstance(source, str | os.PathLike):
-            for path, pixels in read_images([Path(source)], self._options):
-                if isinstance(pixels, str):
-                    raise InputError(f"{path} cannot be read: {pixels}. Replace it.")
-                yield path, pixels
+            yield from self._files_at(Path(source))
         elif isinstance(source, Image.Image):
+            if not self._takes_images:
+                raise InputError("The model takes point clouds. Give paths or (points, 3) arrays.")
             yield None, self._as_if_from_a_file(source)
         elif hasattr(source, "__array__") and _holds_numbers(array := np.asarray(source)):
-            for each in array if array.ndim == 4 else [array]:
-                yield None, self._as_if_from_a_file(_as_image(each))
+            yield from ((None, each) for each in self._in_array(array))
         elif isinstance(source, Iterable) and not isinstance(source, bytes):
             for each in source:
                 yield from self._decoded(each)
@@ -58,7 +71,22 @@ class LoadedModel:
                 f"Cannot predict on {type(source).__name__}. Give paths, PIL images or arrays."
             )
 
-    def _as_if_from_a_file(self, image: Image.Image) -> NDArray[np.uint8]:
+    def _files_at(self, location: Path) -> Iterator[tuple[str, Decoded]]:
+        reader = self._predictor.reader
+        for path, files, name in find_inputs([location], reader):
+            if isinstance(decoded := reader.decode_input(files, name, self._options), str):
+                raise InputError(f"{path} cannot be read: {decoded}. Replace it.")
+            yield path, decoded
+
+    def _in_array(self, array: NDArray[Any]) -> Iterator[Decoded]:
+        if self._takes_images:
+            for each in array if array.ndim == 4 else [array]:
+                yield self._as_if_from_a_file(_as_image(each))
+        else:
+            for each in array if array.ndim == 3 else [array]:
+                yield _as_cloud(each, self._options.image_size)
+
+    def _as_if_from_a_file(self, image: Image.Image) -> Decoded:
         """Use the decoder that training used, so that depth, alpha and rotation are met alike."""
         file = io.BytesIO()
         try:
@@ -68,7 +96,7 @@ class LoadedModel:
                 plain = image if image.mode in PNG_MODES else image.convert("RGB")
                 plain.save(file, "PNG", exif=image.getexif(), compress_level=0)
             file.seek(0)
-            return decode(file, self._options).pixels
+            return decode(file, self._options)
         except (OSError, ValueError, Unreadable) as error:
             raise InputError(f"An image cannot be read: {error}. Replace it.") from None
 
@@ -93,3 +121,15 @@ def _as_image(array: NDArray[Any]) -> Image.Image:
             "and white. Give uint8, floats in [0, 1], or grey uint16."
         )
     return Image.fromarray(array)
+
+
+def _as_cloud(array: NDArray[Any], size: int) -> Decoded:
+    if array.shape[1:] != (3,) or array.dtype.kind not in "fiu":
+        raise InputError(
+            f"An array of {array.dtype} shaped {array.shape} is not a point cloud. Give real "
+            "numbers shaped (points, 3)."
+        )
+    try:
+        return to_model_points(Shape(array.astype(np.float64)), size)
+    except Unreadable as error:
+        raise InputError(f"A point cloud cannot be used: {error}. Replace it.") from None

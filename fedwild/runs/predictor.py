@@ -2,87 +2,120 @@
 
 import threading
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import cached_property
 from itertools import islice
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from fedwild.data.contract import Examples, SiteData
+from fedwild.data.contract import Examples
+from fedwild.data.decoding import Decoded
+from fedwild.errors import InputError
 from fedwild.hardware import prepare_device
+from fedwild.runs.describers import Describer, describers_for
+from fedwild.runs.describers.contract import Answer
 from fedwild.runs.trained_model import TrainedModel
 from fedwild.tasks.batch import to_images
-from fedwild.tasks.contract import load_task
-from fedwild.training.inference import BATCH_SIZE, Answers, infer
+from fedwild.tasks.cards import Need
+from fedwild.tasks.contract import Predictions, load_task
+from fedwild.training.inference import batch_size
 from fedwild.trust.guard import Guard, Verdict
 from fedwild.trust.readings import Probe, Reading
+from fedwild.trust.scoring import Scored, answer, score
 
-Name = TypeVar("Name", bound=str | None)
-Prediction = dict[str, Any]
+Name = TypeVar("Name")
+Pixels = NDArray[np.uint8]
 
 
 class Predictor:
-    """A trained classifier, ready to run."""
+    """A trained model of any task, ready to run."""
 
     def __init__(self, trained: TrainedModel) -> None:
-        self.classes = trained.classes
+        self.classes, self.options = trained.classes, trained.config.data
         self.guard = Guard.of(trained.config, trained.guard)
         self.task = load_task(trained.config, trained.classes)
+        self.reader = trained.config.task_card.reader()
+        self.gives_labels = Need.LABELS in trained.config.task_card.meets()
         device = prepare_device(trained.config.device, torch.get_num_threads())
         self._probe = Probe(trained.blueprint.loaded(trained.weights, device))
         # A probe's hooks would also hear another thread's images.
         self._one_at_a_time = threading.Lock()
 
-    def answer(self, data: SiteData) -> Answers:
-        """Return the network's own answers on a test split's images of known classes."""
-        return infer(self._probe.network, self.task, data.examples("test", self.classes))
+    @property
+    def detector(self) -> str | None:
+        """The score that flags inputs. A model without logits has one only if it was fitted."""
+        return self.guard.detector if self.guard.scores(self._on_a_blank[1]) else None
+
+    def require_detector(self, purpose: str) -> None:
+        """Raise InputError if the model has no score for how strange an input is."""
+        if self.detector is None:
+            raise InputError(
+                f"{purpose} needs a detector of unfamiliar inputs, and this run fitted none. Add "
+                "one: `fedwild run --from RUN rounds=0 methods=[mahalanobis,calibration]`."
+            )
+
+    def describers(self, threshold: float | None = None) -> list[Describer]:
+        """Return what puts this model's answers into words. A threshold replaces the run's."""
+        task = self.task
+        if threshold is not None:
+            if not hasattr(task.card, "threshold"):
+                raise InputError(
+                    f"A threshold chooses among boxes, and task={task.card.name()} gives none. "
+                    "Leave it out."
+                )
+            if not 0 <= threshold <= 1:
+                raise InputError("The threshold is a confidence from 0 to 1, such as 0.3.")
+            task = replace(task, card=task.card.model_copy(update={"threshold": threshold}))
+        return describers_for(task, self._on_a_blank[0])
+
+    def score(self, examples: Examples) -> Scored:
+        """Return the tally of annotated examples, with their reading."""
+        return score(self._probe, self.guard, self.task, examples)
 
     def read_labelled(self, examples: Examples) -> tuple[Reading, Tensor]:
         """Return the reading of labelled images, and their labels."""
         return self._probe.read_labelled(self.task, examples)
 
     def read_images(
-        self, images: Iterable[tuple[Name, NDArray[np.uint8]]]
+        self, images: Iterable[tuple[Name, Pixels]]
     ) -> Iterator[tuple[list[Name], Reading]]:
         """Yield the names and the reading of decoded images, a batch at a time."""
-        remaining = iter(images)
-        while batch := list(islice(remaining, BATCH_SIZE)):
-            names, pixels = zip(*batch, strict=True)
+        for names, pixels in self._batches(images):
             with self._one_at_a_time:
-                reading = self._probe.read(to_images(np.stack(pixels), self._probe.device))
-            yield list(names), reading
+                reading = self._probe.read(to_images(pixels, self._probe.device))
+            yield names, reading
 
-    def predict(self, images: Iterable[tuple[Name, NDArray[np.uint8]]]) -> Iterator[Prediction]:
-        """Yield each decoded image's prediction."""
-        for names, reading in self.read_images(images):
-            has_draws = reading.draws.shape[1] > 1
-            for name, *row in zip(names, *self.guard(reading), strict=True):
-                yield {"path": name, **self._described(Verdict(*row), has_draws)}
+    def answers(self, images: Iterable[tuple[Name, Decoded]]) -> Iterator[tuple[Name, Answer]]:
+        """Yield what the model says of each decoded image. Only one batch is held at a time."""
+        sized = (((name, each.width, each.height), each.pixels) for name, each in images)
+        for names, pixels in self._batches(sized):
+            predictions, reading = self._answer(pixels)
+            verdicts, has_draws = self.guard(reading), reading.draws.shape[1] > 1
+            for row, (name, width, height) in enumerate(names):
+                own = {key: each[row].numpy() for key, each in predictions.items()}
+                verdict = Verdict(*(each[row] for each in verdicts))
+                yield name, Answer(own, pixels[row], width, height, verdict, self.guard, has_draws)
 
-    def _described(self, verdict: Verdict, has_draws: bool) -> Prediction:
-        """Describe one image's verdict. What needs thresholds is None if there are none."""
-        ranked = verdict.probabilities.argsort(descending=True, stable=True).tolist()
-        is_calibrated = self.guard.is_calibrated
+    @cached_property
+    def _on_a_blank(self) -> tuple[Predictions, Reading]:
+        """Shows what kinds of answer the model gives, before there is any input."""
+        side = self.options.image_size
+        return self._answer(np.zeros((1, side, side, 3), np.uint8))
 
-        def by_class(values: Tensor) -> dict[str, Any]:
-            listed = values.tolist()
-            return {self.classes[index]: listed[index] for index in ranked}
+    def _answer(self, pixels: Pixels) -> tuple[Predictions, Reading]:
+        images = to_images(pixels, self._probe.device)
+        with self._one_at_a_time:
+            predictions, reading = answer(self._probe, self.guard, self.task, images)
+        return {key: each.cpu() for key, each in predictions.items()}, reading
 
-        chosen = [name for name, is_in in by_class(verdict.prediction_set).items() if is_in]
-        prediction = {
-            "label": self.classes[ranked[0]],
-            "probabilities": by_class(verdict.probabilities),
-            "prediction_set": chosen if is_calibrated else None,
-            "ood_score": float(verdict.ood_score),
-            "is_ood": bool(verdict.is_ood) if is_calibrated else None,
-            "needs_review": bool(verdict.needs_review) if is_calibrated else None,
-            "shift": None,
-        }
-        if verdict.is_ood and self.guard.tells_shifts_apart:
-            prediction["shift"] = "covariate" if verdict.is_new_style else "semantic"
-        if has_draws:
-            prediction["variance"] = by_class(verdict.variance)
-            prediction["epistemic"] = float(verdict.epistemic)
-        return prediction
+    def _batches(
+        self, images: Iterable[tuple[Name, Pixels]]
+    ) -> Iterator[tuple[list[Name], Pixels]]:
+        remaining = iter(images)
+        while batch := list(islice(remaining, batch_size(self.options.image_size))):
+            names, pixels = zip(*batch, strict=True)
+            yield list(names), np.stack(pixels)

@@ -45,11 +45,14 @@ def recalibrate_run(
     if target.path.resolve().is_relative_to(source.path.resolve()):
         raise InputError(f"{source.path} must stay as it is. Give --out a folder outside it.")
     target.require_fit_for(trained.config, resume=False)
-    site = _chosen_site(scoring_sets(data, trained.config.data), domain)
+    predictor = Predictor(trained)
+    _require_thresholds_to_fit(predictor, keep_detector)
+    site = _chosen_site(scoring_sets(data, trained.config.data, predictor.reader), domain)
     examples = _local_images(site, trained.classes, trained_on, warn)
-    local = Predictor(trained).read_labelled(examples)
+    local = predictor.read_labelled(examples)
     result = recalibrated(trained, local, keep_detector, warn)
-    if absent := [name for i, name in enumerate(trained.classes) if i not in examples.labels]:
+    absent = [name for i, name in enumerate(trained.classes) if i not in examples.labels]
+    if absent and predictor.gives_labels:
         warn(
             f"The sample has no image of {some_of(absent)}. Coverage holds only if the site's "
             "images come in the sample's mix of classes, so draw it at random from all of them."
@@ -65,9 +68,10 @@ def recalibrate_run(
     was_strange = (notes["before"]["flagged"] or 0) > 2 * result.describe_guard()["false_alarms"]
     notes["loosened_detector"] = was_strange and not keep_detector
     if notes["loosened_detector"]:
+        or_else = ", or keep the old threshold with --keep-detector" * predictor.gives_labels
         warn(
             "The detector now accepts this site's images, and so more foreign ones too. Check it "
-            "with `fedwild evaluate --ood`, or keep the old threshold with --keep-detector."
+            f"with `fedwild evaluate --ood`{or_else}."
         )
     try:
         _write_copy(source, target, result, notes)
@@ -90,12 +94,14 @@ def recalibrated(
     options = options if isinstance(options, Card) else Card()
     if keep_detector and "thresholds" not in trained.guard:
         raise InputError("The run has no detector threshold to keep. Drop --keep-detector.")
-    alpha = min(options.miscoverage, options.false_alarms)
+    has_sets = local[0].logits.shape[1] > 0
+    alpha = min(options.miscoverage, options.false_alarms) if has_sets else options.false_alarms
     needed = next(images for images in count(1) if conformal_rank(images, 1, alpha) <= images)
     if len(local[1]) < needed:
+        labelled = f"labelled images of the model's classes ({some_of(trained.classes)})"
         raise InputError(
-            f"Recalibration needs {needed} labelled images of the model's classes "
-            f"({some_of(trained.classes)}), and found {len(local[1])}. About 200 are good."
+            f"Recalibration needs {needed} {labelled if has_sets else 'images'}, and found "
+            f"{len(local[1])}. About 200 are good."
         )
     counts = calibration_counts(Guard.of(trained.config, trained.guard), *local)
     channels, guard = threshold_channels(counts, 1, options, warn), dict(trained.guard)
@@ -103,6 +109,15 @@ def recalibrated(
         channels["thresholds"] |= {name: guard["thresholds"][name] for name in DETECTOR_LIMITS}
     add_to_guard(guard, channels, trained.weights)
     return replace(trained, guard=guard)
+
+
+def _require_thresholds_to_fit(predictor: Predictor, keep_detector: bool) -> None:
+    predictor.require_detector("Recalibration")
+    if keep_detector and not predictor.gives_labels:
+        raise InputError(
+            f"task={predictor.task.card.name()} has no prediction sets, so the detector's "
+            "threshold is all that can change. Drop --keep-detector."
+        )
 
 
 def _chosen_site(sites: list[Site], domain: str | None) -> Site:

@@ -1,18 +1,18 @@
-"""A finished model's accuracy on corrupted copies of labelled images: FOOGD's ACC-IN-C."""
+"""A finished model's headline metric on corrupted copies of images: FOOGD's ACC-IN-C."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Any, Self
 
 from fedwild.data.contract import Examples
-from fedwild.data.scoring import scoring_sets
 from fedwild.errors import InputError, suggest
-from fedwild.runs.assessment import pool
+from fedwild.runs.assessment import Warn, merged
 from fedwild.runs.predictor import Predictor
-from fedwild.runs.trained_model import TrainedModel
+from fedwild.tasks.cards import Need, TaskCard
 from fedwild.trust.corruptions import CORRUPTIONS, SEVERITIES, Corrupted
-from fedwild.trust.probabilities import log_probabilities
+
+MOVE_PIXELS = ("zoom_blur", "elastic")
 
 
 @dataclass(frozen=True)
@@ -23,35 +23,61 @@ class CorruptionSuite:
     severities: Sequence[int]
 
     @classmethod
-    def of(cls, kinds: Sequence[str] | None, severities: Sequence[int] | None) -> Self:
-        """Return the suite of these, or of all where none are named."""
+    def of(
+        cls,
+        predictor: Predictor,
+        kinds: Sequence[str] | None,
+        severities: Sequence[int] | None,
+        warn: Warn,
+    ) -> Self:
+        """Return the suite of these or, where none are named, of all that suit the task."""
+        _require_corruptible(card := predictor.task.card)
+        unfit = MOVE_PIXELS if any(each.is_spatial for each in predictor.describers()) else ()
+        why = f"pixels would move, and the annotations of task={card.name()} would not follow"
         for kind in kinds or ():
             if kind not in CORRUPTIONS:
                 raise InputError(f"There is no corruption '{kind}'. {suggest(kind, CORRUPTIONS)}")
-        return cls(list(dict.fromkeys(kinds or CORRUPTIONS)), sorted(set(severities or SEVERITIES)))
+            if kind in unfit:
+                raise InputError(f"Under {kind}, {why}. Choose another corruption.")
+        if unfit and not kinds:
+            warn(f"Left out {' and '.join(unfit)}: {why}.")
+        chosen = [kind for kind in dict.fromkeys(kinds or CORRUPTIONS) if kind not in unfit]
+        return cls(chosen, sorted(set(severities or SEVERITIES)))
 
-    def score(self, trained: TrainedModel, data: str) -> dict[str, Any]:
-        """Return the accuracy at each severity, for each corruption, and over all."""
-        predictor, kinds = Predictor(trained), {}
-        domains = scoring_sets(data, trained.config.data)
-        clean = [domain.examples("test", trained.classes) for domain in domains]
+    def score(self, predictor: Predictor, domains: Sequence[Examples]) -> dict[str, Any]:
+        """Return the headline metric at each severity, for each corruption, and over all."""
+        metric, kinds = predictor.task.headline, {}
         for kind in self.kinds:
             kinds[kind] = {
-                str(severity): _accuracy(
-                    predictor, [Corrupted(each, kind, severity) for each in clean if len(each)]
+                str(severity): _headline(
+                    predictor, [Corrupted(each, kind, severity) for each in domains]
                 )
                 for severity in self.severities
             }
         return {
-            "accuracy": fmean(each for scores in kinds.values() for each in scores.values()),
+            metric: _mean(each for scores in kinds.values() for each in scores.values()),
             "kinds": {
-                kind: {"accuracy": fmean(scores.values()), "severities": scores}
+                kind: {metric: _mean(scores.values()), "severities": scores}
                 for kind, scores in kinds.items()
             },
         }
 
 
-def _accuracy(predictor: Predictor, domains: Sequence[Examples]) -> float:
-    reading, labels = pool(map(predictor.read_labelled, domains))
-    shares = log_probabilities(reading.draws, predictor.guard.temperature)
-    return int((shares.argmax(dim=1) == labels).sum()) / len(labels)
+def _require_corruptible(card: TaskCard) -> None:
+    if Need.IMAGES not in card.meets():
+        why = f"are for images, and task={card.name()} takes none"
+    elif Need.RESTYLING not in card.meets():
+        why = f"change an image's colours, of which a target of task={card.name()} is made"
+    else:
+        return
+    raise InputError(f"Corruptions {why}. Drop --corruptions, --corruption and --severity.")
+
+
+def _headline(predictor: Predictor, domains: Sequence[Examples]) -> float | None:
+    tally = merged([predictor.score(each) for each in domains]).tally
+    return predictor.task.metrics(tally)[predictor.task.headline]
+
+
+def _mean(scores: Iterable[float | None]) -> float | None:
+    known = [each for each in scores if each is not None]
+    return fmean(known) if known else None

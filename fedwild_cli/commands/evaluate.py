@@ -3,11 +3,12 @@
 import json
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
-from fedwild.text import percent, printable, table
+from fedwild.text import printable
+from fedwild_cli.score_tables import score_lines
 
 
 def evaluate(
@@ -32,53 +33,23 @@ def evaluate(
     """Score a finished run on labelled data."""
     from fedwild.runs.assessment import assess
     from fedwild.runs.folder import RunFolder
+    from fedwild.runs.predictor import Predictor
     from fedwild.runs.robustness import CorruptionSuite
+    from fedwild.runs.scored_data import scored_examples
     from fedwild.runs.trained_model import TrainedModel
+    from fedwild_cli.monitoring.references import trained_digests
 
     def warn(text: str) -> None:
         print(f"Warning: {printable(text)}", file=sys.stderr)
 
-    suite = CorruptionSuite.of(corruption, severity)
-    trained = TrainedModel.load(RunFolder(run))
-    result = assess(trained, data, ood, warn)
+    folder, suite = RunFolder(run), None
+    predictor = Predictor(TrainedModel.load(folder))
+    if ood is not None:
+        predictor.require_detector("--ood")
     if corruptions or corruption or severity:
-        result["corruptions"] = suite.score(trained, data)
-    print(json.dumps(result) if as_json else "\n".join(_lines(result)))
-
-
-def _lines(result: dict[str, Any]) -> list[str]:
-    rows = [_row(name, score) for name, score in result["domains"].items()]
-    if len(rows) > 1:
-        rows.append(_row("(all)", result))
-    lines = table(["Domain", "Images", "Accuracy", "ECE", "Coverage", "Set size", "Flagged"], rows)
-    if detectors := result.get("ood"):
-        rows = [
-            [
-                name + " (in use)" * (name == result["detector"]),
-                f"{each['auroc']:.3f}",
-                percent(each["fpr95"]),
-            ]
-            for name, each in detectors.items()
-        ]
-        lines += ["", *table(["Detector", "AUROC", "FPR95"], rows)]
-    if corrupted := result.get("corruptions"):
-        lines += ["", *_corruption_lines(corrupted)]
-    return lines
-
-
-def _corruption_lines(corrupted: dict[str, Any]) -> list[str]:
-    kinds = corrupted["kinds"]
-    severities = [f"Severity {each}" for each in next(iter(kinds.values()))["severities"]]
-    rows = [
-        [name, *map(percent, [*each["severities"].values(), each["accuracy"]])]
-        for name, each in kinds.items()
-    ]
-    closing = f"Accuracy under corruption (ACC-IN-C): {percent(corrupted['accuracy'])}"
-    return [*table(["Corruption", *severities, "Mean"], rows), "", closing]
-
-
-def _row(name: str, score: dict[str, Any]) -> list[str]:
-    metrics = score["metrics"]
-    size = "n/a" if metrics["set_size"] is None else f"{metrics['set_size']:.2f}"
-    shares = [percent(metrics[key]) for key in ("accuracy", "ece", "coverage")]
-    return [name, str(score["n"]), *shares, size, percent(metrics["flagged"])]
+        suite = CorruptionSuite.of(predictor, corruption, severity, warn)
+    domains = scored_examples(predictor, data, lambda: trained_digests(folder), warn)
+    result = assess(predictor, domains, ood, warn)
+    if suite:
+        result["corruptions"] = suite.score(predictor, list(domains.values()))
+    print(json.dumps(result) if as_json else "\n".join(score_lines(result)))

@@ -3,11 +3,14 @@
 import sys
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from fedwild.errors import InputError, missing_extra
+
+if TYPE_CHECKING:
+    from fedwild.config.schema import Config
 
 
 def export(
@@ -36,6 +39,7 @@ def export(
         raise missing_extra("fedwild export", "export")
     folder, target = RunFolder(run), ExportFolder(out)
     record = Record.load(folder)
+    _require_image_classifier(folder.config())
     target.require_free()
 
     from fedwild.runs.trained_model import TrainedModel
@@ -62,3 +66,13 @@ def export(
         f"{target.model_file.stat().st_size / 1e6:.1f} MB, within "
         f"{max(about['agreement'].values()):.0e} of PyTorch. Read {target.card_file.name} first."
     )
+
+
+def _require_image_classifier(config: "Config") -> None:
+    from fedwild.tasks.cards import Need
+
+    if not {Need.IMAGES, Need.LABELS} <= config.task_card.meets():
+        raise InputError(
+            "The ONNX graph takes images and gives one class for each, which does not fit "
+            f"task={config.task}. Use `fedwild predict`, or `fedwild.load` in Python."
+        )

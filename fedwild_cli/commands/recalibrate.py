@@ -52,11 +52,15 @@ def _lines(notes: dict[str, Any], out: Path) -> list[str]:
         ]
         for when in ("before", "after")
     ]
+    header = ["", "Coverage", "Set size", "Flagged", "Needs review"]
+    if not (has_sets := notes["after"]["set_size"] is not None):
+        header, *rows = ([row[0], row[header.index("Flagged")]] for row in [header, *rows])
     return [
         f"On the {notes['images']} images of {printable(notes['domain'])} that set the thresholds:",
         "",
-        *table(["", "Coverage", "Set size", "Flagged", "Needs review"], rows),
+        *table(header, rows),
         "",
-        f"The recalibrated model is in {printable(str(out))}. Its labels are unchanged, and its "
-        "thresholds suit this site alone.",
+        f"The recalibrated model is in {printable(str(out))}. Its "
+        f"{'labels' if has_sets else 'predictions'} are unchanged, and its thresholds suit this "
+        "site alone.",
     ]

@@ -9,6 +9,7 @@ from urllib.parse import quote
 import numpy as np
 import torch
 
+from fedwild.config.schema import Config
 from fedwild.data.classes import class_key
 from fedwild.data.files import existing_path
 from fedwild.drift.answers import model_of
@@ -23,9 +24,11 @@ from fedwild.methods.drift import Card
 from fedwild.payload import stamp_of
 from fedwild.runs.folder import RunFolder
 from fedwild.runs.trained_model import TrainedModel
+from fedwild.tasks.cards import Need
 from fedwild.tasks.contract import load_task
 from fedwild_cli.monitoring import references
 from fedwild_cli.monitoring.results import local_result
+from server_app.monitoring import require_labels
 
 UNNAMED = "default"
 
@@ -48,6 +51,7 @@ class LocalCheck:
     def __init__(self, folder: RunFolder, choices: Choices, warn: Callable[[str], None]) -> None:
         self._folder, self._choices, self._warn = folder, choices, warn
         self._trained = trained = TrainedModel.load(folder)
+        _require_labelled_images(trained.config)
         self._stamp = stamp_of(trained.weights)
         device = prepare_device(trained.config.device, torch.get_num_threads())
         network = trained.blueprint.loaded(trained.weights, device)
@@ -133,3 +137,12 @@ class LocalCheck:
             self._warn(f"In order of {order}, the images are sorted by class. They were shuffled.")
             return arrivals.cases
         return cases
+
+
+def _require_labelled_images(config: Config) -> None:
+    require_labels(config)
+    if Need.IMAGES not in config.task_card.meets():
+        raise InputError(
+            f"DATA is read as images, and task={config.task} takes none. Train with "
+            "methods=[drift], and ask the sites with `fedwild monitor RUN`."
+        )

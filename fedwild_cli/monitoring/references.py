@@ -70,7 +70,8 @@ def run_sites(folder: RunFolder) -> list[Site] | None:
             folder.checkpoint_file.exists() and Checkpoint.load(folder.checkpoint_file).data_stamp
         )
         if stamp and check_data(config).stamp == stamp:
-            return cast(list[Site], simulate(config.data, config.data_seed).sites)
+            simulation = simulate(config.data, config.data_seed, config.task_card.reader())
+            return cast(list[Site], simulation.sites)
     except InputError:
         pass
     return None

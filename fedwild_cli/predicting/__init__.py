@@ -1,0 +1,1 @@
+"""What `fedwild predict` prints, and what it writes to a folder."""
