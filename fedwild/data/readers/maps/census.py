@@ -14,9 +14,11 @@ from fedwild.data.readers.maps.codes import Codes, codes_of, colour_codes
 from fedwild.data.readers.maps.stored import read_stored
 from fedwild.storage import write_atomically
 
-_FORMAT = 1
+_FORMAT = 2
 _MOST_SCATTERED = 12
 """A mask with more values than this that fill no patch has blurred edges."""
+_LEAST_BLEND = 48
+"""Lower values are not counted in that: they are as likely the indices of small objects."""
 _LEAST_INNER_SHARE = 0.1
 
 
@@ -53,9 +55,9 @@ def take_census(
 
 
 def palettes_disagree(tallies: Sequence[Tally]) -> bool:
-    """Say whether the files number their colours differently, as an optimiser leaves them."""
+    """Say whether one index has several colours, as when an optimiser renumbers each file."""
     pairs = {(index, colour) for tally in tallies for index, colour in tally.palette}
-    return len(pairs) > max(len({pair[side] for pair in pairs}) for side in (0, 1))
+    return len(pairs) > len({index for index, _ in pairs})
 
 
 def _load(record: Path) -> dict[str, Tally | None]:
@@ -73,7 +75,8 @@ def _tally(files: Files, path: str, by_colour: bool) -> Tally | None:
         return None  # Decoding meets the same problem, and reports it.
     values, counts = np.unique(codes[codes >= 0], return_counts=True)
     inner = dict(zip(*np.unique(_inner_codes(codes), return_counts=True), strict=True))
-    blurred = mask.lossy or len(values) - len(inner) > _MOST_SCATTERED
+    blends = np.setdiff1d(values[values >= _LEAST_BLEND], list(inner))
+    blurred = mask.lossy or len(blends) > _MOST_SCATTERED
     # Noise fills a patch here and there by chance, but lies mostly outside them.
     least = _LEAST_INNER_SHARE if blurred else 0
     patches: list[tuple[int, int]] = []

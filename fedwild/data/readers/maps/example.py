@@ -4,6 +4,7 @@ import posixpath
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 
 from fedwild.data.annotations import MAP_CHANNELS, Annotations
@@ -46,7 +47,8 @@ def decode_example(
                 found += strays
             else:
                 maps[role] = read_quantity(role, stored, folder, recipe.taskonomy)
-                found += ["all unknown, so it teaches nothing"] * bool(np.isnan(maps[role]).all())
+                if np.isnan(maps[role]).all():
+                    found.append("all unknown, so it teaches nothing")
         except Unreadable as error:
             raise Unreadable(f"its {kind} {posixpath.basename(path)}: {error}") from None
         faults += [f"{kind}: {fault}" for fault in found]
@@ -80,6 +82,6 @@ def _at_working_size(values: Map, size: int) -> Map:
     return bilinear(values, max(1, round(height * scale)), max(1, round(width * scale)))[..., 0]
 
 
-def _final(name: str, values: Map, size: int) -> np.ndarray:
+def _final(name: str, values: Map, size: int) -> NDArray[np.float16]:
     resized = bilinear(values, size, size)
     return (unit(resized) if name == "normals" else resized).astype(np.float16)

@@ -27,13 +27,14 @@ class Legend(NamedTuple):
     by_colour: bool = False
 
 
-def plain_legend(values: Values) -> Legend:
+def plain_legend(values: Values, domain: str) -> Legend:
     """Name the classes by their values.
 
     White is named '1'. A site cannot see how the others write their foreground, nor which classes
     it lacks, so only a name that 1 and 255 always share makes all sites agree.
     """
-    meanings = {code: spelt(code) for code in values.codes}
+    _refuse_doubtful_white(values, domain)
+    meanings = {code: spelt(code) for code in values.codes or [0]}
     if values.white_is_void:
         meanings[WHITE] = UNLABELLED
     elif WHITE in meanings and not values.are_indices:
@@ -46,14 +47,17 @@ def named_legend(values: Values, names: Names, domain: str) -> Legend:
     codes = _codes_of_names(values, names)
     listed = ["background", *names.names] if len(codes) > len(names.names) else names.names
     meanings = dict(zip(codes, map(_meaning, listed), strict=True))
-    if set(meanings) in ({0, 1}, {0, WHITE}) and not _has_void(values):
+    if set(meanings) == {0, 1}:
+        _refuse_doubtful_white(values, domain)
+    if set(meanings) == {0, WHITE} or (set(meanings) == {0, 1} and not values.white_is_void):
         meanings |= dict.fromkeys({1, WHITE}, meanings[max(meanings)])
     snaps = not values.are_indices and (WHITE in meanings or max(codes) >= len(codes))
     if not snaps:
         meanings.setdefault(WHITE, UNLABELLED)
     known, reach = np.array(list(meanings)), NEAR if snaps else 1
     unnamed = [code for code in values.codes if distances(known, code).min() >= reach]
-    if unnamed and (values.common & set(unnamed) or 2 * len(unnamed) >= len(values.codes)):
+    mostly_unnamed = 2 * len(unnamed) >= len(values.codes) + values.white_is_void
+    if unnamed and (mostly_unnamed or values.common & set(unnamed)):
         raise InputError(
             f"The masks of '{domain}' hold {some_of(map(spelt, unnamed))}, with no name in "
             f"{names.source}. In classes.txt, give each value a line like '{spelt(unnamed[0])} "
@@ -97,7 +101,9 @@ def _emptiness(table: NDArray[np.int64], legend: Legend, classes: Sequence[str])
     shown = {class_key(classes[index]) for index in set(table.tolist()) - {NO_CLASS}}
     if not shown:
         return ["all unlabelled, so it teaches nothing"]
-    background = {"background", class_key(dict(legend.meanings).get(0, ""))}
+    background = {"background", "0"}
+    if len(classes) == 2:
+        background.add(class_key(dict(legend.meanings).get(0, "")))
     return ["all background, kept"] if shown <= background else []
 
 
@@ -105,8 +111,13 @@ def _meaning(name: str) -> str:
     return UNLABELLED if class_key(name).strip("_") in _UNLABELLED_NAMES else name
 
 
-def _has_void(values: Values) -> bool:
-    return values.white_is_void and 1 in values.codes
+def _refuse_doubtful_white(values: Values, domain: str) -> None:
+    if values.white_in_doubt:
+        raise InputError(
+            f"The masks of '{domain}' mix class indices with 255, which may be a class or mean "
+            "unlabelled. In a classes.txt, give each value a line like '0 background', "
+            "and '255 unlabelled' or '255 vessel'."
+        )
 
 
 def _codes_of_names(values: Values, names: Names) -> list[int]:

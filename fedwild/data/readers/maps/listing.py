@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fedwild.data.classes import class_key, tidy_name
-from fedwild.data.listing import Domain, Entry, Listing, Problem, some_of
+from fedwild.data.listing import Domain, Entry, Listing, Problem, some_of, split_named
 from fedwild.data.readers.layout import Paths
 from fedwild.data.readers.maps import names, sidecars
 from fedwild.data.readers.maps.census import palettes_disagree, take_census
@@ -24,7 +24,7 @@ from fedwild.data.readers.maps.targets import (
 from fedwild.data.readers.maps.values import Values, find_values
 from fedwild.errors import InputError
 
-_REVISION = 1  # Raise it when a target is read or derived in another way.
+_REVISION = 2  # Raise it when a target is read or derived in another way.
 
 
 class Recipe(NamedTuple):
@@ -52,6 +52,7 @@ class Lister:
         placed = {each.path for files in by_role.values() for each in files}
         listing.ignored += [prefix + path for path in paths if prefix + path not in placed]
         splits = sidecars.voc_splits(listing, prefix, paths)
+        above = next(filter(None, map(split_named, prefix.split("/"))), None)
         buildings: dict[str, dict[str, list[Placed]]] = {}
         for role, files in by_role.items():
             for each in files:
@@ -62,7 +63,7 @@ class Lister:
             part = listing.domain(tidy_name(building)) if building else domain
             self._prefixes[part.name] = prefix
             part.entries += [
-                entry._replace(split=entry.split or splits.get(class_key(image.stem)))
+                entry._replace(split=entry.split or splits.get(class_key(image.stem), above))
                 for image, entry in self._examples(listing, part.name, own)
             ]
 
@@ -152,19 +153,28 @@ def _add_legend(listing: Listing, domain: Domain, prefix: str, cache_dir: Path) 
     column = recipe.roles.index(SEGMENTATION)
     masks = [entry.companions[column] for entry in domain.entries]
     tallies = take_census(listing.files, domain.name, masks, cache_dir)
-    if by_colour := palettes_disagree(tallies):
+    given = sidecars.find_names(listing.files, prefix)
+    names_colours = given is not None and max(given.codes or [0]) >= COLOUR
+    has_palettes = any(tally.palette for tally in tallies)
+    if by_colour := has_palettes and (names_colours or palettes_disagree(tallies)):
         tallies = take_census(listing.files, domain.name, masks, cache_dir, by_colour)
     values = find_values(tallies)
-    given = sidecars.find_names(listing.files, prefix) or _usual_names(recipe, column, values)
-    legend = named_legend(values, given, domain.name) if given else plain_legend(values)
-    legend = legend._replace(by_colour=by_colour, meanings=legend.meanings or ((0, "0"),))
+    given = given or _usual_names(recipe, column, values)
+    legend = (
+        named_legend(values, given, domain.name) if given else plain_legend(values, domain.name)
+    )
+    legend = legend._replace(by_colour=by_colour)
     domain.classes |= classes_of(legend)
     domain.entries = [e._replace(details=e.details._replace(legend=legend)) for e in domain.entries]
+    return [_about_legend(legend, given)]
+
+
+def _about_legend(legend: Legend, given: names.Names | None) -> str:
     read = some_of((f"{spelt(code)} as '{name}'" for code, name in legend.meanings if name), 4)
     if void := [spelt(code) for code, name in legend.meanings if not name]:
         read += f", and {some_of(void)} as unlabelled"
     source = f"by {given.source}" if given else "without a classes.txt to name them"
-    return [f"mask values are read {source}: {read}"]
+    return f"mask values are read {source}: {read}"
 
 
 def _usual_names(recipe: Recipe, column: int, values: Values) -> names.Names | None:
@@ -174,4 +184,4 @@ def _usual_names(recipe: Recipe, column: int, values: Values) -> names.Names | N
         return None
     coloured = max(values.codes, default=0) >= COLOUR
     own = set(names.VOC.codes or ()) if coloured else set(range(len(names.VOC.names) - 1))
-    return names.VOC if values.common <= own else None
+    return names.VOC if values.common - {WHITE} <= own else None

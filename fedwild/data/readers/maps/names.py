@@ -18,7 +18,8 @@ _FORMS = (
     re.compile(rf"(?P<name>.+?) +(?P<value>#[0-9a-fA-F]{{6}}|{_RGB})"),
 )
 _COMMENT = re.compile(r"#(?![0-9a-fA-F]{6}\b)")
-_HEADING = re.compile(rf"((class|label)?[ _]?(name|id|value|index|[rgb]|)({_GAP}|$))+", re.I)
+_TRAILING = re.compile(r"(?P<name>.+?) +(?P<value>\d{1,5})")
+_TITLES = {"class", "classes", "label", "name", "id", "value", "index", "colour", "color", *"rgb"}
 
 
 class Names(NamedTuple):
@@ -31,16 +32,13 @@ class Names(NamedTuple):
 
 def parse_names(text: str, source: str) -> Names:
     """Read a name on each line: all alone, or all with their value or colour."""
-    lines = [line.replace('"', "").strip(" \t,;") for line in text.splitlines()]
-    lines = [line for line in lines if not _COMMENT.match(line)]
-    filled = [line for line in lines if tidy_name(line)]
-    if filled and _HEADING.fullmatch(filled[0]):
-        lines, filled = lines[lines.index(filled[0]) + 1 :], filled[1:]
-    if not filled:
+    if not (filled := _lines(text)):
         raise InputError(f"{source} names no class. Write one name on each line, or remove it.")
-    for form in _FORMS:
-        if len(rows := [row for line in filled if (row := form.fullmatch(line))]) == len(filled):
-            names = [tidy_name(row["name"]) for row in rows]
+    for form in (*_FORMS, _TRAILING):
+        rows = [row for line in filled if (row := form.fullmatch(line))]
+        names = [tidy_name(row["name"]) for row in rows]
+        # In 'grade 1', 'grade 2' the numbers are part of the names.
+        if len(names if form is not _TRAILING else set(names)) == len(filled):
             return _checked(Names(source, names, [_code(row["value"], source) for row in rows]))
     if 2 * sum(any(form.fullmatch(line) for form in _FORMS) for line in filled) >= len(filled):
         raise InputError(
@@ -48,6 +46,17 @@ def parse_names(text: str, source: str) -> Names:
             "Write every line like '128 cytoplasm', or every line as a name alone."
         )
     return _checked(Names(source, [tidy_name(line) for line in filled]))
+
+
+def _lines(text: str) -> list[str]:
+    """Return the lines that name classes. One line may list them all."""
+    lines = [line.replace('"', "").strip().strip(",;") for line in text.splitlines()]
+    lines = [line for line in lines if tidy_name(line) and not _COMMENT.match(line)]
+    if len(lines) == 1 and not any(form.fullmatch(lines[0]) for form in _FORMS):
+        return [name for name in re.split(r"[,;\t]", lines[0]) if tidy_name(name)]
+    words = re.split(r"[\W_]+", lines[0].lower()) if lines else []
+    is_heading = set(words) <= _TITLES and (len(words) > 1 or words in (["name"], ["class"]))
+    return lines[1:] if is_heading else lines
 
 
 def _code(value: str, source: str) -> int:

@@ -18,7 +18,7 @@ FIELD_OF_VIEW = 60
 """In degrees, across the longer side."""
 _LEAST_JUMP = 0.015
 """The share of depth by which a pixel may leave its slope, as rounding to 8 bits makes it do."""
-_FULL_JUMP = 0.1
+_FULL_JUMP = 0.2
 _STRONG_CURVATURE = 12.0
 """Distance over radius."""
 
@@ -70,8 +70,7 @@ class Surface:
     @property
     def curvature(self) -> Map:
         """The greater and the lesser principal curvature, times depth. Above 0.5 is convex."""
-        normals = self._smoothed(self.normals, 1, 1.5)
-        normals = unit(normals)
+        normals = unit(self._smoothed(self.normals, 1, 3))
         # Steps along the tangent plane, at depth 1, for one pixel across and one down.
         facing = np.minimum(_dot(normals, self._rays), -0.2)[..., None]
         across, down = (

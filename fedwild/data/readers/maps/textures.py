@@ -6,7 +6,7 @@ from fedwild.data.readers.maps.resizing import Map
 
 _FULL_EDGE = 0.4
 """The step in brightness that gives 1."""
-_FULL_CORNER = 0.06
+_STRONG_CORNER = 0.12
 
 
 def blur_width(height: int, width: int) -> float:
@@ -30,7 +30,7 @@ def keypoints2d(brightness: Map) -> Map:
     sigma = 1.5 * blur_width(*brightness.shape)
     xx, yy, xy = (gaussian_filter(each, sigma) for each in (across**2, down**2, across * down))
     lesser = (xx + yy) / 2 - np.hypot((xx - yy) / 2, xy)
-    return np.tanh(np.sqrt(np.maximum(lesser, 0)) / (2 * _FULL_CORNER))
+    return np.tanh(np.sqrt(np.maximum(lesser, 0)) / _STRONG_CORNER)
 
 
 def _steps(brightness: Map) -> list[Map]:

@@ -28,6 +28,8 @@ class Values(NamedTuple):
     common: set[int]
     """Those that fill a patch in several masks, or in all."""
     white_is_void: bool = False
+    white_in_doubt: bool = False
+    """Some masks hold indices, but most of those with 255 hold none: it may be their class."""
 
 
 def find_values(tallies: Sequence[Tally]) -> Values:
@@ -36,7 +38,9 @@ def find_values(tallies: Sequence[Tally]) -> Values:
     patches = Counter(code for tally in crisp for code, _ in tally.patches)
     common = {code for code, n in patches.items() if n >= min(_RECURRING_MASKS, len(tallies))}
     large = {code for t in crisp for code, n in t.patches if n >= _LARGE_SHARE * t.pixels}
-    sure = common | large | (patches.keys() & {0, 1, WHITE})
+    sure = common | large | (patches.keys() & {0, WHITE})
+    if any(1 in dict(tally.patches) and _codes_in(tally) <= {0, 1} for tally in crisp):
+        sure.add(1)
     pixels = _pixel_counts(crisp)
     if not _look_like_indices(sure, pixels):
         return Values(_levels(sure, tallies), False, common)
@@ -44,7 +48,18 @@ def find_values(tallies: Sequence[Tally]) -> Values:
     if set(codes) <= {0, 1, WHITE} and _white_stands_for_one(tallies):
         return Values(sorted({*codes, WHITE}), False, common)
     void = all(code <= WHITE for code in codes) and WHITE - 1 not in codes
-    return Values([code for code in codes if code != WHITE or not void], True, common, void)
+    kept = [code for code in codes if code != WHITE or not void]
+    return Values(kept, True, common, void, void and _white_stands_alone(tallies))
+
+
+def _codes_in(tally: Tally) -> set[int]:
+    return {code for code, _ in (*tally.patches, *tally.scattered)}
+
+
+def _white_stands_alone(tallies: Sequence[Tally]) -> bool:
+    indices = set(range(1, _HIGHEST_LONE_INDEX + 1))
+    alone = [t.blurred or not _codes_in(t) & indices for t in tallies if WHITE in dict(t.patches)]
+    return sum(alone) >= _RECURRING_MASKS and 2 * sum(alone) > len(alone)
 
 
 def _pixel_counts(tallies: Sequence[Tally]) -> Counter[int]:
@@ -76,7 +91,7 @@ def _indices(sure: set[int], patches: Collection[int], pixels: Counter[int]) -> 
 def _white_stands_for_one(tallies: Sequence[Tally]) -> bool:
     """Some masks are 0/1 and the others 0/255. A border of 255 would lie around a 1."""
     filled = any(code == WHITE for tally in tallies for code, _ in tally.patches)
-    used = (_pixel_counts([tally]).keys() for tally in tallies if not tally.blurred)
+    used = (_codes_in(tally) for tally in tallies if not tally.blurred)
     return filled and not any(codes >= {1, WHITE} for codes in used)
 
 
