@@ -25,7 +25,8 @@ def about_layout(listing: Listing) -> Iterator[str]:
     """Say how the source was understood, and what in it is not data."""
     yield from listing.notes
     if ignored := listing.ignored:
-        yield f"Ignored {_count(len(ignored), 'file')}, hidden or not images: {some_of(ignored)}."
+        count = _count(len(ignored), "file")
+        yield f"Ignored {count}, hidden or not this task's data: {some_of(ignored)}."
     if empty := [name for name, domain in listing.domains.items() if not domain.entries]:
         yield f"Left out for having no labelled image: {some_of(empty)}."
 
@@ -47,8 +48,14 @@ def about_images(images: DomainImages) -> Iterator[str]:
 def about_classes(images: DomainImages, classes: Sequence[str]) -> Iterator[str]:
     """Say which of the federation's classes the domain lacks, and which others it has."""
     counts = images.per_class()
-    if absent := [name for name in classes if not counts[class_key(name)]]:
+    absent = [name for name in classes if not counts[class_key(name)]]
+    if absent and images.labels_images:
         yield f"'{images.name}' has no image of: {some_of(absent, 8)}. Each class keeps its index."
+    elif absent:
+        yield (
+            f"'{images.name}' has no annotation of {len(absent):,} of the {len(classes):,} "
+            f"classes: {some_of(absent)}. Each class keeps its index."
+        )
     known = set(map(class_key, classes))
     unknown = [n for n in images.classes if class_key(n) not in known and counts[class_key(n)]]
     if unknown:

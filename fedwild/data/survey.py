@@ -11,10 +11,12 @@ import numpy as np
 from fedwild.data import findings
 from fedwild.data.cache import cache_root
 from fedwild.data.classes import class_key, distinct_names, natural_order
+from fedwild.data.contents import Contents, contents_of
 from fedwild.data.domain import DomainImages, decode_domain, excess_damage
 from fedwild.data.listing import Entry, Listing, Problem
 from fedwild.data.options import DataOptions
-from fedwild.data.sources import list_source
+from fedwild.data.readers.contract import Reader
+from fedwild.data.readers.labels import LABELLED_IMAGES
 from fedwild.data.splits import carve
 
 FORMAT = 1
@@ -30,7 +32,7 @@ class Duplicate(NamedTuple):
 
 @dataclass(frozen=True)
 class Survey:
-    """What was found. A duplicate is also among the problems."""
+    """What was found. Duplicates and annotation faults are also among the problems."""
 
     classes: list[str]
     domains: list[DomainImages]
@@ -38,6 +40,8 @@ class Survey:
     duplicates: list[Duplicate]
     ignored: list[str]
     warnings: list[str]
+    contents: dict[str, Contents]
+    """What each domain's annotations hold, by the domain's name."""
 
     def per_class(self, images: DomainImages) -> dict[str, int]:
         """Return the domain's count for every class of the data set."""
@@ -45,12 +49,13 @@ class Survey:
         return {name: counts[class_key(name)] for name in self.classes}
 
     def to_json(self) -> dict[str, Any]:
-        """Return the document that `fedwild inspect --json` prints."""
+        """Return what `fedwild inspect --json` prints of the data."""
         return {
             "format": FORMAT,
             "classes": self.classes,
             "domains": {
                 d.name: {"n": len(d), "per_class": self.per_class(d), "splits": given_splits(d)}
+                | self.contents[d.name]
                 for d in self.domains
             },
             "problems": [problem._asdict() for problem in self.problems],
@@ -60,22 +65,27 @@ class Survey:
         }
 
 
-def survey(path: str | Path, options: DataOptions) -> Survey:
+def survey(path: str | Path, options: DataOptions, reader: Reader = LABELLED_IMAGES) -> Survey:
     """Decode everything, into the cache that training uses, and report on it."""
-    listing = list_source(path, cache_root())
+    listing = reader.list(path, cache_root())
     declared = [listing.domains[name] for name in sorted(listing.domains, key=natural_order)]
     domains = [
-        decode_domain(listing.files, d, options, cache_root()) for d in declared if d.entries
+        decode_domain(listing.files, d, options, cache_root(), reader)
+        for d in declared
+        if d.entries
     ]
     classes = distinct_names(name for images in domains for name in images.classes)
     duplicates = list(_duplicates(domains))
+    problems = [*listing.problems, *_image_problems(domains), *listing.faults]
+    problems += [fault for images in domains for fault in images.faults()]
     return Survey(
         classes=classes,
         domains=domains,
-        problems=[*listing.problems, *_image_problems(domains), *map(_as_problem, duplicates)],
+        problems=[*problems, *map(_as_problem, duplicates)],
         duplicates=duplicates,
         ignored=listing.ignored,
-        warnings=list(_warnings(listing, domains, classes, options)),
+        warnings=list(_warnings(listing, domains, classes, options, reader)),
+        contents={images.name: contents_of(images, classes) for images in domains},
     )
 
 
@@ -118,7 +128,11 @@ def _as_problem(duplicate: Duplicate) -> Problem:
 
 
 def _warnings(
-    listing: Listing, domains: Sequence[DomainImages], classes: Sequence[str], options: DataOptions
+    listing: Listing,
+    domains: Sequence[DomainImages],
+    classes: Sequence[str],
+    options: DataOptions,
+    reader: Reader,
 ) -> Iterator[str]:
     yield from findings.about_layout(listing)
     for images in domains:
@@ -128,7 +142,8 @@ def _warnings(
             yield from findings.about_classes(images, classes)
             yield from findings.about_leaks(carve(images, options))
     yield from findings.about_numbers(classes)
-    if len(classes) < 2:
-        yield "Training would stop: it needs two classes or more."
+    if len(classes) < reader.least_classes:
+        needed = "two classes or more" if reader.least_classes > 1 else "a class"
+        yield f"Training would stop: it needs {needed}."
     if readable := [images for images in domains if len(images)]:
         yield from findings.about_size(readable, options.image_size)

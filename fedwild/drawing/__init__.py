@@ -9,9 +9,9 @@ from fedwild.drawing.boxes import draw_boxes
 from fedwild.drawing.clouds import draw_cloud
 from fedwild.drawing.colours import class_colour
 from fedwild.drawing.joints import draw_joints
-from fedwild.drawing.maps import draw_map, draw_mask
+from fedwild.drawing.maps import draw_map, draw_mask, mask_colour
 
-__all__ = ["class_colour", "draw", "draw_cloud", "draw_map"]
+__all__ = ["class_colour", "draw", "draw_cloud", "draw_map", "mask_colour"]
 
 
 def draw(image: Image.Image, annotations: Annotations, classes: Sequence[str]) -> Image.Image:

@@ -9,10 +9,24 @@ from PIL import ImageColor
 
 Colour = tuple[int, int, int]
 
-_FIRST = (
-    "#2f7bff #ff8a00 #19c95a #f5223c #b44bff #ffe600 "
-    "#00dbe8 #ff6fc8 #8a5222 #b6f23c #0b7d73 #27249c"
-).split()
+_FIRST = [
+    "#2f7bff",
+    "#19c95a",
+    "#ff8a00",
+    "#f5223c",
+    "#b44bff",
+    "#ffe600",
+    "#00dbe8",
+    "#ff6fc8",
+    "#8a5222",
+    "#b6f23c",
+    "#0b7d73",
+    "#27249c",
+    "#c9c9c9",
+    "#8c0f3f",
+    "#ffd2a8",
+    "#7d8200",
+]
 _GOLDEN_TURN = 0.381966
 _SHADES = ((0.9, 0.95), (0.45, 1.0), (0.85, 0.6))
 

@@ -10,7 +10,7 @@ from PIL import Image, ImageDraw
 from fedwild.data.annotations import NO_CLASS, Annotations
 from fedwild.drawing.colours import Colour, class_colour
 
-_SIDE_COLOURS = {"left": class_colour(6), "right": class_colour(1)}
+_SIDE_COLOURS = {"left": class_colour(6), "right": class_colour(2)}
 _MIDDLE_COLOUR = class_colour(9)
 _SPINE = ("pelvis", "thorax", "neck", "upper_neck", "head", "head_top")
 

@@ -8,19 +8,22 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from fedwild.data.classes import class_key
-from fedwild.drawing.colours import class_colour, ramp
+from fedwild.drawing.colours import Colour, class_colour, ramp
 
 _CLEAR_CLASSES = ("0", "background")
 _OPACITY = 140
 _NEAR_TO_FAR = ((255, 244, 170), (250, 150, 50), (190, 50, 100), (80, 30, 130), (20, 20, 70))
 
 
+def mask_colour(index: int, name: str) -> Colour | None:
+    """Return a class's colour in a mask, or None if it is the background."""
+    return None if class_key(name) in _CLEAR_CLASSES else class_colour(index)
+
+
 def draw_mask(canvas: Image.Image, mask: NDArray[Any], classes: Sequence[str]) -> None:
     """Tint the canvas. Background and unlabelled pixels stay clear."""
-    tints = [
-        (*class_colour(index), 0 if class_key(name) in _CLEAR_CLASSES else _OPACITY)
-        for index, name in enumerate(classes)
-    ]
+    colours = [mask_colour(index, name) for index, name in enumerate(classes)]
+    tints = [(*colour, _OPACITY) if colour else (0, 0, 0, 0) for colour in colours]
     table = np.array([*tints, (0, 0, 0, 0)], np.uint8)  # NO_CLASS indexes the last entry.
     layer = Image.fromarray(table[mask]).resize(canvas.size, Image.Resampling.NEAREST)
     canvas.paste(layer, mask=layer)

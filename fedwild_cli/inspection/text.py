@@ -2,20 +2,37 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from rich.cells import cell_len
 
+from fedwild.data.contents import Contents
 from fedwild.data.survey import Survey, given_splits
 from fedwild.text import printable
 
 _MOST_PROBLEMS = 30
 _MOST_COLUMNS = 8
+_BESIDE_IMAGES = {"objects_per_class": "objects", "pixel_shares": "share of pixels"}
+_TOTALS = (
+    "images_without_objects",
+    "crowd_regions",
+    "unlabelled_share",
+    "people",
+    "people_with_one_image",
+    "cameras",
+)
 
 
-def describe(survey: Survey) -> Iterator[str]:
-    """Yield the report's lines."""
+def describe(survey: Survey, task: str, others: Sequence[str] = ()) -> Iterator[str]:
+    """Yield the report's lines. `others` are further tasks that the data would fit."""
     total = sum(map(len, survey.domains))
-    yield f"Images: {total:,}   Classes: {len(survey.classes)}   Domains: {len(survey.domains)}"
+    classes = f"   Classes: {len(survey.classes)}" if survey.classes else ""
+    yield f"Task: {task}   Images: {total:,}{classes}   Domains: {len(survey.domains)}"
+    if others:
+        yield f"The layout also fits: {', '.join(others)}. Choose with --task."
+    for key, meaning in _BESIDE_IMAGES.items():
+        if any(key in own for own in survey.contents.values()):
+            yield f"For each class: images that show it ({meaning})."
     for start in range(0, len(survey.domains), _MOST_COLUMNS):
         yield ""
         yield from _aligned(_count_table(survey, slice(start, start + _MOST_COLUMNS)))
@@ -35,13 +52,40 @@ def _count_table(survey: Survey, part: slice) -> list[list[str]]:
     domains = survey.domains[part]
     counts = [survey.per_class(images) for images in domains]
     splits = [given_splits(images) for images in domains]
-    rows = [["class", *(printable(images.name) for images in domains)]]
-    rows += [[printable(name), *(f"{own[name]:,}" for own in counts)] for name in survey.classes]
+    contents = [survey.contents[images.name] for images in domains]
+    heading = "joint" if any("joints_marked" in own for own in contents) else "class"
+    rows = [[heading if survey.classes else "", *(printable(images.name) for images in domains)]]
+    for name in survey.classes:
+        cells = zip(counts, contents, strict=True)
+        rows.append([printable(name), *(f"{n[name]:,}{_beside(own, name)}" for n, own in cells)])
     rows.append(["(all)", *(f"{len(images):,}" for images in domains)])
     for split in ("train", "val", "test"):
         if any(split in own for own in splits):
             rows.append([f"({split})", *(f"{own.get(split, 0):,}" for own in splits)])
-    return rows
+    return rows + list(_content_rows(contents))
+
+
+def _beside(contents: Contents, name: str) -> str:
+    return "".join(f" ({_figure(contents[k][name], k)})" for k in _BESIDE_IMAGES if k in contents)
+
+
+def _content_rows(contents: Sequence[Contents]) -> Iterator[list[str]]:
+    for key in _TOTALS:
+        if any(key in own for own in contents):
+            cells = (_figure(own.get(key, 0), key) for own in contents)
+            yield [f"({key.replace('_', ' ')})", *cells]
+    for name in dict.fromkeys(name for own in contents for name in own.get("maps", ())):
+        yield [f"({name})", *(_range(own.get("maps", {}).get(name)) for own in contents)]
+
+
+def _figure(value: float, key: str) -> str:
+    return f"{value:.1%}" if "share" in key else f"{value:,}"
+
+
+def _range(values: dict[str, Any] | None) -> str:
+    if not values or values["min"] is None:
+        return "unknown"
+    return f"{values['min']:.3g} to {values['max']:.3g}, {values['known_share']:.0%} known"
 
 
 def _aligned(rows: Sequence[Sequence[str]]) -> Iterator[str]:

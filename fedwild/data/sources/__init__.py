@@ -63,13 +63,13 @@ def _list_path(path: Path, own_domain: str | None) -> Listing:
         )
     files = open_files(path)
     paths = list(files.walk())
-    if inside := _manifest_inside(files, paths):
+    if inside := manifest_inside(files, paths):
         name = PurePosixPath(inside).parent.name or (path.name if path.is_dir() else path.stem)
         return manifest.list_manifest(files, inside, tidy_name(own_domain or name) or "data")
     return list_folders(files, paths, own_domain)
 
 
-def _manifest_inside(files: Files, paths: list[str]) -> str | None:
+def manifest_inside(files: Files, paths: list[str]) -> str | None:
     """Return the manifest at the top, or at the top of the one folder that holds everything."""
     found = [path for path in paths if _MANIFEST_INSIDE.fullmatch(path) and not is_leftover(path)]
     if not (at_top := [path for path in found if "/" not in path]) and found:

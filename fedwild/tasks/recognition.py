@@ -1,0 +1,58 @@
+"""Tells from a data set's layout which task it was made for."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import get_args
+
+from fedwild.data.files import Files, is_leftover, open_files
+from fedwild.data.formats import is_image, suffix_of
+from fedwild.data.readers.contract import Reader
+from fedwild.data.sources import manifest_inside
+from fedwild.discovery import part_names
+from fedwild.families.dense import MADE_OF_COLOURS, TargetName
+from fedwild.tasks.cards import task_card_type
+
+CLASSIFICATION = "classification"
+_PREFERRED = ("detection", "multitask", "segmentation", "depth", "pose", "reid", "pointcloud")
+
+
+def reader_of(task: str) -> Reader:
+    """Return what reads the data of the task of this name, with its default options."""
+    return task_card_type(task)().reader()
+
+
+def tasks_that_fit(source: str | Path) -> list[str]:
+    """Return the tasks whose layout a folder or a zip has, the likeliest first.
+
+    Classification is never among them, nor are the tasks that need nothing but images.
+    """
+    location = Path(source).expanduser().absolute()
+    if not _is_folder_or_zip(location):
+        return []
+    files = open_files(location)
+    paths = [path for path in files.walk() if not path.endswith("/") and not is_leftover(path)]
+    if manifest_inside(files, paths):
+        return []
+    names = dict.fromkeys([*_PREFERRED, *part_names("fedwild.tasks.cards")])
+    unfit = _ruled_out(files, paths)
+    return [
+        name for name in names if name not in unfit and reader_of(name).recognises(files, paths)
+    ]
+
+
+def _ruled_out(files: Files, paths: Sequence[str]) -> set[str]:
+    """Spare large class folders the readers' closer look, by one file of each kind in each."""
+    samples = [*{(path.rpartition("/")[0], suffix_of(path)): path for path in paths}.values()]
+    unfit = set(MADE_OF_COLOURS)
+    if not reader_of("autoencoder").recognises(files, samples):
+        unfit |= {*get_args(TargetName), "multitask"}
+    if all(is_image(files, path) for path in samples):
+        unfit |= {"detection", "pose"}
+    return unfit
+
+
+def _is_folder_or_zip(location: Path) -> bool:
+    try:
+        return location.is_dir() or (location.is_file() and suffix_of(location.name) == "zip")
+    except OSError:
+        return False  # Listing it says what is wrong with the path.
