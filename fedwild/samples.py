@@ -86,7 +86,7 @@ def draw_samples(sheet: Sheet, model: Network, task: Task[Any], examples: Exampl
         width, height = size = _fitted(truth.get("extent", sizes[row])[:2], sheet.side)
         image = Image.fromarray(pixels[row]).resize(size, RESAMPLING)
         pictures = _pictures(sheet, task, image, truth, _confident(said, task))
-        channel["pictures"][row, :, :height, :width] = torch.from_numpy(np.stack(pictures))
+        channel["pictures"][row, :, :height, :width] = torch.from_numpy(np.array(pictures))
         channel["sizes"][row] = torch.tensor(size)
     return channel
 

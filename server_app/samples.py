@@ -32,21 +32,34 @@ def keep_samples(
     scores: Notes,
     folder: RunFolder,
 ) -> Notes:
-    """Store the pictures that the page will show, and return the summary's `samples`."""
-    sheet, domains = Sheet.of(federation.config), {}
-    samples_of = _drawn_here(sheet, trained) if federation.is_simulated else sent.get
+    """Store the pictures that the page will show, and return the summary's `samples`.
+
+    A failure is only a warning, since the run itself is sound.
+    """
+    sheet = Sheet.of(federation.config)
+    folder.samples_file.unlink(missing_ok=True)  # An interrupted attempt may have left one.
+    try:
+        samples_of = _drawn_here(sheet, trained) if federation.is_simulated else sent.get
+        if domains := _by_domain(sheet, federation, scores, samples_of):
+            save_samples(folder.samples_file, Samples(captions=sheet.captions(), domains=domains))
+    except Exception as error:
+        federation.warn(f"The report's samples could not be made. {type(error).__name__}: {error}")
+        domains = {}
+    return {"images": sum(map(len, domains.values())), "sent_by": sorted(sent)}
+
+
+def _by_domain(
+    sheet: Sheet, federation: SiteFederation, scores: Notes, samples_of: SamplesOf
+) -> dict[str, list[list[str]]]:
     pictures = sheet.images * sum(map(len, sheet.captions()))
+    most, domains = max(1, min(MOST_DOMAINS, MOST_PICTURES // pictures)), {}
     for name in _most_telling_first(scores, federation.task.headline):
-        if len(domains) >= max(1, min(MOST_DOMAINS, MOST_PICTURES // pictures)):
-            break
         sites = [site.name for site in federation.everyone() if (site.domain or site.name) == name]
         if images := _first_images(sheet.images, sites, samples_of):
             domains[name] = images
-    if domains:
-        save_samples(folder.samples_file, Samples(captions=sheet.captions(), domains=domains))
-    else:
-        folder.samples_file.unlink(missing_ok=True)  # An interrupted attempt may have left one.
-    return {"images": sum(map(len, domains.values())), "sent_by": sorted(sent)}
+        if len(domains) == most:
+            break
+    return domains
 
 
 def _most_telling_first(scores: Notes, headline: str) -> list[str]:

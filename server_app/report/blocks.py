@@ -100,7 +100,14 @@ class Gallery:
         return [[(caption, next(remaining)) for caption in group] for group in self.captions]
 
 
-Block = Text | Bullets | Table | Row | Plot | Heatmap | Gallery
+@dataclass(frozen=True)
+class Legend:
+    """Names, each with the colour that stands for it, in hex."""
+
+    colours: Sequence[tuple[str, str]]
+
+
+Block = Text | Bullets | Table | Row | Plot | Heatmap | Gallery | Legend
 
 
 @dataclass(frozen=True)

@@ -152,7 +152,7 @@ def _domain_table(runs: Runs) -> Table:
     def cell(run: Record, name: str) -> Share:
         if (score := run.summary["domains"].get(name)) is None:
             return Share(None)
-        return Share(run.result([name]), not score["seen"], about=f"of {score['n']:,}")
+        return Share(run.result([name]), not score["seen"], about=run.support(score))
 
     roles: dict[str, set[bool]] = {}
     for run in runs:

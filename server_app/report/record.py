@@ -135,6 +135,10 @@ class Record:
             name: site | {"seen": True} for name, site in self.summary["sites"].items()
         }
 
+    def support(self, score: Notes) -> str:
+        """Return what follows a result to say how many images it rests on."""
+        return f"{'of' if self.has_labels else 'on'} {score.get('n', 0):,}"
+
     def domain_of(self, site: str) -> str:
         """Return a site's domain. A site that names none is a domain of its own."""
         sites = self.summary["sites"]

@@ -116,6 +116,8 @@ polyline { fill: none; stroke-linejoin: round; vector-effect: non-scaling-stroke
 
 .gallery { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(22rem, 100%), 1fr));
   gap: .5rem 1.2rem; margin: 1.3rem 0; }
+.legend { margin: 0; }
+.legend i { flex: none; width: .9rem; height: .9rem; border: 1px solid var(--faint); }
 .gallery h3 { grid-column: 1 / -1; margin: 0; }
 .sample { break-inside: avoid; }
 .sample > div { display: flex; gap: 3px; }

@@ -19,6 +19,9 @@ PAGE = """\
 {% elif block | kind == "Table" %}{{ table(block, next(switches)) }}
 {% elif block | kind == "Plot" %}{{ plot(block) }}
 {% elif block | kind == "Gallery" %}{{ gallery(block) }}
+{% elif block | kind == "Legend" %}
+<ul class="keys legend">{% for name, colour in block.colours %}
+<li><i style="background:#{{ colour }}"></i><span>{{ name }}</span></li>{% endfor %}</ul>
 {% else %}{{ heatmap(block) }}
 {% endif %}
 {% endmacro %}

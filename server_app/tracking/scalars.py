@@ -16,7 +16,9 @@ def round_scalars(line: dict[str, Any]) -> Scalars:
 def final_scalars(summary: dict[str, Any]) -> Scalars:
     """Return the test results by domain and merged, the final validation, and what the run used."""
     domains = {name: score["metrics"] for name, score in summary["domains"].items()}
-    merged = {key: summary[key]["metrics"] for key in ("all_seen", "all_unseen") if key in summary}
+    merged: dict[str, Any] = {
+        key: summary[key]["metrics"] for key in summary if key in ("all_seen", "all_unseen")
+    }
     rest = {"validation": summary["validation"], "total": summary.get("usage", {})}
     return _numbers({"test": domains, **merged, **rest})
 

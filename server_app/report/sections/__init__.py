@@ -28,6 +28,8 @@ from server_app.report.sections import (
 SECTIONS: tuple[tuple[str, str, Callable[[Record], Iterator[Block]]], ...] = (
     ("verdict", "Verdict", verdict.blocks),
     ("metrics", "Metrics", metrics.blocks),
+    ("by_class", "Classes", by_class.classes),
+    ("joints", "Joints", by_class.joints),
     ("groups", "Groups of targets", target_groups.blocks),
     ("samples", "Samples", samples.blocks),
     ("learning", "Learning", training.learning),
@@ -35,8 +37,6 @@ SECTIONS: tuple[tuple[str, str, Callable[[Record], Iterator[Block]]], ...] = (
     ("shift", "Shift between sites", shift.blocks),
     ("cost", "Cost", cost.blocks),
     ("classes", "Classes", classes.blocks),
-    ("by_class", "Classes", by_class.classes),
-    ("joints", "Joints", by_class.joints),
     ("unfamiliar", "Unfamiliar images", unfamiliar.blocks),
     ("calibration", "Calibration", calibration.blocks),
     ("coverage", "Coverage", coverage.blocks),

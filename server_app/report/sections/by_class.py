@@ -43,8 +43,8 @@ def _blocks(record: Record, noun: str) -> Iterator[Block]:
     yield Text(" ".join(filter(None, weakest)))
     yield Row([_table(record, rows, columns, noun, seen) for seen, rows in groups.items()])
     yield note(
-        f"The lowest comes first. A {noun} with n/a does not occur in those test images, and is "
-        "left out of the means. One that rarely occurs may owe its place to chance."
+        f"The lowest comes first. A {noun} with no {columns[key].label} does not occur in those "
+        "test images, and is left out of the means. A rare one may owe its place to chance."
     )
 
 

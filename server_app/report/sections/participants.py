@@ -50,7 +50,7 @@ def _site_table(record: Record) -> Table:
             figures = [f"{site['images']:,}", str(site["rounds_joined"]), percent(site["weight"])]
         figures.append(f"{site['epsilon']:.2f}" if site.get("epsilon") else "–")
         about = Name(name, ", ".join(filter(None, [_other_name(name, site.get("domain")), part])))
-        share = Share(results[name], not site["seen"], about=f"of {site.get('n', 0):,}")
+        share = Share(results[name], not site["seen"], about=record.support(site))
         rows.append((about, share, *figures))
     header = ["Site", f"Test {record.metric.label}", "Training images", "Rounds", "Weight", "ε"]
     return Table(header, rows)

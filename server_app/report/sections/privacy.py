@@ -24,9 +24,11 @@ def blocks(record: Record) -> Iterator[Block]:
             f"{description} ({name})" if description else name
         )
     yield from (Bullets(items, title=title) for title, items in groups.items())
+    unsent = "samples" in record.summary and SAMPLES not in privacy["not_covered_by_dp"]
+    but = ", but for samples, which no site sent" if unsent else ""
     yield note(
-        "These are all that the run could ask for; a site may have sent less. “fedwild audit” "
-        "lists exactly what left a site, from its own log."
+        f"These are all that the run could ask for{but}; a site may have sent less. "
+        "“fedwild audit” lists exactly what left a site, from its own log."
     )
 
 

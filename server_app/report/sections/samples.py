@@ -2,10 +2,16 @@
 
 from collections.abc import Iterator
 
-from server_app.report.blocks import Block, Gallery, Text, note
+import numpy as np
+from PIL import Image
+
+from fedwild.drawing import draw
+from server_app.report.blocks import Block, Gallery, Legend, Text, note
 from server_app.report.record import Record
 from server_app.report.wording import counted, listed, role
 from server_app.samples_file import load_samples
+
+MOST_CLASSES_IN_LEGEND = 40
 
 
 def blocks(record: Record) -> Iterator[Block]:
@@ -27,6 +33,9 @@ def blocks(record: Record) -> Iterator[Block]:
         "report.samples=0 makes none.",
         "caution",
     )
+    has_masks = record.task in ("segmentation", "multitask")
+    if has_masks and 0 < len(classes := record.summary["classes"]) <= MOST_CLASSES_IN_LEGEND:
+        yield _legend(classes)
     for name, images in samples.domains.items():
         title = f"{name} ({role(record.summary['domains'][name]['seen'])})"
         yield Gallery(title, samples.captions, images)
@@ -41,10 +50,17 @@ def blocks(record: Record) -> Iterator[Block]:
     yield note(text)
 
 
+def _legend(classes: list[str]) -> Legend:
+    """Return each class's tint, as a mask draws it on white."""
+    blank, mask = Image.new("RGB", (len(classes), 1), "white"), np.arange(len(classes))[None]
+    [tints] = np.array(draw(blank, {"pixel_classes": mask}, classes))
+    return Legend([(name, tint.tobytes().hex()) for name, tint in zip(classes, tints, strict=True)])
+
+
 def _why_none(record: Record) -> str:
     if record.summary["samples"]["images"]:
         return "The run's pictures of test images were left out of this page."
-    if record.summary.get("simulated"):
+    if record.summary.get("simulated") or record.summary["samples"]["sent_by"]:
         return "No test image could be drawn."
     return (
         "No site sent pictures of its test images. A site does so only if its policy has "

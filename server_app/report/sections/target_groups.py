@@ -20,23 +20,21 @@ def blocks(record: Record) -> Iterator[Block]:
         return
     names = [name for group in groups for name in group]
     order = [found["targets"].index(name) for name in names]
-    yield _heatmap(names, [[100 * found["affinity"][a][b] for b in order] for a in order])
+    gains = [[None if a == b else found["affinity"][a][b] for b in order] for a in order]
+    top = max(abs(gain) for row in gains for gain in row if gain is not None)
+    yield _heatmap(names, gains, top or 1)
     yield note(
-        "A cell is the percentage of the column's loss that one step on the row's target removed, "
-        "on the shared encoder just before the split. Below 0, the step did harm. A target's "
-        "effect on itself plays no part in the grouping, and is left out."
+        "A cell is how much of the column's loss one step on the row's target removed, on the "
+        f"shared encoder just before the split. 100 stands for {100 * top:.2g}% of the loss, and "
+        "below 0 the step did harm. A target's effect on itself plays no part in the grouping."
     )
 
 
-def _heatmap(names: Sequence[str], gains: Sequence[Sequence[float]]) -> Heatmap:
-    cells = [[None if i == j else x for j, x in enumerate(row)] for i, row in enumerate(gains)]
-    known = [gain for row in cells for gain in row if gain is not None]
-    low, high = min(known), max(known)
-    span, digits = high - low or 1, 1 if max(-low, high) >= 10 else 2
+def _heatmap(names: Sequence[str], gains: Sequence[Sequence[float | None]], top: float) -> Heatmap:
     return Heatmap(
         "Affinity between targets",
         names,
-        [[0 if gain is None else (gain - low) / span for gain in row] for row in cells],
-        [["" if gain is None else f"{gain:.{digits}f}" for gain in row] for row in cells],
-        (f"{low:.{digits}f}%", f"{high:.{digits}f}%"),
+        [[max(0, gain or 0) / top for gain in row] for row in gains],
+        [["" if gain is None else str(round(100 * gain / top)) for gain in row] for row in gains],
+        ("0 or less", "100"),
     )

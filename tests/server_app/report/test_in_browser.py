@@ -116,6 +116,14 @@ def test_a_hundred_sites_and_a_hundred_classes(visit, made_up):
     assert rows.count() == 101
 
 
+def test_the_samples_of_many_targets_load_and_fit(visit, task_run):
+    tab, faults = visit(task_run("multitask").folder.report_file.read_text(encoding="utf-8"))
+    assert faults == []
+    widths = tab.locator("#samples img").evaluate_all("all => all.map(each => each.naturalWidth)")
+    assert set(widths) == {120}
+    assert texts(tab, ".legend span") == {"background", "ball", "crate"}
+
+
 def test_a_comparison(visit, made_up):
     runs = [made_up(name, domains=NAMES, unseen=MORE_NAMES[0]) for name in [*NAMES, MORE_NAMES[3]]]
     tab, faults = visit(comparison_page(runs))
