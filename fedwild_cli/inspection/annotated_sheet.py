@@ -20,7 +20,8 @@ _IMAGES_OF_A_PERSON, _MOST_IN_LEGEND = 4, 100
 
 def draw_annotated(domains: Sequence[DomainImages], classes: Sequence[str]) -> Image.Image:
     """Return the sheet. A class has one colour in all domains."""
-    rows, filled = [], [images for images in domains if len(images)]
+    rows: list[Image.Image] = []
+    filled = [images for images in domains if len(images)]
     if filled and "pixel_classes" in filled[0].annotations(0):
         rows += _rows(map(_legend_entry, classes[:_MOST_IN_LEGEND], range(len(classes))))
     for images in domains:
