@@ -63,7 +63,7 @@ def decode_example(
 def _derived(
     targets: Sequence[str], image: Image.Image, depth: Map | None, size: int
 ) -> dict[str, Map]:
-    maps = {}
+    maps: dict[str, Map] = {}
     if from_image := [name for name in targets if name in _FROM_IMAGE]:
         grey = np.asarray(image.convert("L"), np.float32)[..., None] / 255
         brightness = _at_working_size(grey, size)

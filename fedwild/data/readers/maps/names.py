@@ -11,7 +11,7 @@ from fedwild.errors import InputError
 
 _GAP = r"[\s,;:=|]+"
 _RGB = rf"\(?\d{{1,3}}{_GAP}\d{{1,3}}{_GAP}\d{{1,3}}\)?"
-_VALUE = rf"(?P<value>#[0-9a-fA-F]{{6}}|{_RGB}|\d{{1,5}})"
+_VALUE = rf"(?P<value>#[0-9a-fA-F]{{6}}|{_RGB}|\d{{1,5}}(?:\.0+)?)"
 _FORMS = (
     re.compile(rf"{_VALUE}{_GAP}(?P<name>.+)"),
     re.compile(rf"(?P<name>.+?)\s*[\t,;:=|]\s*{_VALUE}(?:::.*)?"),
@@ -62,7 +62,7 @@ def _lines(text: str) -> list[str]:
 def _code(value: str, source: str) -> int:
     if value.startswith("#"):
         return int(colour_codes(np.array(list(bytes.fromhex(value[1:])))))
-    numbers = [int(each) for each in re.findall(r"\d+", value)]
+    numbers = [int(each) for each in re.findall(r"\d+", value.partition(".")[0])]
     if len(numbers) == 1:
         return 255 if numbers[0] == 65535 else numbers[0]
     if max(numbers) > 255:

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-Map = NDArray[np.float32]
+Map = NDArray[np.floating[Any]]
 
 
 def nearest(values: NDArray[Any], height: int, width: int) -> NDArray[Any]:
@@ -20,7 +20,7 @@ def nearest(values: NDArray[Any], height: int, width: int) -> NDArray[Any]:
 
 def bilinear(values: Map, height: int, width: int) -> Map:
     """Resize (height, width, channels) over the known values. Under a NaN centre is NaN."""
-    known = np.isfinite(values).all(axis=2)
+    known = np.asarray(np.isfinite(values).all(axis=2))
     weights = _resized(known, height, width)
     sums = [_resized(np.where(known, each, 0), height, width) for each in np.moveaxis(values, 2, 0)]
     weights = np.where(nearest(known, height, width), weights, np.float32("nan"))

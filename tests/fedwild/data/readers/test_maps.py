@@ -241,7 +241,7 @@ def test_a_class_of_thin_lines_is_a_class(root, read):
         ("plasma, cell, nucleus", bands(0, 2), ["plasma", "nucleus"]),
         ("vessel", bands(0, 255), ["background", "vessel"]),
         ("255 vessel\n0 eye", bands(0, 1), ["eye", "vessel"]),
-        ("id,name\n7,road\n3,sky", bands(3, 7), ["sky", "road"]),
+        ("id,name\n7.0,road\n3.0,sky", bands(3, 7), ["sky", "road"]),
         ("road 1\nsky 0", bands(0, 1), ["sky", "road"]),
         ("B\ngrade 1\ngrade 2", bands(0, 1, 2), ["B", "grade 1", "grade 2"]),
         ("0 200 0 tree\n#c80000 car", bands(RED, GREEN), ["car", "tree"]),
