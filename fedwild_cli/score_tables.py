@@ -2,11 +2,10 @@
 
 from typing import Any
 
+from fedwild.tasks.metric_names import headline_named, metric_named, task_metrics
 from fedwild.text import percent, table
 
 Score = dict[str, Any]
-OF_LABELS = ("ece", "coverage", "set_size", "empty_sets", "needs_review")
-"""Trust metrics that say nothing, or nothing new, of a task without a class for each image."""
 MOST_METRICS_ACROSS = 7
 
 
@@ -37,11 +36,11 @@ def _label_row(name: str, score: Score) -> list[str]:
 
 
 def _metric_lines(scores: list[tuple[str, Score]]) -> list[str]:
-    keys = [key for key in scores[0][1]["metrics"] if key not in (*OF_LABELS, "flagged")]
-    cells = [["Domain", "Images", *keys, "Flagged"]]
+    keys = task_metrics(score["metrics"] for _, score in scores)
+    cells = [["Domain", "Images", *_titles(keys), "Flagged"]]
     for name, score in scores:
-        numbers = (_number(score["metrics"][key]) for key in keys)
-        cells.append([name, str(score["n"]), *numbers, percent(score["metrics"]["flagged"])])
+        metrics = score["metrics"]
+        cells.append([name, str(score["n"]), *_values(metrics, keys), percent(metrics["flagged"])])
     if len(keys) > MOST_METRICS_ACROSS:
         cells = [list(column) for column in zip(*cells, strict=True)]
     return table(cells[0], cells[1:])
@@ -49,10 +48,8 @@ def _metric_lines(scores: list[tuple[str, Score]]) -> list[str]:
 
 def _class_lines(by_class: dict[str, Score]) -> list[str]:
     keys = [key for key in next(iter(by_class.values())) if key != "n"]
-    rows = [
-        [name, row["n"], *(_number(row[key]) for key in keys)] for name, row in by_class.items()
-    ]
-    return table(["Class", "n", *keys], rows)
+    rows = [[name, row["n"], *_values(row, keys)] for name, row in by_class.items()]
+    return table(["Class", "n", *_titles(keys)], rows)
 
 
 def _detector_lines(detectors: dict[str, Score], in_use: str) -> list[str]:
@@ -63,19 +60,22 @@ def _detector_lines(detectors: dict[str, Score], in_use: str) -> list[str]:
     return table(["Detector", "AUROC", "FPR95"], rows)
 
 
-def _corruption_lines(corrupted: Score, metric: str) -> list[str]:
-    kinds, shown = corrupted["kinds"], percent if metric == "accuracy" else _number
+def _corruption_lines(corrupted: Score, headline: str) -> list[str]:
+    kinds = corrupted["kinds"]
     severities = [f"Severity {each}" for each in next(iter(kinds.values()))["severities"]]
     rows = [
-        [name, *map(shown, [*each["severities"].values(), each[metric]])]
+        [name, *map(percent, [*each["severities"].values(), each[headline]])]
         for name, each in kinds.items()
     ]
-    title = f"{metric} under corruption"
-    if metric == "accuracy":
-        title = "Accuracy under corruption (ACC-IN-C)"
-    closing = f"{title}: {shown(corrupted[metric])}"
+    title = f"{headline_named(headline).title} under corruption"
+    title += " (ACC-IN-C)" * (headline == "accuracy")
+    closing = f"{title}: {percent(corrupted[headline])}"
     return [*table(["Corruption", *severities, "Mean"], rows), "", closing]
 
 
-def _number(value: float | None) -> str:
-    return "n/a" if value is None else f"{value:.3f}"
+def _titles(keys: list[str]) -> list[str]:
+    return [metric_named(key).title for key in keys]
+
+
+def _values(metrics: Score, keys: list[str]) -> list[str]:
+    return [metric_named(key).text(metrics[key]) for key in keys]

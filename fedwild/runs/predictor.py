@@ -41,7 +41,13 @@ class Predictor:
         self.reader = trained.config.task_card.reader()
         self.gives_labels = Need.LABELS in trained.config.task_card.meets()
         device = prepare_device(trained.config.device, torch.get_num_threads())
-        self._probe = Probe(trained.blueprint.loaded(trained.weights, device))
+        try:
+            self._probe = Probe(trained.blueprint.loaded(trained.weights, device))
+        except ValueError as error:
+            raise InputError(
+                f"The run's model cannot be built: {error}. Use the version of FedWild that "
+                "trained it, or train again."
+            ) from None
         # A probe's hooks would also hear another thread's images.
         self._one_at_a_time = threading.Lock()
 

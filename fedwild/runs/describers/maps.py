@@ -28,7 +28,7 @@ class Maps(Describer):
         values = np.empty((answer.height, answer.width, self.shape[-1]), np.float32)
         for channel in range(self.shape[-1]):
             plane = Image.fromarray(small[..., channel])
-            values[..., channel] = plane.resize(size, Image.Resampling.BILINEAR)
+            values[..., channel] = np.asarray(plane.resize(size, Image.Resampling.BILINEAR))
         if self.key == "normals":  # Blending directions shortens them.
             values /= np.linalg.norm(values, axis=-1, keepdims=True).clip(1e-12)
         return {self.key: values[..., 0] if self.shape[-1] == 1 else values}
