@@ -2,10 +2,12 @@
 
 from typing import Any
 
+import torch
+
 from fedwild.drift.cases import Cases
 from fedwild.drift.monitor import Answer, Model
 from fedwild.tasks.contract import Task
-from fedwild.training.inference import infer
+from fedwild.training.inference import forwards
 from models.network import Network
 
 
@@ -13,7 +15,11 @@ def model_of(network: Network, task: Task[Any]) -> Model:
     """Return what gives the network's latents and likeliest classes."""
 
     def answer(cases: Cases) -> Answer:
-        answers = infer(network, task, cases)
-        return Answer(answers.latents.float().numpy(), answers.logits.argmax(dim=1).numpy())
+        # Not `infer`, whose losses need a label for every case.
+        latents, classes = [torch.zeros(0, network.latent_size)], [torch.arange(0)]
+        for forward, _ in forwards(network, task, cases):
+            latents.append(forward.latents.float().cpu())
+            classes.append(network.logits(forward).argmax(dim=1).cpu())
+        return Answer(torch.cat(latents).numpy(), torch.cat(classes).numpy())
 
     return answer
