@@ -18,7 +18,8 @@ Record = dict[str, Any]
 
 _PLACES = re.compile(
     r"annotations/[^/]*\.json"
-    r"|(?=[^/]*(annotation|instances|keypoints|coco|result|labels|train|val|test))[^/]*\.json"
+    r"|[^/]*(annotation|instances|keypoints|coco)[^/]*\.json"
+    r"|(result|labels|train|val|valid|test)[0-9]*\.json"
 )
 _OTHER_TASKS = ("captions", "image_info", "panoptic", "stuff")
 
@@ -63,16 +64,18 @@ def read_documents(folder: DomainFolder, paths: Paths) -> Iterator[Document]:
 def _document(folder: DomainFolder, source: str, content: Record) -> Document:
     images, categories = _by_id(content, "images"), _by_id(content, "categories")
     for key, category in categories.items():
-        category["name"] = tidy_name(str(category.get("name") or "")) or key
+        if not (name := tidy_name(str(category.get("name") or ""))):
+            folder.fault(source, f"category {key} has no name; called by its id")
+        category["name"] = name or key
     objects: dict[str, list[tuple[Record, Record]]] = {key: [] for key in images}
     unknown: dict[str, Counter[str]] = {"image": Counter(), "category": Counter()}
     for each in records(content.get("annotations"), "'annotations'"):
-        if (image := _id(each.get("image_id"))) not in images:
-            unknown["image"][image] += 1
+        if (owner := _id(each.get("image_id"))) not in images:
+            unknown["image"][owner] += 1
         elif (kind := _id(each.get("category_id"))) not in categories:
             unknown["category"][kind] += 1
         else:
-            objects[image].append((each, categories[kind]))
+            objects[owner].append((each, categories[kind]))
     for what, ids in unknown.items():
         if ids:
             folder.fault(source, f"unknown {what} id {some_of(ids)}; {ids.total():,} dropped")

@@ -51,45 +51,47 @@ class DomainFolder:
         return path.removeprefix(self.prefix)
 
     def split_of(self, path: str) -> Split | None:
-        """Return the split that the nearest folder above the file names."""
-        folders = reversed(self.inside(path).split("/")[:-1])
+        """Return the split that the topmost of the file's folders names."""
+        folders = self.inside(path).split("/")[:-1]
         return next(filter(None, map(split_of_name, folders)), None)
 
     def split_of_labels(self, path: str) -> Split | None:
         """Return the split of a file that annotates many images."""
         return split_of_name(name_of(path)) or self.split_of(path)
 
-    def find_image(self, name: str, source: str) -> str | None:
+    def find_image(self, name: str, source: str, usual_folder: str = "images") -> str | None:
         """Return the image that the file `source` calls by this name, or report that none is."""
         parts = loosely(name.replace("\\", "/")).split("/")
         found = self._images_by_name.get(parts[-1], [])
+        if len(found) > 1 and len(parts) > 1:  # Each of a thousand videos may have a 0001.jpg.
+            found = [path for path in found if f"/{path}".endswith(f"/{name}")] or found
         if len(found) > 1:
-            fits = [self._fit(path, parts, source) for path in found]
+            fits = [(*self._fit(p, parts, source), usual_folder in p.split("/")) for p in found]
             best = max(fits)
             found = [path for path, fit in zip(found, fits, strict=True) if fit == best]
-        # A namesake in another split's folder is another picture, as numbering often restarts.
-        if len(found) == 1 and not self._is_namesake(found[0], parts, source):
+        if len(found) != 1:
+            why = f"it could be {some_of(found)}" if found else "there is no such image"
+        elif self._is_namesake(found[0], parts, source):
+            why = f"the only such image is another split's, {found[0]}"
+        else:
             self.used.add(found[0])
             return found[0]
-        why = f"it could be {some_of(found)}" if len(found) > 1 else "there is no such image"
         self.leave_out(name, f"named in {source}, but {why}")
         return None
 
-    def _fit(self, path: str, parts: list[str], source: str) -> tuple[int, bool, bool, bool]:
+    def _fit(self, path: str, parts: list[str], source: str) -> tuple[int, bool, bool]:
         own = loosely(path).split("/")
         return (
             sum(own[-length:] == parts[-length:] for length in range(1, len(parts) + 1)),
             folder_of(path) == folder_of(source),
             self.split_of(path) == self.split_of_labels(source),
-            "images" in own,
         )
 
     def _is_namesake(self, path: str, parts: list[str], source: str) -> bool:
+        """Numbering often starts again in each split's folder."""
         expected = split_of_name(" ".join(parts[:-1])) or self.split_of_labels(source)
-        return expected in self._splits_with_a_folder and self.split_of(path) not in (
-            None,
-            expected,
-        )
+        is_elsewhere = self.split_of(path) not in (None, expected)
+        return is_elsewhere and expected in self._splits_with_a_folder
 
     @cached_property
     def _splits_with_a_folder(self) -> set[Split]:
@@ -127,7 +129,7 @@ class Format:
     label_files: Callable[[Paths], Paths]
     """Picks, by name, its annotation files from those of a domain's folder."""
     sign: str
-    """A pattern that its annotation files contain, and files of other kinds do not."""
+    """A pattern that its annotation files contain, and others do not. Empty if the name tells."""
     fill: Callable[[DomainFolder, Paths], None]
     """Adds the examples that these annotation files describe."""
 
@@ -146,6 +148,7 @@ def list_formats(
         for each in formats:
             labels = [prefix + path for path in each.label_files(inside)]
             if labels and not domain.entries:
+                domain.classes.clear()
                 each.fill(folder, labels)
             elif _shows(listing.files, labels, each.sign):
                 folder.note(f"the {each.name} annotations are not read, as there are others.")

@@ -51,7 +51,7 @@ class Boxes(Reader):
             return image
         try:
             frame = find_frame(files, entry.path, (image.width, image.height), entry.details.size)
+            annotations, faults = box_annotations(entry.details, frame, classes)
         except Unreadable as error:
             return str(error)
-        annotations, faults = box_annotations(entry.details, frame, classes)
         return image._replace(annotations=annotations, faults=(*frame.faults, *faults))

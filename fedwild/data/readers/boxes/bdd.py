@@ -45,7 +45,7 @@ def _read(folder: DomainFolder, source: str) -> Iterator[Entry]:
         for frame in records(frames, "its frames"):
             if not (name := frame.get("name")):
                 raise Unreadable("a frame has no name")
-            if path := folder.find_image(str(name), source):
+            if path := folder.find_image(str(name), source, usual_folder="100k"):
                 split = folder.split_of_labels(source) or folder.split_of(path)
                 given = record(frame.get("attributes"))
                 values = tuple(tidy_name(str(given.get(key) or UNDEFINED)) for key in ATTRIBUTES)

@@ -9,6 +9,7 @@ import numpy as np
 
 from fedwild.data.annotations import Annotations
 from fedwild.data.classes import class_key
+from fedwild.data.files import Unreadable
 from fedwild.data.readers.frames import Frame, Size
 
 # Tools disagree by a pixel on where an image begins and ends, which is no fault.
@@ -41,7 +42,10 @@ class Marks(NamedTuple):
 def box_annotations(
     marks: Marks, frame: Frame, classes: Sequence[str]
 ) -> tuple[Annotations, list[str]]:
-    """Return the sound boxes in the upright image, and what was wrong with any."""
+    """Return the upright image's sound boxes and what was wrong with any; or raise Unreadable."""
+    values = [value for box in marks.boxes for value in box[1:5]]
+    if not marks.in_shares and any(0 < v < 1 for v in values) and all(v <= 1.01 for v in values):
+        raise Unreadable("its boxes are in shares of the image; this format takes pixels")
     kept: dict[Box, None] = {}
     faults = []
     for given in marks.boxes:

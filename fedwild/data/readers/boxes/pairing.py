@@ -22,7 +22,7 @@ def paired_entries(
     """Yield each image with what `read` makes of its label file. `lists` are like train.txt."""
     label_of = {_key(folder.inside(path)): path for path in labels}
     keys = {path: _key(folder.inside(path)) for path in folder.images}
-    sharing, listed = Counter(keys.values()), _listed_splits(folder, lists)
+    sharing, listed = Counter(keys.values()), _listed_splits(folder, lists, keys)
     folder.used.update(labels)
     for key in sorted(label_of.keys() - sharing.keys()):
         folder.leave_out(label_of[key], "a label file without an image")
@@ -32,8 +32,7 @@ def paired_entries(
         if label and sharing[key] > 1:
             folder.leave_out(path, f"{label} could be another image's; rename one of them")
             continue
-        names = (key, name_of(key), loosely(name_of(path)))
-        split = folder.split_of(path) or next(filter(None, map(listed.get, names)), None)
+        split = folder.split_of(path) or listed.get(path)
         if listed and label and not split:
             unlisted.append(path)
         try:
@@ -68,11 +67,29 @@ def _key(path: str) -> str:
     return "/".join([*(f for f in folders if f not in _ROLES), name.rpartition(".")[0] or name])
 
 
-def _listed_splits(folder: DomainFolder, lists: Paths) -> dict[str, Split | None]:
+def _listed_splits(
+    folder: DomainFolder, lists: Paths, keys: dict[str, str]
+) -> dict[str, Split | None]:
+    """Return the split of each image that a list names, by its path, its file or its stem."""
+    if not lists:
+        return {}
+    called: dict[str, set[str]] = {}
+    for image, key in keys.items():
+        for name in (key, name_of(key), loosely(name_of(image))):
+            called.setdefault(name, set()).add(image)
     splits: dict[str, Split | None] = {}
     for path in sorted(lists, key=lambda path: PRECEDENCE.index(split_of_list(path))):
-        with folder.relying_on(path):
-            lines = read_text(folder.files, path).replace("\\", "/").splitlines()
-        names = {loosely(name_of(line) if "." in name_of(line) else line) for line in lines}
-        splits |= dict.fromkeys(names - {""}, split_of_list(path))
+        names, split = _read_list(folder, path), split_of_list(path)
+        if unknown := sorted(names - called.keys()):
+            folder.fault(path, f"lists what is no image; skipped: {some_of(unknown)}")
+        images = {image for name in names for image in called.get(name, ())}
+        if twice := sorted(images & splits.keys()) if split == "test" else []:
+            folder.fault(path, f"shares images with another list; kept in test: {some_of(twice)}")
+        splits |= dict.fromkeys(images, split)
     return splits
+
+
+def _read_list(folder: DomainFolder, path: str) -> set[str]:
+    with folder.relying_on(path):
+        lines = read_text(folder.files, path).replace("\\", "/").splitlines()
+    return {loosely(name_of(line) if "." in name_of(line) else line) for line in lines} - {""}

@@ -35,12 +35,15 @@ def _label_files(paths: Paths) -> Paths:
     found = apart or beside_images(
         paths, ".txt", lambda path: bool(_DARKNET_PLACE.fullmatch(below_split(path)))
     )
-    return [p for p in found if name_of(p).lower() not in _NAME_LISTS and not split_of_list(p)]
+    return [p for p in found if name_of(p).lower() not in _NAME_LISTS]
 
 
 def _fill(folder: DomainFolder, labels: Paths) -> None:
     names = _find_names(folder)
-    lists = [p for p in folder.paths if "/" not in folder.inside(p) and split_of_list(p)]
+    stems = {path.rpartition(".")[0] for path in folder.images}
+    on_top = [path for path in folder.paths if "/" not in folder.inside(path)]
+    lists = [p for p in on_top if split_of_list(p) and p.rpartition(".")[0] not in stems]
+    labels = [path for path in labels if path not in lists]
     folder.domain.classes.update(names.by_number.values())
     add_entries(folder, paired_entries(folder, labels, lists, lambda p: _read(folder, p, names)))
 

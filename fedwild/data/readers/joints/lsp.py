@@ -83,4 +83,4 @@ def _numbered_images(folder: DomainFolder, source: str, count: int) -> dict[int,
     return {number - first: path for number, path in by_number.items()}
 
 
-LSP = Format("LSP", _label_files, r"\AMATLAB", _fill)
+LSP = Format("LSP", _label_files, "", _fill)

@@ -20,7 +20,7 @@ NAMES = (
     *("right_wrist", "right_elbow", "right_shoulder", "left_shoulder", "left_elbow", "left_wrist"),
 )
 _MAT_PLACES = re.compile(r"((annot|annotations|mpii_human_pose\w*)/)?mpii_human_pose[^/]*\.mat")
-_JSON_PLACES = re.compile(r"(annot|annotations)/[^/]*\.json|(mpii|train|val|test)[^/]*\.json")
+_JSON_PLACES = re.compile(r"(annot(ations)?/[^/]*|mpii[^/]*|train|val|valid|trainval|test)\.json")
 _PIXELS_PER_SCALE = 200
 _CENTRE_DROP = 15  # The given centre lies high in the body, so a crop around it loses the feet.
 _HEAD_SHARE = 0.6  # Of the head box's diagonal, as in MPII's own PCKh.
@@ -115,11 +115,8 @@ def _rows_of_mat(files: Files, path: str) -> Iterator[Row]:
 
 def _structs(value: Any) -> list[Row]:
     """SciPy gives a struct array as a list, as its only struct, or as an empty array."""
-    return [_struct(each) for each in (value if getattr(value, "ndim", 0) else _listed(value))]
-
-
-def _listed(value: Any) -> list[Any]:
-    return [] if value is None else value if isinstance(value, list) else [value]
+    is_several = isinstance(value, list) or getattr(value, "ndim", 0) > 0
+    return [struct for each in (value if is_several else [value]) if (struct := _struct(each))]
 
 
 def _struct(value: Any) -> Row:
@@ -134,5 +131,5 @@ def _scalar(value: Any) -> float:
     return math.nan if getattr(value, "ndim", 0) else number(value)
 
 
-MPII_MAT = Format("MPII", _mat_files, r"\AMATLAB", _fill_from_mat)
+MPII_MAT = Format("MPII", _mat_files, "", _fill_from_mat)
 MPII_JSON = Format("MPII JSON", _json_files, r'"joints_vis"\s*:', _fill_from_json)
