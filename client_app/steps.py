@@ -46,7 +46,7 @@ def _hello(visit: Visit) -> Payload:
 
 def _enrol(visit: Visit) -> Payload:
     visit.site.report_data_problems()
-    if visit.request.classes or not visit.config.task_card.reader().least_classes:
+    if visit.request.classes or not visit.config.task_card.has_classes():
         return {"count": scalars(images=len(visit.examples("train")))}
     data = visit.site.data
     return {"count": scalars(images=data.count("train")), "classes": pack_json(list(data.classes))}

@@ -1,4 +1,4 @@
-"""Writes docs/config.md and docs/method-cards.md from the code: python docs/make_reference.py"""
+"""Writes config.md, method-cards.md and task-matrix.md: python docs/make_reference.py"""
 
 import inspect
 import json
@@ -15,6 +15,7 @@ from fedwild.config.validation import dotted_keys
 from fedwild.discovery import part_names
 from fedwild.errors import InputError
 from fedwild.methods import card_type
+from fedwild.tasks.cards import Need, task_card_type
 
 CONFIG_HEAD = """\
 # Config reference
@@ -33,6 +34,14 @@ found by trying each pair at its default options, and other options may lift it:
 has `foogd` without its augmentation. The refusal gives the reason and a remedy.
 [Generalization](generalization.md#every-method) has what each one gains and costs.
 """
+MATRIX_HEAD = """\
+# Methods by task
+
+`docs/make_reference.py` generates this page from the code, at each task's default options. A pair
+with a letter is refused before training, for the reason that the letter gives. [Tasks](tasks.md)
+says what a method means in each task, and which ones a task adds to a recipe or drops from it.
+"""
+TASKS = part_names("fedwild.tasks.cards")
 METHODS = part_names("fedwild.methods")
 SETTINGS = {
     "`dapperfl.prune_at=server`": (["dapperfl"], "dapperfl.prune_at=server"),
@@ -58,6 +67,9 @@ def channel_list(specs: tuple[ChannelSpec, ...]) -> Iterator[str]:
 
 @cache
 def is_sound(methods: frozenset[str], *overrides: str) -> bool:
+    if any(Need.TARGETS in card_type(name).task_needs for name in methods):
+        methods |= {"mahalanobis"} if "calibration" in methods else set()
+        overrides = ("task=multitask", "multitask.targets=[depth,normals]", *overrides)
     unwanted = sorted(compose_config(["recipe=fedavg"]).methods.keys() - methods)
     chosen = [f"methods=[{','.join(sorted(methods))}]", f"without=[{','.join(unwanted)}]"]
     try:
@@ -92,11 +104,46 @@ def card_text(name: str) -> Iterator[str]:
     yield ""
 
 
+@cache
+def unmet_need(task: str, method: str) -> Need | None:
+    """Return why a method is refused, at the options that the task gives it."""
+    try:
+        compose_config([f"task={task}", "recipe=fedavg", f"methods=[{method}]"])
+    except InputError as refusal:
+        return next((need for need in Need if need.value in str(refusal)), None)
+    return None
+
+
+def task_matrix() -> Iterator[str]:
+    letters = dict(zip(Need, "abcdefgh", strict=False))
+    columns: dict[tuple[Need | None, ...], list[str]] = {}
+    for task in TASKS:
+        columns.setdefault(tuple(unmet_need(task, n) for n in METHODS), []).append(f"`{task}`")
+    rows: dict[tuple[str, ...], list[str]] = {}
+    for name, *unmet in zip(METHODS, *columns, strict=True):
+        rows.setdefault(tuple(letters.get(need, "yes") for need in unmet), []).append(f"`{name}`")
+    yield f"| Methods | {' | '.join(map(', '.join, columns.values()))} |"
+    yield "|---" * (len(columns) + 1) + "|"
+    for cells in sorted(rows, key=lambda cells: -cells.count("yes")):
+        yield f"| {', '.join(rows[cells])} | {' | '.join(cells)} |"
+    yield ""
+    yield from (f"- **{letter}**: {need.value}." for need, letter in letters.items())
+    yield ""
+
+
 def pages() -> dict[str, str]:
-    config = [CONFIG_HEAD, *key_table(Config), "## What every run sends\n"]
+    own = [line for task in TASKS for line in key_table(task_card_type(task), task)]
+    config = [
+        CONFIG_HEAD,
+        *key_table(Config),
+        "## Tasks' own keys\n",
+        *own,
+        "## What every run sends\n",
+    ]
     cards = [line for name in METHODS for line in card_text(name)]
     return {
         "config.md": "\n".join([*config, *channel_list(CORE_CHANNELS), ""]),
+        "task-matrix.md": "\n".join([MATRIX_HEAD, *task_matrix()]),
         "method-cards.md": "\n".join([CARDS_HEAD, *cards]),
     }
 

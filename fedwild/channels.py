@@ -29,8 +29,6 @@ class ChannelSpec:
 ANY_STEP = "*"
 SAMPLES = "samples"
 """The one channel that shows single images. It leaves only a site that has opted in."""
-DRAWN_TASKS = ("detection", "pose", "dense")
-"""The modules of the tasks that have samples. Those that tell people apart have none."""
 
 CORE_CHANNELS = (
     ChannelSpec("profile", "the site's name, domain and computing power", "hello", public=True),
@@ -99,6 +97,8 @@ def core_channels(task: TaskCard, samples: int) -> list[ChannelSpec]:
         flagged = "how many test images were flagged as unfamiliar, and how many had each OOD score"
         specs["trust"] = replace(specs["trust"], description=flagged)
         del specs["confusion"]
-    if not (samples and task.module in DRAWN_TASKS):
+    if not task.has_classes():
+        del specs["classes"]
+    if not (samples and task.is_drawn):
         del specs[SAMPLES]
     return list(specs.values())

@@ -3,7 +3,10 @@
 import pkgutil
 from functools import cache
 from importlib import import_module
+from importlib.machinery import ModuleSpec
+from importlib.util import find_spec
 from types import ModuleType
+from typing import cast
 
 from fedwild.errors import InputError, suggest
 
@@ -23,4 +26,6 @@ def load_part(package: str, name: str, kind: str) -> ModuleType:
 
 @cache
 def _listed(package: str) -> list[str]:
-    return sorted(module.name for module in pkgutil.iter_modules(import_module(package).__path__))
+    # Not even the package is imported, since some import torch.
+    folders = cast(ModuleSpec, find_spec(package)).submodule_search_locations
+    return sorted(module.name for module in pkgutil.iter_modules(folders))

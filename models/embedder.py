@@ -1,5 +1,8 @@
-"""A model that maps each image to a point on the unit sphere."""
+"""A model that maps each image to an embedding, in parts."""
 
+import math
+
+import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -9,28 +12,35 @@ STRIPES = 4
 
 
 class Embedder(Network):
-    """Pools by horizontal stripes, since a face or a standing person has its parts in order.
+    """Its outputs are a unit vector for each horizontal stripe, as in PCB (Sun et al., 2018).
 
-    It has no layer that knows any one person.
+    A face or a standing person has its parts in order, and few people are told apart more
+    generally when every part must do it alone. No layer knows any one person.
     """
 
     def __init__(self, parts: Parts) -> None:
         super().__init__()
         assert parts.neck, "the neck is the embedding"
         self.backbone, self.latent_size = parts.backbone, parts.neck
-        self._stripes = min(STRIPES, self.backbone.levels(parts.shape)[-1][1])
-        self.neck = nn.Conv2d(self.backbone.out_channels, parts.neck, (self._stripes, 1))
+        stripes, inputs = math.gcd(STRIPES, parts.neck), self.backbone.out_channels
+        self.necks = nn.ModuleList(
+            nn.Conv2d(inputs, parts.neck // stripes, 1, bias=False) for _ in range(stripes)
+        )
+        self.norm = parts.shape.norm_layer(parts.neck)
         self.branches = nn.ModuleDict()
 
     def forward(self, images: Tensor) -> Forward:
         deepest = self.backbone.maps(images)[-1]
-        stripes = functional.adaptive_avg_pool2d(deepest, (self._stripes, 1))
-        latents = self.neck(stripes).mean(dim=(2, 3))
-        return Forward(latents, functional.normalize(latents, dim=1), deepest.mean(dim=(2, 3)))
+        stripes = functional.adaptive_avg_pool2d(deepest, (len(self.necks), 1))
+        parts = [neck(stripes[:, :, row : row + 1]) for row, neck in enumerate(self.necks)]
+        latents = self.norm(torch.cat(parts, dim=1)).mean(dim=(2, 3))
+        outputs = functional.normalize(latents.unflatten(1, (len(parts), -1)), dim=2)
+        return Forward(latents, outputs, deepest.mean(dim=(2, 3)))
 
     def traced_outputs(self, images: Tensor) -> list[Tensor]:
-        forward = self(images)
-        return [forward.latents, *(branch(forward.features) for branch in self.branches.values())]
+        deepest = self.backbone.maps(images)[-1]
+        branches = (branch(deepest.mean(dim=(2, 3))) for branch in self.branches.values())
+        return [*(neck(deepest) for neck in self.necks), *branches]
 
     def fixed_width_layers(self) -> list[nn.Module]:
-        return [self.neck, *self.branches.values()]
+        return [*self.necks, *self.branches.values()]

@@ -34,7 +34,7 @@ def enrol(
         if profile.name not in roster.members
     }
     exchange = open_exchange(newcomers)
-    class_names, has_classes = {}, config.task_card.reader().least_classes > 0
+    class_names, has_classes = {}, config.task_card.has_classes()
     trainers = [newcomers[name] for name in sorted(newcomers) if not newcomers[name].held_out]
     for site, reply in exchange.ask(Query("enrol"), trainers):
         try:

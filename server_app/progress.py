@@ -9,6 +9,7 @@ from fedwild.methods import Trait
 from fedwild.participant import Participant
 from fedwild.payload import Channel, Payload, add_into
 from fedwild.tasks.contract import Task
+from fedwild.tasks.metric_names import headline_named
 from fedwild.text import duration, percent
 from server_app.roster import Member
 from strategies.contracts import Notes, RoundResult, Stage
@@ -39,7 +40,7 @@ def round_text(line: Notes, rounds: int, headline: str, seconds_per_round: float
     parts = [f"{len(line['contributed'])} of {len(line['invited'])} sites"]
     score = line.get("validation_before", {}).get(headline)
     if score is not None and line["round"] > 1:
-        parts.append(f"validation {headline} {percent(score)} going in")
+        parts.append(f"validation {headline_named(headline).label} {percent(score)} going in")
     if left := rounds - line["round"]:
         parts.append(f"about {duration(left * seconds_per_round)} of training left")
     return f"Round {line['round']}/{rounds}: {', '.join(parts)}"

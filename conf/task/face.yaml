@@ -5,7 +5,11 @@ defaults:
   - _self_
 task: face
 data:
-  image_size: 48
+  image_size: 32
 train:
   batch_size: 16
-  lr: 0.002
+  epochs: 4
+random_geometry:
+  zoom: 0.08
+  shift: 0.03
+  rotation: 8

@@ -5,7 +5,10 @@ defaults:
   - _self_
 task: reid
 data:
-  image_size: 48
+  image_size: 32
 train:
   batch_size: 32
-  lr: 0.002
+  epochs: 2
+random_geometry:
+  zoom: 0.08
+  shift: 0.03

@@ -50,6 +50,8 @@ def _about_task(config: Config) -> Iterator[str]:
     for name, card in config.methods.items():
         for need in sorted(card.needs() - task.meets(), key=lambda each: each.name)[:1]:
             yield f"{name} does not suit task={config.task}: {need.value}. Add without=[{name}]."
+    if config.classes and not task.has_classes():
+        yield f"task={config.task} has no classes. Set classes=null."
     yield from task.objections(config)
     yield from model_misfits(task, config.model)
 

@@ -85,7 +85,8 @@ class DataOptions(Options):
         default=2, ge=1, description="Classes at each site in the classes partition."
     )
     attributes: tuple[str, ...] = Field(
-        default=(), description="Manifest columns for the attributes partition, outermost first."
+        default=(),
+        description="Manifest columns or BDD100K attributes for that partition, outermost first.",
     )
 
     @model_validator(mode="after")

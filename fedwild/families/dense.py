@@ -26,6 +26,7 @@ class DenseCard(TaskCard):
 
     module = "dense"
     models = ("unet", "deeplabv3")
+    is_drawn = True
     metrics_sent = "pixel counts and summed errors of the {model} on {images}"
 
     def target_names(self) -> tuple[str, ...]:
@@ -36,6 +37,9 @@ class DenseCard(TaskCard):
         from fedwild.data.readers.maps import Maps
 
         return Maps(self.target_names())
+
+    def has_classes(self) -> bool:
+        return "segmentation" in self.target_names()
 
     def meets(self) -> set[Need]:
         restyling = set() if MADE_OF_COLOURS & set(self.target_names()) else {Need.RESTYLING}

@@ -16,14 +16,17 @@ class IdentityCard(TaskCard):
     """Learns an embedding by a cosine margin against a head that each site keeps to itself."""
 
     margin: float = Field(
-        default=0.25, ge=0, lt=1, description="How far the right person's cosine must lead."
+        default=0.4, ge=0, lt=1, description="How far the right person's cosine must lead."
     )
-    scale: float = Field(default=16, gt=0, description="Multiplies the cosines in the loss.")
+    scale: float = Field(default=30, gt=0, description="Multiplies the cosines in the loss.")
 
     def reader(self) -> "Reader":
         from fedwild.data.readers.identities import Identities
 
         return Identities()
+
+    def has_classes(self) -> bool:
+        return False
 
     def meets(self) -> set[Need]:
         return {Need.IMAGES, Need.RESTYLING}

@@ -38,7 +38,7 @@ def assess(
     everything = merged(list(scored.values()))
     result = _described(predictor, everything)
     result["domains"] = {name: _described(predictor, each) for name, each in scored.items()}
-    result["detector"] = predictor.detector
+    result["detector"] = predictor.guard.detector
     if not predictor.gives_labels:
         result["headline"] = predictor.task.headline
     if ood is not None:

@@ -51,14 +51,9 @@ class Predictor:
         # A probe's hooks would also hear another thread's images.
         self._one_at_a_time = threading.Lock()
 
-    @property
-    def detector(self) -> str | None:
-        """The score that flags inputs. A model without logits has one only if it was fitted."""
-        return self.guard.detector if self.guard.scores(self._on_a_blank[1]) else None
-
     def require_detector(self, purpose: str) -> None:
         """Raise InputError if the model has no score for how strange an input is."""
-        if self.detector is None:
+        if self.guard.detector is None:
             raise InputError(
                 f"{purpose} needs a detector of unfamiliar inputs, and this run fitted none. Add "
                 "one: `fedwild run --from RUN rounds=0 methods=[mahalanobis,calibration]`."

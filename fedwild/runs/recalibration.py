@@ -171,7 +171,8 @@ def _write_copy(source: RunFolder, target: RunFolder, model: TrainedModel, notes
 def _without_old_thresholds(summary: Notes) -> Notes:
     """Drop the figures that were measured with the thresholds being replaced."""
     groups = ("domains", "sites", "held_out_sites")
-    for score in (each for group in groups for each in summary.get(group, {}).values()):
+    scores = [each for group in groups for each in summary.get(group, {}).values()]
+    for score in [*scores, *filter(None, map(summary.get, ("all_seen", "all_unseen")))]:
         score.pop("ood_histogram", None)
         score.get("metrics", {}).update(dict.fromkeys(SHARES))
     stale = ("format", "status", "run", "ood")

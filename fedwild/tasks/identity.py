@@ -35,13 +35,15 @@ class Head:
     def of(cls, embeddings: Tensor, people: Tensor) -> Self:
         """Return the head that points at each person's mean embedding."""
         known, rows = people.unique(return_inverse=True)
-        sums = embeddings.new_zeros(len(known), embeddings.shape[1])
-        return cls(known, nn.Parameter(functional.normalize(sums.index_add(0, rows, embeddings))))
+        sums = embeddings.new_zeros(len(known), *embeddings.shape[1:]).index_add(
+            0, rows, embeddings
+        )
+        return cls(known, nn.Parameter(functional.normalize(sums, dim=-1)))
 
 
 @dataclass(frozen=True)
 class Identity(Task[IdentityCard]):
-    """CosFace's loss (Wang et al., 2018).
+    """CosFace's loss (Wang et al., 2018), on each stripe of the embedding.
 
     A site makes its head anew in each round, from the model that it received. So the head always
     fits the averaged model, is never stored, and has no way out.
@@ -61,14 +63,22 @@ class Identity(Task[IdentityCard]):
         """Outside a site's training, the batch's own people make the head."""
         head = self.head or Head.of(forward.outputs.detach(), people_in(batch))
         rows = torch.searchsorted(head.people, people_in(batch))
-        cosines = forward.outputs @ functional.normalize(head.centres).T
-        margins = self.card.margin * functional.one_hot(rows, len(head.people))
-        return functional.cross_entropy(
-            self.card.scale * (cosines - margins), rows, reduction="none"
+        centres = functional.normalize(head.centres, dim=-1)
+        cosines = torch.einsum("isd,psd->ips", forward.outputs, centres)  # image, person, stripe
+        margins = self.card.margin * functional.one_hot(rows, len(centres))[:, :, None]
+        logits, wanted = (
+            self.card.scale * (cosines - margins),
+            rows[:, None].expand_as(cosines[:, 0]),
         )
+        return functional.cross_entropy(logits, wanted, reduction="none").mean(dim=1) / self._unit
 
     def predict(self, model: Network, forward: Forward) -> Predictions:
-        return {"embedding": forward.outputs}
+        return {"embedding": functional.normalize(forward.outputs.flatten(1))}
+
+    @property
+    def _unit(self) -> float:
+        """Keeps the loss of a new model near 4, below the cap on what DRO hears of it."""
+        return max(1.0, self.card.scale * self.card.margin / 3)
 
     def tally(self, scored: Iterable[tuple[Predictions, Batch]]) -> Channel:
         parts = [(each["embedding"], batch.annotations["identity"]) for each, batch in scored]

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from fedwild.config.schema import Config
 from fedwild.payload import Payload
+from fedwild.tasks.cards import Need
 from fedwild.trust.gaussians import NearestClass, all_depths
 from fedwild.trust.probabilities import disagreement, log_probabilities, odds_against
 from fedwild.trust.readings import Probe, Reading
@@ -40,10 +41,12 @@ class Verdict(NamedTuple):
 class Guard(nn.Module):
     """Uses whichever channels a run fitted. A larger score means a stranger input."""
 
-    def __init__(self, channels: Payload, detector: str = "auto") -> None:
+    def __init__(self, channels: Payload, detector: str = "auto", has_logits: bool = True) -> None:
         super().__init__()
         fitted = (name for name, channel in PREFERRED_DETECTORS.items() if channel in channels)
-        self.detector = next(fitted, "energy") if detector == "auto" else detector
+        unfitted = "energy" if has_logits else None
+        self.detector = next(fitted, unfitted) if detector == "auto" else detector
+        """The score that flags images. None if there is no score at all."""
         self.temperature = float(channels.get("temperature", {}).get("value", 1))
         self.limits = {name: float(each) for name, each in channels.get("thresholds", {}).items()}
         self.distance, self.latent_distance = (
@@ -59,7 +62,8 @@ class Guard(nn.Module):
         chosen = getattr(config.methods.get("calibration"), "detector", "auto")
         needed = PREFERRED_DETECTORS.get(chosen)
         # A site that runs only a narrow model is sent no channels.
-        return cls(channels, "auto" if needed and needed not in channels else chosen)
+        chosen = "auto" if needed and needed not in channels else chosen
+        return cls(channels, chosen, has_logits=Need.LABELS in config.task_card.meets())
 
     @property
     def is_calibrated(self) -> bool:
@@ -89,7 +93,7 @@ class Guard(nn.Module):
     def thresholded_scores(self, reading: Reading) -> tuple[Tensor, Tensor]:
         """Return the score that flags an image, and the one that calls its shift semantic."""
         scores = self.scores(reading)
-        if not scores:  # Neither logits nor a fitted detector.
+        if self.detector is None:
             return (unknown := reading.latents.new_full((len(reading.latents),), math.nan)), unknown
         semantic = "latent_mahalanobis" if self.tells_shifts_apart else self.detector
         return scores[self.detector], scores[semantic]

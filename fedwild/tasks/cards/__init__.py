@@ -32,6 +32,8 @@ class TaskCard(Options):
     """The module of `fedwild.tasks` that has its model, loss and metrics."""
     models: ClassVar[tuple[str, ...]] = ()
     """The models that it takes, the default first. Empty: any backbone for images."""
+    is_drawn: ClassVar[bool] = False
+    """Its predictions can be drawn on an image, and so the report may show some."""
     metrics_sent: ClassVar[str] = "how many {images} the {model} got right"
     """What a tally holds, in plain words."""
 
@@ -43,6 +45,10 @@ class TaskCard(Options):
     def reader(self) -> "Reader":
         """Return what reads the task's data."""
         raise NotImplementedError
+
+    def has_classes(self) -> bool:
+        """Say whether the sites name classes, as of objects, pixels or joints."""
+        return True
 
     def meets(self) -> set[Need]:
         """Return the needs of methods that the task meets, with these options."""

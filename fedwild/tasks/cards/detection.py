@@ -15,6 +15,7 @@ class Card(TaskCard):
 
     module = "detection"
     models = ("fcos", "faster_rcnn")
+    is_drawn = True
     metrics_sent = (
         "counts by class and confidence of the right and wrong boxes of the {model} on {images}"
     )

@@ -15,6 +15,7 @@ class Card(TaskCard):
 
     module = "pose"
     models = ("heatmap_resnet",)
+    is_drawn = True
     metrics_sent = "how many joints of each kind the {model} placed rightly on {images}"
 
     tolerance: float = Field(

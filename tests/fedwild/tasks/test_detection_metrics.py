@@ -1,0 +1,107 @@
+"""Counts that sites add up, against pycocotools on the pooled boxes."""
+
+import numpy as np
+import pytest
+import torch
+from pycocotools.coco import COCO
+from pycocotools.cocoeval import COCOeval
+
+from fedwild.tasks.average_precision import BINS
+
+CLASSES = ("a", "b", "c", "never present")
+
+
+def scene(seed, images, objects=6):
+    """Return jittered, doubled and stray detections of crowded boxes, some of them crowds."""
+    torch.manual_seed(seed)
+    corners = torch.rand(images, objects, 2) * 0.6
+    boxes = torch.cat([corners, corners + 0.1 + 0.3 * torch.rand(images, objects, 2)], dim=2)
+    classes = torch.randint(-1, 3, (images, objects))
+    classes[0] = -1
+    marks = {"boxes": boxes, "box_classes": classes, "crowds": torch.rand(images, objects) < 0.15}
+    noise = torch.rand(images, 2 * objects, 1) * 0.09
+    found = boxes.repeat(1, 2, 1) + noise * (torch.rand(images, 2 * objects, 4) - 0.5)
+    said = torch.where(torch.rand(images, 2 * objects) < 0.8, classes.repeat(1, 2), 3)
+    said[0, :3], said[1] = 0, -1
+    return {"boxes": found, "box_classes": said}, marks, noise[..., 0]
+
+
+def ranked(found, scores):
+    rows, order = torch.arange(len(scores))[:, None], scores.argsort(dim=1, descending=True)
+    return {name: each[rows, order] for name, each in (found | {"box_scores": scores}).items()}
+
+
+def by_pycocotools(found, marks):
+    def records(source, key, extra):
+        for image, box in (source["box_classes"] >= 0).nonzero().tolist():
+            left, top, right, bottom = (source["boxes"][image, box].double() * 500).tolist()
+            yield {
+                "image_id": image,
+                "category_id": int(source["box_classes"][image, box]),
+                "bbox": [left, top, right - left, bottom - top],
+                "area": (right - left) * (bottom - top),
+                key: source[extra][image, box].item(),
+            }
+
+    truth = COCO()
+    truth.dataset = {
+        "info": {},
+        "images": [{"id": index} for index in range(len(marks["boxes"]))],
+        "categories": [{"id": index} for index in range(len(CLASSES))],
+        "annotations": [
+            each | {"id": index}
+            for index, each in enumerate(records(marks, "iscrowd", "crowds"), 1)
+        ],
+    }
+    truth.createIndex()
+    judge = COCOeval(truth, truth.loadRes(list(records(found, "score", "box_scores"))), "bbox")
+    judge.evaluate()
+    judge.accumulate()
+    judge.summarize()
+    return judge
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_with_one_box_in_a_bin_it_equals_pycocotools(task_of, merged, seed):
+    found, marks, _ = scene(seed, images=20)
+    found = ranked(found, (torch.randperm(BINS)[:240].view(20, 12) + 0.5) / BINS)
+    task = task_of("detection", CLASSES)
+    tally, judge = merged(task, found, marks), by_pycocotools(found, marks)
+
+    metrics, by_class = task.metrics(tally), task.by_class(tally)
+    assert 0.1 < metrics["map"] < metrics["map50"] < 0.95
+    assert [metrics["map"], metrics["map50"]] == pytest.approx(judge.stats[:2], abs=1e-9)
+    assert metrics["map50_error"] == 0
+    own = judge.eval["precision"][0, :, :3, 0, -1].mean(axis=0)
+    assert [by_class[name]["ap50"] for name in CLASSES[:3]] == pytest.approx(own)
+    assert by_class["never present"]["ap50"] is None
+
+    results = [each for each in judge.evalImgs if each and each["aRng"] == judge.params.areaRng[0]]
+    shown = [(np.array(e["dtScores"]) >= 0.5) & ~e["dtIgnore"][0].astype(bool) for e in results]
+    right = sum(
+        (each["dtMatches"][0][own] > 0).sum() for each, own in zip(results, shown, strict=True)
+    )
+    assert metrics["precision"] == pytest.approx(right / sum(each.sum() for each in shown))
+    assert metrics["recall"] == pytest.approx(
+        right / sum((e["gtIgnore"] == 0).sum() for e in results)
+    )
+
+
+@pytest.mark.parametrize(("spread", "largest_error"), [(1, 0.01), (0.02, 0.2)])
+def test_the_stated_error_bounds_what_binning_loses(task_of, merged, spread, largest_error):
+    found, marks, noise = scene(7, images=150)
+    found = ranked(found, 1 - spread * (5 * noise + 0.5 * torch.rand_like(noise)))
+    task = task_of("detection", CLASSES)
+    metrics, exact = task.metrics(merged(task, found, marks)), by_pycocotools(found, marks).stats
+
+    assert 0 < abs(metrics["map50"] - exact[1]) <= metrics["map50_error"] < largest_error
+    assert metrics["map"] == pytest.approx(exact[0], abs=largest_error)
+
+
+def test_without_objects_or_detections_nothing_is_made_up(task_of):
+    task = task_of("detection", CLASSES)
+    tally = task.empty_tally()
+    assert set(task.metrics(tally).values()) == {None}
+    tally["objects"][0] = 3
+    assert task.metrics(tally)["map50"] == task.metrics(tally)["recall"] == 0
+    assert task.metrics(tally)["precision"] is None

@@ -1,0 +1,48 @@
+"""Every task learns generated data through a whole federation, with pruning and DRO."""
+
+import pytest
+from task_baselines import baselines
+
+from fedwild.discovery import part_names
+
+LONGER = ("rounds=5", "train.epochs=3", "train.lr=0.01", "without=[foogd]")
+# The least score on the unseen domain.
+CASES = {
+    "detection": (0.7, ()),
+    "detection faster_rcnn": (0.5, ("model=faster_rcnn",)),
+    "segmentation": (0.8, ()),
+    "segmentation deeplabv3": (0.7, ("model=deeplabv3",)),
+    "pose": (0.7, ()),
+    "face": (0.8, ()),
+    "reid": (0.4, ()),
+    "pointcloud": (0.85, ()),
+    "depth": (0.5, ()),
+    "normals": (0.5, ()),
+    "keypoints2d": (0.2, ()),
+    "edge_texture": (0.3, ()),
+    "edge_occlusion": (0.3, ()),
+    "reshading": (0.3, ()),
+    "curvature": (0.1, ()),
+    "autoencoder": (0.6, ()),
+    "multitask": (0.4, ()),
+}
+
+
+def test_no_task_is_left_out():
+    covered = {case.split()[0] for case in CASES}
+    assert covered | {"classification"} == set(part_names("fedwild.tasks.cards"))
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_it_beats_the_trivial_predictor_and_the_untrained_model(train, task_overrides, case):
+    least, own = CASES[case]
+    run = train(*task_overrides(case.split()[0]), *LONGER, *own)
+
+    headline, floors = run.summary["headline"], baselines(run.folder)
+    score = run.summary["domains"]["zoo"]["metrics"][headline]
+    print("SCORE", case, score, {k: v[headline] for k, v in floors.items()})
+    assert score > max(least, *(each[headline] + 0.1 for each in floors.values()))
+    assert [len(line["contributed"]) for line in run.folder.metrics()] == [2] * 5
+    assert not [
+        text for text in run.summary["warnings"] if "went without" in text or "report" in text
+    ]
