@@ -192,6 +192,30 @@ def train(tmp_path_factory, small_overrides):
     return train
 
 
+class PowerCut(BaseException):
+    pass
+
+
+@pytest.fixture(scope="session")
+def train_with_a_cut(train, tmp_path_factory):
+    """Lose power when the second site has trained in round 2, and resume."""
+
+    def train_with_a_cut(*overrides):
+        out, trained = tmp_path_factory.mktemp("cut"), []
+
+        def cut(request, reply):
+            if request["round"] == 2 and "weights" in reply:
+                trained.append(request["site"])
+            if len(trained) == 2:
+                raise PowerCut
+
+        with pytest.raises(PowerCut):
+            train(*overrides, out=out, tamper=cut)
+        return train(*overrides, out=out, resume=True)
+
+    return train_with_a_cut
+
+
 @pytest.fixture(scope="session")
 def default_run(train):
     return train(

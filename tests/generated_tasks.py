@@ -97,8 +97,8 @@ def write_identities(root):
     for folder, person, _, rng in examples(root, 30):
         bands = np.repeat(rng.uniform(-25, 25, (4, 1, 3)), 4, axis=0)
         for camera in range(1, 5):
-            glare = np.repeat(rng.uniform(-80, 80, (1, 4, 3)), 4, axis=1)
-            pixels = (128 + bands + glare).astype(np.uint8)
+            glare = np.repeat(rng.uniform(-55, 55, (1, 4, 3)), 4, axis=1)
+            pixels = (128 + bands + glare - glare.mean(axis=1)).astype(np.uint8)
             save(Image.fromarray(pixels), folder / f"{person:04}" / f"{person:04}_c{camera}.png")
 
 

@@ -11,6 +11,8 @@ from fedwild.training.geometry import Warp
 SUMS = ("pixels", "values", "squares", "errors", "squared_errors")
 # A new decoder's outputs spread about 0.3. Sparse maps such as edges spread far less.
 OUTPUT_SCALE = 0.3
+# Where a new decoder's values lie, for the targets that are not mostly dark.
+USUAL_VALUES = {"reshading": 0.75, "curvature": 0.5, "autoencoder": 0.45}
 
 
 class Intensities(Target):
@@ -45,7 +47,7 @@ class Intensities(Target):
         }
 
     def _values(self, outputs: Tensor) -> Tensor:
-        return OUTPUT_SCALE * (outputs + 1)
+        return OUTPUT_SCALE * outputs + USUAL_VALUES.get(self.name, OUTPUT_SCALE)
 
 
 class Reconstruction(Intensities):
