@@ -8,4 +8,4 @@ data:
   image_size: 64
 task_methods:
   # Some targets are made of the image's own colours.
-  drop: [temperature, bn_recalibration, contours, random_conv, random_optics]
+  drop: [temperature, contours, random_conv, random_optics]

@@ -2,8 +2,8 @@
 # What the tasks with few, richly annotated images have in common.
 task_methods:
   add: [random_geometry]
-  # No logits to scale; a pass for each of many layers; half a step on large images; colour matters.
-  drop: [temperature, bn_recalibration, contours, random_conv]
+  # No logits to scale; half a step on large images; colour matters.
+  drop: [temperature, contours, random_conv]
 train:
   optimizer: adamw
   lr: 0.004

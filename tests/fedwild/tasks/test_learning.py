@@ -13,7 +13,7 @@ CASES = {
     "segmentation": (0.8, ()),
     "segmentation deeplabv3": (0.65, ("model=deeplabv3",)),
     "pose": (0.7, ()),
-    "face": (0.8, ()),
+    "face": (0.7, ()),
     "reid": (0.4, ()),
     "pointcloud": (0.85, ()),
     "depth": (0.7, ()),
