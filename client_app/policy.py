@@ -1,6 +1,7 @@
 """A site's policy: what it has, and what it permits. No run can change it."""
 
 import os
+import sys
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -11,10 +12,12 @@ from fedwild.channels import SAMPLES
 from fedwild.config.schema import Config
 from fedwild.config.sections import PrivacyOptions
 from fedwild.config.validation import validate
+from fedwild.data.sources import source_within
 from fedwild.errors import InputError, Refusal
 from fedwild.levels import FULL_LEVEL, Level
 from fedwild.methods import Trait
 from fedwild.options import Options
+from fedwild.plugins.loading import SUFFIX, load_plugins, plugin_name
 from fedwild.protocol import Name
 
 ALWAYS_PERMITTED = ("profile", "refusal", "budget")
@@ -72,6 +75,10 @@ class Policy(Options):
     methods: list[str] | None = Field(
         default=None, description="The methods that runs may use. Unset: all."
     )
+    plugins: list[str] = Field(
+        default=[],
+        description="The plug-ins that it loads: installed ones' names, or paths of .py files.",
+    )
     channels: list[str] | None = Field(
         default=None, description="The channels that may leave. Unset: all but `samples`."
     )
@@ -86,6 +93,17 @@ class Policy(Options):
         if channel == SAMPLES and (self.privacy.require_dp or not self.send_samples):
             return False
         return self.channels is None or channel in (*self.channels, *ALWAYS_PERMITTED)
+
+    def permitted_plugins(self, wanted: list[str]) -> list[str]:
+        """Load the policy's own plug-ins, if they include all that a run names. Never the run's."""
+        if barred := sorted(set(wanted) - set(map(plugin_name, self.plugins))):
+            raise Refusal(f"Its policy does not list the plug-ins: {', '.join(barred)}.")
+        try:
+            load_plugins(self.plugins)
+        except InputError as error:
+            print(error, file=sys.stderr)
+            raise Refusal("A plug-in of its policy cannot be loaded. See its own log.") from None
+        return wanted
 
     def admit(self, config: Config) -> None:
         """Raise Refusal, with the reason, if a run asks for more than the policy gives."""
@@ -119,7 +137,7 @@ def load_policy(path: Path) -> Policy:
     secure_sum = policy.secure_sum and policy.secure_sum.model_copy(
         update={"key": folder / policy.secure_sum.key}
     )
-    data = {name: folder / location for name, location in policy.data.items()}
-    return policy.model_copy(
-        update={"state": folder / policy.state, "data": data, "secure_sum": secure_sum}
-    )
+    data = {name: source_within(folder, location) for name, location in policy.data.items()}
+    plugins = [str(folder / each) if each.endswith(SUFFIX) else each for each in policy.plugins]
+    located = {"state": folder / policy.state, "data": data, "plugins": plugins}
+    return policy.model_copy(update={**located, "secure_sum": secure_sum})

@@ -86,7 +86,8 @@ def _images_per_second(visit: Visit, level: int) -> float:
     for _ in range(1 + TIMED_STEPS):
         started = time.perf_counter()
         model(images).outputs.sum().backward()
-        next(model.parameters()).grad.cpu()  # type: ignore[union-attr]  # waits for a GPU
+        if images.is_cuda:
+            torch.cuda.synchronize()
         seconds.append(time.perf_counter() - started)
     return len(images) * TIMED_STEPS / sum(seconds[1:])
 

@@ -19,6 +19,7 @@ from fedwild.config.schema import Config
 from fedwild.config.validation import validate
 from fedwild.errors import InputError, Refusal
 from fedwild.payload import pack_json, unpack_json
+from fedwild.plugins.loading import load_plugins
 from fedwild.protocol import PROTOCOL, Request
 
 UNSPECIFIC_FAILURE = "It failed. The reason is in the site's own log."
@@ -34,7 +35,7 @@ def respond(body: bytes, node_config: NodeConfig) -> bytes:
         inbox = wire.decode(body)
         request = validate(Request, unpack_json(inbox.pop("request")))
         policy = None if simulated else _own_policy(node_config)
-        config = _read_config(request)
+        config = _read_config(request, policy)
         site = Site(policy, config) if policy else SimulatedSite(request, config)
         policy = site.policy
         policy.admit(config)
@@ -67,11 +68,12 @@ def _own_policy(node_config: NodeConfig) -> Policy:
     return load_policy(Path(str(node_config["policy"])))
 
 
-def _read_config(request: Request) -> Config:
+def _read_config(request: Request, policy: Policy | None) -> Config:
     if request.protocol != PROTOCOL:
         raise Refusal(f"It speaks protocol {PROTOCOL}, not {request.protocol}. Upgrade FedWild.")
     try:
-        config = Config.from_document(request.config)
+        load = policy.permitted_plugins if policy else load_plugins
+        config = Config.from_document(request.config, load)
         require_sound(config)
     except InputError as error:
         raise Refusal(f"It cannot use the run's config: {error}") from None

@@ -66,7 +66,11 @@ class Site:
     def report_data_problems(self) -> None:
         """Name damaged and ignored files in the site's own log, and nowhere else."""
         for warning in getattr(self.data, "warnings", ()):
-            print(f"Warning: {warning}", file=sys.stderr)
+            self.warn(warning)
+
+    def warn(self, text: str) -> None:
+        """Tell the site's own administrator."""
+        print(f"Warning: {text}", file=sys.stderr)
 
     def noise(self, *labels: str | int) -> Noise:
         """Return a source of privacy noise."""
@@ -115,8 +119,8 @@ class SimulatedSite(Site):
     def cache(self) -> Path:
         return cache_root()
 
-    def report_data_problems(self) -> None:
-        """The server has already reported them."""
+    def warn(self, text: str) -> None:
+        """It has none. The server has already reported what is wrong with the data."""
 
     def noise(self, *labels: str | int) -> Noise:
         return Noise.seeded(derive_seed(self.config.seed, self.policy.name, "noise", *labels))

@@ -10,6 +10,7 @@ from client_app.resources import measure_device
 from client_app.usage import with_usage
 from client_app.visit import Visit
 from fedwild.errors import Refusal
+from fedwild.methods import Trait
 from fedwild.payload import Payload, pack_json, scalars, weights_of
 from fedwild.protocol import ENCODER_STEP, Profile
 from fedwild.training.inference import tally_of
@@ -21,7 +22,7 @@ Parts = Sequence[SitePart[Any]]
 def answer_for(visit: Visit, parts: Parts) -> Callable[[], Payload]:
     """Return what makes the reply to the request's step."""
     steps: dict[str, Callable[[], Payload]] = {"hello": lambda: _hello(visit)}
-    steps["evaluate"] = lambda: evaluate(visit)
+    steps["evaluate"] = lambda: evaluate(visit, parts)
     if encoder := visit.config.model.frozen_encoder:
         steps[ENCODER_STEP] = lambda: receive_encoder(encoder, visit.inbox, visit.site.cache)
     # A held-out site must not shape the model in any way.
@@ -46,16 +47,20 @@ def _hello(visit: Visit) -> Payload:
 
 def _enrol(visit: Visit) -> Payload:
     visit.site.report_data_problems()
-    if visit.request.classes or not visit.config.task_card.has_classes():
-        return {"count": scalars(images=len(visit.examples("train")))}
-    data = visit.site.data
-    return {"count": scalars(images=data.count("train")), "classes": pack_json(list(data.classes))}
+    data, has_list = visit.site.data, visit.request.classes or not visit.task.card.has_classes()
+    count = len(visit.images("train")) if has_list else data.count("train")
+    if visit.config.providers(Trait.USES_UNLABELLED):
+        count = len(data.without_labels())
+    classes = {} if has_list else {"classes": pack_json(list(data.classes))}
+    return {"count": scalars(images=count), **classes}
 
 
 def _train(visit: Visit, parts: Parts) -> Payload:
     config, request = visit.config, visit.request
     if request.level < visit.site.policy.device.level:
         raise Refusal(f"Its device budget is level {visit.site.policy.device.level}.")
+    for part in parts:
+        visit.weights = part.adopt(visit.weights)
     trainer = Trainer(
         model=visit.model(),
         task=visit.task,
@@ -71,4 +76,7 @@ def _train(visit: Visit, parts: Parts) -> Payload:
     if config.holds_full_model(request.level):
         reply["progress"] = tally_of(trainer.model, visit.task, visit.examples("val"))
     reply |= trainer.fit()
-    return {"weights": weights_of(trainer.model), **reply}
+    weights = weights_of(trainer.model)
+    for part in parts:
+        weights = part.withhold(trainer, weights)
+    return {"weights": weights, **reply}

@@ -41,6 +41,8 @@ class Visit:
         self.config: Config = self.site.config
         self.task = load_task(self.config, self.request.classes)
         self.blueprint = Blueprint.of(self.config, len(self.request.classes), self.site.cache)
+        self.weights = self.inbox.get("weights", {})
+        """Those that were sent, until a method adopts others."""
         threads = self.site.policy.device.threads or self.config.threads
         self.device = prepare_device(self.config.device, threads)
 
@@ -73,7 +75,8 @@ class Visit:
         if self.config.providers(Trait.TRAINS_PRIVATELY):
             # With known draws, one added image would shift every later image's augmentation.
             seed = int(self.noise("seed").uniform(1)[0] * 2**53)
-        return generator_for(seed, self.site.policy.name, self.request.round, *purpose)
+        turn = [self.request.turn] if self.request.turn else []
+        return generator_for(seed, self.site.policy.name, self.request.round, *turn, *purpose)
 
     def noise(self, purpose: str) -> Noise:
         """Return privacy noise for this request."""
@@ -81,22 +84,29 @@ class Visit:
 
     def images(self, split: Split) -> Examples:
         """Return one of the site's splits, labelled by the federation's class list."""
+        if split == "train" and self.config.providers(Trait.IGNORES_LABELS):
+            return self.site.data.without_labels()
         return self.site.data.examples(split, self.request.classes)
 
     def examples(self, split: Split) -> Examples:
         """Return the same as the model takes them: a frozen encoder's features, or pixels."""
-        if (encoder := self.config.model.frozen_encoder) is None:
-            return self.images(split)
+        return self.as_inputs(self.images(split))
+
+    def as_inputs(self, images: Examples) -> Examples:
+        """Return any of the site's images as the model takes them."""
+        if not (self.config.caches_features and (encoder := self.config.model.frozen_encoder)):
+            return images
         cache = feature_cache(encoder, self.blueprint, self.site.cache, self.device)
-        return EncodedExamples(self.images(split), cache)
+        return EncodedExamples(images, cache)
 
     def memory(self, name: str) -> Memory:
         """Return what a method keeps at this site from round to round."""
-        return Memory(self.work_dir / name, self.request.round)
+        is_after_training = self.request.step == "evaluate"
+        return Memory(self.work_dir / name, self.request.round + is_after_training)
 
     def model(self) -> Network:
-        """Return a new model with the weights that were sent."""
-        return self.blueprint.loaded(self.inbox["weights"], self.device)
+        """Return a new model with the `weights`."""
+        return self.blueprint.loaded(self.weights, self.device)
 
     def training_answers(self) -> Answers:
         """Return the frozen model's answers on the training images, which the site keeps.

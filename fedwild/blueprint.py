@@ -10,14 +10,16 @@ import torch
 
 from fedwild.config.schema import Config
 from fedwild.config.sections import PRETRAINED, ModelOptions
-from fedwild.discovery import load_part, part_names
+from fedwild.discovery import added_parts, load_part, part_names
 from fedwild.encoders.backbones import backbone_of
+from fedwild.errors import InputError
 from fedwild.levels import FULL_LEVEL, PRUNING_RATIOS
 from fedwild.methods import MethodCard
 from fedwild.payload import Channel
 from fedwild.seeding import seeded_initialisation
 from fedwild.tasks.cards import Need, TaskCard
 from models.backbones import Backbone, BackboneShape
+from models.halves import Front, block_ends
 from models.network import Network, Parts
 from models.pruning.narrowing import narrow_model
 from models.pruning.plan import ChannelPlan, plan_channels
@@ -76,6 +78,16 @@ class Blueprint:
         model.to(device=device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         return model
 
+    def front(self, blocks: int) -> Front:
+        """Return the skeleton of the backbone's first blocks."""
+        model = self.skeleton()
+        if blocks > len(ends := block_ends(model)):
+            remedy = "Lower the cut." if ends else "Choose a model such as small_cnn or resnet18."
+            raise InputError(
+                f"model={self.options.name} has {len(ends)} blocks to cut at. {remedy}"
+            )
+        return Front(model, ends[blocks - 1])
+
     def plan(self) -> ChannelPlan:
         """Return the model's channel groups."""
         return _plan(self)
@@ -114,4 +126,15 @@ class Blueprint:
 
 @lru_cache(maxsize=4)
 def _plan(blueprint: Blueprint) -> ChannelPlan:
-    return plan_channels(blueprint.stand_in(), blueprint.image_size)
+    if blueprint.options.backbone_name not in added_parts("models.backbones"):
+        return plan_channels(blueprint.stand_in(), blueprint.image_size)
+    try:
+        plan = plan_channels(model := blueprint.stand_in(), blueprint.image_size)
+        narrow_model(model, plan, max(PRUNING_RATIOS.values()), blueprint.image_size)
+    except (RuntimeError, ValueError, IndexError, KeyError, TypeError):
+        raise InputError(
+            f"model={blueprint.options.backbone_name} cannot be pruned: that takes plain "
+            "convolutions, and a global pool before any linear layer. Add without=[dapperfl], or "
+            "use recipe=fedavg."
+        ) from None
+    return plan

@@ -81,6 +81,13 @@ CORE_CHANNELS = (
         optional=True,
     ),
 )
+SHARED_METRICS = ChannelSpec(
+    "shared_metrics",
+    "the same counts as `metrics` on the test images, for the model before the site fitted it",
+    "evaluate",
+    optional=True,
+    counts=("*",),
+)
 
 
 def core_channels(task: TaskCard, samples: int) -> list[ChannelSpec]:

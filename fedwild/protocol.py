@@ -19,6 +19,8 @@ class Request(Options):
     protocol: int = PROTOCOL
     run: str = Field(pattern=r"^[0-9a-f]{32}$")
     round: int = Field(ge=0)
+    turn: int = Field(default=0, ge=0)
+    """Counts a site's training messages within the round, where there are several."""
     step: str = Field(pattern=r"^[a-z_.]{1,64}$")
     config: dict[str, Any]
     site: Name | None = None

@@ -3,7 +3,7 @@
 import sys
 from pathlib import Path
 
-# The command runs no code of the user's, so a models.py on PYTHONPATH need not hide ours.
+# Plug-ins are loaded by their paths, so a user's models.py on PYTHONPATH need not hide ours.
 _ROOT = Path(__file__).resolve().parent.parent
 sys.path.sort(
     key=lambda entry: (

@@ -9,6 +9,9 @@ from torch.nn import functional
 
 from models.backbones import Backbone, BackboneShape
 
+LayerSizes = Mapping[str, tuple[int, int]]
+"""The inputs and outputs of an encoder's layers, by path."""
+
 
 class Encoder(nn.Module):
     """Maps images in [-1, 1] to one feature vector each."""
@@ -71,17 +74,21 @@ class TunedBackbone(Backbone):
 class FrozenBackbone(Backbone):
     """An encoder that is not among the model's weights, and is loaded only to see pixels."""
 
-    def __init__(self, encoder: Callable[[], Encoder], out_channels: int) -> None:
+    def __init__(
+        self,
+        encoder: Callable[[], Encoder],
+        linear_layers: Callable[[], LayerSizes],
+        out_channels: int,
+    ) -> None:
         super().__init__(out_channels=out_channels)
-        self.encoder = encoder
+        self.encoder, self.linear_layers = encoder, linear_layers
 
     def features(self, inputs: Tensor) -> Tensor:
         """Return the features of images. Vectors are features that were computed earlier."""
         if inputs.ndim == 2:
             return inputs
         with torch.no_grad():
-            encoder = getattr(self, "embedded", None) or self.encoder().to(inputs.device).eval()
-            features = encoder(inputs * 2 - 1)
+            features = self.loaded_encoder(inputs.device)(inputs * 2 - 1)
         # One scale for all encoders, so that one learning rate suits them.
         return functional.layer_norm(features, [self.out_channels])
 
@@ -90,6 +97,10 @@ class FrozenBackbone(Backbone):
 
     def levels(self, shape: BackboneShape) -> list[tuple[int, int]]:
         return [(self.out_channels, 1)]
+
+    def loaded_encoder(self, device: torch.device) -> nn.Module:
+        """Return the encoder, which is read on first use."""
+        return getattr(self, "embedded", None) or self.encoder().to(device).eval()
 
     def embed(self) -> None:
         """Make the encoder a part of the model, as tracing for export needs."""

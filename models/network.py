@@ -6,6 +6,9 @@ from torch import Tensor, nn
 
 from models.backbones import Backbone, BackboneShape
 
+RULED_OUT = -1e4
+"""A logit that gives its class no probability, and keeps every loss finite."""
+
 
 class Forward(NamedTuple):
     """A model's answer for each image."""

@@ -47,6 +47,7 @@ class Checkpoint:
             "format": FORMAT,
             "round": self.round,
             "classes": self.roster.classes,
+            "inherited": self.roster.inherited,
             "members": [asdict(member) for member in self.roster.everyone()],
             "line": self.line,
             "warnings": self.warnings,
@@ -72,9 +73,8 @@ class Checkpoint:
         for key, channel in channels.items():
             _, stage, name = key.split("/", 2)
             states.setdefault(stage, {})[name] = channel
-        roster = Roster(
-            {each["name"]: Member(**each) for each in about["members"]}, about["classes"]
-        )
+        members = {each["name"]: Member(**each) for each in about["members"]}
+        roster = Roster(members, about["classes"], about.get("inherited", []))
         return cls(
             about["round"],
             weights,

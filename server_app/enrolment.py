@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pydantic import TypeAdapter, ValidationError
 
 from fedwild.config.schema import Config
-from fedwild.data.classes import merge_classes
+from fedwild.data.classes import class_key, merge_classes
 from fedwild.methods import Trait
 from fedwild.payload import BadPayload, Payload, scalars, unpack_json
 from fedwild.protocol import Name, Profile
@@ -45,12 +45,19 @@ def enrol(
     roster.members |= {
         name: each for name, each in newcomers.items() if name not in exchange.failures
     }
-    roster.classes[:] = roster.classes or merge_classes(class_names)
+    if class_names and not roster.classes:
+        roster.classes[:] = _with_inherited(merge_classes(class_names), roster.inherited)
     for profile, size in arrivals:
         if member := roster.members.get(profile.name):
             member.bytes_up += size
             member.fit_to(profile, config)
     return exchange
+
+
+def _with_inherited(found: list[str], inherited: list[str]) -> list[str]:
+    """A parent's classes keep their spelling and their places."""
+    known = set(map(class_key, inherited))
+    return [*inherited, *(name for name in found if class_key(name) not in known)]
 
 
 def _count(reply: Payload, config: Config) -> float:

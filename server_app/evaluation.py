@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from fedwild.channels import SAMPLES
+from fedwild.channels import SAMPLES, SHARED_METRICS
 from fedwild.data.demo import demo_ood
 from fedwild.data.scoring import read_images
 from fedwild.errors import FedWildError
@@ -36,6 +36,7 @@ class Scoreboard:
         has_labels = Need.LABELS in task.card.meets()
         self.template = {
             "metrics": nest(val=task.empty_tally(), test=task.empty_tally()),
+            SHARED_METRICS.name: task.empty_tally(),
             "trust": empty_trust_tally(),
             "confusion": empty_confusion(len(task.classes) * has_labels),
         }
@@ -58,6 +59,8 @@ class Scoreboard:
             score["reason"] = "it has no test images" if answered else "none of its sites answered"
         if left_out := round(float(trust["left_out"])):
             score["left_out"] = left_out
+        if self._task.support(shared := total[SHARED_METRICS.name]):
+            score[SHARED_METRICS.name] = self._task.metrics(shared)
         if by_class := self._task.by_class(tally):
             score["by_class"] = by_class
         return score | breakdown(trust, total["confusion"], self._classes)
@@ -75,10 +78,11 @@ def evaluate_at_sites(
 ) -> tuple[Notes, dict[str, Channel]]:
     """Return the summary's scores and `guard`, and the samples of each site that let some out."""
     config, members = federation.config, federation.roster.everyone()
+    others = {"others": nest(**release.others)} if release.others else {}
 
     def model_for(site: Participant) -> Payload:
         if config.holds_full_model(site.level):
-            return {"weights": release.weights, **release.guard}
+            return {"weights": release.weights, **release.guard, **others}
         return {"weights": aggregation.recover.outgoing(release.weights, site)}
 
     board = Scoreboard(federation.task)

@@ -20,6 +20,7 @@ from server_app.messenger import Messenger
 from server_app.presence import Presence
 from server_app.reporting import Reporter
 from server_app.roster import Member, Roster
+from server_app.server_training import ServerImages
 from strategies.collection import Collect, screened
 from strategies.contracts import Query, Total
 
@@ -41,6 +42,7 @@ class SiteFederation:
     ) -> None:
         self.config, self.roster, self.presence = config, roster, presence
         self.collect = Collect()
+        self.server = ServerImages(config, simulated=messenger.link.is_simulated)
         self._reporter = reporter
         self._messenger = messenger
         self._not_enrolled: dict[str, str] = {}

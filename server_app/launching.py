@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from fedwild.config.compose import compose_config
 from fedwild.config.overrides import parse_overrides
@@ -10,7 +11,7 @@ from fedwild.errors import InputError
 from fedwild.runs.folder import RunFolder
 
 QUOTES = ("'", '"')
-KEPT_UNDER_ANOTHER_RECIPE = ("task", "seed", "engine", "classes", "data", "model", "sites")
+KEPT_UNDER_ANOTHER_RECIPE = ("seed", "engine", "plugins", "classes", "data", "model", "sites")
 
 
 def starting_from(run: str | Path) -> str:
@@ -24,7 +25,7 @@ def config_for(overrides: Sequence[str], base: Config | None = None) -> Config:
     """Return what the overrides make of `base`, else of the `start_from` run, else of a recipe."""
     given = parse_overrides(overrides)
     if base is None and given.get("start_from"):
-        base = _inherited(_parent_config(given["start_from"]), given.get("recipe"))
+        base = _inherited(_parent_config(given["start_from"]), given)
     config = compose_config(overrides, base)
     if config.start_from is None:
         return config
@@ -46,8 +47,13 @@ def _parent_config(path: str) -> Config:
     return folder.config()
 
 
-def _inherited(parent: Config, recipe: str | None) -> Config:
-    if recipe in (None, parent.recipe):
+def _inherited(parent: Config, given: dict[str, Any]) -> Config:
+    if (recipe := given.get("recipe", parent.recipe)) == parent.recipe:
         return parent
     kept = {key: getattr(parent, key) for key in KEPT_UNDER_ANOTHER_RECIPE}
-    return compose_config([f"recipe={recipe}"]).model_copy(update=kept)
+    # Features that were learnt without labels are there to be used in another task.
+    task = given.get("task") if parent.task_card.is_pretraining else parent.task
+    fresh = compose_config([f"recipe={recipe}", *([f"task={task}"] if task else [])])
+    if fresh.task == parent.task:
+        kept["task_card"] = parent.task_card
+    return fresh.model_copy(update=kept)

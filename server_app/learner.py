@@ -1,20 +1,15 @@
 """One model in training: the run's whole model, or a member that is trained apart from the rest."""
 
-from collections.abc import Sequence
-from random import Random
-
-from fedwild.discovery import load_part
 from fedwild.errors import FedWildError
-from fedwild.participant import Participant
 from fedwild.payload import Channel, weights_of
-from fedwild.seeding import derive_seed
 from server_app.checkpoint import Checkpoint
-from server_app.exchange import SiteExchange
 from server_app.federation import SiteFederation
 from server_app.progress import ValidationCurve
+from server_app.round import ServerRound, joined
+from server_app.workflows import workflow_of
 from strategies.aggregation import Aggregation, stage_in
-from strategies.collection import Collect, SumLost
-from strategies.contracts import Notes, RoundResult
+from strategies.collection import Collect
+from strategies.contracts import Notes
 from strategies.methods import stages_of
 from strategies.slots import Screen
 
@@ -30,6 +25,9 @@ class Learner:
         checkpoint.share_state_with(stages, prefix)
         federation.collect = stage_in(Collect, stages)
         self.aggregation = Aggregation(stages, config.channels())
+        self._workflow = workflow_of(config)
+        kept = checkpoint.stage_states.setdefault(f"{prefix}workflow", {})
+        self._workflow_state = kept.setdefault("state", {})
 
     @property
     def weights(self) -> Channel:
@@ -51,14 +49,15 @@ class Learner:
         federation.round = number
         for stage in self.aggregation.stages:
             stage.before_round(federation)
-        try:
-            notes = self._train()
-        except SumLost as loss:
-            federation.warn(f"Round {number} is lost, and the model unchanged: {loss}")
-            notes = {"invited": loss.sites, "contributed": [], "absent": {}, "lost": str(loss)}
+        base = self.weights
+        for stage in self.aggregation.stages:
+            base = stage.prepare(federation, base)
+        current = ServerRound(federation, self.aggregation, base, self._workflow_state)
+        self._workflow(current)
+        self._checkpoint.weights = self._checkpoint.weights | self._prefixed(current.weights)
         if number < federation.config.rounds:
             self._refresh()
-        return notes
+        return joined(current.trainings)
 
     def final_weights(self) -> Channel:
         """Return the weights as the stages finish them, named as in the run's whole model."""
@@ -67,36 +66,6 @@ class Learner:
         for stage in self.aggregation.stages:
             weights = stage.finish(self._federation, weights)
         return self._prefixed(weights)
-
-    def _train(self) -> Notes:
-        federation, base = self._federation, self.weights
-        for stage in self.aggregation.stages:
-            base = stage.prepare(federation, base)
-
-        def attempt(exchange: SiteExchange) -> tuple[RoundResult, int]:
-            result = federation.collect.train(exchange, self.aggregation, base, self._select())
-            return result, len(result.shares)
-
-        members = len(federation.members())
-        wanted = min(federation.config.round.sites or members, members)
-        result, exchange = federation.with_quorum("train", wanted, attempt)
-        weights, notes = self.aggregation.conclude(base, federation.members(), result)
-        self._checkpoint.weights = self._checkpoint.weights | self._prefixed(weights)
-        absent = federation.absent() | exchange.reasons()
-        federation.report_failures("train", absent)
-        return {
-            "invited": exchange.invited,
-            "contributed": list(notes["weights"]),
-            "absent": absent,
-            **notes,
-        }
-
-    def _select(self) -> Sequence[Participant]:
-        federation, config = self._federation, self._federation.config
-        selection = load_part("fedwild.selection", config.round.selection, "round.selection")
-        random = Random(derive_seed(config.seed, "selection", federation.round))
-        chosen = selection.select(federation.present(federation.members()), config.round, random)
-        return sorted(chosen, key=lambda site: site.name)
 
     def _refresh(self) -> None:
         for stage in self.aggregation.stages:

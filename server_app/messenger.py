@@ -39,6 +39,7 @@ class Messenger:
         request = Request(
             run=self._run,
             round=self.round,
+            turn=query.turn,
             step=query.step,
             config=self._document,
             classes=self.classes,

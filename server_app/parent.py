@@ -5,6 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import torch
+
 from fedwild.blueprint import Blueprint
 from fedwild.config.schema import Config
 from fedwild.data.listing import some_of
@@ -16,6 +18,7 @@ from fedwild.runs.folder import RunFolder
 from fedwild.runs.trained_model import TrainedModel
 from models.pruning.selection import strongest_channels
 from models.pruning.slicing import slice_weights
+from server_app.roster import Roster
 from strategies.contracts import Notes
 
 
@@ -25,7 +28,10 @@ class Parent:
     def __init__(self, path: str, config: Config, *, simulated: bool) -> None:
         self._folder, self._config, self._simulated = RunFolder(Path(path)), config, simulated
         self._trained = TrainedModel.load(self._folder)
-        self.classes = self._trained.classes
+        before = self._trained.config
+        self._lends_backbone = before.task_card.is_pretraining and before.task != config.task
+        self._gains_classes = bool(config.providers(Trait.LEARNS_NEW_CLASSES))
+        self.classes = [] if before.task_card.is_pretraining else self._trained.classes
         self.record = self._describe(self._folder.summary())
         self._require(list(self._misfits()))
 
@@ -38,18 +44,26 @@ class Parent:
             plan = replace(blueprint, options=full).plan()
             kept = strongest_channels(plan, weights, PRUNING_RATIOS[level])
             weights = slice_weights(plan, weights, kept)
-        wanted = Blueprint.of(self._config, len(self.classes)).skeleton().state_dict()
-        if _shapes(weights) != _shapes(wanted):
+        wanted = Blueprint.of(self._config, len(self.classes) or 1).skeleton().state_dict()
+        if self._lends_backbone:
+            weights, wanted = _encoder_in(weights), _encoder_in(wanted)
+        if not wanted or _shapes(weights) != _shapes(wanted):
             self._require([self._other_architecture()])
         return {name: weights[name] for name in wanted}
 
+    def starting_classes(self) -> list[str]:
+        """Return the run's class list, or none if the sites are to name the classes."""
+        return list(self._config.classes or (() if self._gains_classes else self.classes))
+
     def require_known(self, classes: Sequence[str]) -> None:
         """Raise InputError if images would be left out for their class without the user's say."""
-        if self._config.classes is None and (new := sorted(set(classes) - set(self.classes))):
+        is_fixed = self.classes and self._config.classes is None and not self._gains_classes
+        if is_fixed and (new := sorted(set(classes) - set(self.classes))):
             self._require(
                 [
                     f"The data has classes that its model lacks: {some_of(new)}. To learn them, "
-                    f"train without --from. To leave them out, set classes=[{self._listed()}]."
+                    "add methods=[continual,target]. "
+                    f"To leave them out, set classes=[{self._listed()}]."
                 ]
             )
 
@@ -104,15 +118,16 @@ class Parent:
         before, now = self._trained.config, self._config
         old, new = (_architecture(config) for config in (before, now))
         for key in old:
-            if old[key] != new[key]:
+            if old[key] != new[key] and not (key == "task" and self._lends_backbone):
                 yield f"It has {key}={old[key]}, and this run {new[key]}. Leave {key} as it was."
         if now.model.level < before.model.level:
             yield (
                 f"It has model.level={before.model.level}, and a model can only be narrowed. "
                 "Start from a wider run."
             )
-        if now.classes is not None and now.classes != self.classes:
-            yield f"Its classes are [{self._listed()}]. Give those, or classes=null."
+        first = now.classes and now.classes[: len(self.classes) if self._gains_classes else None]
+        if first and self.classes and first != self.classes:
+            yield f"Its classes are [{self._listed()}]. Give those first, or classes=null."
         if now.data.holdout in self.record["trained_on"]:
             yield (
                 f"It was trained on '{now.data.holdout}', so that domain is not unseen. Hold out "
@@ -123,6 +138,8 @@ class Parent:
         old = dict(self._trained.blueprint.methods)
         new = dict(Blueprint.of(self._config, len(self.classes)).methods)
         changed = [name for name in sorted(old | new) if old.get(name) != new.get(name)]
+        if self._lends_backbone:  # Its own method only added layers that are dropped.
+            changed = [n for n in changed if Trait.IGNORES_LABELS not in (old | new)[n].provides()]
         return (
             "Its weights do not fit this run's model. Leave "
             f"{' and '.join(changed) or 'data.image_size'} as in that run."
@@ -134,6 +151,21 @@ class Parent:
     def _require(self, misfits: Sequence[str]) -> None:
         if misfits:
             raise InputError("\n".join([f"Cannot start from {self._folder.path}.", *misfits]))
+
+
+def inherited_into(fresh: Channel, inherited: Channel, roster: Roster) -> Channel:
+    """Return new weights, with whatever a parent has of them. New classes' rows stay new."""
+    weights = dict(fresh)
+    for name, tensor in inherited.items():
+        grows = tensor.shape != fresh[name].shape
+        weights[name] = (
+            torch.cat([tensor, fresh[name][len(roster.inherited) :]]) if grows else tensor
+        )
+    return weights
+
+
+def _encoder_in(weights: Channel) -> Channel:
+    return {name: each for name, each in weights.items() if name.startswith("backbone.")}
 
 
 def _architecture(config: Config) -> Notes:

@@ -9,6 +9,7 @@ from fedwild.config.schema import Config
 from fedwild.data.classes import merge_classes
 from fedwild.data.demo import DEMO_HOLDOUT
 from fedwild.data.files import existing_path
+from fedwild.data.readers.labels import LabelledImages
 from fedwild.data.sites import simulate
 from fedwild.data.sources import absolute_source
 from fedwild.errors import InputError
@@ -31,7 +32,7 @@ class SimulatedData:
 def settle(config: Config, folder: RunFolder) -> Config:
     """Return the config with the demo's defaults, and paths that every process reads alike."""
     given = config.data
-    if given.path is None and config.task != Config.model_fields["task"].default:
+    if given.path is None and not isinstance(config.task_card.reader(), LabelledImages):
         raise InputError(
             f"The demo is for classification. For task={config.task}, set data.path to a folder "
             f"or zip that holds {config.task_card.reader().layout}."
@@ -40,6 +41,7 @@ def settle(config: Config, folder: RunFolder) -> Config:
         update={
             "path": given.path and absolute_source(given.path),
             "ood": given.ood and str(existing_path(given.ood)),
+            "server_path": given.server_path and absolute_source(given.server_path),
             "holdout": given.holdout or (None if given.path else DEMO_HOLDOUT),
         }
     )
@@ -71,7 +73,8 @@ def check_data(config: Config) -> SimulatedData:
     simulation = simulate(config.data, config.data_seed, config.task_card.reader())
     training = [site for site in simulation.sites if not site.held_out]
     require_suitable_sites(config, list(islice(cycle(config.sites.levels), len(training))))
-    stamp = hashlib.sha256("".join(site.fingerprint for site in simulation.sites).encode())
+    holders = [*simulation.sites, *filter(None, [simulation.server])]
+    stamp = hashlib.sha256("".join(each.fingerprint for each in holders).encode())
     return SimulatedData(
         [site.name for site in simulation.sites],
         merge_classes({site.name: site.classes for site in training}),

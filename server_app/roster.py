@@ -55,6 +55,8 @@ class Roster:
 
     members: dict[str, Member] = field(default_factory=dict)
     classes: list[str] = field(default_factory=list)
+    inherited: list[str] = field(default_factory=list)
+    """The classes that the run's parent had learnt."""
 
     def everyone(self) -> list[Member]:
         """Return all members in order of name, which is the order of every sum."""

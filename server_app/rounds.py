@@ -1,7 +1,7 @@
-"""The plain workflow: rounds of training, each checkpointed, then the release."""
+"""Rounds of training, each checkpointed, then the release."""
 
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 
 from fedwild.errors import FedWildError, InputError, suggest
 from fedwild.runs.folder import RunFolder
@@ -9,9 +9,11 @@ from server_app.checkpoint import Checkpoint
 from server_app.exchange import list_reasons
 from server_app.federation import SiteFederation
 from server_app.learner import Learner
+from server_app.parent import inherited_into
 from server_app.preparation import require_suitable_sites
 from server_app.progress import round_text, sites_text, too_few_steps
 from server_app.reporting import Reporter
+from server_app.round import joined
 from server_app.usage import Meter
 from strategies.contracts import Notes, Release
 
@@ -42,13 +44,12 @@ class Rounds:
     def run(self, on_round: Callable[[Notes], None]) -> Release:
         """Train, and return the finished model."""
         checkpoint, headline = self._checkpoint, self._federation.task.headline
-        if not checkpoint.weights:
-            for learner in self._learners:
-                checkpoint.weights |= learner.initial_weights()
         if checkpoint.line:
             self._folder.end_metrics_with(checkpoint.line)
             self._reporter.progress(f"Resuming after round {checkpoint.round}.")
         else:
+            fresh = {k: v for each in self._learners for k, v in each.initial_weights().items()}
+            checkpoint.weights = inherited_into(fresh, checkpoint.weights, checkpoint.roster)
             checkpoint.save(self._folder.checkpoint_file)
         started, first = time.monotonic(), checkpoint.round + 1
         for number in range(first, self._config.rounds + 1):
@@ -95,7 +96,8 @@ class Rounds:
         meter = Meter(federation.roster)
         federation.round = number
         federation.take_in_arrivals()
-        notes = _joined([learner.take_round(number) for learner in self._learners])
+        members = [learner.take_round(number) for learner in self._learners]
+        notes = joined(members) | ({"members": members} if len(members) > 1 else {})
         for name, weight in notes.get("weights", {}).items():
             federation.roster.members[name].rounds_joined += 1
             federation.roster.members[name].weight = weight
@@ -118,20 +120,3 @@ class Rounds:
         for stage in self.aggregation.stages:
             stage.release(federation, release)
         return release
-
-
-def _joined(members: Sequence[Notes]) -> Notes:
-    """Return a round's notes: who took part for any member, their mean weights, and the first's."""
-    if len(members) == 1:
-        return members[0]
-    shares = [each["weights"] for each in members if "weights" in each]
-    contributed = sorted({name for each in shares for name in each})
-    return members[0] | {
-        "invited": sorted({name for each in members for name in each["invited"]}),
-        "contributed": contributed,
-        "absent": {name: why for each in members for name, why in each["absent"].items()},
-        "weights": {
-            name: sum(each.get(name, 0) for each in shares) / len(shares) for name in contributed
-        },
-        "members": list(members),
-    }

@@ -3,6 +3,7 @@
 import time
 import uuid
 from contextlib import suppress
+from dataclasses import replace
 
 from fedwild.channels import SAMPLES
 from fedwild.config.schema import Config
@@ -73,6 +74,8 @@ def _train(run: str, config: Config, folder: RunFolder, link: Link, reporter: Re
     checkpoint.warnings = reporter.warnings = [*checkpoint.warnings, *reporter.warnings]
     meter = Meter(checkpoint.roster, earlier=folder.metrics())
     federation = _connect(run, config, folder, link, reporter, checkpoint, parent)
+    if federation.server.are_given and not checkpoint.roster.classes:
+        checkpoint.roster.classes[:] = federation.server.data.classes
     folder.write_summary(run, "running")
     folder.write_config(config)
     if parent:
@@ -90,6 +93,9 @@ def _train(run: str, config: Config, folder: RunFolder, link: Link, reporter: Re
         release = rounds.run(on_round=tracking.round)
         trained = TrainedModel(config, checkpoint.roster.classes, release.weights, release.guard)
         trained.save(folder)
+        for name, weights in release.others.items():
+            other = replace(trained, weights=weights, guard={})
+            other.save_alone(RunFolder(folder.models_folder / name), run)
         reporter.progress("Scoring the model at every site.")
         scores, sent = evaluate_at_sites(federation, rounds.aggregation, release)
         findings = release.findings | scores
@@ -115,7 +121,7 @@ def _starting_point(
             raise InputError("rounds=0 would leave the model untrained. Add --from RUN, or rounds.")
         return Checkpoint(roster=Roster(classes=list(config.classes or ()))), None
     parent = Parent(config.start_from, config, simulated=link.is_simulated)
-    roster = Roster(classes=list(parent.classes))
+    roster = Roster(classes=parent.starting_classes(), inherited=list(parent.classes))
     return Checkpoint(weights=parent.weights(), roster=roster, parent=parent.record), parent
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import PurePath
 from typing import Any
 
-PATH_KEYS = ("data.path", "data.ood", "sites.state", "start_from")
+PATH_KEYS = ("data.path", "data.ood", "data.server_path", "sites.state", "start_from")
 
 
 def by_dotted_keys(config: dict[str, Any]) -> dict[str, Any]:
@@ -15,7 +15,7 @@ def by_dotted_keys(config: dict[str, Any]) -> dict[str, Any]:
 def shareable(settings: dict[str, Any]) -> dict[str, Any]:
     """Return the settings without the machine's folders: a path keeps only its last name."""
     return {
-        key: PurePath(value).name if _is_path(key, value) else value
+        key: [_short(key, each) for each in value] if key == "plugins" else _short(key, value)
         for key, value in settings.items()
     }
 
@@ -29,5 +29,6 @@ def leaves(document: dict[str, Any], separator: str) -> Iterator[tuple[str, Any]
             yield key, value
 
 
-def _is_path(key: str, value: Any) -> bool:
-    return isinstance(value, str) and (key in PATH_KEYS or value.startswith(("/", "~")))
+def _short(key: str, value: Any) -> Any:
+    is_path = isinstance(value, str) and (key in PATH_KEYS or value.startswith(("/", "~")))
+    return PurePath(value).name if is_path else value

@@ -12,6 +12,7 @@ from fedwild.tasks.metric_names import by_target, main_metrics, metric_named
 from fedwild.text import percent, table
 from models.pruning.selection import count_parameters, narrow_widths
 from server_app.federation import SiteFederation
+from server_app.scenarios import scenario_findings, scenario_remarks
 from strategies.contracts import Notes
 
 MOST_SITES_IN_TERMINAL = 20
@@ -60,6 +61,7 @@ def summarise(
         "task": config.task,
         "headline": federation.task.headline,
         **findings,
+        **scenario_findings(config),
         "sites": sites,
         "held_out_sites": {
             site.name: {"domain": site.domain, "epsilon": site.epsilon, **site_scores[site.name]}
@@ -79,24 +81,27 @@ def domain_table(summary: Notes) -> Table:
     if summary["headline"] != "accuracy" and sum(score["seen"] for _, score in scores) > 1:
         scores.append(("(all together)", summary["all_seen"]))
     metrics = main_metrics(summary["headline"], (score["metrics"] for _, score in scores))
+    headline = summary["headline"]
+    before = ["Shared model"] * any("shared_metrics" in score for _, score in scores)
     rows = [
         [
             name,
             "trained on" if score["seen"] else "unseen",
             str(score["n"]),
             *(metric.text(score["metrics"].get(key)) for key, metric in metrics.items()),
+            *(percent(score.get("shared_metrics", {}).get(headline)) for _ in before),
             percent(score["metrics"].get("flagged")),
         ]
         for name, score in scores
     ]
-    blanks = [""] * len(metrics)
+    blanks = [""] * (len(metrics) + len(before))
     rows += [
         [name, "should be flagged", str(score["n"]), *blanks, percent(score["flagged"])]
         for name, score in summary.get("ood", {}).items()
     ]
     noised = " (noised)" if summary["privacy"]["metrics_noise"] else ""
     examples = "Clouds" if summary.get("task") == "pointcloud" else "Images"
-    figures = [examples, *(metric.title for metric in metrics.values())]
+    figures = [examples, *(metric.title for metric in metrics.values()), *before]
     return Table(["Domain", "Role", *(title + noised for title in figures), "Flagged"], rows)
 
 
@@ -134,6 +139,7 @@ def remarks(summary: Notes) -> Iterator[str]:
     yield from _shift_remarks(summary.get("shift", {}))
     if groups := summary.get("fedmtl", {}).get("groups"):
         yield f"Targets that share an encoder: {' | '.join(map(', '.join, groups))}."
+    yield from scenario_remarks(summary)
     if summary.get("samples", {}).get("images"):
         yield "report.html shows real test images. `fedwild report RUN --no-samples` omits them."
     privacy = summary["privacy"]

@@ -24,6 +24,7 @@ class Query:
     send: Callable[[Participant], Payload] = lambda site: {}
     arguments: Mapping[str, int | float | str] = field(default_factory=dict)
     delivery: Callable[[Participant], dict[str, Any]] = lambda site: {}
+    turn: int = 0
 
     @staticmethod
     def to_all(payload: Payload) -> Callable[[Participant], Payload]:
@@ -57,6 +58,15 @@ class Release:
     weights: Channel
     guard: Payload = field(default_factory=dict)
     findings: Notes = field(default_factory=dict)
+    others: dict[str, Channel] = field(default_factory=dict)
+    """Further models, by name, which are sent to the sites and stored with the run."""
+
+
+class ClassLists(Protocol):
+    """The run's classes, and those of them that its parent run had learnt."""
+
+    classes: list[str]
+    inherited: list[str]
 
 
 class Federation(Protocol):
@@ -72,6 +82,9 @@ class Federation(Protocol):
 
     @property
     def is_simulated(self) -> bool: ...
+
+    @property
+    def roster(self) -> ClassLists: ...
 
     def members(self) -> Sequence[Participant]:
         """Return the training sites that have joined, present or not, in order of name."""

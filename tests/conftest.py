@@ -53,6 +53,16 @@ def interruptible_children():
         signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+@pytest.fixture(autouse=True)
+def no_plugins_left():
+    yield
+    from fedwild import discovery
+    from fedwild.plugins import loading
+
+    discovery._ADDED.clear()
+    loading._SOURCES.clear()
+
+
 @pytest.fixture(scope="session")
 def real_data():
     if not (folder := os.environ.get("FEDWILD_TEST_DATA")):
@@ -172,7 +182,7 @@ def train(tmp_path_factory, small_overrides):
     from server_app.reporting import Reporter
     from server_app.run import execute
 
-    def train(*overrides, tamper=None, out=None, resume=False):
+    def train(*overrides, tamper=None, out=None, resume=False, respond=respond):
         run = Run(RunFolder(out or tmp_path_factory.mktemp("run")))
 
         def relay(body):
@@ -200,7 +210,7 @@ class PowerCut(BaseException):
 def train_with_a_cut(train, tmp_path_factory):
     """Lose power when the second site has trained in round 2, and resume."""
 
-    def train_with_a_cut(*overrides):
+    def train_with_a_cut(*overrides, **options):
         out, trained = tmp_path_factory.mktemp("cut"), []
 
         def cut(request, reply):
@@ -210,8 +220,8 @@ def train_with_a_cut(train, tmp_path_factory):
                 raise PowerCut
 
         with pytest.raises(PowerCut):
-            train(*overrides, out=out, tamper=cut)
-        return train(*overrides, out=out, resume=True)
+            train(*overrides, out=out, tamper=cut, **options)
+        return train(*overrides, out=out, resume=True, **options)
 
     return train_with_a_cut
 

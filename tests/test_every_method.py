@@ -4,11 +4,14 @@ import pytest
 import torch
 
 from fedwild.discovery import part_names
-from fedwild.methods import card_type
+from fedwild.methods import Trait, card_type
 from fedwild.tasks.cards import Need
 
-# The methods for several targets have the same checks in tests/fedwild/tasks.
+# These need a task, a model or data of their own, and have the same checks in tests/scenarios.
+OF_SCENARIOS = {"byol", "lora", "mocosfl", "semifl", "split", "target"}
+# The methods for several targets have them in tests/fedwild/tasks.
 METHODS = [n for n in part_names("fedwild.methods") if Need.TARGETS not in card_type(n).task_needs]
+METHODS = [name for name in METHODS if name not in OF_SCENARIOS]
 PLAIN = ("recipe=fedavg", "rounds=3", "data.val_share=0.05", "data.calibration_share=0.05")
 PLAIN += ("data.test_share=0.05", "train.batch_size=26")
 PRUNING = ("sites.levels=[1,3,5]", "dapperfl.aggregation=coverage")
@@ -21,7 +24,7 @@ ONE_SITE = ("data.pool=true",)
 IDLE_ALONE = {"median", "local_only", "pooled"}
 # These change the model or what is measured of it, whatever their options.
 NEVER_FEDAVG = {"contours", "prototypes", "deep_ensemble", "bn_recalibration", "dp_sgd"}
-NEVER_FEDAVG |= {"dp_statistics"}
+NEVER_FEDAVG |= {"dp_statistics", "fedbn", "fedrep", "fixmatch"}
 
 
 class PowerCut(BaseException):
@@ -59,6 +62,8 @@ def distance(weights, plain):
 @pytest.mark.parametrize("pruned", [False, True], ids=["alone", "pruned"])
 @pytest.mark.parametrize("name", METHODS)
 def test_it_trains_and_resuming_changes_nothing(train, fedavg, tmp_path, name, pruned):
+    if pruned and Trait.PRUNES in card_type(name)().conflicts():
+        pytest.skip("it is refused beside pruning")
     overrides = [*settings(name, "dapperfl"), *PRUNING] if pruned else settings(name)
     unbroken = train(*overrides)
     waiting = [request for request, _, _ in unbroken.messages("train") if request["round"] == 2]

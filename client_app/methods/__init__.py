@@ -1,15 +1,20 @@
 """The client halves of methods. A module defines `Part`, a subclass of `SitePart`."""
 
 from collections.abc import Callable
+from functools import cached_property
 from importlib import import_module
 from typing import Any, Generic, NamedTuple, TypeVar
+
+import torch
 
 from client_app.visit import Visit
 from fedwild.discovery import part_names
 from fedwild.methods import MethodCard
-from fedwild.payload import Payload
+from fedwild.payload import Channel, Payload
 from fedwild.privacy.accounting import Mechanism
-from fedwild.training.trainer import Hooks, Stepper
+from fedwild.training.trainer import Hooks, Stepper, Trainer
+from fedwild.trust.readings import Probe
+from models.network import Network
 
 CardType = TypeVar("CardType", bound=MethodCard)
 
@@ -29,8 +34,28 @@ class SitePart(Hooks, Generic[CardType]):
         self.options = options
         self.visit = visit
 
+    @cached_property
+    def generator(self) -> torch.Generator:
+        """The method's own randomness, for this site and round."""
+        return self.visit.generator(self.options.halves())
+
     def steps(self) -> dict[str, Callable[[], Payload]]:
         """Return the answers to steps that the method's server half asks for."""
+        return {}
+
+    def adopt(self, weights: Channel) -> Channel:
+        """Return the weights that the site goes on from, given those that it was sent."""
+        return weights
+
+    def withhold(self, trainer: Trainer, weights: Channel) -> Channel:
+        """Return the trained weights without what is to stay at the site."""
+        return weights
+
+    def personalise(self, model: Network) -> None:
+        """Fit the finished model to the site's own training images."""
+
+    def fit_guard(self, probe: Probe, guard: Payload) -> Payload:
+        """Return the method's part of a personal model's guard, from the site's images alone."""
         return {}
 
     def stepper(self) -> Stepper | None:
@@ -54,7 +79,7 @@ def parts_of(visit: Visit) -> list[SitePart[Any]]:
     """Return the client halves of the run's methods, in their order."""
     with_client_half = part_names(__name__)
     return [
-        import_module(f"{__name__}.{name}").Part(options, visit)
-        for name, options in visit.config.methods.items()
-        if name in with_client_half
+        import_module(f"{__name__}.{options.halves()}").Part(options, visit)
+        for options in visit.config.methods.values()
+        if options.halves() in with_client_half
     ]

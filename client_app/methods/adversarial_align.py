@@ -50,7 +50,6 @@ class Part(SitePart[Card]):
     def set_up(self, trainer: Trainer) -> None:
         answers, classes = trainer.first_answers, self.visit.blueprint.classes
         self._moments = class_moments(answers.latents, answers.labels, classes)
-        self._generator = self.visit.generator("adversarial_align")
         self._memory = self.visit.memory("adversarial_align")
         with seeded_initialisation(self.visit.config.seed, "critic"):
             self._critic = Critic(answers.latents.shape[1], classes).to(trainer.device)
@@ -67,7 +66,7 @@ class Part(SitePart[Card]):
         if not (usable := known[batch.labels]).any():
             return None
         labels = batch.labels[usable]
-        noise = torch.randn(len(labels), len(cholesky), generator=self._generator).to(cholesky)
+        noise = torch.randn(len(labels), len(cholesky), generator=self.generator).to(cholesky)
         drawn = (means[labels] + noise @ cholesky.T).float()
         own = reversed_gradient(forward.latents[usable], self.options.weight)
         # Both on the sphere, or the critic would need only their lengths.

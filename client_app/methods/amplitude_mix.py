@@ -16,15 +16,12 @@ from fedwild.training.trainer import Trainer
 class Part(SitePart[Card]):
     """Mixes from its second round on, once other sites have reported."""
 
-    def set_up(self, trainer: Trainer) -> None:
-        self._generator = self.visit.generator("amplitude_mix")
-
     def transform(self, batch: Batch) -> Batch:
-        chosen = draw_subset(len(batch.images), self.options.probability, self._generator)
+        chosen = draw_subset(len(batch.images), self.options.probability, self.generator)
         if not (len(chosen) and (peers := self.visit.inbox.get("amplitudes"))):
             return batch
-        rows = torch.randint(len(peers["counts"]), (len(chosen),), generator=self._generator)
-        shares = torch.rand(len(chosen), generator=self._generator)
+        rows = torch.randint(len(peers["counts"]), (len(chosen),), generator=self.generator)
+        shares = torch.rand(len(chosen), generator=self.generator)
         images = batch.images.clone()
         images[chosen] = mix_window(
             images[chosen], peers["amplitudes"][rows].to(images), shares.to(images)

@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 from client_app.methods import SitePart
 from fedwild.methods.calibration import Card
-from fedwild.payload import Payload
+from fedwild.payload import Channel, Payload
 from fedwild.trust.guard import Guard
 from fedwild.trust.readings import Probe
-from fedwild.trust.thresholds import calibration_counts
+from fedwild.trust.thresholds import calibration_counts, threshold_channels
 
 
 class Part(SitePart[Card]):
@@ -16,7 +16,12 @@ class Part(SitePart[Card]):
     def steps(self) -> dict[str, Callable[[], Payload]]:
         return {"calibration.count": self._count}
 
+    def fit_guard(self, probe: Probe, guard: Payload) -> Payload:
+        return threshold_channels(self._counts(probe, guard), 1, self.options, self.visit.site.warn)
+
     def _count(self) -> Payload:
-        visit, guard = self.visit, Guard.of(self.visit.config, self.visit.inbox)
-        read = Probe(visit.model()).read_labelled(visit.task, visit.examples("calibration"))
-        return {"histograms": calibration_counts(guard, *read)}
+        return {"histograms": self._counts(Probe(self.visit.model()), self.visit.inbox)}
+
+    def _counts(self, probe: Probe, guard: Payload) -> Channel:
+        read = probe.read_labelled(self.visit.task, self.visit.examples("calibration"))
+        return calibration_counts(Guard.of(self.visit.config, guard), *read)

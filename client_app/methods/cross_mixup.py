@@ -18,15 +18,14 @@ class Part(SitePart[Card]):
     """The partners are one round old."""
 
     def set_up(self, trainer: Trainer) -> None:
-        self._generator = self.visit.generator("cross_mixup")
         self._answers = trainer.first_answers
 
     def penalty(self, trainer: Trainer, batch: Batch, forward: Forward) -> Tensor | None:
         if not (self.options.weight and (peers := self.visit.inbox.get("latent_means"))):
             return None
         count, latents = len(batch.labels), forward.latents
-        rows = torch.randint(len(peers["counts"]), (count,), generator=self._generator)
-        own = draw_beta(count, self.options.concentration, self._generator).to(latents)[:, None]
+        rows = torch.randint(len(peers["counts"]), (count,), generator=self.generator)
+        own = draw_beta(count, self.options.concentration, self.generator).to(latents)[:, None]
         blends = peers["latents"][rows].to(latents).lerp(latents, own)
         labels = peers["labels"][rows].to(latents).lerp(self._one_hot(batch.labels), own)
         return self.options.weight * functional.cross_entropy(trainer.model.head(blends), labels)

@@ -25,7 +25,7 @@ class Part(SitePart[Card]):
             return
         request, blueprint = self.visit.request, self.visit.blueprint
         share = self.options.fusion_share(request.round)
-        weights = fuse(self.visit.inbox["weights"], trainer.model, share)
+        weights = fuse(self.visit.weights, trainer.model, share)
         kept: Channel = {}
         if request.level != FULL_LEVEL:
             kept = strongest_channels(blueprint.plan(), weights, PRUNING_RATIOS[request.level])

@@ -15,13 +15,10 @@ from models.network import Forward
 class Part(SitePart[Card]):
     """Costs a second pass through the model."""
 
-    def set_up(self, trainer: Trainer) -> None:
-        self._generator = self.visit.generator("disentangle")
-
     def penalty(self, trainer: Trainer, batch: Batch, forward: Forward) -> Tensor | None:
         if not self.options.weight:
             return None
-        model, view = trainer.model, random_filter(batch.images, self._generator)
+        model, view = trainer.model, random_filter(batch.images, self.generator)
         restyled = model(view)
         style = model.branches["style"](restyled.features)
         colours = torch.cat([view.mean(dim=(2, 3)), view.std(dim=(2, 3))], dim=1)

@@ -15,7 +15,7 @@ class Part(SitePart[Card]):
     """A pruned model is held to the same channels of the global one."""
 
     def attach(self, trainer: Trainer) -> None:
-        anchor = self.visit.inbox["weights"]
+        anchor = self.visit.weights
         if trainer.kept:
             anchor = slice_weights(self.visit.blueprint.plan(), anchor, trainer.kept)
         self._pairs = [

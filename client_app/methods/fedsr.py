@@ -16,15 +16,12 @@ MIN_SPREAD = 1e-3
 class Part(SitePart[Card]):
     """The model's own latents are the Gaussian's means."""
 
-    def set_up(self, trainer: Trainer) -> None:
-        self._generator = self.visit.generator("fedsr")
-
     def revise(self, trainer: Trainer, forward: Forward) -> Forward:
         if not self.options.information_weight:
             return forward
         self._mean = forward.latents
         self._spread = _positive(trainer.model.branches["spread"](forward.features))
-        noise = torch.randn(self._mean.shape, generator=self._generator).to(self._mean)
+        noise = torch.randn(self._mean.shape, generator=self.generator).to(self._mean)
         drawn = self._mean + self._spread * noise
         return forward._replace(latents=drawn, outputs=trainer.model.head(drawn))
 

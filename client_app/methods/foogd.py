@@ -27,11 +27,10 @@ class Part(SitePart[Card]):
         return {"foogd.fit": self._fit}
 
     def set_up(self, trainer: Trainer) -> None:
-        self._generator = self.visit.generator("foogd")
         self._score = self._received_score() if "score_model" in self.visit.inbox else None
         self._learner = None
         if self._score and self.options.schedule == "interleaved":
-            self._learner = ScoreLearner(self._score, self.options, self._generator, SCORE_LR)
+            self._learner = ScoreLearner(self._score, self.options, self.generator, SCORE_LR)
 
     def transform(self, batch: Batch) -> Batch:
         return batch if self._learner else batch._replace(images=self._augmented(batch))
@@ -62,7 +61,7 @@ class Part(SitePart[Card]):
         return self._score_reply(score)
 
     def _augmented(self, batch: Batch) -> Tensor:
-        return fourier_augment(batch.images, self.options.fourier_probability, self._generator)
+        return fourier_augment(batch.images, self.options.fourier_probability, self.generator)
 
     def _received_score(self) -> ScoreNetwork:
         score = ScoreNetwork.loaded(self.visit.inbox["score_model"])

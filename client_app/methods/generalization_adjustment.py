@@ -31,7 +31,7 @@ class Part(SitePart[Card]):
         if not trainer.kept:
             return trainer.model
         blueprint = self.visit.blueprint
-        weights = {name: each.clone() for name, each in self.visit.inbox["weights"].items()}
+        weights = {name: each.clone() for name, each in self.visit.weights.items()}
         for name, trained in weights_of(trainer.model).items():
             region = kept_region(blueprint.plan(), name, weights[name].shape, trainer.kept)
             weights[name][region] = trained

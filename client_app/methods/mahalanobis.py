@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 from client_app.methods import SitePart
 from fedwild.methods.mahalanobis import Card
-from fedwild.payload import Payload
-from fedwild.trust.gaussians import all_depths, class_moments
+from fedwild.payload import Channel, Payload
+from fedwild.trust.gaussians import all_depths, class_moments, gaussian_channels
 from fedwild.trust.readings import Probe
 
 
@@ -15,8 +15,13 @@ class Part(SitePart[Card]):
     def steps(self) -> dict[str, Callable[[], Payload]]:
         return {"mahalanobis.fit": self._fit}
 
+    def fit_guard(self, probe: Probe, guard: Payload) -> Payload:
+        return gaussian_channels(self._moments(probe), probe.network.latent_size)
+
     def _fit(self) -> Payload:
-        visit = self.visit
-        reading, labels = Probe(visit.model()).read_labelled(visit.task, visit.examples("train"))
+        return {"class_moments": self._moments(Probe(self.visit.model()))}
+
+    def _moments(self, probe: Probe) -> Channel:
+        reading, labels = probe.read_labelled(self.visit.task, self.visit.examples("train"))
         points = all_depths(reading.latents, reading.spreads)
-        return {"class_moments": class_moments(points, labels, visit.blueprint.labels)}
+        return class_moments(points, labels, self.visit.blueprint.labels)

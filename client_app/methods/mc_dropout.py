@@ -9,9 +9,6 @@ from models.dropout_head import DropoutHead
 class Part(SitePart[Card]):
     """Lends the head a generator."""
 
-    def set_up(self, trainer: Trainer) -> None:
-        self._generator = self.visit.generator("mc_dropout")
-
     def attach(self, trainer: Trainer) -> None:
         if isinstance(head := trainer.model.head, DropoutHead):
-            head.generator = self._generator
+            head.generator = self.generator

@@ -9,19 +9,15 @@ from client_app.methods import SitePart
 from fedwild.methods.random_geometry import Card
 from fedwild.tasks.batch import Batch
 from fedwild.training.geometry import Warp
-from fedwild.training.trainer import Trainer
 
 
 class Part(SitePart[Card]):
     """Changes each image by itself, so it suits DP-SGD."""
 
-    def set_up(self, trainer: Trainer) -> None:
-        self._generator = self.visit.generator("random_geometry")
-
     def transform(self, batch: Batch) -> Batch:
         if not any(self.options.model_dump().values()):
             return batch
-        return self.visit.task.moved(batch, draw_warp(batch.images, self.options, self._generator))
+        return self.visit.task.moved(batch, draw_warp(batch.images, self.options, self.generator))
 
 
 def draw_warp(images: Tensor, options: Card, generator: torch.Generator) -> Warp:

@@ -5,18 +5,14 @@ from fedwild.methods.random_optics import Card
 from fedwild.tasks.batch import Batch
 from fedwild.training.augmentation import draw_subset
 from fedwild.training.optics import random_lens, random_light
-from fedwild.training.trainer import Trainer
 
 
 class Part(SitePart[Card]):
     """Changes each image by itself, so it suits DP-SGD."""
 
-    def set_up(self, trainer: Trainer) -> None:
-        self._generator = self.visit.generator("random_optics")
-
     def transform(self, batch: Batch) -> Batch:
         images = batch.images.clone()
         for change in (random_light, random_lens):
-            if len(chosen := draw_subset(len(images), self.options.probability, self._generator)):
-                images[chosen] = change(images[chosen], self._generator)
+            if len(chosen := draw_subset(len(images), self.options.probability, self.generator)):
+                images[chosen] = change(images[chosen], self.generator)
         return batch._replace(images=images)

@@ -22,7 +22,6 @@ class Part(SitePart[Card]):
     """Styles are indexed by the full model's channels, of which a pruned model takes its own."""
 
     def set_up(self, trainer: Trainer) -> None:
-        self._generator = self.visit.generator("style_mix")
         one_class = torch.zeros(len(trainer.examples))
         groups = fixed_groups(self.visit, one_class, ROWS, self.options.min_images)
         self._reply = {"styles": self._measure(trainer, groups[0][:MOST_IMAGES])} if groups else {}
@@ -45,11 +44,11 @@ class Part(SitePart[Card]):
     ) -> Tensor:
         if (
             not layer.training
-            or torch.rand((), generator=self._generator) >= self.options.probability
+            or torch.rand((), generator=self.generator) >= self.options.probability
         ):
             return maps
-        rows = torch.randint(len(mean), (len(maps),), generator=self._generator)
-        shares = draw_beta(len(maps), self.options.concentration, self._generator)
+        rows = torch.randint(len(mean), (len(maps),), generator=self.generator)
+        shares = draw_beta(len(maps), self.options.concentration, self.generator)
         return restyled(maps, mean[rows].to(maps), std[rows].to(maps), shares.to(maps))
 
     @torch.no_grad()

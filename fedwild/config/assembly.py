@@ -18,6 +18,9 @@ SINGLE_ROLES = {
     Trait.OPTIMISES_AT_SERVER: "optimise at the server",
     Trait.RANKS_UPDATES: "rank the updates",
     Trait.ROUTES_TARGETS: "divide the targets among encoders",
+    Trait.ADAPTS: "adapt the model to test images",
+    Trait.USES_UNLABELLED: "learn from unlabelled images",
+    Trait.ORDERS_ROUND: "decide the order of a round",
 }
 
 
@@ -34,6 +37,7 @@ def objections(config: Config) -> Iterator[str]:
     for card in config.methods.values():
         yield from card.objections(config)
     yield from _about_latents(config)
+    yield from _about_server_images(config)
     if config.model.backbone_name == PRETRAINED:
         yield from _about_encoder(config)
     elif (config.model.encoder, config.model.frozen) != (ModelOptions().encoder, True):
@@ -79,9 +83,18 @@ def _about_latents(config: Config) -> Iterator[str]:
             )
 
 
+def _about_server_images(config: Config) -> Iterator[str]:
+    data = config.data
+    if (data.server_path or data.server_labels) and not config.providers(Trait.ORDERS_ROUND):
+        yield (
+            "No method of this run trains at the server. Use recipe=semifl, or unset "
+            "data.server_path and data.server_labels."
+        )
+
+
 def _about_encoder(config: Config) -> Iterator[str]:
     model, pruners = config.model, config.providers(Trait.PRUNES)
-    if model.frozen and (restylers := config.providers(Trait.CHANGES_PIXELS)):
+    if config.caches_features and (restylers := config.providers(Trait.CHANGES_PIXELS)):
         yield (
             f"A frozen encoder sees each image once, which leaves {' and '.join(restylers)} "
             f"nothing to change. Add without=[{','.join(restylers)}], or set "

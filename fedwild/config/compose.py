@@ -12,14 +12,16 @@ from fedwild.config.assembly import require_sound
 from fedwild.config.overrides import parse_overrides
 from fedwild.config.schema import Config
 from fedwild.config.sections import PRETRAINED
-from fedwild.discovery import part_names
+from fedwild.discovery import added_parts, part_names
 from fedwild.errors import InputError, suggest
 from fedwild.installation import ROOT
 from fedwild.methods import card_type
+from fedwild.plugins.loading import load_plugins, named_in
 from fedwild.tasks.cards import task_card_type
 
 CONF = ROOT / "conf"
 GROUPS = ("recipe", "task", "model")
+PLUGIN_GROUPS = {"task": "fedwild.tasks.cards", "model": "models.backbones"}
 LARGEST_SMALL_CNN_IMAGE = 64
 CONVOLUTIONAL_ENCODER = "timm/resnet18.a1_in1k"
 
@@ -41,6 +43,8 @@ def preset_summaries(group: str) -> dict[str, str]:
 def compose_config(overrides: Sequence[str] = (), base: Config | None = None) -> Config:
     """Return the sound config that the overrides make of `base`, or else of a recipe."""
     values = parse_overrides(overrides)
+    if "plugins" in values:
+        values["plugins"] = load_plugins(named_in(values))
     choices = {group: _preset(group, values.pop(group)) for group in GROUPS if group in values}
     document = _from_presets(choices) if base is None else _from_base(base, choices)
     _change_methods(document, _names(values, "methods"), _names(values, "without"))
@@ -59,14 +63,35 @@ def compose_config(overrides: Sequence[str] = (), base: Config | None = None) ->
 
 
 def _preset(group: str, name: Any) -> str:
-    known = preset_names(group)
+    known = [*preset_names(group), *_added(group)]
     if name not in known:
         raise InputError(f"Unknown {group} '{name}'. {suggest(str(name), known)}")
     return str(name)
 
 
+def _added(group: str) -> list[str]:
+    return list(added_parts(PLUGIN_GROUPS[group])) if group in PLUGIN_GROUPS else []
+
+
+def _composition(choices: dict[str, str]) -> dict[str, Any]:
+    """A plug-in's task or model has no preset of its own."""
+    own = {group: name for group, name in choices.items() if name in _added(group)}
+    presets = {group: name for group, name in choices.items() if group not in own}
+    presets |= {"task": "base/plugin"} if "task" in own else {}
+    document = deepcopy(_composed(*(f"{group}={name}" for group, name in presets.items())))
+    if "model" in own:
+        document.setdefault("model", {})["name"] = own["model"]
+    document.setdefault("task", own.get("task"))
+    if choices.get("task", document["task"]) != document["task"]:
+        raise InputError(
+            f"recipe={choices['recipe']} is for task={document['task']}. Leave task out, or "
+            "choose another recipe."
+        )
+    return document
+
+
 def _from_presets(choices: dict[str, str]) -> dict[str, Any]:
-    document = deepcopy(_composed(*(f"{group}={name}" for group, name in choices.items())))
+    document = _composition(choices)
     models = task_card_type(document["task"]).models
     if models and "name" not in document.get("model", {}):
         return _from_presets(choices | {"model": models[0]})
@@ -97,7 +122,7 @@ def _from_base(base: Config, choices: dict[str, str]) -> dict[str, Any]:
             "Start a new run, without --config, --from or --resume."
         )
     if choices.get("model", base.model.name) != base.model.name:
-        preset = _composed(f"model={choices['model']}")["model"]
+        preset = _composition({"model": choices["model"]})["model"]
         document["model"] |= {"backbone": None, **preset}
     return document
 

@@ -27,6 +27,8 @@ def _parse(override: str) -> tuple[str, Any]:
     if key in TEXT_KEYS and text != "null" and not text.startswith(("'", '"')):
         # Hydra's grammar would refuse `my photos (2)` and turn a domain `1.50` into a number.
         return key, text
+    if key == "plugins" and not any(quote in text for quote in "'\""):
+        return key, [each.strip() for each in text.strip("[]").split(",") if each.strip()]
     try:
         parsed = OverridesParser.create().parse_override(f"{key}={text}")
     except HydraException:

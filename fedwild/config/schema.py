@@ -1,11 +1,12 @@
 """A run's whole, validated config."""
 
 import math
+from collections.abc import Callable
 from typing import Any, Literal, Self
 
 from pydantic import Field, PositiveInt
 
-from fedwild.channels import ChannelSpec, core_channels
+from fedwild.channels import SHARED_METRICS, ChannelSpec, core_channels
 from fedwild.config.sections import (
     ModelOptions,
     PrivacyOptions,
@@ -16,11 +17,12 @@ from fedwild.config.sections import (
 )
 from fedwild.config.validation import reject_unknown_keys, validate
 from fedwild.data.options import DataOptions
-from fedwild.discovery import part_names
+from fedwild.discovery import added_parts, part_names
 from fedwild.errors import InputError
 from fedwild.levels import FULL_LEVEL
 from fedwild.methods import MethodCard, Trait, card_type
 from fedwild.options import Options
+from fedwild.plugins.loading import load_plugins, named_in, plugin_name
 from fedwild.privacy.accounting import Mechanism
 from fedwild.protocol import Name
 from fedwild.tasks.cards import TaskCard, task_card_type
@@ -52,6 +54,9 @@ class Config(Options):
     trackers: list[str] = Field(
         default=[], description="`tensorboard`, `wandb`. Where else the server logs its figures."
     )
+    plugins: list[str] = Field(
+        default=[], description="Your own parts: paths of .py files, or installed plug-ins' names."
+    )
     classes: list[Name] | None = Field(
         default=None,
         min_length=1,
@@ -68,8 +73,14 @@ class Config(Options):
     methods: dict[str, MethodCard] = Field(default={}, exclude=True)
 
     @classmethod
-    def from_document(cls, document: dict[str, Any]) -> Self:
-        """Validate a config as users see it: `methods` lists names, each a key for its options."""
+    def from_document(
+        cls, document: dict[str, Any], load: Callable[[list[str]], list[str]] = load_plugins
+    ) -> Self:
+        """Validate a config as users see it: `methods` lists names, each a key for its options.
+
+        `load` runs its `plugins`. The default is for a document that the user has given.
+        """
+        document = document | {"plugins": load(named_in(document))}
         known_methods = part_names("fedwild.methods")
         known_tasks, task = (
             part_names("fedwild.tasks.cards"),
@@ -102,16 +113,43 @@ class Config(Options):
         task = {self.task: own} if (own := self.task_card.model_dump(mode="json")) else {}
         return {**self.model_dump(mode="json"), **task, "methods": list(cards), **cards}
 
-    def for_deployed_sites(self) -> Self:
-        """Return the config without the server's paths."""
+    def for_deployment(self) -> Self:
+        """Return the config without a simulation's paths."""
+        data = self.data.model_copy(update={"path": None, "ood": None})
         sites = self.sites.model_copy(update={"state": None})
-        pathless = {"data": self.data.for_sites(), "model": self.model.for_sites(), "sites": sites}
-        return self.model_copy(update={**pathless, "start_from": None})
+        return self.model_copy(update={"data": data, "sites": sites, "start_from": None})
+
+    def for_deployed_sites(self) -> Self:
+        """Return the config with no path, and without the plug-ins that only the server runs."""
+        methods = {name: card for name, card in self.methods.items() if card.acts_at_sites}
+        used = {
+            *map(added_parts("fedwild.methods").get, methods),
+            added_parts("fedwild.tasks.cards").get(self.task),
+            added_parts("models.backbones").get(self.model.backbone_name),
+        }
+        changes = {
+            "data": self.data.for_sites(),
+            "model": self.model.for_sites(),
+            "methods": methods,
+            "plugins": [name for name in map(plugin_name, self.plugins) if name in used],
+        }
+        if self.round.selection in added_parts("fedwild.selection"):
+            changes["round"] = self.round.model_copy(update={"selection": "all", "sites": None})
+        return self.for_deployment().model_copy(update=changes)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process must load the plug-ins before it can have their cards."""
+        return type(self).from_document, (self.to_document(),)
 
     @property
     def data_seed(self) -> int:
         """What decides the splits and the dealing of images to sites."""
         return self.seed if self.data.seed is None else self.data.seed
+
+    @property
+    def caches_features(self) -> bool:
+        """Whether sites train on features that they compute once for each image."""
+        return self.model.is_frozen and not self.providers(Trait.TUNES_ENCODER)
 
     def training_rounds(self) -> int:
         """Return how often a site may be asked to train, over all of the run's models."""
@@ -125,6 +163,8 @@ class Config(Options):
         """Return every channel that a site may be asked for in this run."""
         added = [spec for card in self.methods.values() for spec in card.sends()]
         core = core_channels(self.task_card, self.report.samples)
+        if self.providers(Trait.PERSONALISES) or self.providers(Trait.ADAPTS):
+            added.append(SHARED_METRICS)
         return {spec.name: spec for spec in [*core, *added]}
 
     def planned_releases(self) -> list[Mechanism]:

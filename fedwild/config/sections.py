@@ -68,7 +68,7 @@ class ModelOptions(Options):
 
     @property
     def is_frozen(self) -> bool:
-        """Whether sites train on cached features."""
+        """Whether the encoder is pretrained, and its own weights stay as they are."""
         return self.backbone_name == PRETRAINED and self.frozen
 
     @property

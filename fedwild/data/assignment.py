@@ -12,6 +12,7 @@ from fedwild.data.listing import Listing
 from fedwild.data.options import DataOptions
 from fedwild.data.partition import deal
 from fedwild.data.splits import LEFT_OUT, SPLITS, TEST, Carved
+from fedwild.data.unlabelled import first_of_each_class
 from fedwild.errors import InputError, suggest
 
 POOLED = "pooled"
@@ -59,7 +60,12 @@ def training_site(
     if (most := _most_images(holdings, options)) is not None:
         rng = np.random.default_rng(short_hash("cap", seed, class_key(name)))
         portions["train"] = _cap(portions["train"], most, rng)
-    classes = distinct_names(label for carved, _ in holdings for label in carved.images.classes)
+    rng = np.random.default_rng(short_hash("labels", seed, class_key(name)))
+    kept = first_of_each_class(portions["train"], options.labels_per_class, rng)
+    pairs = list(zip(portions["train"], kept, strict=True))
+    portions["train"] = [Portion(images, rows[keep]) for (images, rows), keep in pairs]
+    portions["unlabelled"] = [Portion(images, rows[~keep]) for (images, rows), keep in pairs]
+    classes = distinct_names(name for carved, _ in holdings for name in carved.images.named_classes)
     return Site(name, domain, False, classes, options.image_size, portions)
 
 
@@ -69,7 +75,8 @@ def pooled_site(sites: Sequence[Site]) -> Site:
     domain = domains.pop() if len(domains) == 1 else POOLED
     classes = distinct_names(name for site in sites for name in site.classes)
     portions = {
-        split: [each for site in sites for each in site.portions[split]] for split in SPLITS
+        split: [each for site in sites for each in site.portions[split]]
+        for split in sites[0].portions
     }
     return Site(POOLED, domain, False, classes, sites[0].image_size, portions)
 

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from fedwild.errors import InputError
 
 _INVISIBLE = dict.fromkeys(map(ord, "\u200b\u200e\u200f\u2060\ufeff\u00ad"))
+_NO_LABEL = ("unlabelled", "unlabeled")
 
 
 def tidy_name(name: str) -> str:
@@ -19,6 +20,11 @@ def class_key(name: str) -> str:
     """Return what is equal for names that differ only in case, spaces or Unicode form."""
     folded = unicodedata.normalize("NFKC", tidy_name(name)).casefold()
     return "".join(unicodedata.normalize("NFKC", folded).split())
+
+
+def means_no_label(name: str) -> bool:
+    """Say whether images that are filed under this name have no class."""
+    return class_key(name) in _NO_LABEL
 
 
 def natural_order(name: str) -> tuple[list[tuple[int, str]], str]:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from fedwild.data.annotations import Annotations
 
-Split = Literal["train", "val", "calibration", "test"]
+Split = Literal["train", "val", "calibration", "test", "unlabelled"]
 
 
 class Examples(Protocol):
@@ -52,3 +52,6 @@ class SiteData(Protocol):
 
     def examples(self, split: Split, classes: Sequence[str]) -> Examples:
         """Return the split's images of these classes, matched by name."""
+
+    def without_labels(self) -> Examples:
+        """Return the training images and the unlabelled ones, all as if of class 0."""

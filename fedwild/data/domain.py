@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from fedwild.data.annotations import Annotations
 from fedwild.data.cache import PRESENT, CachedImages, cached_images
-from fedwild.data.classes import class_key, distinct_names
+from fedwild.data.classes import class_key, distinct_names, means_no_label
 from fedwild.data.files import MISSING, Files
 from fedwild.data.listing import Domain, Entry, Problem, some_of
 from fedwild.data.options import DataOptions
@@ -42,6 +42,16 @@ class DomainImages:
     def pixels(self, indices: Indices) -> NDArray[np.uint8]:
         """Return a new array of these images."""
         return self.cache.pixels[self.rows[indices]]
+
+    @property
+    def named_classes(self) -> list[str]:
+        """The classes, without the name under which unlabelled images are filed."""
+        return [n for n in self.classes if not (self.labels_images and means_no_label(n))]
+
+    def has_label(self) -> NDArray[np.bool_]:
+        """Say which images are not filed as unlabelled."""
+        named = set(self.named_classes)
+        return ~np.isin(self.labels, [i for i, n in enumerate(self.classes) if n not in named])
 
     def annotations(self, index: int) -> Annotations:
         """Return one image's annotations, which index this domain's classes."""

@@ -49,6 +49,11 @@ def about_classes(images: DomainImages, classes: Sequence[str]) -> Iterator[str]
     """Say which of the federation's classes the domain lacks, and which others it has."""
     counts = images.per_class()
     absent = [name for name in classes if not counts[class_key(name)]]
+    if unlabelled := int((~images.has_label()).sum()):
+        yield (
+            f"'{images.name}' has {_count(unlabelled, 'unlabelled image')}, which only the recipes "
+            "fixmatch, semifl, byol and mocosfl learn from."
+        )
     if absent and images.labels_images:
         yield f"'{images.name}' has no image of: {some_of(absent, 8)}. Each class keeps its index."
     elif absent:
@@ -57,7 +62,8 @@ def about_classes(images: DomainImages, classes: Sequence[str]) -> Iterator[str]
             f"classes: {some_of(absent)}. Each class keeps its index."
         )
     known = set(map(class_key, classes))
-    unknown = [n for n in images.classes if class_key(n) not in known and counts[class_key(n)]]
+    shown = [name for name in images.named_classes if counts[class_key(name)]]
+    unknown = [name for name in shown if class_key(name) not in known]
     if unknown:
         yield f"'{images.name}' has classes that no site trains on: {some_of(unknown, 8)}."
 

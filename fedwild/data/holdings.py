@@ -13,7 +13,7 @@ from fedwild.data.annotations import NO_CLASS, Annotations, relabelled, stacked
 from fedwild.data.classes import class_key
 from fedwild.data.contract import Split
 from fedwild.data.domain import DomainImages, Indices
-from fedwild.data.splits import SPLITS, scored_indices
+from fedwild.data.splits import scored_indices
 
 
 class Portion(NamedTuple):
@@ -27,10 +27,13 @@ class CachedExamples:
     """The images of these portions, labelled by `classes`.
 
     An image of another class is left out. An object or a pixel of another class has NO_CLASS.
+    With `classes` None, no label is read and no image is left out.
     """
 
-    def __init__(self, portions: Sequence[Portion], classes: Sequence[str], size: int) -> None:
-        index_of = {class_key(name): index for index, name in enumerate(classes)}
+    def __init__(
+        self, portions: Sequence[Portion], classes: Sequence[str] | None, size: int
+    ) -> None:
+        index_of = {class_key(name): index for index, name in enumerate(classes or ())}
         self._domains = [portion.images for portion in portions]
         self._size = size
         self._new_indices = [
@@ -40,7 +43,7 @@ class CachedExamples:
         columns = [np.empty((3, 0), np.int64)]
         for source, (images, indices) in enumerate(portions):
             labels = np.zeros_like(indices)
-            if images.labels_images:
+            if images.labels_images and classes is not None:
                 labels = self._new_indices[source][images.labels[indices]]
             columns.append(np.stack([np.full_like(indices, source), indices, labels]))
         table = np.concatenate(columns, axis=1)
@@ -96,7 +99,7 @@ class Site:
     def fingerprint(self) -> str:
         """A digest that changes when the images, their labels or their splits change."""
         digest = hashlib.sha256(ascii([class_key(name) for name in self.classes]).encode())
-        for split in SPLITS:
+        for split in self.portions:
             digest.update(f"{split}:{self.count(split)}".encode())
             digest.update(self.examples(split, self.classes).labels.tobytes())
             for images, indices in self.portions.get(split, ()):
@@ -113,8 +116,13 @@ class Site:
         """Return the split's images of these classes, matched by name."""
         return CachedExamples(self.portions.get(split, ()), classes, self.image_size)
 
+    def without_labels(self) -> CachedExamples:
+        """Return the training images and the unlabelled ones, all as if of class 0."""
+        portions = [*self.portions.get("train", ()), *self.portions.get("unlabelled", ())]
+        return CachedExamples(portions, None, self.image_size)
+
 
 def held_out_site(name: str, domain: str, images: DomainImages, image_size: int) -> Site:
     """Return a site that is only scored."""
     test = [Portion(images, scored_indices(images))]
-    return Site(name, domain, True, images.classes, image_size, {"test": test})
+    return Site(name, domain, True, images.named_classes, image_size, {"test": test})

@@ -66,6 +66,23 @@ class DataOptions(Options):
         le=1,
         description="A site trains on at most this share of its domain's images outside `test`.",
     )
+    labels_per_class: int | None = Field(
+        default=None,
+        ge=0,
+        description="A site uses the labels of this many training images of each class, and has "
+        "the rest as unlabelled. Unset: all labels.",
+    )
+    server_path: str | None = Field(
+        default=None,
+        min_length=1,
+        description="Labelled images on the server, for `semifl` or a workflow of your own.",
+    )
+    server_labels: int | None = Field(
+        default=None,
+        ge=1,
+        description="Simulation, without `data.server_path`: the server takes this many of each "
+        "class from the sites' training images.",
+    )
     partition: Partition = Field(
         default="domain", description="How images are dealt to simulated sites."
     )
@@ -106,4 +123,6 @@ class DataOptions(Options):
 
     def for_sites(self) -> Self:
         """Return a copy that names no path of the server."""
-        return self.model_copy(update={"path": None, "ood": None})
+        return self.model_copy(
+            update=dict.fromkeys(["path", "ood", "server_path", "server_labels"])
+        )

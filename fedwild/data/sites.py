@@ -10,7 +10,7 @@ import numpy as np
 from fedwild.data import findings
 from fedwild.data.assignment import assign_sites, attribute_columns, pooled_site, training_site
 from fedwild.data.cache import cache_root
-from fedwild.data.classes import distinct_names, natural_order
+from fedwild.data.classes import distinct_names, means_no_label, natural_order
 from fedwild.data.contract import SiteData
 from fedwild.data.demo import demo_data
 from fedwild.data.domain import DomainImages, usable_domain
@@ -20,6 +20,7 @@ from fedwild.data.listing import Domain, Listing, some_of
 from fedwild.data.options import DataOptions
 from fedwild.data.readers.contract import Reader
 from fedwild.data.readers.labels import LABELLED_IMAGES
+from fedwild.data.server_images import own_images, set_aside
 from fedwild.data.splits import carve, settle_shared_groups
 from fedwild.errors import InputError, suggest
 
@@ -30,6 +31,8 @@ class Simulation:
 
     sites: list[SiteData]
     warnings: list[str]
+    server: SiteData | None = None
+    """The labelled images that the server holds, if any."""
 
     def site(self, name: str) -> SiteData:
         """Return the site of this name."""
@@ -48,15 +51,21 @@ def simulate(options: DataOptions, seed: int, reader: Reader = LABELLED_IMAGES) 
     listing = reader.list(options.path or demo_data(), cache_dir)
     holdout = _find_holdout(listing, options.holdout)
     training = _training_domains(listing, holdout)
-    _check_classes(training, reader)
+    if not options.server_path:
+        _check_classes(training, reader)
     columns = attribute_columns(listing, options)
 
     seen = [usable_domain(listing.files, domain, options, cache_dir, reader) for domain in training]
     unseen = [usable_domain(listing.files, holdout, options, cache_dir, reader)] if holdout else []
     settled = settle_shared_groups(training, options)
     carved = [carve(images, options, settled) for images in seen]
-    dealt = list(assign_sites(carved, options, columns, seed))
-    sites = [site for site in dealt if site.count("train")]
+    server, to_deal = None, carved
+    if options.server_path:
+        server = own_images(options.server_path, options, reader)
+    elif options.server_labels:
+        server, to_deal = set_aside(carved, options, seed)
+    dealt = list(assign_sites(to_deal, options, columns, seed))
+    sites = [site for site in dealt if _can_train(site)]
     if options.pool and sites:
         sites = [pooled_site(sites)]
     classes = distinct_names(name for site in sites for name in site.classes)
@@ -69,9 +78,9 @@ def simulate(options: DataOptions, seed: int, reader: Reader = LABELLED_IMAGES) 
     warnings += [leak for domain in carved for leak in findings.about_leaks(domain)]
     if holdout:
         warnings += findings.about_holdout(holdout, training)
-    if idle := [site.name for site in dealt if not site.count("train")]:
+    if idle := [site.name for site in dealt if not _can_train(site)]:
         warnings.append(f"Left out for having no training image: {some_of(idle, 8)}.")
-    return Simulation(list(sites), warnings)
+    return Simulation(list(sites), warnings, server)
 
 
 def local_site(
@@ -95,8 +104,12 @@ def local_site(
         carved = carve(images, options)
         site = training_site(name, domain, [(carved, np.arange(len(images)))], options, seed)
         site.warnings.extend(findings.about_leaks(carved))
-    site.warnings.extend(_describe(listing, [images], images.classes, options))
+    site.warnings.extend(_describe(listing, [images], images.named_classes, options))
     return site
+
+
+def _can_train(site: Site) -> bool:
+    return bool(site.count("train") or site.count("unlabelled"))
 
 
 def _find_holdout(listing: Listing, name: str | None) -> Domain | None:
@@ -126,6 +139,7 @@ def _check_classes(domains: Sequence[Domain], reader: Reader) -> None:
         name
         for domain in domains
         for name in ({e.label for e in domain.entries} if reader.labels_images else domain.classes)
+        if not (reader.labels_images and means_no_label(name))
     )
     if len(filled) < reader.least_classes:
         needed = "two classes or more" if reader.least_classes > 1 else "a class"

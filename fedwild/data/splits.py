@@ -52,9 +52,11 @@ def carve(
         if settled and entry.group in settled:
             of_unit[unit], free[unit] = max(of_unit[unit], settled[entry.group]), False
     sizes = np.bincount(units, minlength=len(images))
-    candidates = np.flatnonzero(free & (sizes > 0))
+    has_label = images.has_label()
+    candidates = np.flatnonzero(free & (np.bincount(units, has_label, len(images)) > 0))
     for unit, split in _take_shares(_strata(images, candidates), sizes.tolist(), shares):
         of_unit[unit] = split
+    leaking |= ~has_label & (of_unit[units] != TRAIN)
     return Carved(images, np.where(leaking, LEFT_OUT, of_unit[units]), units)
 
 
@@ -74,7 +76,7 @@ def settle_shared_groups(domains: Sequence[Domain], options: DataOptions) -> dic
 def scored_indices(images: DomainImages) -> Indices:
     """Return the images that a domain is scored on: its test split if it has one, else all."""
     is_test = np.array([entry.split == "test" for entry in images.entries])
-    return np.flatnonzero(is_test) if is_test.any() else np.arange(len(images))
+    return np.flatnonzero(images.has_label() & (is_test | ~is_test.any()))
 
 
 def _find_units(images: DomainImages) -> Indices:

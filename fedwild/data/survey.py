@@ -74,7 +74,7 @@ def survey(path: str | Path, options: DataOptions, reader: Reader = LABELLED_IMA
         for d in declared
         if d.entries
     ]
-    classes = distinct_names(name for images in domains for name in images.classes)
+    classes = distinct_names(name for images in domains for name in images.named_classes)
     duplicates = list(_duplicates(domains))
     problems = [*listing.problems, *_image_problems(domains), *listing.faults]
     problems += [fault for images in domains for fault in images.faults()]

@@ -5,12 +5,14 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from safetensors.torch import load
+from torch import nn
 
 from fedwild.config.sections import ModelOptions, ResolvedEncoder
 from fedwild.encoders import store
 from fedwild.errors import InputError
+from fedwild.seeding import seeded_initialisation
 from models.backbones import Backbone
-from models.encoders import Encoder, FrozenBackbone, TunedBackbone
+from models.encoders import Encoder, FrozenBackbone, LayerSizes, TunedBackbone
 
 
 def require_timm() -> None:
@@ -29,7 +31,9 @@ def backbone_of(model: ModelOptions, cache: Path | None, *, pretrained: bool) ->
             "The config's encoder has not been looked up. Start it with `fedwild run`."
         )
     if model.frozen:
-        return FrozenBackbone(partial(_shared, encoder, cache), encoder.features)
+        return FrozenBackbone(
+            partial(_shared, encoder, cache), partial(_linear_layers, encoder), encoder.features
+        )
     return TunedBackbone(
         _loaded(encoder, cache) if pretrained else untrained(encoder), encoder.features
     )
@@ -50,5 +54,14 @@ def _loaded(encoder: ResolvedEncoder, cache: Path | None) -> Encoder:
 
 
 @lru_cache(maxsize=1)
+def _linear_layers(encoder: ResolvedEncoder) -> LayerSizes:
+    # Apart from the caller's randomness, which must not depend on whether this is cached.
+    with seeded_initialisation(0, "encoder"):
+        layers = untrained(encoder).named_modules()
+    return {path: (e.in_features, e.out_features) for path, e in layers if isinstance(e, nn.Linear)}
+
+
+@lru_cache(maxsize=1)
 def _shared(encoder: ResolvedEncoder, cache: Path | None) -> Encoder:
-    return _loaded(encoder, cache).requires_grad_(False).eval()
+    with seeded_initialisation(0, "encoder"):
+        return _loaded(encoder, cache).requires_grad_(False).eval()

@@ -42,13 +42,13 @@ def read(encoder: ResolvedEncoder, cache: Path | None = None) -> bytes:
     return _checked(path, encoder, "Delete it if it is there, and run the command again.")
 
 
-def copy_into_run(model: ModelOptions, run: Path) -> None:
+def copy_into_run(model: ModelOptions, run: Path, cache: Path | None = None) -> None:
     """Make a run folder whole: its model file lacks a frozen encoder's weights."""
     if encoder := model.frozen_encoder:
-        content = read(encoder)
+        content = read(encoder, cache)
         # A link, where one can be made, lets the many runs of a study share one copy.
         with suppress(OSError):
-            os.link(file_of(encoder.digest), run / RUN_FILE)
+            os.link(file_of(encoder.digest, cache), run / RUN_FILE)
             return
         write_atomically(run / RUN_FILE, content)
 

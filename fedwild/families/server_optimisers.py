@@ -8,6 +8,8 @@ from fedwild.methods import MethodCard, Trait
 class ServerOptimiserCard(MethodCard):
     """Treats the sites' mean change as a gradient."""
 
+    needs_whole_step = False
+
     def provides(self) -> set[Trait]:
         return {Trait.OPTIMISES_AT_SERVER}
 

@@ -37,6 +37,13 @@ class Trait(Enum):
     OPTIMISES_AT_SERVER = auto()
     RANKS_UPDATES = auto()
     ROUTES_TARGETS = auto()
+    USES_UNLABELLED = auto()
+    IGNORES_LABELS = auto()
+    LEARNS_NEW_CLASSES = auto()
+    PERSONALISES = auto()
+    ADAPTS = auto()
+    TUNES_ENCODER = auto()
+    ORDERS_ROUND = auto()
 
 
 class MethodCard(Options):
@@ -47,6 +54,10 @@ class MethodCard(Options):
     """Methods with a lower number act first."""
     min_sites: ClassVar[int] = 1
     task_needs: ClassVar[tuple[Need, ...]] = ()
+    needs_whole_step: ClassVar[bool] = True
+    """It has a part in a training step, beyond changing the batch's images."""
+    acts_at_sites: ClassVar[bool] = True
+    """Sites must know of it. Only plug-ins say no, so that no site need install them."""
     implies: ClassVar[dict[str, Any]] = {}
     """Settings that the method needs, which apply unless the recipe or the user gives others."""
     neutral: ClassVar[dict[str, Any] | None] = None
@@ -56,6 +67,10 @@ class MethodCard(Options):
     def summary(cls) -> str:
         """Return what the method does, in a line."""
         return (cls.__doc__ or "").split("\n")[0]
+
+    def halves(self) -> str:
+        """Return the name of the modules that hold the method's halves."""
+        return type(self).__module__.rpartition(".")[2]
 
     def provides(self) -> set[Trait]:
         """Return what the method does, with these options."""

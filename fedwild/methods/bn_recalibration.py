@@ -7,6 +7,7 @@ from fedwild.methods import MethodCard, Trait
 class Card(MethodCard):
     """Measures the final model's BatchNorm statistics exactly, in one exchange for each layer."""
 
+    needs_whole_step = False
     order = 55
 
     def provides(self) -> set[Trait]:

@@ -19,6 +19,7 @@ class Card(MethodCard):
     """Sets the detector's threshold and the prediction sets' from sites' summed histograms."""
 
     source = "Lu et al., Federated Conformal Predictors, ICML 2023"
+    needs_whole_step = False
     order = 80
     neutral = {}
 

@@ -13,4 +13,5 @@ class Card(MethodCard):
     """
 
     task_needs = (Need.IMAGES,)
+    needs_whole_step = False
     order = 25

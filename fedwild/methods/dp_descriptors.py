@@ -21,6 +21,7 @@ class Card(MethodCard):
     task_needs = (Need.IMAGES,)
     source = "The Gaussian mechanism, accounted by Opacus"
     neutral = {}
+    needs_whole_step = False
     order = 5
 
     epsilon: float = Field(default=1.0, gt=0, description="What the one release costs.")

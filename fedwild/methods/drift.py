@@ -21,6 +21,7 @@ class Card(MethodCard):
 
     task_needs = (Need.LABELS,)
     source = "Fisher's exact test, with alpha spending"
+    needs_whole_step = False
     order = 99  # The reference must be of the weights that are released.
     neutral = {}
 

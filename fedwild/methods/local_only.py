@@ -9,6 +9,7 @@ from fedwild.protocol import Name
 class Card(MethodCard):
     """One site trains alone, and all score its model: the floor that a federation must beat."""
 
+    needs_whole_step = False
     order = 0
 
     site: Name | None = Field(

@@ -8,6 +8,7 @@ class Card(MethodCard):
     """Flags inputs to which the model, at any depth, responds as to no class."""
 
     source = "Lee et al., A Simple Unified Framework for Detecting OOD Samples, NeurIPS 2018"
+    needs_whole_step = False
     order = 70
     neutral = {}
 

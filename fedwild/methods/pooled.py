@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 class Card(MethodCard):
     """Trains on all sites' images in one place: what federating gives up. Simulation only."""
 
+    needs_whole_step = False
     implies = {"data.pool": True}
 
     def conflicts(self) -> dict[Trait, str]:

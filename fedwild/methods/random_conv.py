@@ -9,6 +9,7 @@ class Card(MethodCard):
     """Restyles each image with a random filter and a small warp, so that shape must decide."""
 
     source = "Xu et al., Robust and Generalizable Visual Representation Learning, ICLR 2021"
+    needs_whole_step = False
     order = 30
     neutral = {"probability": 0, "warp": 0}
 

@@ -18,6 +18,7 @@ class Card(MethodCard):
     A point cloud is moved in x and y, about its upright axis.
     """
 
+    needs_whole_step = False
     order = 28  # Before the changes of colour, which are cheaper on a crop.
     neutral = {"flip": False, "zoom": 0, "shift": 0}
 

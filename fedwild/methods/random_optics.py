@@ -8,6 +8,7 @@ from fedwild.methods import MethodCard, Trait
 class Card(MethodCard):
     """Shows images as other cameras would: unevenly lit, blurred, faint and noisy."""
 
+    needs_whole_step = False
     order = 32
     neutral = {"probability": 0}
 

@@ -19,6 +19,7 @@ class Card(MethodCard):
 
     task_needs = (Need.IMAGES,)
     neutral = {}
+    needs_whole_step = False
     order = 85
 
     def sends(self) -> tuple[ChannelSpec, ...]:

@@ -10,6 +10,7 @@ class Card(MethodCard):
 
     task_needs = (Need.LABELS,)
     source = "Guo et al., On Calibration of Modern Neural Networks, ICML 2017"
+    needs_whole_step = False
     order = 75  # Before calibration, whose thresholds apply to the scaled probabilities.
     neutral = {}
 

@@ -16,6 +16,7 @@ class Card(MethodCard):
 
     source = "Izmailov et al., Averaging Weights Leads to Wider Optima, UAI 2018"
     # Before the methods that measure the finished model.
+    needs_whole_step = False
     order = 52
     neutral = {"share": 0}
 

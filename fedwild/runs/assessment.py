@@ -39,6 +39,8 @@ def assess(
     result = _described(predictor, everything)
     result["domains"] = {name: _described(predictor, each) for name, each in scored.items()}
     result["detector"] = predictor.guard.detector
+    if predictor.adaptation:
+        result["adapted_by"] = predictor.adaptation.options.halves()
     if not predictor.gives_labels:
         result["headline"] = predictor.task.headline
     if ood is not None:

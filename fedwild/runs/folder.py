@@ -4,7 +4,7 @@ import fcntl
 import json
 import os
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
@@ -15,11 +15,13 @@ from filelock import FileLock, Timeout
 
 from fedwild.config.schema import Config
 from fedwild.errors import InputError
+from fedwild.plugins.loading import load_plugins, load_stored, store_copies
 from fedwild.storage import write_atomically, write_json
 
 FORMAT = 1
 MAY_CHANGE_ON_RESUME = (
     "engine",
+    "plugins",
     "privacy.budget",
     "report.samples",
     "round.deadline",
@@ -46,6 +48,8 @@ class RunFolder:
         self.samples_file = self.path / "samples.json"
         self.checkpoint_file = self.path / "checkpoint.bin"
         self.sites_folder = self.path / "sites"
+        self.models_folder = self.path / "models"
+        self.plugins_folder = self.path / "plugins"
         self._lock_file = self.path / ".lock"
 
     @classmethod
@@ -109,7 +113,11 @@ class RunFolder:
 
     def config(self) -> Config:
         """Return the run's config."""
-        return read_config(self.config_file)
+        return read_config(self.config_file, self.load_plugins)
+
+    def load_plugins(self, entries: list[str]) -> list[str]:
+        """Load the plug-ins that the run names, if the user trusts them."""
+        return load_stored(entries, self.plugins_folder)
 
     def config_to_resume(self) -> Config | None:
         """Return the run's config; None if it was killed before it had written one."""
@@ -119,6 +127,7 @@ class RunFolder:
     def write_config(self, config: Config) -> None:
         """Store the resolved config."""
         text = yaml.safe_dump(config.to_document(), sort_keys=False, allow_unicode=True)
+        store_copies(config.plugins, self.plugins_folder)
         write_atomically(self.config_file, text.encode())
 
     def summary(self) -> dict[str, Any]:
@@ -191,7 +200,7 @@ def lineage(summary: dict[str, Any]) -> list[dict[str, Any]]:
     return [summary, *lineage(summary["parent"])] if summary.get("parent") else [summary]
 
 
-def read_config(path: Path) -> Config:
+def read_config(path: Path, load: Callable[[list[str]], list[str]] = load_plugins) -> Config:
     """Return the config in a YAML file such as a run's `config.yaml`."""
     try:
         document = yaml.safe_load(path.read_bytes())
@@ -202,7 +211,7 @@ def read_config(path: Path) -> Config:
     if not isinstance(document, dict):
         raise InputError(f"{path} is not a config. Start from the config.yaml of a run.")
     require_format(document.get("format", FORMAT), path)
-    return Config.from_document(document)
+    return Config.from_document(document, load)
 
 
 def require_format(version: object, path: Path) -> None:

@@ -10,6 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from fedwild.adaptation import sample_rows
+from fedwild.data.arrays import as_image
 from fedwild.data.decoding import Decoded, decode
 from fedwild.data.files import Unreadable
 from fedwild.data.readers.clouds.shape import Shape, to_model_points
@@ -28,10 +30,10 @@ PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA")
 class LoadedModel:
     """A finished run's model and guard. Threads may share it."""
 
-    def __init__(self, run: str | os.PathLike[str]) -> None:
+    def __init__(self, run: str | os.PathLike[str], adapt: str | None = None) -> None:
         trained = TrainedModel.load(RunFolder(Path(run)))
         self.task, self.classes = trained.config.task, list(trained.classes)
-        self._options, self._predictor = trained.config.data, Predictor(trained)
+        self._options, self._predictor = trained.config.data, Predictor(trained, adapt)
         self._takes_images = Need.IMAGES in trained.config.task_card.meets()
 
     def predict(
@@ -47,11 +49,16 @@ class LoadedModel:
         Masks and maps are added as arrays of the image's own size. `threshold` is the confidence
         from which a detector's boxes are given.
         """
-        describers = self._predictor.describers(threshold)
+        predictor, inputs = self._predictor, self._decoded(images)
+        if predictor.adaptation:
+            held = list(inputs)
+            inputs, sample = iter(held), (held[row][1].pixels for row in sample_rows(len(held)))
+            predictor = predictor.adapted_to(sample)
+        describers = predictor.describers(threshold)
         return [
             prediction_of(path, answer, describers)
             | {key: array for each in describers for key, array in each.arrays(answer).items()}
-            for path, answer in self._predictor.answers(self._decoded(images))
+            for path, answer in predictor.answers(inputs)
         ]
 
     def _decoded(self, source: object) -> Iterator[tuple[str | None, Decoded]]:
@@ -81,7 +88,7 @@ class LoadedModel:
     def _in_array(self, array: NDArray[Any]) -> Iterator[Decoded]:
         if self._takes_images:
             for each in array if array.ndim == 4 else [array]:
-                yield self._as_if_from_a_file(_as_image(each))
+                yield self._as_if_from_a_file(as_image(each))
         else:
             for each in array if array.ndim == 3 else [array]:
                 yield _as_cloud(each, self._options.image_size)
@@ -103,24 +110,6 @@ class LoadedModel:
 
 def _holds_numbers(array: NDArray[Any]) -> bool:
     return array.dtype.kind not in "OU"
-
-
-def _as_image(array: NDArray[Any]) -> Image.Image:
-    if array.ndim == 3 and array.shape[2] == 1:
-        array = array[:, :, 0]
-    if not (array.size and (array.ndim == 2 or array.shape[2:] in ((3,), (4,)))):
-        raise InputError(
-            f"An array of shape {array.shape} is not an image. Give (height, width) or "
-            "(height, width, channels), with the channels last."
-        )
-    if array.dtype.kind == "f" and ((array >= 0) & (array <= 1)).all():
-        array = np.rint(array * 255).astype(np.uint8)
-    if not (array.dtype == np.uint8 or (array.dtype == np.uint16 and array.ndim == 2)):
-        raise InputError(
-            f"An array of {array.dtype} from {array.min()} to {array.max()} has no known black "
-            "and white. Give uint8, floats in [0, 1], or grey uint16."
-        )
-    return Image.fromarray(array)
 
 
 def _as_cloud(array: NDArray[Any], size: int) -> Decoded:

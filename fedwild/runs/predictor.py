@@ -1,5 +1,6 @@
 """Applies a trained model and its guard to images."""
 
+import copy
 import threading
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -12,6 +13,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from fedwild.adaptation import NONE, Adaptation, sample_of
 from fedwild.data.contract import Examples
 from fedwild.data.decoding import Decoded
 from fedwild.errors import InputError
@@ -32,9 +34,10 @@ Pixels = NDArray[np.uint8]
 
 
 class Predictor:
-    """A trained model of any task, ready to run."""
+    """A trained model of any task, ready to run. `adapt` names an adaptation; None, the run's."""
 
-    def __init__(self, trained: TrainedModel) -> None:
+    def __init__(self, trained: TrainedModel, adapt: str | None = NONE) -> None:
+        self.adaptation = Adaptation.of(trained.config, adapt)
         self.classes, self.options = trained.classes, trained.config.data
         self.guard = Guard.of(trained.config, trained.guard)
         self.task = load_task(trained.config, trained.classes)
@@ -73,9 +76,20 @@ class Predictor:
             task = replace(task, card=task.card.model_copy(update={"threshold": threshold}))
         return describers_for(task, self._on_a_blank[0])
 
+    def adapted_to(self, images: Iterable[Pixels]) -> "Predictor":
+        """Return the predictor to use on images like these, which are read only if it adapts."""
+        if self.adaptation is None or not (sample := list(images)):
+            return self
+        adapted = copy.copy(self)
+        with self._one_at_a_time:
+            adapted._probe = self.adaptation.probe(self._probe.network, np.stack(sample))
+        adapted.adaptation = None
+        return adapted
+
     def score(self, examples: Examples) -> Scored:
         """Return the tally of annotated examples, with their reading."""
-        return score(self._probe, self.guard, self.task, examples)
+        fitted = self.adapted_to(sample_of(examples)) if self.adaptation else self
+        return score(fitted._probe, self.guard, self.task, examples)
 
     def read_labelled(self, examples: Examples) -> tuple[Reading, Tensor]:
         """Return the reading of labelled images, and their labels."""

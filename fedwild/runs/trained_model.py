@@ -50,12 +50,21 @@ class TrainedModel:
         """Return the summary's `guard`."""
         return Guard.of(self.config, self.guard).describe()
 
-    def save(self, folder: RunFolder) -> None:
+    def save(self, folder: RunFolder, cache: Path | None = None) -> None:
         """Write the weights, and the guard stamped with the weights that it was fitted to."""
         document = self.config.for_deployed_sites().to_document()
         _write(folder.model_file, self.weights, classes=self.classes, config=document)
         _write(folder.guard_file, nest(**self.guard), weights=stamp_of(self.weights))
-        store.copy_into_run(self.config.model, folder.path)
+        store.copy_into_run(self.config.model, folder.path, cache)
+
+    def save_alone(
+        self, folder: RunFolder, run: str, cache: Path | None = None, **about: str
+    ) -> None:
+        """Write a folder that can be used like a run's, for a model that is not the run's own."""
+        folder.path.mkdir(parents=True, exist_ok=True)
+        self.save(folder, cache)
+        folder.write_config(self.config.for_deployed_sites())
+        folder.write_summary(run, "completed", model_only=True, classes=self.classes, **about)
 
     @classmethod
     def load(cls, folder: RunFolder) -> Self:
@@ -74,7 +83,7 @@ class TrainedModel:
                 f"{folder.guard_file} was fitted to other weights than {folder.model_file.name}, "
                 "so its thresholds mean nothing. Restore both files from the same run."
             )
-        config = Config.from_document(about["config"])
+        config = Config.from_document(about["config"], folder.load_plugins)
         store.take_from_run(config.model, folder.path)
         names = sorted({key.partition("/")[0] for key in guard})
         return cls(config, about["classes"], weights, {name: unnest(guard, name) for name in names})

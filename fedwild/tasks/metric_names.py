@@ -38,6 +38,11 @@ class Metric(NamedTuple):
 
 METRICS = {
     "accuracy": Metric("accuracy", "The share of examples that were given their true class."),
+    "knn_accuracy": Metric(
+        "k-NN accuracy",
+        "The share of images whose nearest neighbours, among the others of the same site and "
+        "split, vote for their true class.",
+    ),
     "map50": Metric(
         "mAP@0.5",
         "Average precision over all confidences, averaged over the classes, where a box is right "

@@ -60,6 +60,13 @@ def infer(model: Network, task: Task[Any], examples: Examples) -> Answers:
     return Answers(*(torch.cat(column).cpu() for column in zip(*parts, strict=True)))
 
 
+def measure_batch_norm(model: Network, task: Task[Any], examples: Examples) -> None:
+    """Replace the model's BatchNorm statistics by those of the examples."""
+    if len(examples) > 1:
+        images = (each.images for each in batches(task, examples, next(model.parameters()).device))
+        torch.optim.swa_utils.update_bn((each for each in images if len(each) > 1), model)
+
+
 @torch.no_grad()
 def tally_of(model: Network, task: Task[Any], examples: Examples) -> Channel:
     """Return the additive state of the model's metrics on the examples."""

@@ -1,7 +1,7 @@
 """Local training: one loop, which every method joins through `Hooks`."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -58,15 +58,13 @@ class Stepper:
 
     def attach(self, trainer: "Trainer") -> None:
         """Start afresh on the trainer's current model."""
-        self.optimizer = _optimizer(trainer)
+        self.optimizer = optimizer_for(
+            _parameter_groups(trainer), trainer.options, trainer.lr, trainer.loss_scale
+        )
 
     def epoch(self, trainer: "Trainer") -> Iterator[Tensor]:
-        """Yield the indices of an epoch's batches, which are of nearly equal size."""
-        order = torch.randperm(len(trainer.examples), generator=trainer.generator)
-        batches = order.tensor_split(math.ceil(len(order) / trainer.options.batch_size))
-        for indices in batches[: trainer.options.max_steps]:
-            # BatchNorm cannot train on a single value.
-            yield indices if len(indices) > 1 else indices.repeat(2)
+        """Yield the indices of an epoch's batches."""
+        return epoch_batches(len(trainer.examples), trainer.options, trainer.generator)
 
     def loss(self, trainer: "Trainer", batch: Batch) -> Tensor:
         """Return what a step descends."""
@@ -76,9 +74,7 @@ class Stepper:
         """Update the model on one batch."""
         self.optimizer.zero_grad()
         (self.loss(trainer, trainer.batch(indices)) * trainer.loss_scale).backward()
-        if bound := trainer.options.max_grad_norm:
-            torch.nn.utils.clip_grad_norm_(trainer.model.parameters(), bound)
-        self.optimizer.step()
+        clipped_step(self.optimizer, trainer.options)
 
 
 @dataclass
@@ -138,9 +134,9 @@ class Trainer:
             batch = hooks.transform(batch)
         return batch
 
-    def terms(self, batch: Batch) -> tuple[Tensor, list[Tensor]]:
+    def terms(self, batch: Batch, forward: Forward | None = None) -> tuple[Tensor, list[Tensor]]:
         """Return the task's mean loss on a batch, and the methods' penalties."""
-        forward = self.model(batch.images)
+        forward = forward or self.model(batch.images)
         for hooks in self.hooks:
             forward = hooks.revise(self, forward)
         penalties = (hooks.penalty(self, batch, forward) for hooks in self.hooks)
@@ -160,15 +156,36 @@ class Trainer:
         return self.objective(self.batch(indices))
 
 
-def _optimizer(trainer: Trainer) -> torch.optim.Optimizer:
-    options, groups = trainer.options, _parameter_groups(trainer)
+def epoch_batches(
+    count: int, options: TrainOptions, generator: torch.Generator
+) -> Iterator[Tensor]:
+    """Yield the indices of one pass over so many examples, in batches of nearly equal size."""
+    order = torch.randperm(count, generator=generator)
+    batches = order.tensor_split(math.ceil(count / options.batch_size)) if count else ()
+    for indices in batches[: options.max_steps]:
+        # BatchNorm cannot train on a single value.
+        yield indices if len(indices) > 1 else indices.repeat(2)
+
+
+def optimizer_for(
+    parameters: Iterable[Any], options: TrainOptions, lr: float, loss_scale: float = 1.0
+) -> torch.optim.Optimizer:
+    """Return a new optimiser of some parameters, or groups of them."""
     if options.optimizer == "adamw":
         betas = options.momentum, ADAM_BETA2
         return torch.optim.AdamW(
-            groups, trainer.lr, betas, weight_decay=options.weight_decay, foreach=True
+            parameters, lr, betas, weight_decay=options.weight_decay, foreach=True
         )
-    decay = options.weight_decay * trainer.loss_scale
-    return torch.optim.SGD(groups, trainer.lr, options.momentum, weight_decay=decay)
+    decay = options.weight_decay * loss_scale
+    return torch.optim.SGD(parameters, lr, options.momentum, weight_decay=decay)
+
+
+def clipped_step(optimizer: torch.optim.Optimizer, options: TrainOptions) -> None:
+    """Apply the gradients that the optimiser's parameters have."""
+    if bound := options.max_grad_norm:
+        parameters = [each for group in optimizer.param_groups for each in group["params"]]
+        torch.nn.utils.clip_grad_norm_(parameters, bound)
+    optimizer.step()
 
 
 def _parameter_groups(trainer: Trainer) -> list[dict[str, Any]]:

@@ -78,9 +78,8 @@ class Probe(nn.Module):
             if len(examples)
             else [task.collate(examples, torch.arange(0), self.device)]
         )
-        return joined(self.read(batch.images) for batch in chunks), torch.from_numpy(
-            examples.labels
-        )
+        readings, labels = zip(*((self.read(b.images), b.labels) for b in chunks), strict=True)
+        return joined(readings), torch.cat(labels).cpu()
 
     def spread_size(self, image_size: int) -> int:
         """Return how many spreads an image has."""

@@ -37,14 +37,16 @@ def answer(
 
 def score(probe: Probe, guard: Guard, task: Task[Any], examples: Examples) -> Scored:
     """Return the examples' tally, reading and labels."""
-    readings = []
+    readings, labels = [], []
 
     def scored() -> Iterator[tuple[Predictions, Batch]]:
         for batch in batches(task, examples, probe.device):
             predictions, reading = answer(probe, guard, task, batch.images)
             readings.append(reading)
+            labels.append(batch.labels.cpu())
             yield predictions, batch
 
     tally = task.tally(scored())
-    reading = joined(readings) if readings else probe.read_labelled(task, examples)[0]
-    return Scored(tally, reading, torch.from_numpy(examples.labels))
+    if not readings:
+        return Scored(tally, *probe.read_labelled(task, examples))
+    return Scored(tally, joined(readings), torch.cat(labels))

@@ -13,6 +13,7 @@ def list_parts(
     from fedwild.config.compose import preset_summaries
     from fedwild.discovery import part_names
     from fedwild.methods import card_type
+    from fedwild.plugins.loading import installed_plugins
 
     methods = {name: card_type(name).summary() for name in part_names("fedwild.methods")}
     parts = {
@@ -21,6 +22,8 @@ def list_parts(
         "tasks": preset_summaries("task"),
         "models": preset_summaries("model"),
     }
+    if installed := installed_plugins():
+        parts["plugins"] = dict.fromkeys(installed, "installed")
     if as_json:
         print(json.dumps({kind: list(summaries) for kind, summaries in parts.items()}))
         return
@@ -30,6 +33,7 @@ def list_parts(
         "methods": "methods=[A,B]",
         "tasks": "task=NAME",
         "models": "model=NAME",
+        "plugins": "plugins=[A,B]",
     }
     sections = [
         "\n".join(

@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from fedwild.text import printable
+from fedwild_cli.commands.options import Adapt
 from fedwild_cli.score_tables import score_lines
 
 
@@ -28,6 +29,7 @@ def evaluate(
     severity: Annotated[
         list[int] | None, typer.Option(min=1, max=5, help="Only this severity. Repeatable.")
     ] = None,
+    adapt: Adapt = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Score a finished run on labelled data."""
@@ -43,7 +45,7 @@ def evaluate(
         print(f"Warning: {printable(text)}", file=sys.stderr)
 
     folder, suite = RunFolder(run), None
-    predictor = Predictor(TrainedModel.load(folder))
+    predictor = Predictor(TrainedModel.load(folder), adapt)
     if ood is not None:
         predictor.require_detector("--ood")
     if corruptions or corruption or severity:
@@ -52,4 +54,6 @@ def evaluate(
     result = assess(predictor, domains, ood, warn)
     if suite:
         result["corruptions"] = suite.score(predictor, list(domains.values()))
+    if "adapted_by" in result:
+        print(f"Adapted to each domain's images by {result['adapted_by']}.", file=sys.stderr)
     print(json.dumps(result) if as_json else "\n".join(score_lines(result)))

@@ -6,6 +6,8 @@ from typing import Annotated
 
 import typer
 
+from fedwild_cli.commands.options import Adapt
+
 
 class Format(StrEnum):
     """How predictions are written."""
@@ -32,6 +34,7 @@ def predict(
             help="Detection: the confidence from which a box is given. Default: the run's."
         ),
     ] = None,
+    adapt: Adapt = None,
 ) -> None:
     """Apply a run's model to images, and say which of them need review."""
     from fedwild.data.scoring import find_inputs
@@ -43,7 +46,7 @@ def predict(
     from fedwild_cli.predicting.job import Job
 
     folder = ResultFolder(out) if out else None
-    predictor = Predictor(TrainedModel.load(RunFolder(run)))
+    predictor = Predictor(TrainedModel.load(RunFolder(run)), adapt)
     describers, inputs = predictor.describers(threshold), find_inputs(paths, predictor.reader)
     if folder:
         folder.begin(predictor.classes)

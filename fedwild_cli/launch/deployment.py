@@ -32,7 +32,7 @@ def run_deployed(
             # Only the server has the stored run that these overrides apply to.
             settings = {"overrides": shlex.join(overrides), "out": _on_server(out, "continued")}
             if base is not None:
-                settings["config"] = json.dumps(base.for_deployed_sites().to_document())
+                settings["config"] = json.dumps(base.for_deployment().to_document())
         else:
             settings = _settings(compose_config(overrides, base), out, display)
         control = Control(name)
@@ -51,7 +51,7 @@ def _settings(config: Config, out: Path | None, display: Display) -> dict[str, s
         text = "A deployment ignores data.path and data.ood: each site's policy names its data."
         display.show(Event("warning", text))
     return {
-        "config": json.dumps(config.for_deployed_sites().to_document()),
+        "config": json.dumps(config.for_deployment().to_document()),
         "out": _on_server(out, config.recipe),
     }
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from PIL import Image
 
+from fedwild.adaptation import Pixels, sample_rows
 from fedwild.data.decoding import Decoded, read_upright
 from fedwild.data.files import Unreadable
 from fedwild.data.scoring import InputFile
@@ -30,7 +31,9 @@ class Job:
 
     def predictions(self, inputs: Sequence[InputFile]) -> Iterator[Prediction]:
         """Yield each readable file's prediction, once its results are in the folder."""
-        for file, answer in self._predictor.answers(self._decoded(inputs)):
+        for file, answer in self._predictor.adapted_to(self._sample(inputs)).answers(
+            self._decoded(inputs)
+        ):
             prediction = prediction_of(file.path, answer, self._describers)
             if self._out:
                 self._out.add(prediction, answer, self._canvas(file, answer), self._describers)
@@ -41,6 +44,12 @@ class Job:
         if self._unreadable:
             heading = "These files could not be read, and have no prediction. Replace them."
             raise InputError("\n".join([heading, *map(printable, self._unreadable)]))
+
+    def _sample(self, inputs: Sequence[InputFile]) -> Iterator[Pixels]:
+        reader, options = self._predictor.reader, self._predictor.options
+        for _, files, name in (inputs[row] for row in sample_rows(len(inputs))):
+            if not isinstance(decoded := reader.decode_input(files, name, options), str):
+                yield decoded.pixels
 
     def _decoded(self, inputs: Sequence[InputFile]) -> Iterator[tuple[InputFile, Decoded]]:
         reader, options = self._predictor.reader, self._predictor.options

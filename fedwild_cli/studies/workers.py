@@ -29,7 +29,7 @@ BYTES_PER_WORKER = 3 * 2**30
 def default_workers(config: Config) -> int:
     """Return how many runs like this one to train at once, when the user has not said."""
     # Flower spreads one run over the cores, and runs side by side would encode the same images.
-    if config.engine == "flower" or config.model.is_frozen or usable_gpus(config):
+    if config.engine == "flower" or config.caches_features or usable_gpus(config):
         return 1
     fit_in_memory: int = psutil.virtual_memory().available // BYTES_PER_WORKER
     return max(1, min(core_shares(config), fit_in_memory, MOST_DEFAULT_WORKERS))

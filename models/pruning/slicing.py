@@ -51,10 +51,11 @@ def load_resized(model: nn.Module, weights: Mapping[str, Tensor]) -> None:
 
 def _restate_size(layer: nn.Module) -> None:
     if isinstance(layer, nn.Conv2d):
-        layer.out_channels, layer.in_channels = layer.weight.shape[:2]
+        layer.out_channels = len(layer.weight)
+        layer.in_channels = layer.weight.shape[1] * layer.groups
     elif isinstance(layer, nn.Linear):
         layer.out_features, layer.in_features = layer.weight.shape
-    elif isinstance(layer, nn.BatchNorm2d):
+    elif isinstance(layer, nn.BatchNorm2d) and layer.affine:
         layer.num_features = len(layer.weight)
-    elif isinstance(layer, nn.GroupNorm):
+    elif isinstance(layer, nn.GroupNorm) and layer.affine:
         layer.num_channels = len(layer.weight)

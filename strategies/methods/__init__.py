@@ -14,9 +14,10 @@ def stages_of(config: Config, blueprint: Blueprint) -> list[Stage]:
     with_server_half = part_names(__name__)
     encoder = config.model.frozen_encoder
     delivery: list[Stage] = [EncoderDelivery(encoder)] if encoder else []
-    return delivery + [
-        stage
-        for name, options in config.methods.items()
-        if name in with_server_half
-        for stage in import_module(f"{__name__}.{name}").stages(options, blueprint, config.seed)
+    halves = [
+        (import_module(f"{__name__}.{card.halves()}"), card)
+        for card in config.methods.values()
+        if card.halves() in with_server_half
     ]
+    own = [stage for half, card in halves for stage in half.stages(card, blueprint, config.seed)]
+    return delivery + own

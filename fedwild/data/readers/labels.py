@@ -43,6 +43,14 @@ class LabelledImages(Reader):
         return listing
 
 
+@dataclass(frozen=True)
+class AnyImages(LabelledImages):
+    """The same layouts, in which no image need have a class."""
+
+    layout = "<class>/<image> or unlabelled/<image>"
+    least_classes = 0
+
+
 LABELLED_IMAGES = LabelledImages()
 
 

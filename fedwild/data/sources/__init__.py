@@ -9,11 +9,14 @@ from fedwild.data.files import Files, Folder, existing_path, is_leftover, open_f
 from fedwild.data.formats import suffix_of
 from fedwild.data.listing import Listing, some_of
 from fedwild.data.sources import manifest
+from fedwild.data.sources.datasets import list_dataset
 from fedwild.data.sources.folders import list_folders
 from fedwild.data.sources.hub import list_hub
 from fedwild.data.sources.presets import PRESETS, list_preset
+from fedwild.discovery import DATA_SOURCES, added_parts
 from fedwild.errors import InputError, suggest
 
+_NAMED = r"([\w-]{2,}):(.*)"
 _MANIFEST_INSIDE = re.compile(r"([^/]+/)?manifest\.(csv|tsv|xlsx)", re.IGNORECASE)
 
 
@@ -22,6 +25,8 @@ def list_source(source: str | Path, cache_dir: Path, own_domain: str | None = No
     kind, rest = _parse(source)
     if kind == "hub":
         listing = list_hub(rest, cache_dir)
+    elif kind in added_parts(DATA_SOURCES):
+        listing = list_dataset(kind, rest, cache_dir)
     elif kind:
         listing = list_preset(kind, existing_path(rest), cache_dir)
     else:
@@ -36,18 +41,32 @@ def absolute_source(source: str) -> str:
     kind, rest = _parse(source)
     if kind == "hub":
         return source
+    if kind in added_parts(DATA_SOURCES) and not (rest and os.path.lexists(rest)):
+        return source
     return f"{kind}:{existing_path(rest)}" if kind else str(existing_path(rest))
 
 
+def source_within(folder: Path, source: Path) -> Path:
+    """Return a source whose path, with or without a NAME: before it, starts from the folder."""
+    match = re.fullmatch(_NAMED, str(source))
+    if match is None or os.path.lexists(folder / source):
+        return folder / source
+    is_path = match[2] and os.path.lexists(folder / match[2])
+    return Path(f"{match[1]}:{folder / match[2]}") if is_path else source
+
+
 def _parse(source: str | Path) -> tuple[str, str]:
-    """Split off 'hub' or a preset's name, unless the whole is an existing path."""
-    match = re.fullmatch(r"([\w-]{2,}):(.+)", str(source))
+    """Split off 'hub' or a preset's or plug-in's name, unless the whole is an existing path."""
+    match = re.fullmatch(_NAMED, str(source))
     if match is None or os.path.lexists(source):
         return "", str(source)
     if match[2].startswith("//"):
         raise InputError(f"{source} is an address. Download the data, and give its path.")
-    if match[1] not in (known := ("hub", *PRESETS)):
-        raise InputError(f"There is no preset '{match[1]}'. {suggest(match[1], known)}")
+    if match[1] not in (known := ("hub", *PRESETS, *added_parts(DATA_SOURCES))):
+        raise InputError(
+            f"There is no preset '{match[1]}', and no loaded plug-in has such a data set. "
+            + suggest(match[1], known)
+        )
     return match[1], match[2]
 
 

@@ -23,6 +23,7 @@ class Need(Enum):
     RESTYLING = "it changes colours, which needs an image whose target does not depend on them"
     PLAIN_LOSS = "it needs a loss that follows from the forward pass on one example alone"
     TARGETS = "it divides several targets among encoders"
+    NO_LOSS = "it learns features by a loss of its own, as task=representation does"
 
 
 class TaskCard(Options):
@@ -34,6 +35,8 @@ class TaskCard(Options):
     """The models that it takes, the default first. Empty: any backbone for images."""
     is_drawn: ClassVar[bool] = False
     """Its predictions can be drawn on an image, and so the report may show some."""
+    is_pretraining: ClassVar[bool] = False
+    """A run of another task may start from its backbone."""
     metrics_sent: ClassVar[str] = "how many {images} the {model} got right"
     """What a tally holds, in plain words."""
 

@@ -39,8 +39,14 @@ def test_dense_targets_train_under_dp_sgd(train, task_overrides):
 
 def test_detectors_train_under_secure_sums(train, task_overrides):
     overrides = (*task_overrides("detection"), *QUICK, "recipe=fedavg", "data.holdout=null")
-    masked, plain = train(*overrides, "methods=[secure_sum]", "rounds=1"), train(*overrides, "rounds=1")
-    assert max(float((masked.weights[k] - each).abs().max()) for k, each in plain.weights.items()) < 1e-5
+    masked, plain = (
+        train(*overrides, "methods=[secure_sum]", "rounds=1"),
+        train(*overrides, "rounds=1"),
+    )
+    assert (
+        max(float((masked.weights[k] - each).abs().max()) for k, each in plain.weights.items())
+        < 1e-5
+    )
 
 
 def test_no_name_or_layer_of_a_person_leaves_a_site(train, task_overrides):
@@ -48,8 +54,15 @@ def test_no_name_or_layer_of_a_person_leaves_a_site(train, task_overrides):
     many = train(*task_overrides("reid"), *QUICK, "recipe=fedavg")
 
     def shapes(run):
-        replies = [sent for step in ("enrol", "train", "evaluate") for *_, sent in run.messages(step)]
-        return {(name, key, t.shape) for sent in replies for name in sent for key, t in sent[name].items()}
+        replies = [
+            sent for step in ("enrol", "train", "evaluate") for *_, sent in run.messages(step)
+        ]
+        return {
+            (name, key, t.shape)
+            for sent in replies
+            for name in sent
+            for key, t in sent[name].items()
+        }
 
     assert shapes(few) == shapes(many)
     assert "classes" not in {name for name, *_ in shapes(many)}

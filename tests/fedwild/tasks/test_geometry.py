@@ -1,4 +1,4 @@
-"""Whatever is marked on an image is found again, from the moved pixels alone, where it was moved."""
+"""Whatever is marked on an image is found again from the moved pixels alone."""
 
 import pytest
 import torch

@@ -1,0 +1,28 @@
+"""FedICON's training phase (Tan et al., 2023): supervised contrastive learning."""
+
+import torch
+from torch import Tensor
+
+from client_app.methods import SitePart
+from fedwild.methods.fedicon import Card
+from fedwild.tasks.batch import Batch
+from fedwild.training.contrast import contrastive_loss
+from fedwild.training.trainer import Trainer
+from fedwild.training.views import strong_view
+from models.network import Forward
+
+
+class Part(SitePart[Card]):
+    """Trains on each image and on a view of it. The head learns from both."""
+
+    def transform(self, batch: Batch) -> Batch:
+        if not self.options.weight:
+            return batch
+        views = strong_view(batch.images, self.options, self.generator)
+        return Batch(torch.cat([batch.images, views]), batch.labels.repeat(2))
+
+    def penalty(self, trainer: Trainer, batch: Batch, forward: Forward) -> Tensor | None:
+        if not self.options.weight:
+            return None
+        loss = contrastive_loss(forward.latents, batch.labels, self.options.temperature)
+        return self.options.weight * loss

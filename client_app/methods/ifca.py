@@ -1,0 +1,35 @@
+"""IFCA's client half (Ghosh et al., 2020): takes the model with the lowest loss."""
+
+import torch
+
+from client_app.methods import SitePart
+from fedwild.methods.ifca import Card
+from fedwild.payload import Channel, Payload, unnest
+from fedwild.training.inference import infer
+from fedwild.training.trainer import Trainer
+
+
+class Part(SitePart[Card]):
+    """Until the clusters' models differ, the server says which cluster the site is in."""
+
+    def adopt(self, weights: Channel) -> Channel:
+        inbox = self.visit.inbox
+        if "others" not in inbox:
+            self._cluster = int(inbox["cluster"]["index"]) if "cluster" in inbox else 0
+            return weights
+        models = {
+            index: model
+            for index in range(self.options.clusters)
+            if (model := unnest(inbox["others"], f"cluster-{index}"))
+        }
+        self._cluster = min(models, key=lambda index: self._loss(models[index]))
+        return models[self._cluster]
+
+    def export(self, trainer: Trainer) -> Payload:
+        return {"cluster": {"index": torch.tensor(self._cluster)}}
+
+    def _loss(self, weights: Channel) -> float:
+        visit = self.visit
+        model = visit.blueprint.loaded(weights, visit.device)
+        losses = infer(model, visit.task, visit.examples("train")).losses
+        return float(losses.mean().nan_to_num(torch.inf))

@@ -1,0 +1,47 @@
+"""TARGET's client half (Zhang et al., 2023): the stage's images, beside the made ones."""
+
+import torch
+from torch import Tensor
+
+from client_app.methods import SitePart
+from fedwild.methods.target import Card
+from fedwild.payload import Channel
+from fedwild.tasks.batch import Batch
+from fedwild.training.distillation import divergences
+from fedwild.training.trainer import Stepper, Trainer
+from models.network import RULED_OUT, Forward
+
+
+class RehearsingStepper(Stepper):
+    """One pass takes both kinds of image, so that BatchNorm is not left with the new ones'."""
+
+    def __init__(self, options: Card, rehearsal: Channel, generator: torch.Generator) -> None:
+        self._options, self._rehearsal, self._generator = options, rehearsal, generator
+
+    def attach(self, trainer: Trainer) -> None:
+        super().attach(trainer)
+        self._is_old = self._rehearsal["is_old"].to(trainer.device)
+        # Real images must not teach that a class never occurs, just because the site lacks it.
+        self._is_missed = self._is_old.clone()
+        self._is_missed[torch.from_numpy(trainer.examples.labels)] = False
+
+    def loss(self, trainer: Trainer, batch: Batch) -> Tensor:
+        count, made = len(batch.images), self._rehearsal
+        rows = torch.randint(len(made["pixels"]), (count,), generator=self._generator)
+        images, wanted = (made[key][rows].to(trainer.device) for key in ("pixels", "logits"))
+        forward = trainer.model(torch.cat([batch.images, images / 255]))
+        real = Forward(*(each[:count] for each in forward))
+        real = real._replace(outputs=real.outputs.masked_fill(self._is_missed, RULED_OUT))
+        loss, penalties = trainer.terms(batch, real)
+        said, wanted = forward.outputs[count:, self._is_old], wanted[:, self._is_old]
+        kept = divergences(said, wanted, self._options.temperature).mean()
+        return sum(penalties, loss + self._options.weight * kept)
+
+
+class Part(SitePart[Card]):
+    """In the first stage there is nothing to keep."""
+
+    def stepper(self) -> Stepper | None:
+        if (rehearsal := self.visit.inbox.get("rehearsal")) is None:
+            return None
+        return RehearsingStepper(self.options, rehearsal, self.visit.generator("target"))

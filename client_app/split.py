@@ -1,0 +1,90 @@
+"""A site's side of split learning. Each message finishes one step, and begins the next."""
+
+from collections.abc import Callable
+from itertools import chain, islice
+from typing import TypeVar
+
+import torch
+from torch import Tensor
+
+from client_app.memory import Memory
+from client_app.methods import SitePart, parts_of
+from client_app.usage import with_usage
+from fedwild.errors import Refusal
+from fedwild.families.split import SplitCard
+from fedwild.payload import Channel, Payload, weights_of
+from fedwild.seeding import generator_for
+from fedwild.tasks.batch import Batch
+from fedwild.training.trainer import clipped_step, epoch_batches, optimizer_for
+from models.halves import Front
+from models.pruning.slicing import load_resized
+
+CardType = TypeVar("CardType", bound=SplitCard)
+
+
+class SplitPart(SitePart[CardType]):
+    """The front, its optimiser and the batch under way wait in the site's state folder.
+
+    The site never builds more of the model than its front.
+    """
+
+    def steps(self) -> dict[str, Callable[[], Payload]]:
+        return {"train": lambda: with_usage(self.visit.config, self._turn)}
+
+    def beside_activations(self, batch: Batch) -> Payload:
+        """Return what else the server needs of a batch."""
+        return {}
+
+    def _turn(self) -> Payload:
+        visit, turn = self.visit, self.visit.request.turn
+        memory = Memory(visit.work_dir / "split", turn)
+        if turn and memory.last_round != turn - 1:
+            raise Refusal("It does not have the step that these gradients are for.")
+        kept = memory.recall() if turn else {"front": visit.weights, "optimiser": {}}
+        front = visit.blueprint.front(self.options.cut)
+        load_resized(front, kept["front"])
+        front.to(device=visit.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        moments = self._descend(front, kept) if turn else {}
+        weights = weights_of(front)
+        if (batch := self._batch()) is None:
+            return {"weights": weights}
+        memory.keep({"front": weights, "optimiser": moments, "batch": {"images": batch.images}})
+        with torch.no_grad():
+            return {
+                "activations": {"values": front(batch.images)},
+                **self.beside_activations(batch),
+            }
+
+    def _descend(self, front: Front, kept: Payload) -> Channel:
+        """Repeat the last message's forward pass, take its step, and return the new moments."""
+        visit, train = self.visit, self.visit.config.train
+        named = dict(front.named_parameters())
+        lr = train.lr_in(visit.request.round, visit.config.rounds)
+        optimizer = optimizer_for(named.values(), train, lr)
+        for key, moment in kept["optimiser"].items():
+            name, kind = key.split(":")
+            optimizer.state[named[name]][kind] = moment.to(visit.device if moment.ndim else "cpu")
+        activations = front(kept["batch"]["images"].to(visit.device))
+        activations.backward(visit.inbox["gradients"]["values"].to(visit.device))
+        clipped_step(optimizer, train)
+        return {
+            f"{name}:{kind}": moment
+            for name, parameter in named.items()
+            for kind, moment in optimizer.state[parameter].items()
+            if isinstance(moment, Tensor)
+        }
+
+    def _batch(self) -> Batch | None:
+        """Return the batch that unsplit training would take at this step, if there is one."""
+        visit, config, examples = self.visit, self.visit.config, self.visit.examples("train")
+        order = generator_for(config.seed, visit.site.policy.name, visit.request.round, "order")
+        epochs = (
+            epoch_batches(len(examples), config.train, order) for _ in range(config.train.epochs)
+        )
+        indices = next(islice(chain.from_iterable(epochs), visit.request.turn, None), None)
+        if indices is None:
+            return None
+        batch = visit.task.collate(examples, indices, visit.device)
+        for part in parts_of(visit):
+            batch = part.transform(batch)
+        return batch

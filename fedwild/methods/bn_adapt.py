@@ -1,0 +1,11 @@
+"""The card of test-time BatchNorm."""
+
+from fedwild.families.fitting import AdaptingCard
+
+
+class Card(AdaptingCard):
+    """Measures BatchNorm's statistics on the unlabelled test images, before answering on them."""
+
+    source = "Schneider et al., Covariate Shift Adaptation, NeurIPS 2020"
+    needs_whole_step = False
+    neutral = {}

@@ -1,0 +1,20 @@
+"""BYOL's card."""
+
+from pydantic import Field
+
+from fedwild.families.label_free import LabelFreeCard
+from fedwild.methods import Trait
+from fedwild.tasks.cards import Need
+
+
+class Card(LabelFreeCard):
+    """Learns features without labels: one view of an image predicts a slower copy's of another."""
+
+    source = "Grill et al., Bootstrap Your Own Latent, NeurIPS 2020"
+    task_needs = (Need.NO_LOSS,)
+    order = 27
+
+    momentum: float = Field(default=0.95, ge=0, le=1, description="Of the slower copy, per step.")
+
+    def provides(self) -> set[Trait]:
+        return super().provides() | {Trait.SHARES_LATENTS}

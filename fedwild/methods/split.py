@@ -1,0 +1,15 @@
+"""The card of supervised split learning."""
+
+from fedwild.channels import ChannelSpec
+from fedwild.families.split import SplitCard
+from fedwild.tasks.cards import Need
+
+
+class Card(SplitCard):
+    """A site runs the first layers, and the server the rest. Activations and labels leave."""
+
+    source = "Thapa et al., SplitFed, AAAI 2022"
+    task_needs = (Need.LABELS,)
+
+    def sends(self) -> tuple[ChannelSpec, ...]:
+        return (*super().sends(), ChannelSpec("labels", "each training image's class", "train"))

@@ -1,0 +1,1 @@
+"""Users' own parts. `contracts` has what they subclass, and `loading` who may have them run."""

@@ -1,0 +1,174 @@
+"""What a plug-in's classes derive from. These are public, as names of `fedwild`.
+
+A class's name in snake case is its name in config. Its annotated attributes are its options.
+"""
+
+import re
+from collections.abc import Sequence
+from random import Random
+from typing import TYPE_CHECKING, ClassVar, Protocol
+
+from fedwild.methods import MethodCard, Trait
+from fedwild.participant import Participant
+from fedwild.tasks.cards import Need, TaskCard
+
+if TYPE_CHECKING:
+    from torch import Tensor, nn
+
+    from fedwild.data.readers.contract import Reader
+    from fedwild.tasks.batch import Batch
+    from models.network import Forward
+
+HALVES = "plugin"
+"""The name of the modules that run a plug-in's hooks."""
+
+
+def name_in_config(name: str) -> str:
+    """Return `small_net` for `SmallNet`."""
+    return re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", name).lower()
+
+
+class PluginCard(MethodCard):
+    """What is named in `methods=[...]`."""
+
+    def halves(self) -> str:
+        return HALVES
+
+    def has(self, hook: str) -> bool:
+        """Say whether the user's class defines a hook."""
+        return getattr(getattr(type(self), hook, None), "__module__", __name__) != __name__
+
+
+class Method(PluginCard):
+    """A change to the sites' training. Define either hook, or both."""
+
+    per_example: ClassVar[bool] = False
+    """Each example's part of the penalty, and its transform, depend on that example alone, and
+    the penalty on nothing but `forward` and `batch`. Only then may it join `dp_sgd`."""
+
+    def transform(self, images: "Tensor") -> "Tensor":
+        """Return the images to train on, RGB in [0, 1]. Whatever they show must stay in place."""
+        return images
+
+    def penalty(self, model: "nn.Module", batch: "Batch", forward: "Forward") -> "Tensor | None":
+        """Return a number to add to the batch's mean loss."""
+        return None
+
+    def provides(self) -> set[Trait]:
+        traits = {
+            Trait.CHANGES_PIXELS: self.has("transform"),
+            Trait.COUPLES_EXAMPLES: not self.per_example,
+        }
+        return {trait for trait, holds in traits.items() if holds}
+
+
+class Aggregation(PluginCard):
+    """A change to how the server joins the sites' updates. Define any of the hooks."""
+
+    needs_whole_step = False
+    acts_at_sites = False
+    order = 15  # Before `dapperfl`, whose aggregation `combine` replaces.
+
+    def weigh(self, sites: Sequence[Participant]) -> Sequence[float]:
+        """Return each site's say, in any unit. It is asked before the sites train."""
+        return [site.count for site in sites]
+
+    def combine(self, changes: "Tensor", shares: "Tensor") -> "Tensor":
+        """Return one tensor's change from the sites', which are stacked. The shares sum to 1."""
+        return changes.movedim(0, -1) @ shares
+
+    def revise(self, weights: dict[str, "Tensor"], state: dict[str, "Tensor"]) -> None:
+        """Change the round's new weights in place. `state` lasts, and is checkpointed."""
+
+    def provides(self) -> set[Trait]:
+        traits = {Trait.WEIGHS_SITES: self.has("weigh"), Trait.RANKS_UPDATES: self.has("combine")}
+        return {trait for trait, holds in traits.items() if holds}
+
+    def conflicts(self) -> dict[Trait, str]:
+        return {Trait.MASKS_SUMS: "it must see each site's update"} if self.has("combine") else {}
+
+
+class Round(Protocol):
+    """What a workflow commands."""
+
+    number: int
+    """Counted from 1."""
+    rounds: int
+    state: dict[str, "Tensor"]
+    """The workflow's own. It lasts from round to round, and is checkpointed."""
+
+    @property
+    def sites(self) -> Sequence[Participant]:
+        """The sites that `round.selection` invites, in order of name."""
+
+    def train_sites(self, sites: Sequence[Participant] | None = None) -> None:
+        """Have these sites, or else all invited, train the model, and aggregate. Once for each."""
+
+    def train_at_server(self, epochs: int = 1) -> None:
+        """Train the model on the server's own images."""
+
+    def model(self) -> "nn.Module":
+        """Return a copy of the model as it is now."""
+
+    def use(self, model: "nn.Module") -> None:
+        """Go on with the weights of such a copy."""
+
+
+class Workflow(PluginCard):
+    """What the server does in a round, and in what order."""
+
+    needs_whole_step = False
+    acts_at_sites = False
+
+    def take_round(self, round: Round) -> None:
+        """Take the model through one round."""
+        round.train_sites()
+
+    def provides(self) -> set[Trait]:
+        return {Trait.ORDERS_ROUND}
+
+
+class Selector:
+    """A way to choose a round's sites, for `round.selection`."""
+
+    def select(
+        self, sites: Sequence[Participant], count: int, random: Random
+    ) -> Sequence[Participant]:
+        """Return `count` of the sites. Draw from `random` alone, so that runs repeat."""
+        raise NotImplementedError
+
+
+class Task(TaskCard):
+    """Numbers to predict for each image, from the text of its label. Labels stay at the site."""
+
+    module = HALVES
+    metrics_sent = "summed scores of the {model} on {images}"
+    outputs: ClassVar[int] = 1
+    """How many numbers the model gives for an image."""
+
+    def target(self, label: str) -> float | Sequence[float]:
+        """Return the numbers that a class folder's name or a manifest's label stands for."""
+        return float(label)
+
+    def loss(self, outputs: "Tensor", targets: "Tensor") -> "Tensor":
+        """Return each image's loss. Both arguments have a row for each image."""
+        raise NotImplementedError
+
+    def scores(self, outputs: "Tensor", targets: "Tensor") -> dict[str, "Tensor"]:
+        """Return metrics for each image, never negative. The first is a share, and leads."""
+        raise NotImplementedError
+
+    @classmethod
+    def name(cls) -> str:
+        return name_in_config(cls.__name__)
+
+    def reader(self) -> "Reader":
+        from fedwild.data.readers.targets import Targets
+
+        return Targets(self.name(), self.target)
+
+    def has_classes(self) -> bool:
+        return False
+
+    def meets(self) -> set[Need]:
+        return {Need.IMAGES, Need.RESTYLING, Need.PLAIN_LOSS}

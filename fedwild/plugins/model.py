@@ -1,0 +1,58 @@
+"""A user's plain `nn.Module` as a backbone."""
+
+import inspect
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+
+from fedwild.errors import InputError
+from models.backbones import Backbone, BackboneShape
+
+CLASS_COUNTS = ("num_classes", "n_classes", "classes")
+NOMINAL_CLASSES = 2
+
+
+class _ToUnitRange(nn.Module):
+    def forward(self, images: Tensor) -> Tensor:
+        return ((images + 1) / 2).contiguous()
+
+
+def _in_plain_layout(layer: nn.Module, inputs: object, outputs: Tensor) -> Tensor:
+    """Weights are held channels-last, and users' modules call `view` on what they give."""
+    return outputs.contiguous()
+
+
+def backbone_from(make: Callable[..., nn.Module], shape: BackboneShape) -> Backbone:
+    """Return the module without its last linear layer, if it is a classifier."""
+    wanted = inspect.signature(make).parameters
+    counts = {name: NOMINAL_CLASSES for name in CLASS_COUNTS if name in wanted}
+    try:
+        # It may hold tensors that are not among its weights, so it is never built on `meta`.
+        with torch.device("cpu"), torch.no_grad():
+            module = make(**counts)
+            if counts:
+                _remove_head(module)
+            features = module.eval()(torch.zeros(2, 3, shape.image_size, shape.image_size))
+    except (TypeError, RuntimeError, ValueError) as error:
+        raise InputError(
+            f"{make.__name__} must need no argument but num_classes, and take RGB images of "
+            f"data.image_size={shape.image_size}. It raised {type(error).__name__}: {error}"
+        ) from None
+    if not (isinstance(features, Tensor) and features.ndim in (2, 4)):
+        raise InputError(f"{make.__name__} must return one tensor: a vector or a map per image.")
+    for layer in module.modules():
+        if isinstance(layer, nn.Conv2d):
+            layer.register_forward_hook(_in_plain_layout)
+    return Backbone(_ToUnitRange(), module.train(), out_channels=features.shape[1])
+
+
+def _remove_head(module: nn.Module) -> None:
+    heads = [
+        path
+        for path, layer in module.named_modules()
+        if isinstance(layer, nn.Linear) and layer.out_features == NOMINAL_CLASSES
+    ]
+    if not heads:
+        raise ValueError("no nn.Linear gives its classes. Drop that argument, and return features")
+    module.set_submodule(heads[-1], nn.Identity())

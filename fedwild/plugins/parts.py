@@ -1,0 +1,73 @@
+"""Finds the parts in a plug-in's module, and enters them where built-in ones are looked up."""
+
+import inspect
+import sys
+from collections.abc import Iterator, Sequence
+from functools import partial
+from random import Random
+from types import ModuleType, SimpleNamespace
+from typing import Any, get_type_hints
+
+from fedwild.config.sections import RoundOptions
+from fedwild.discovery import DATA_SOURCES, add_part
+from fedwild.errors import FedWildError, InputError
+from fedwild.participant import Participant
+from fedwild.plugins.contracts import PluginCard, Selector, Task, name_in_config
+
+
+def enter_parts(plugin: str, module: ModuleType) -> None:
+    """Enter what the module lists in `__all__` or, without that, what it defines in public."""
+    names = getattr(module, "__all__", None) or [
+        name
+        for name, each in vars(module).items()
+        if not name.startswith("_") and getattr(each, "__module__", None) == module.__name__
+    ]
+    found = [(name, *each) for name in names for each in _as_part(getattr(module, name))]
+    if not found:
+        raise InputError(
+            f"The plug-in '{plugin}' defines no part. Subclass fedwild.Method, Aggregation, "
+            "Workflow, Selector or Task, or torch's Module or Dataset."
+        )
+    for name, package, part in found:
+        add_part(package, name_in_config(name), part, plugin)
+
+
+def _as_part(thing: Any) -> Iterator[tuple[str, SimpleNamespace]]:
+    made = _returned_by(thing) if inspect.isfunction(thing) else thing
+    if not isinstance(made, type):
+        return
+    torch = sys.modules.get("torch")  # A plug-in that has a model or data has imported it.
+    if thing is made and issubclass(made, PluginCard):
+        yield "fedwild.methods", SimpleNamespace(Card=made)
+    elif thing is made and issubclass(made, Task):
+        yield "fedwild.tasks.cards", SimpleNamespace(Card=made)
+    elif thing is made and issubclass(made, Selector):
+        yield (
+            "fedwild.selection",
+            SimpleNamespace(objections=lambda _: (), select=partial(_select, made)),
+        )
+    elif torch and issubclass(made, torch.nn.Module):
+        from fedwild.plugins.model import backbone_from
+
+        yield "models.backbones", SimpleNamespace(build=partial(backbone_from, thing))
+    elif torch and issubclass(made, torch.utils.data.Dataset):
+        yield DATA_SOURCES, SimpleNamespace(make=thing)
+
+
+def _returned_by(function: Any) -> Any:
+    try:
+        returned = get_type_hints(function).get("return")
+    except NameError:
+        return None
+    return getattr(returned, "__origin__", returned)
+
+
+def _select(
+    selector: type[Selector], sites: Sequence[Participant], options: RoundOptions, random: Random
+) -> list[Participant]:
+    chosen = list(
+        selector().select(list(sites), min(options.sites or len(sites), len(sites)), random)
+    )
+    if not all(any(each is site for site in sites) for each in chosen):
+        raise FedWildError(f"{selector.__name__}.select must return some of the sites it is given.")
+    return list({site.name: site for site in chosen}.values())

@@ -1,0 +1,36 @@
+"""What the contrastive and self-distilling methods share."""
+
+import copy
+from typing import TypeVar
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+Module = TypeVar("Module", bound=nn.Module)
+
+
+def contrastive_loss(points: Tensor, groups: Tensor, temperature: float) -> Tensor:
+    """Return the supervised contrastive loss (Khosla et al., 2020), by each point's group.
+
+    Where a group is the two views of one image, it is SimCLR's.
+    """
+    points = functional.normalize(points, dim=1)
+    is_self = torch.eye(len(points), dtype=torch.bool, device=points.device)
+    logs = (points @ points.T / temperature).masked_fill(is_self, -torch.inf).log_softmax(dim=1)
+    is_partner = (groups[:, None] == groups) & ~is_self
+    return -(
+        logs.masked_fill(~is_partner, 0).sum(dim=1) / is_partner.sum(dim=1).clamp_min(1)
+    ).mean()
+
+
+def follower_of(model: Module) -> Module:
+    """Return a copy that no gradient reaches."""
+    return copy.deepcopy(model).requires_grad_(False)
+
+
+@torch.no_grad()
+def follow(follower: nn.Module, leader: nn.Module, momentum: float) -> None:
+    """Move the follower's parameters toward the leader's: an exponential moving average."""
+    for own, other in zip(follower.parameters(), leader.parameters(), strict=True):
+        own.lerp_(other, 1 - momentum)
