@@ -17,9 +17,9 @@ def answer(message: Message, context: Context) -> Message:
     """Answer one request of the server."""
     try:
         # Imported here because a simulation loads this module before it starts Ray.
-        from client_app.respond import respond
+        from client_app.respond import respond_to_all
 
-        body = respond(from_records(message.content), context.node_config)
+        body = respond_to_all(from_records(message.content), context.node_config)
     except Exception:
         if "policy" not in context.node_config:
             raise

@@ -1,9 +1,11 @@
 """Turns a request's bytes into a reply's. Failures stay at the site; only refusals leave."""
 
 import errno
+import json
 import sys
 import traceback
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 
 from client_app import gate
@@ -12,14 +14,13 @@ from client_app.policy import Policy, load_policy
 from client_app.site import NO_POLICY, NodeConfig, SimulatedSite, Site
 from client_app.steps import answer_for
 from client_app.visit import Visit
-from fedwild import wire
+from fedwild import parcels, wire
 from fedwild.channels import CORE_CHANNELS
 from fedwild.config.assembly import require_sound
 from fedwild.config.schema import Config
 from fedwild.config.validation import validate
 from fedwild.errors import InputError, Refusal
 from fedwild.payload import pack_json, unpack_json
-from fedwild.plugins.loading import load_plugins
 from fedwild.protocol import PROTOCOL, Request
 
 UNSPECIFIC_FAILURE = "It failed. The reason is in the site's own log."
@@ -27,9 +28,16 @@ BAD_POLICY = "Its policy file cannot be used. The reason is in the site's own lo
 BAD_DATA = "Its data or records cannot be used. The reason is in the site's own log."
 
 
+def respond_to_all(body: bytes, node_config: NodeConfig) -> bytes:
+    """Answer a message or, on a simulated node, a parcel of them."""
+    if _is_simulated(node_config) and body.startswith(parcels.MARK):
+        return parcels.pack([respond(each, node_config) for each in parcels.unpack(body)])
+    return respond(body, node_config)
+
+
 def respond(body: bytes, node_config: NodeConfig) -> bytes:
     """Answer as the site in the node's `policy` or, on a simulated node, in the request."""
-    simulated = "policy" not in node_config and "partition-id" in node_config
+    simulated = _is_simulated(node_config)
     policy = request = None
     try:
         inbox = wire.decode(body)
@@ -49,6 +57,10 @@ def respond(body: bytes, node_config: NodeConfig) -> bytes:
         traceback.print_exc(file=sys.stderr)
         reason = f"It failed: {error!r}" if simulated else _kind_of_failure(error, policy)
     return _refusal(reason, policy, request, simulated)
+
+
+def _is_simulated(node_config: NodeConfig) -> bool:
+    return "policy" not in node_config and "partition-id" in node_config
 
 
 def _kind_of_failure(error: Exception, policy: Policy | None) -> str:
@@ -72,11 +84,21 @@ def _read_config(request: Request, policy: Policy | None) -> Config:
     if request.protocol != PROTOCOL:
         raise Refusal(f"It speaks protocol {PROTOCOL}, not {request.protocol}. Upgrade FedWild.")
     try:
-        load = policy.permitted_plugins if policy else load_plugins
-        config = Config.from_document(request.config, load)
-        require_sound(config)
+        if policy is None:
+            return _simulated_config(request.run, json.dumps(request.config))
+        return _sound(Config.from_document(request.config, policy.permitted_plugins))
     except InputError as error:
         raise Refusal(f"It cannot use the run's config: {error}") from None
+
+
+@lru_cache(maxsize=8)
+def _simulated_config(run: str, document: str) -> Config:
+    """`run` is a key, since a plug-in's file may change between runs."""
+    return _sound(Config.from_document(json.loads(document)))
+
+
+def _sound(config: Config) -> Config:
+    require_sound(config)
     return config
 
 

@@ -42,8 +42,7 @@ class SplitPart(SitePart[CardType]):
             raise Refusal("It does not have the step that these gradients are for.")
         kept = memory.recall() if turn else {"front": visit.weights, "optimiser": {}}
         front = visit.blueprint.front(self.options.cut)
-        load_resized(front, kept["front"])
-        front.to(device=visit.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        load_resized(front, kept["front"], visit.device)
         moments = self._descend(front, kept) if turn else {}
         weights = weights_of(front)
         if (batch := self._batch()) is None:

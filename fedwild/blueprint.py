@@ -19,6 +19,7 @@ from fedwild.payload import Channel
 from fedwild.seeding import seeded_initialisation
 from fedwild.tasks.cards import Need, TaskCard
 from models.backbones import Backbone, BackboneShape
+from models.cloning import twin_of
 from models.halves import Front, block_ends
 from models.network import Network, Parts
 from models.pruning.narrowing import narrow_model
@@ -67,15 +68,15 @@ class Blueprint:
 
     def skeleton(self) -> Network:
         """Return the full model's structure, which takes no memory."""
-        with torch.device("meta"):
-            model = self._build()
-        return self._at_level(model)
+        # Others' modules hold real tensors, and may refer to themselves in ways that a twin misses.
+        is_foreign = self.options.backbone_name in added_parts("models.backbones")
+        is_tuned = self.options.backbone_name == PRETRAINED and not self.options.frozen
+        return self._on_meta() if is_foreign or is_tuned else twin_of(_skeleton(self, self.cache))
 
     def loaded(self, weights: Channel, device: torch.device) -> Network:
         """Return a model with a copy of these weights, full or pruned."""
         model = self.skeleton()
-        load_resized(model, weights)
-        model.to(device=device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        load_resized(model, weights, device)
         return model
 
     def front(self, blocks: int) -> Front:
@@ -105,6 +106,11 @@ class Blueprint:
     def _shape(self) -> BackboneShape:
         return BackboneShape(self.options.width, self.options.norm, self.image_size)
 
+    def _on_meta(self) -> Network:
+        with torch.device("meta"):
+            model = self._build()
+        return self._at_level(model)
+
     def _at_level(self, model: Network) -> Network:
         if self.options.level != FULL_LEVEL:
             full = replace(self, options=self.options.model_copy(update={"level": FULL_LEVEL}))
@@ -122,6 +128,11 @@ class Blueprint:
         for name, card in self.methods:
             build = partial(load_part(MODEL_METHODS, name, "method").build, card, build)
         return build()
+
+
+@lru_cache(maxsize=4)
+def _skeleton(blueprint: Blueprint, cache: Path | None) -> Network:
+    return blueprint._on_meta()
 
 
 @lru_cache(maxsize=4)

@@ -1,6 +1,7 @@
 """Everything that may leave a site is a declared channel. These are in every run."""
 
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 from fedwild.tasks.cards import Need, TaskCard
 
@@ -90,7 +91,8 @@ SHARED_METRICS = ChannelSpec(
 )
 
 
-def core_channels(task: TaskCard, samples: int) -> list[ChannelSpec]:
+@lru_cache(maxsize=8)
+def core_channels(task: TaskCard, samples: int) -> tuple[ChannelSpec, ...]:
     """Return the channels of every run, with what they hold in this task."""
     specs = {spec.name: spec for spec in CORE_CHANNELS}
     for name, images, model in (
@@ -108,4 +110,4 @@ def core_channels(task: TaskCard, samples: int) -> list[ChannelSpec]:
         del specs["classes"]
     if not (samples and task.is_drawn):
         del specs[SAMPLES]
-    return list(specs.values())
+    return tuple(specs.values())

@@ -13,3 +13,10 @@ def prepare_device(choice: Literal["auto", "cpu"], threads: int) -> torch.device
         return torch.device("cpu")
     torch.backends.cudnn.deterministic = True
     return torch.device("cuda")
+
+
+def mixes_precision(choice: str, device: torch.device) -> bool:
+    """Say whether to train in bfloat16, which needs no loss scaling."""
+    if choice == "auto":
+        return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    return choice == "bfloat16"

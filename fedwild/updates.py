@@ -1,5 +1,6 @@
 """A site's change to the global model, and the running sum of such changes."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -8,7 +9,7 @@ from torch import Tensor
 
 from fedwild.payload import Channel
 from models.pruning.plan import ChannelPlan
-from models.pruning.slicing import Region, kept_region
+from models.pruning.slicing import WHOLE, Region, kept_region
 
 RUNNING_STATISTICS = ("running_mean", "running_var")
 
@@ -58,8 +59,11 @@ class UpdateSum:
         """Fold in one update."""
         self.weight += weight
         for name, change in update.changes.items():
-            region = update.regions.get(name, (...,))
-            self.changes[name][region] += weight * change.double()
+            region = update.regions.get(name, WHOLE)
+            if region is WHOLE:
+                self.changes[name].add_(change, alpha=weight)
+            else:
+                self.changes[name][region] += weight * change.double()
             if self.coverage:
                 self.coverage[name][region] += weight
 
@@ -93,7 +97,9 @@ def parameter_norm(weights: Channel) -> float:
     trained = [
         each for name, each in floats(weights).items() if not name.endswith(RUNNING_STATISTICS)
     ]
-    return float(sum(float(each.double().square().sum()) for each in trained) ** 0.5)
+    return math.hypot(
+        *(float(torch.linalg.vector_norm(each, dtype=torch.float64)) for each in trained)
+    )
 
 
 def _zeros(base: Channel) -> dict[str, Tensor]:

@@ -61,11 +61,13 @@ class TunedBackbone(Backbone):
         self.encoder = encoder
 
     def features(self, inputs: Tensor) -> Tensor:
-        features: Tensor = self.encoder(inputs * 2 - 1)
-        return features
+        with self.precision(inputs):
+            features: Tensor = self.encoder(inputs * 2 - 1)
+        return features.float()
 
     def maps(self, inputs: Tensor) -> list[Tensor]:
-        return self.encoder.maps(inputs * 2 - 1)
+        with self.precision(inputs):
+            return [each.float() for each in self.encoder.maps(inputs * 2 - 1)]
 
     def pretrained_parameters(self) -> list[nn.Parameter]:
         return list(self.parameters())

@@ -39,9 +39,9 @@ class LoraBackbone(FrozenBackbone):
         if inputs.ndim == 2:
             return inputs
         encoder = self.loaded_encoder(inputs.device)
-        with _ENCODER_IN_USE, ExitStack() as hooks:
+        with _ENCODER_IN_USE, self.precision(inputs), ExitStack() as hooks:
             for path, term in zip(self._paths, self.terms.children(), strict=True):
                 assert isinstance(term, LowRank)
                 hooks.enter_context(encoder.get_submodule(path).register_forward_hook(term.add_to))
-            features = encoder(inputs * 2 - 1)
+            features = encoder(inputs * 2 - 1).float()
         return functional.layer_norm(features, [self.out_channels])

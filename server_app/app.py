@@ -22,17 +22,17 @@ def main(grid: Grid, context: Context) -> None:
     reporter = Reporter(print_line)
     try:
         if watched := context.run_config.get("monitor"):
-            from server_app.grid_link import GridLink
+            from server_app.grid_link import link_over
             from server_app.monitoring import report_alarms
 
-            report_alarms(RunFolder(Path(str(watched))), GridLink(grid), reporter)
+            report_alarms(RunFolder(Path(str(watched))), link_over(grid), reporter)
             return
         config, folder, resume = _read_run_config(context)
         # Imported here so that a wrong config is answered before torch loads.
-        from server_app.grid_link import GridLink
+        from server_app.grid_link import link_over
         from server_app.run import execute
 
-        execute(config, folder, GridLink(grid), reporter, resume=resume)
+        execute(config, folder, link_over(grid), reporter, resume=resume)
     except FedWildError as error:
         reporter.fail(error)
         # Raised again, or Flower would record the run as completed.

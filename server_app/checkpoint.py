@@ -1,7 +1,7 @@
 """All that a run needs in order to go on, in one file that is replaced atomically."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
@@ -48,7 +48,7 @@ class Checkpoint:
             "round": self.round,
             "classes": self.roster.classes,
             "inherited": self.roster.inherited,
-            "members": [asdict(member) for member in self.roster.everyone()],
+            "members": [vars(member) for member in self.roster.everyone()],
             "line": self.line,
             "warnings": self.warnings,
             "data_stamp": self.data_stamp,

@@ -15,8 +15,6 @@ from server_app.presence import Presence
 from server_app.roster import Member
 from strategies.contracts import Query
 
-SIMULATED_IN_FLIGHT = 32
-"""Flower's dispatch slows with every pending message, and each holds a copy of the model."""
 LARGEST_USAGE = 1e9
 """No true figure is larger, and a sum of false ones must not overflow."""
 
@@ -34,7 +32,8 @@ class SiteExchange:
     ) -> None:
         self.specs = specs
         self.needed = needed
-        self.invited: list[str] = []
+        self.invited: dict[str, None] = {}
+        """The names of the sites that were asked, in order."""
         self.failures: dict[str, Failure] = {}
         self._messenger, self._presence, self._members = messenger, presence, members
 
@@ -42,12 +41,13 @@ class SiteExchange:
         self, query: Query, sites: Sequence[Participant]
     ) -> Iterator[tuple[Participant, Payload]]:
         """Yield the reply of each site that gives one in time."""
-        window = SIMULATED_IN_FLIGHT if self._messenger.link.is_simulated else len(sites)
+        window = 1
         pending: deque[tuple[Participant, str, float]] = deque()
         unsent = deque(sites)
         while unsent or pending:
             while unsent and len(pending) < window:
-                self._send(query, unsent.popleft(), pending)
+                if size := self._send(query, unsent.popleft(), pending):
+                    window = self._messenger.link.window(size)
             if pending:
                 site, ticket, until = pending.popleft()
                 if (reply := self._collect(site, ticket, until)) is not None:
@@ -69,16 +69,17 @@ class SiteExchange:
 
     def _send(
         self, query: Query, site: Participant, pending: deque[tuple[Participant, str, float]]
-    ) -> None:
+    ) -> int:
+        """Return the number of bytes sent."""
         if (node := self._presence.node_of(site.name)) is None:
             reason = self._presence.absent.get(site.name, "it is not connected")
             self.failures[site.name] = Failure(reason, may_pass=True)
-            return
+            return 0
         ticket, size = self._messenger.send(node, query, site)
         self._members[site.name].bytes_down += size
-        if site.name not in self.invited:
-            self.invited.append(site.name)
+        self.invited[site.name] = None
         pending.append((site, ticket, time.monotonic() + (self._messenger.lifetime or math.inf)))
+        return size
 
     def _collect(self, site: Participant, ticket: str, until: float) -> Payload | None:
         outcome = self._messenger.link.collect(ticket, until)

@@ -97,8 +97,10 @@ class SiteFederation:
 
     def absent(self) -> dict[str, str]:
         """Return why each site that is out of reach, or could not join, is so."""
-        unheard = [site for site in self.members() if not self.present([site])]
-        missing = {site.name: "it is not connected" for site in unheard}
+        here = {site.name for site in self.present(self.members())}
+        missing = {
+            site.name: "it is not connected" for site in self.members() if site.name not in here
+        }
         return missing | self._not_enrolled | self.presence.absent
 
     def take_in_arrivals(self) -> None:

@@ -1,6 +1,7 @@
 """The link over Flower's Grid, in simulation and in deployment."""
 
 import math
+import sys
 import threading
 import time
 from concurrent.futures import Future
@@ -14,8 +15,9 @@ from flwr.superlink.grid import InMemoryGrid
 from fedwild.errors import FedWildError
 from fedwild.flower_records import from_records, to_records
 from fedwild.text import printable
-from server_app.link import Failure, Node
+from server_app.link import Failure, Link, Node
 from server_app.messenger import LONGEST_REASON
+from server_app.packing_link import PackingLink
 
 DOWNLOAD_GRACE = 15.0
 """Seconds past a deadline for fetching a reply that the SuperLink already holds."""
@@ -63,7 +65,10 @@ class GridLink:
         self._checked_at = time.monotonic()
         return self._online
 
-    def send(self, node: int, step: str, body: bytes, lifetime: float | None) -> str:
+    def window(self, size: int) -> int:
+        return sys.maxsize  # Every deployed site's time runs at once.
+
+    def send(self, node: int, step: str, body: bytes, lifetime: float | None, work: float) -> str:
         kind = MessageType.TRAIN if step == "train" else MessageType.QUERY
         ttl = lifetime and 2 * lifetime + KEPT_PAST_DEADLINE
         tickets = self._grid.push_messages([Message(to_records(body), node, kind, ttl=ttl)])
@@ -123,6 +128,12 @@ class GridLink:
             pull.set_result(list(self._grid.pull_messages([ticket])))
         except Exception as error:
             pull.set_exception(FedWildError(f"Lost the connection to the SuperLink: {error}"))
+
+
+def link_over(grid: Grid) -> Link:
+    """Return the link that suits a simulation or a deployment."""
+    link = GridLink(grid)
+    return PackingLink(link) if link.is_simulated else link
 
 
 def _failure(error: Error) -> Failure:

@@ -32,8 +32,11 @@ class Link(Protocol):
     def nodes(self) -> dict[int, Node]:
         """Return the nodes that are online, by ID."""
 
-    def send(self, node: int, step: str, body: bytes, lifetime: float | None) -> str:
-        """Start a request, and return the ticket for its reply."""
+    def window(self, size: int) -> int:
+        """Return how many requests of this many bytes should be under way at once."""
+
+    def send(self, node: int, step: str, body: bytes, lifetime: float | None, work: float) -> str:
+        """Start a request, and return the ticket for its reply. `work` is in any one unit."""
 
     def collect(self, ticket: str, until: float) -> bytes | Failure | None:
         """Return the reply, or None if it has not come by that `time.monotonic()`."""
@@ -55,7 +58,10 @@ class InProcessLink:
     def nodes(self) -> dict[int, Node]:
         return {0: Node()}
 
-    def send(self, node: int, step: str, body: bytes, lifetime: float | None) -> str:
+    def window(self, size: int) -> int:
+        return 1
+
+    def send(self, node: int, step: str, body: bytes, lifetime: float | None, work: float) -> str:
         ticket = next(self._tickets)
         self._requests[ticket] = body
         return ticket

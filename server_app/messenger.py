@@ -5,8 +5,9 @@ from typing import Any
 
 from fedwild import wire
 from fedwild.config.schema import Config
+from fedwild.levels import PRUNING_RATIOS
 from fedwild.participant import Participant
-from fedwild.payload import BadPayload, Payload, pack_json, unpack_json
+from fedwild.payload import BadPayload, Channel, Payload, pack_json, unpack_json
 from fedwild.protocol import Request
 from fedwild.text import printable
 from server_app.link import Failure, Link
@@ -29,6 +30,8 @@ class Messenger:
             config if link.is_simulated else config.for_deployed_sites()
         ).to_document()
         self._document.pop("trackers", None)
+        self._query: Query | None = None
+        self._frames: dict[str, tuple[Channel, bytes]] = {}
 
     def send(self, node: int, query: Query, site: Participant | None) -> tuple[str, int]:
         """Send a query to a node, and return the ticket and the number of bytes."""
@@ -47,8 +50,18 @@ class Messenger:
             **about,
         )
         payload = query.send(site) if site else {}
-        body = wire.encode({"request": pack_json(request.model_dump(mode="json")), **payload})
-        return self.link.send(node, query.step, body, self.lifetime), len(body)
+        head = wire.encode_channel("request", pack_json(dict(request)))
+        body = b"".join([head, *(self._frame(query, *each) for each in payload.items())])
+        work = max(1, site.count) * (1 - PRUNING_RATIOS[site.level] / 2) if site else 1
+        return self.link.send(node, query.step, body, self.lifetime, work), len(body)
+
+    def _frame(self, query: Query, name: str, channel: Channel) -> bytes:
+        """Encode once a channel that a query gives to one site after another."""
+        if query is not self._query:
+            self._query, self._frames = query, {}
+        if name not in self._frames or self._frames[name][0] is not channel:
+            self._frames[name] = channel, wire.encode_channel(name, channel)
+        return self._frames[name][1]
 
 
 def read_reply(body: bytes) -> Payload | Failure:

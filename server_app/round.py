@@ -89,7 +89,7 @@ class ServerRound:
         absent = federation.absent() | exchange.reasons()
         federation.report_failures("train", absent)
         return {
-            "invited": exchange.invited,
+            "invited": list(exchange.invited),
             "contributed": list(notes["weights"]),
             "absent": absent,
             **notes,

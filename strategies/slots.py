@@ -1,4 +1,4 @@
-"""The five slots of aggregation. Each class is also the plain way to fill its slot."""
+"""The slots of aggregation. Each class is also the plain way to fill its slot."""
 
 import math
 import statistics
@@ -25,6 +25,18 @@ class Contribution(NamedTuple):
     site: Participant
     update: Update
     channels: Payload
+
+
+class Carry(Stage):
+    """Decides the form in which weights travel in training."""
+
+    def pack(self, weights: Channel) -> Channel:
+        """Return what to send for these weights."""
+        return weights
+
+    def unpack(self, sent: Callable[[], Channel], received: Channel) -> Channel:
+        """Return the weights that a site means, or raise BadPayload. `sent` gives its unpacked."""
+        return received
 
 
 class Recover(Stage):
@@ -66,15 +78,15 @@ class Screen(Stage):
         """
         limit = MAX_NORMS_MOVED * max(parameter_norm(base), 1)
         sizes: list[float] = []
-        largest = None
+        largest, top = None, -math.inf
         for contribution in contributions:
             if (norm := contribution.update.norm()) > limit:
                 reject(contribution.site, f"its update (norm {norm:.3g}) dwarfs the model itself")
                 continue
             # More images mean more steps, which add up like a random walk.
             size = norm / max(contribution.site.count, 1) ** 0.5
-            if largest is None or size > max(sizes):
-                largest, passed = contribution, largest
+            if size > top:
+                largest, passed, top = contribution, largest, size
             else:
                 passed = contribution
             sizes.append(size)

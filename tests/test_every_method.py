@@ -24,7 +24,7 @@ ONE_SITE = ("data.pool=true",)
 IDLE_ALONE = {"median", "local_only", "pooled"}
 # These change the model or what is measured of it, whatever their options.
 NEVER_FEDAVG = {"contours", "prototypes", "deep_ensemble", "bn_recalibration", "dp_sgd"}
-NEVER_FEDAVG |= {"dp_statistics", "fedbn", "fedrep", "fixmatch"}
+NEVER_FEDAVG |= {"dp_statistics", "fedbn", "fedrep", "fixmatch", "quantise"}
 
 
 class PowerCut(BaseException):
@@ -65,6 +65,8 @@ def test_it_trains_and_resuming_changes_nothing(train, fedavg, tmp_path, name, p
     if pruned and Trait.PRUNES in card_type(name)().conflicts():
         pytest.skip("it is refused beside pruning")
     overrides = [*settings(name, "dapperfl"), *PRUNING] if pruned else settings(name)
+    if pruned and name == "quantise":
+        overrides.append("dapperfl.prune_at=server")
     unbroken = train(*overrides)
     waiting = [request for request, _, _ in unbroken.messages("train") if request["round"] == 2]
 

@@ -48,7 +48,7 @@ class SitePart(Hooks, Generic[CardType]):
         return weights
 
     def withhold(self, trainer: Trainer, weights: Channel) -> Channel:
-        """Return the trained weights without what is to stay at the site."""
+        """Return the trained weights as they are to leave, without what stays at the site."""
         return weights
 
     def personalise(self, model: Network) -> None:

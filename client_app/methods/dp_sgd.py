@@ -17,6 +17,8 @@ from fedwild.training.trainer import Stepper, Trainer
 class PrivateStepper(Stepper):
     """Takes exactly the steps of one `Mechanism`, on Poisson batches."""
 
+    needs_float32 = True  # Rounding must not take a gradient past its clipping bound.
+
     def __init__(self, mechanism: Mechanism, clip_norm: float, noise: Noise) -> None:
         self._mechanism, self._clip_norm, self._noise = mechanism, clip_norm, noise
 

@@ -8,7 +8,7 @@ from fedwild.payload import Channel
 from fedwild.training.inference import measure_batch_norm
 from fedwild.training.trainer import Trainer
 from models.network import Network
-from models.pruning.slicing import Region, kept_region
+from models.pruning.slicing import WHOLE, kept_region
 
 
 class Part(SitePart[Card]):
@@ -20,7 +20,7 @@ class Part(SitePart[Card]):
     def withhold(self, trainer: Trainer, weights: Channel) -> Channel:
         sent, own = self.visit.inbox["weights"], {}
         for name in _batch_norm_tensors(trainer.model):
-            region: Region = (...,)
+            region = WHOLE
             if trainer.kept:
                 plan = self.visit.blueprint.plan()
                 region = kept_region(plan, name, sent[name].shape, trainer.kept)

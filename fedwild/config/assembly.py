@@ -37,7 +37,9 @@ def objections(config: Config) -> Iterator[str]:
     for card in config.methods.values():
         yield from card.objections(config)
     yield from _about_latents(config)
-    yield from _about_server_images(config)
+    if config.ray_address and config.engine != "flower":
+        yield "ray_address is for engine=flower. Set that, or ray_address=null."
+    yield from _about_labels(config)
     if config.model.backbone_name == PRETRAINED:
         yield from _about_encoder(config)
     elif (config.model.encoder, config.model.frozen) != (ModelOptions().encoder, True):
@@ -83,8 +85,15 @@ def _about_latents(config: Config) -> Iterator[str]:
             )
 
 
-def _about_server_images(config: Config) -> Iterator[str]:
+def _about_labels(config: Config) -> Iterator[str]:
     data = config.data
+    if (data.server_labels or data.labels_per_class is not None) and not (
+        config.task_card.reader().labels_images
+    ):
+        yield (
+            f"task={config.task} does not give each image one label. Unset data.labels_per_class "
+            "and data.server_labels."
+        )
     if (data.server_path or data.server_labels) and not config.providers(Trait.ORDERS_ROUND):
         yield (
             "No method of this run trains at the server. Use recipe=semifl, or unset "

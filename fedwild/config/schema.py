@@ -49,6 +49,11 @@ class Config(Options):
     engine: Literal["flower", "inprocess"] = Field(
         default="flower", description="`inprocess` simulates without Flower's processes or Ray."
     )
+    ray_address: str | None = Field(
+        default=None,
+        min_length=1,
+        description="`engine=flower`: HOST:PORT of a Ray cluster to simulate on. Unset: here.",
+    )
     threads: PositiveInt = Field(default=1, description="CPU threads that a site computes with.")
     device: Literal["auto", "cpu"] = Field(default="auto", description="`auto`: CUDA if present.")
     trackers: list[str] = Field(
@@ -117,7 +122,9 @@ class Config(Options):
         """Return the config without a simulation's paths."""
         data = self.data.model_copy(update={"path": None, "ood": None})
         sites = self.sites.model_copy(update={"state": None})
-        return self.model_copy(update={"data": data, "sites": sites, "start_from": None})
+        return self.model_copy(
+            update={"data": data, "sites": sites, "start_from": None, "ray_address": None}
+        )
 
     def for_deployed_sites(self) -> Self:
         """Return the config with no path, and without the plug-ins that only the server runs."""

@@ -105,6 +105,12 @@ class TrainOptions(Options):
         default=4.0, description="A batch's gradient is clipped to this norm. null: never."
     )
 
+    precision: Literal["auto", "float32", "bfloat16"] = Field(
+        default="auto",
+        description="Of the backbone's arithmetic in training; weights stay float32. `auto`: "
+        "bfloat16 on a GPU that has it. Always float32 under `dp_sgd` and split learning.",
+    )
+
     def lr_in(self, round_number: int, rounds: int) -> float:
         """Return the learning rate of a round, counted from 1."""
         if self.schedule == "constant":

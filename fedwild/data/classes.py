@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 
 from fedwild.errors import InputError
 
@@ -16,6 +17,7 @@ def tidy_name(name: str) -> str:
     return " ".join(unicodedata.normalize("NFC", text.translate(_INVISIBLE)).split())
 
 
+@lru_cache(maxsize=4096)
 def class_key(name: str) -> str:
     """Return what is equal for names that differ only in case, spaces or Unicode form."""
     folded = unicodedata.normalize("NFKC", tidy_name(name)).casefold()

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -36,11 +37,13 @@ class Simulation:
 
     def site(self, name: str) -> SiteData:
         """Return the site of this name."""
-        for site in self.sites:
-            if site.name == name:
-                return site
-        names = [site.name for site in self.sites]
-        raise InputError(f"The data has no site '{name}'. {suggest(name, names)}")
+        if name not in self._by_name:
+            raise InputError(f"The data has no site '{name}'. {suggest(name, self._by_name)}")
+        return self._by_name[name]
+
+    @cached_property
+    def _by_name(self) -> dict[str, SiteData]:
+        return {site.name: site for site in self.sites}
 
 
 def simulate(options: DataOptions, seed: int, reader: Reader = LABELLED_IMAGES) -> Simulation:

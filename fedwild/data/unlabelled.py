@@ -13,9 +13,9 @@ def first_of_each_class(
     holdings: Sequence[tuple[DomainImages, Indices]], most: int | None, rng: np.random.Generator
 ) -> list[NDArray[np.bool_]]:
     """Say, for each holding, which images are among `most` random ones of their class."""
-    names = [np.array([class_key(n) for n in each.classes])[each.labels[i]] for each, i in holdings]
     chosen = np.concatenate([each.has_label()[indices] for each, indices in holdings])
     if most is not None:
+        names = [np.array([*map(class_key, each.classes)])[each.labels[i]] for each, i in holdings]
         order = rng.permutation(len(chosen))
         shuffled = np.concatenate(names)[order]
         for name in np.unique(shuffled):

@@ -4,15 +4,14 @@ The lines are in `egress.jsonl`. A separate head says where the log ends, which 
 tail, and a marker says that there is a log, which exposes the loss of both.
 """
 
+import fcntl
 import math
 import os
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, BinaryIO, Literal, get_args
-
-from filelock import FileLock
 
 from fedwild.errors import Refusal
 from fedwild.privacy import sealed
@@ -99,7 +98,8 @@ class EgressLog:
         if not entries:
             return
         sealed.make_folder(self._state_dir)
-        with FileLock(self._state_dir / ".egress.lock"):
+        with (self._state_dir / ".egress.lock").open("ab") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
             try:
                 self._extend(self._start(), entries)
             except Damaged as damage:
@@ -111,7 +111,7 @@ class EgressLog:
     def _start(self) -> Position:
         head = _read_head(self._state_dir)
         if head.lines == 0:
-            sealed.write(self._state_dir / HEAD, asdict(head))
+            sealed.write(self._state_dir / HEAD, vars(head))
         if not (self._state_dir / MARKER).exists():
             sealed.write(self._state_dir / MARKER, {})
         return head
@@ -127,7 +127,11 @@ class EgressLog:
             log.write(b"".join(lines))
             log.flush()
             os.fsync(log.fileno())
-        sealed.write(self._state_dir / HEAD, asdict(position))
+        if entries[0].rehearsal:
+            # A head that lags its log is sound, and a thousand sites cannot each wait for the disk.
+            sealed.overwrite(self._state_dir / HEAD, vars(position))
+        else:
+            sealed.write(self._state_dir / HEAD, vars(position))
 
 
 def verify(state_dir: Path) -> Verification:
@@ -149,7 +153,7 @@ def has_dp_lines(state_dir: Path) -> bool:
 
 
 def _record(entry: Entry, position: Position) -> dict[str, Any]:
-    fields = asdict(entry)
+    fields = dict(vars(entry))
     shapes = fields.pop("shapes")
     fields |= {"tensors": len(shapes), "elements": sum(map(math.prod, shapes.values()))}
     if len(shapes) <= _MOST_SHAPES:
@@ -162,7 +166,7 @@ def _record(entry: Entry, position: Position) -> dict[str, Any]:
 
 def _read_head(state_dir: Path) -> Position:
     started = (state_dir / LOG).exists() or (state_dir / MARKER).exists()
-    record = sealed.read(state_dir / HEAD, "the log's head file", asdict(Position()))
+    record = sealed.read(state_dir / HEAD, "the log's head file", vars(Position()))
     if record is not None:
         return Position(record["lines"], record["start"], record["end"], record["last_hash"])
     if started:

@@ -63,6 +63,12 @@ def write(path: Path, fields: Mapping[str, Any], mode: int = 0o644) -> None:
     write_atomically(path, encode(seal(fields)), mode)
 
 
+def overwrite(path: Path, fields: Mapping[str, Any]) -> None:
+    """Replace a record by one that is no shorter, in one write of less than a disk's sector."""
+    with path.open("r+b", buffering=0) as file:
+        file.write(encode(seal(fields)))
+
+
 def make_folder(folder: Path) -> None:
     """Create a folder and its parents so that they outlast a power cut."""
     if not folder.is_dir():

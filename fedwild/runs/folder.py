@@ -23,6 +23,7 @@ MAY_CHANGE_ON_RESUME = (
     "engine",
     "plugins",
     "privacy.budget",
+    "ray_address",
     "report.samples",
     "round.deadline",
     "round.patience",

@@ -11,11 +11,13 @@ from torch import Tensor
 
 from fedwild.config.sections import TrainOptions
 from fedwild.data.contract import Examples
+from fedwild.hardware import mixes_precision
 from fedwild.payload import Channel, Payload
 from fedwild.seeding import seeded_initialisation
 from fedwild.tasks.batch import Batch
 from fedwild.tasks.contract import Task
 from fedwild.training.inference import Answers, infer
+from models.backbones import Backbone
 from models.network import Forward, Network
 
 ADAM_BETA2 = 0.99
@@ -55,6 +57,8 @@ class Hooks:
 
 class Stepper:
     """Minibatch descent. At most one method puts another stepper in its place."""
+
+    needs_float32 = False
 
     def attach(self, trainer: "Trainer") -> None:
         """Start afresh on the trainer's current model."""
@@ -123,6 +127,9 @@ class Trainer:
     def replace_model(self, model: Network, kept: Channel | None = None) -> None:
         """Go on with another model, and a new optimiser."""
         self.model, self.kept = model.train(), kept or {}
+        if mixes_precision(self.options.precision, self.device) and not self.stepper.needs_float32:
+            for backbone in (each for each in model.modules() if isinstance(each, Backbone)):
+                backbone.mixed_precision = True
         self.stepper.attach(self)
         for hooks in self.hooks:
             hooks.attach(self)
@@ -177,7 +184,7 @@ def optimizer_for(
             parameters, lr, betas, weight_decay=options.weight_decay, foreach=True
         )
     decay = options.weight_decay * loss_scale
-    return torch.optim.SGD(parameters, lr, options.momentum, weight_decay=decay)
+    return torch.optim.SGD(parameters, lr, options.momentum, weight_decay=decay, foreach=True)
 
 
 def clipped_step(optimizer: torch.optim.Optimizer, options: TrainOptions) -> None:

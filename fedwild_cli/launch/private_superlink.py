@@ -14,6 +14,7 @@ import tomli_w
 
 from fedwild.data.cache import cache_root
 from fedwild.errors import FedWildError
+from fedwild_cli.launch.cluster import Cluster
 from fedwild_cli.launch.flower_run import SuperLink, flower_environment
 from fedwild_cli.launch.supervisor import supervised
 
@@ -23,12 +24,12 @@ LONGEST_TEMPORARY_PATH = 24
 
 
 @contextmanager
-def private_superlink() -> Iterator[SuperLink]:
+def private_superlink(cluster: Cluster | None = None) -> Iterator[SuperLink]:
     """Yield a running SuperLink on loopback. Every process and file of it goes with the block."""
     short = len(tempfile.gettempdir()) <= LONGEST_TEMPORARY_PATH
-    home = Path(tempfile.mkdtemp(prefix="fw", dir=None if short else "/tmp"))
-    port = _free_port()
-    environment = _environment(home, port)
+    parent = cluster.shared_folder if cluster else None if short else "/tmp"
+    home, port = Path(tempfile.mkdtemp(prefix="fw", dir=parent)), _free_port()
+    environment = _environment(home, port) | (cluster.environment() if cluster else _own_ray(home))
     command = ["flower-superlink", "--insecure", "--simulation", "--host", "127.0.0.1"]
     command += ["--port", str(port), "--disable-runtime-dependency-installation"]
     with (
@@ -55,14 +56,19 @@ def _environment(home: Path, port: int) -> dict[str, str]:
         "PYTHONUSERBASE": site.getuserbase(),
         "FEDWILD_CACHE": str(cache_root()),
         "FLWR_HOME": str(home),
-        "RAY_TMPDIR": str(home),
-        "RAY_ADDRESS": "local",
         "RAY_USAGE_STATS_ENABLED": "0",
-        # Despite its name, this keeps Ray on loopback on every system.
-        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
         "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
         "NO_PROXY": ",".join(filter(None, ["127.0.0.1", os.environ.get("NO_PROXY")])),
         "no_proxy": ",".join(filter(None, ["127.0.0.1", os.environ.get("no_proxy")])),
+    }
+
+
+def _own_ray(home: Path) -> dict[str, str]:
+    # Despite its name, the last keeps Ray on loopback on every system.
+    return {
+        "RAY_TMPDIR": str(home),
+        "RAY_ADDRESS": "local",
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     }
 
 

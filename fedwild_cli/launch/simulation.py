@@ -7,6 +7,7 @@ from fedwild.config.schema import Config
 from fedwild.encoders.resolution import with_encoder
 from fedwild.runs.folder import RunFolder
 from fedwild_cli.launch.capacity import core_shares, usable_gpus
+from fedwild_cli.launch.cluster import MOST_NODES, Cluster
 from fedwild_cli.launch.display import Display
 from fedwild_cli.launch.flower_run import submit
 from fedwild_cli.launch.private_superlink import private_superlink
@@ -18,15 +19,20 @@ def simulate(config: Config, folder: RunFolder, *, resume: bool) -> None:
     """Check everything that can be checked, then run on the config's engine."""
     config = settle(config, folder)
     folder.require_fit_for(config, resume=resume)
-    check_data(config)
+    sites = len(check_data(config).sites)
     with Display() as display:
-        run_on_engine(config, folder, display.show, resume=resume)
+        run_on_engine(config, folder, display.show, resume=resume, sites=sites)
 
 
 def run_on_engine(
-    config: Config, folder: RunFolder, show: Callable[[Event], None], *, resume: bool
+    config: Config,
+    folder: RunFolder,
+    show: Callable[[Event], None],
+    *,
+    resume: bool,
+    sites: int | None = None,
 ) -> None:
-    """Run a settled config to its end, or raise."""
+    """Run a settled config to its end, or raise. Give the number of `sites` if it is known."""
     # Here, since Flower's processes have another working folder, and show no download's progress.
     config = with_encoder(config)
     if config.engine == "inprocess":
@@ -38,8 +44,9 @@ def run_on_engine(
         "out": str(folder.path),
         "resume": resume,
     }
-    resources = _resources(config, len(check_data(config).sites))
-    with private_superlink() as superlink:
+    cluster = Cluster(config.ray_address, folder.path.parent) if config.ray_address else None
+    resources = _resources(config, sites or len(check_data(config).sites))
+    with private_superlink(cluster) as superlink:
         submit(superlink, settings, show, ["--federation-config", resources])
 
 
@@ -57,10 +64,15 @@ def run_in_process(
 
 def _resources(config: Config, sites: int) -> str:
     """Return Flower's federation config: a worker for each share of the cores that a site takes."""
-    workers = max(1, min(sites, core_shares(config)))
-    settings: dict[str, float] = {"num-supernodes": min(sites, 32), "client-resources-num-cpus": 1}
-    settings["init-args-num-cpus"] = workers
+    # Nodes are as many as workers, since the server packs a round's sites into a parcel for each.
+    nodes = min(sites, MOST_NODES if config.ray_address else core_shares(config))
+    settings: dict[str, float] = {"num-supernodes": nodes}
+    if config.ray_address:
+        settings["client-resources-num-cpus"] = config.threads
+    else:
+        settings |= {"client-resources-num-cpus": 1, "init-args-num-cpus": nodes}
     if gpus := usable_gpus(config):
         # Ray hides the GPUs from a worker that has asked for none.
-        settings["client-resources-num-gpus"] = int(100 / -(-workers // gpus)) / 100
+        workers_per_gpu = -(-min(sites, core_shares(config)) // gpus)
+        settings["client-resources-num-gpus"] = max(1, 100 // workers_per_gpu) / 100
     return " ".join(f"{key}={value}" for key, value in settings.items())

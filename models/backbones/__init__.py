@@ -1,5 +1,6 @@
 """Backbones, a module each. A module's `build` turns a `BackboneShape` into a `Backbone`."""
 
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Literal
 
@@ -28,13 +29,17 @@ class BackboneShape:
 class Backbone(nn.Sequential):
     """Maps images to a feature map with `out_channels` channels."""
 
+    mixed_precision = False
+    """It computes in bfloat16 while it trains. What it gives is float32 all the same."""
+
     def __init__(self, *layers: nn.Module, out_channels: int) -> None:
         super().__init__(*layers)
         self.out_channels = out_channels
 
     def features(self, inputs: Tensor) -> Tensor:
         """Return a vector for each RGB image in [0, 1]: its feature map's average."""
-        maps: Tensor = self(inputs * 2 - 1)
+        with self.precision(inputs):
+            maps: Tensor = self(inputs * 2 - 1).float()
         return maps.mean(dim=(2, 3)) if maps.ndim == 4 else maps
 
     def maps(self, inputs: Tensor) -> list[Tensor]:
@@ -42,10 +47,18 @@ class Backbone(nn.Sequential):
         maps: dict[tuple[int, ...], Tensor] = {}
         values = inputs * 2 - 1
         for layer in self:
-            values = layer(values)
+            with self.precision(inputs):
+                values = layer(values)
             if values.ndim == 4:
                 maps[tuple(values.shape[2:])] = values
-        return list(maps.values()) if values.ndim == 4 else [values[:, :, None, None]]
+        return [
+            e.float() for e in (maps.values() if values.ndim == 4 else [values[:, :, None, None]])
+        ]
+
+    def precision(self, inputs: Tensor) -> AbstractContextManager[object]:
+        """Return the context in which its layers run."""
+        is_mixed = self.mixed_precision and self.training
+        return torch.autocast(inputs.device.type, torch.bfloat16) if is_mixed else nullcontext()
 
     def levels(self, shape: BackboneShape) -> list[tuple[int, int]]:
         """Return the channels and the side of each of the `maps`."""

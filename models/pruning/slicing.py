@@ -10,6 +10,7 @@ from models.pruning.plan import ChannelPlan
 
 Region = tuple[Tensor | EllipsisType, ...]
 """An index into a full tensor."""
+WHOLE: Region = (...,)
 
 
 def kept_region(
@@ -18,7 +19,7 @@ def kept_region(
     """Return the index of the part of a full tensor that survives pruning."""
     groups = plan.axes.get(name)
     if not groups:
-        return (...,)
+        return WHOLE
     rows = kept[groups[0]] if 0 in groups else torch.arange(shape[0])
     return (rows[:, None], kept[groups[1]]) if 1 in groups else (rows,)
 
@@ -33,20 +34,28 @@ def slice_weights(
     }
 
 
-def load_resized(model: nn.Module, weights: Mapping[str, Tensor]) -> None:
-    """Give a model copies of these weights, whatever their widths.
+def load_resized(
+    model: nn.Module, weights: Mapping[str, Tensor], device: torch.device | None = None
+) -> None:
+    """Give a model copies of these weights, whatever their widths, with channels last.
 
     The model may be on the meta device, so that a narrow one never exists at full size.
     """
-    if weights.keys() != model.state_dict().keys():
+    if weights.keys() != (own := model.state_dict(keep_vars=True)).keys():
         raise ValueError("the weights belong to another architecture")
+    layers = dict(model.named_modules(remove_duplicate=False))
     for name, tensor in weights.items():
         path, _, attribute = name.rpartition(".")
-        layer = model.get_submodule(path)
-        trainable = isinstance(getattr(layer, attribute), nn.Parameter)
-        setattr(layer, attribute, nn.Parameter(tensor.clone()) if trainable else tensor.clone())
-    for layer in model.modules():
+        form = torch.channels_last if tensor.ndim == 4 else torch.preserve_format
+        copy = tensor.to(device, memory_format=form, copy=True)
+        if isinstance(own[name], nn.Parameter):
+            layers[path]._parameters[attribute] = nn.Parameter(copy, own[name].requires_grad)
+        else:
+            layers[path]._buffers[attribute] = copy
+    for layer in layers.values():
         _restate_size(layer)
+    if device is not None and device.type != "cpu":
+        model.to(device)  # Buffers that are not among the weights.
 
 
 def _restate_size(layer: nn.Module) -> None:

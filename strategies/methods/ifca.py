@@ -86,7 +86,9 @@ class Clusters(Recover, Reduce):
             for index, own in sums.by_cluster.items()
         }
         # Counters are not averaged, and two models must not be sent as one tensor.
-        models = {name: {k: each.clone() for k, each in own.items()} for name, own in models.items()}
+        models = {
+            name: {k: each.clone() for k, each in own.items()} for name, own in models.items()
+        }
         chosen = self._chosen() | sums.chosen
         if sums.sketches:
             self._leader = models[_name(0)]

@@ -38,7 +38,7 @@ def test_plain_training_forgets_what_target_keeps(train):
     kept = train("recipe=target", *LONGER, "target.images=128", "target.steps=5")
 
     assert plain["accuracy"][0] == kept.summary["continual"]["accuracy"][0]
-    assert plain["forgetting"] > 0.7 > 0.4 > kept.summary["continual"]["forgetting"]
+    assert plain["forgetting"] > 0.6 > 0.3 > kept.summary["continual"]["forgetting"]
     assert "After 2" in kept.folder.report_file.read_text()
 
 

@@ -64,7 +64,10 @@ class Sites:
     def nodes(self):
         return dict(self.online)
 
-    def send(self, node, step, body, lifetime):
+    def window(self, size):
+        return 1000
+
+    def send(self, node, step, body, lifetime, work):
         site, inbox, ticket = self._policies[node].stem, wire.decode(body), next(self._tickets)
         number = unpack_json(inbox["request"])["round"]
         self.asked.append((site, step, number, inbox))

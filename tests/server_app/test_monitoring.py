@@ -60,7 +60,10 @@ class DeployedSites:
     def nodes(self):
         return dict(enumerate(map(Node, SITES)))
 
-    def send(self, node, step, body, lifetime):
+    def window(self, size):
+        return 1000
+
+    def send(self, node, step, body, lifetime, work):
         self.replies.append(respond(body, {"policy": str(self.folder / f"{SITES[node]}.yaml")}))
         return str(len(self.replies) - 1)
 

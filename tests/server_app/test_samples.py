@@ -44,7 +44,10 @@ class Deployment:
     def nodes(self):
         return {node: Node(site, "1") for node, site in enumerate(self.sites)}
 
-    def send(self, node, step, body, lifetime):
+    def window(self, size):
+        return 1000
+
+    def send(self, node, step, body, lifetime, work):
         site = self.sites[node]
         self.replies.append((site, respond(body, {"policy": str(self.folder / f"{site}.yaml")})))
         return str(len(self.replies) - 1)

@@ -1,0 +1,31 @@
+"""Several simulated sites' messages in one. A shared frame, such as the model, goes once."""
+
+import json
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
+
+from fedwild.wire import frame_bounds
+
+MARK = b"\xff\xffparcel"
+"""No message begins so: no channel's name is that long."""
+SIZE_BYTES = 8
+
+
+def pack(bodies: Sequence[bytes]) -> bytes:
+    """Return a parcel of well-formed messages."""
+    frames: dict[bytes, int] = {}
+    contents = [
+        [frames.setdefault(body[start:end], len(frames)) for start, _, end in frame_bounds(body)]
+        for body in bodies
+    ]
+    index = json.dumps([list(map(len, frames)), contents]).encode()
+    return b"".join([MARK, len(index).to_bytes(SIZE_BYTES), index, *frames])
+
+
+def unpack(parcel: bytes) -> list[bytes]:
+    """Return the messages in a parcel."""
+    start = len(MARK) + SIZE_BYTES
+    end = start + int.from_bytes(parcel[len(MARK) : start])
+    lengths, contents = json.loads(parcel[start:end])
+    frames = [memoryview(parcel)[a:b] for a, b in pairwise(accumulate(lengths, initial=end))]
+    return [b"".join(frames[index] for index in own) for own in contents]
