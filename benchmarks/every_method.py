@@ -19,7 +19,9 @@ SMALL = [
 PLAIN = ["recipe=fedavg", "without=[mahalanobis,calibration]"]
 # These leave the weights as they are, or have a benchmark of their own.
 LEFT_OUT = {"calibration", "mahalanobis", "temperature", "drift", "dp_descriptors", "secure_sum"}
-LEFT_OUT |= {"sliced_wasserstein", "dp_sgd", "dp_statistics", "deep_ensemble"}
+LEFT_OUT |= {"sliced_wasserstein", "dp_sgd", "dp_statistics", "deep_ensemble", "quantise"}
+LEFT_OUT |= {"fedmtl", "one_by_one", "fixmatch", "semifl", "byol", "continual", "target", "lora"}
+LEFT_OUT |= {"fedicon", "bn_adapt", "split", "mocosfl", "ifca", "fedrep", "fedbn", "finetune"}
 
 
 def row(name: str, variant: dict, plain: dict) -> str:

@@ -17,9 +17,9 @@ CELLS += " random_geometry.quarter_turns=true"
 EYES = "data.holdout=stare data.sites_per_domain=1 data.image_size=512 model.width=0.5 rounds=10"
 EYES += " train.epochs=30 train.batch_size=4 methods=[contours] random_optics.probability=0.5"
 EYES += " random_geometry.crop=96 random_geometry.quarter_turns=true"
-ROOMS = "task=multitask data.sites_per_domain=3 rounds=12"
-TARGETS = ("depth", "normals", "keypoints2d", "edge_texture", "edge_occlusion", "reshading")
-TARGETS += ("curvature", "autoencoder")
+ROOMS = "task=multitask recipe=fedavg data.sites_per_domain=3 rounds=8"
+EASY_TARGETS = ("keypoints2d", "edge_texture", "edge_occlusion", "autoencoder")
+HARD_TARGETS = ("depth", "normals", "reshading", "curvature")
 # Each case's data set and overrides.
 CASES = {
     "fcos": ("bccd_voc", f"task=detection {CELLS} rounds=14 train.epochs=8"),
@@ -44,9 +44,10 @@ CASES = {
     "all_in_one": ("nyuv2", ROOMS),
     "fedmtl": ("nyuv2", f"{ROOMS} methods=[fedmtl]"),
     "one_by_one": ("nyuv2", f"{ROOMS} methods=[one_by_one]"),
-    **{name: ("nyuv2", f"task={name} train.epochs=3") for name in TARGETS},
+    **{name: ("nyuv2", f"task={name} train.epochs=3") for name in HARD_TARGETS},
+    **{name: ("nyuv2", f"task={name} recipe=fedavg rounds=6") for name in EASY_TARGETS},
 }
-WITHOUT_CEILING = ("fedmtl", "one_by_one")
+WITHOUT_CEILING = ("faster_rcnn", "fedmtl", "one_by_one")
 METRICS = {"retina": "dice"}
 
 

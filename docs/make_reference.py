@@ -70,6 +70,11 @@ def is_sound(methods: frozenset[str], *overrides: str) -> bool:
     if any(Need.TARGETS in card_type(name).task_needs for name in methods):
         methods |= {"mahalanobis"} if "calibration" in methods else set()
         overrides = ("task=multitask", "multitask.targets=[depth,normals]", *overrides)
+    elif any(Need.NO_LOSS in card_type(name).task_needs for name in methods):
+        methods |= {"mahalanobis"} if "calibration" in methods else set()
+        overrides = ("task=representation", *overrides)
+    if "lora" in methods:
+        overrides = ("model=pretrained", *overrides)
     unwanted = sorted(compose_config(["recipe=fedavg"]).methods.keys() - methods)
     chosen = [f"methods=[{','.join(sorted(methods))}]", f"without=[{','.join(unwanted)}]"]
     try:
@@ -99,7 +104,11 @@ def card_text(name: str) -> Iterator[str]:
     yield from [f"- Source: {card.source}."] * bool(card.source)
     yield from channel_list(card().sends()) if card().sends() else ["- Sends nothing of its own."]
     yield from (f"- Needs `{other}`." for other in with_needs(name) - {name})
-    if excluded := list(exclusions(name)):
+    excluded = list(exclusions(name))
+    if len(excluded) > len(METHODS) / 2:
+        others = [f"`{other}`" for other in METHODS if other != name]
+        yield f"- Can be combined only with {', '.join(e for e in others if e not in excluded)}."
+    elif excluded:
         yield f"- Cannot be combined with {', '.join(excluded)}."
     yield ""
 

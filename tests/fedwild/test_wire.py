@@ -2,6 +2,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from safetensors.torch import save
 
 from fedwild import wire
 from fedwild.flower_records import from_records, to_records
@@ -40,3 +41,9 @@ def test_damaged_bytes_give_tensors_or_a_rejection_and_nothing_else(position, da
     except BadPayload:
         return
     assert all(torch.is_tensor(each) for channel in payload.values() for each in channel.values())
+
+
+def test_a_frames_content_is_what_safetensors_writes():
+    channel = {"b": torch.rand(2, 3).T.contiguous(), "a": torch.tensor(1), "c": torch.ones(0, 4)}
+    channel["flags"] = torch.tensor([True, False])
+    assert wire.encode_channel("x", channel).endswith(save(channel))

@@ -1,5 +1,6 @@
 """Real Flower processes, on loopback."""
 
+import json
 import os
 import shlex
 import signal
@@ -167,3 +168,22 @@ def test_the_wheel_runs_the_main_job_outside_the_checkout(
         "a.html",
         cwd=work,
     )
+
+
+@pytest.mark.flower
+def test_the_example_of_an_ordinary_flower_app_weighs_up_the_faded_node():
+    with private_superlink() as superlink:
+        command = [
+            SCRIPTS / "flwr",
+            "run",
+            ROOT / "examples/flower_app",
+            superlink.name,
+            "--stream",
+        ]
+        command += ["--federation-config", "num-supernodes=2 init-args-num-cpus=2"]
+        log = subprocess.run(
+            command, env=superlink.environment, capture_output=True, text=True
+        ).stdout
+    assert "Weights: " in log, log
+    lighter, heavier = json.loads(log.partition("Weights: ")[2].splitlines()[0])
+    assert heavier > 2 * lighter
