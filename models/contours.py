@@ -7,6 +7,7 @@ from torch.nn import functional
 CHANNELS = 7
 # Floors, so that a blank image's noise is not raised to full contrast.
 MIN_VARIANCE = 4e-3
+MIN_WINDOW_VARIANCE = 2e-4
 MIN_EDGE = 0.04
 # About the mean of the scaled edge strengths.
 EDGE_CENTRE = 0.6
@@ -15,18 +16,39 @@ EDGE_CENTRE = 0.6
 class Contours(nn.Module):
     """Maps RGB in [-1, 1] to three colours at unit contrast, and four directions of edge.
 
-    An edge is the same for dark on light as for light on dark, and in any colour.
+    An edge is the same for dark on light as for light on dark, and in any colour. Contrast is that
+    of the whole image, or of a square of `window` pixels around each pixel.
     """
+
+    def __init__(self, window: int | None = None) -> None:
+        super().__init__()
+        self.window = window
 
     def forward(self, images: Tensor) -> Tensor:
         with torch.no_grad():
-            mean = images.mean(dim=(2, 3), keepdim=True)
+            mean = self._mean(images)
             centred = images - mean
-            # The mean colour stays visible, since it may carry the label.
-            colours = centred / (_image_mean(centred**2) + MIN_VARIANCE).sqrt() + mean / 2
+            if self.window:
+                colours = centred / (self._power(centred) + MIN_WINDOW_VARIANCE).sqrt()
+            else:  # The mean colour stays visible, since it may carry the label.
+                colours = centred / (self._power(centred) + MIN_VARIANCE).sqrt() + mean / 2
             edges = edge_strengths(images.contiguous())  # Twice as fast as channels-last.
-            edges = edges / (_image_mean(edges**2).sqrt() + MIN_EDGE) - EDGE_CENTRE
+            edges = edges / (self._power(edges).sqrt() + MIN_EDGE) - EDGE_CENTRE
             return torch.cat([colours, edges], dim=1)
+
+    def _mean(self, values: Tensor) -> Tensor:
+        if not self.window:
+            return values.mean(dim=(2, 3), keepdim=True)
+        reach = self.window // 2
+        for down, across in ((reach, 0), (0, reach)):
+            size = 2 * down + 1, 2 * across + 1
+            values = functional.avg_pool2d(values, size, 1, (down, across), count_include_pad=False)
+        return values
+
+    def _power(self, values: Tensor) -> Tensor:
+        if self.window:
+            return self._mean((values**2).mean(dim=1, keepdim=True))
+        return self._mean(values**2).mean(dim=1, keepdim=True)
 
 
 def edge_strengths(images: Tensor) -> Tensor:
@@ -37,7 +59,3 @@ def edge_strengths(images: Tensor) -> Tensor:
     across, down = tall[..., 2:] - tall[..., :-2], wide[:, :, 2:] - wide[:, :, :-2]
     slopes = (across, down, (across + down) / 2**0.5, (across - down) / 2**0.5)
     return torch.stack([(each * each).sum(dim=1) for each in slopes], dim=-1).sqrt().movedim(-1, 1)
-
-
-def _image_mean(values: Tensor) -> Tensor:
-    return values.mean(dim=(2, 3), keepdim=True).mean(dim=1, keepdim=True)

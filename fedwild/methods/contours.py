@@ -1,5 +1,7 @@
 """The card of contour inputs."""
 
+from pydantic import Field
+
 from fedwild.methods import MethodCard
 from fedwild.tasks.cards import Need
 
@@ -15,3 +17,10 @@ class Card(MethodCard):
     task_needs = (Need.IMAGES,)
     needs_whole_step = False
     order = 25
+
+    window: int | None = Field(
+        default=None,
+        ge=3,
+        description="Measure contrast over this many pixels around each one, and hide the mean "
+        "colour: for thin structures in uneven light, and for crops. Unset: the whole image.",
+    )

@@ -16,5 +16,5 @@ def build(options: Card, inner: Callable[[], Network]) -> Network:
     if isinstance(first, nn.Conv2d):
         size, stride = first.kernel_size[0], first.stride[0]
         wider = nn.Conv2d(CHANNELS, first.out_channels, size, stride, size // 2, bias=False)
-        model.backbone[0] = nn.Sequential(Contours(), wider)
+        model.backbone[0] = nn.Sequential(Contours(options.window), wider)
     return model
