@@ -16,7 +16,8 @@ CELLS = "data.sites_per_domain=3 data.image_size=288 train.batch_size=4 random_g
 CELLS += " random_geometry.quarter_turns=true"
 EYES = "data.holdout=stare data.sites_per_domain=1 data.image_size=512 model.width=0.5 rounds=10"
 EYES += " train.epochs=30 train.batch_size=4 methods=[contours] random_optics.probability=0.5"
-EYES += " random_geometry.crop=96 random_geometry.quarter_turns=true"
+EYES += " contours.window=25 random_geometry.crop=96 random_geometry.zoom=0.6"
+EYES += " random_geometry.quarter_turns=true"
 ROOMS = "task=multitask recipe=fedavg data.sites_per_domain=3 rounds=8"
 EASY_TARGETS = ("keypoints2d", "edge_texture", "edge_occlusion", "autoencoder")
 HARD_TARGETS = ("depth", "normals", "reshading", "curvature")

@@ -16,7 +16,7 @@ from fedwild.config.schema import Config
 from fedwild.data.contract import Examples, Split
 from fedwild.encoders.features import EncodedExamples
 from fedwild.errors import Refusal
-from fedwild.hardware import prepare_device
+from fedwild.hardware import prepare_device, reuse_freed_memory
 from fedwild.methods import Trait
 from fedwild.payload import Payload, pack_json, stamp_of, unpack_json
 from fedwild.privacy.ledger import Ledger
@@ -45,6 +45,7 @@ class Visit:
         """Those that were sent, until a method adopts others."""
         threads = self.site.policy.device.threads or self.config.threads
         self.device = prepare_device(self.config.device, threads)
+        reuse_freed_memory()
 
     @cached_property
     def ledger(self) -> Ledger:

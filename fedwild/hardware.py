@@ -1,8 +1,14 @@
 """Where and how tensors are computed."""
 
+import ctypes
+import platform
+from functools import cache
 from typing import Literal
 
 import torch
+
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
+KEPT_BYTES, LARGEST_KEPT_BLOCK = 2**28, 2**25
 
 
 def prepare_device(choice: Literal["auto", "cpu"], threads: int) -> torch.device:
@@ -13,6 +19,15 @@ def prepare_device(choice: Literal["auto", "cpu"], threads: int) -> torch.device
         return torch.device("cpu")
     torch.backends.cudnn.deterministic = True
     return torch.device("cuda")
+
+
+@cache
+def reuse_freed_memory() -> None:
+    """Keep glibc from returning each step's activations to the kernel, only to fault them back."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(M_TRIM_THRESHOLD, KEPT_BYTES)
+        mallopt(M_MMAP_THRESHOLD, LARGEST_KEPT_BLOCK)
 
 
 def mixes_precision(choice: str, device: torch.device) -> bool:

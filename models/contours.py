@@ -26,29 +26,33 @@ class Contours(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         with torch.no_grad():
+            images = images.contiguous()  # Twice as fast as channels-last.
             mean = self._mean(images)
             centred = images - mean
             if self.window:
                 colours = centred / (self._power(centred) + MIN_WINDOW_VARIANCE).sqrt()
             else:  # The mean colour stays visible, since it may carry the label.
                 colours = centred / (self._power(centred) + MIN_VARIANCE).sqrt() + mean / 2
-            edges = edge_strengths(images.contiguous())  # Twice as fast as channels-last.
+            edges = edge_strengths(images)
             edges = edges / (self._power(edges).sqrt() + MIN_EDGE) - EDGE_CENTRE
-            return torch.cat([colours, edges], dim=1)
+            return torch.cat([colours, edges], dim=1).contiguous(memory_format=torch.channels_last)
 
     def _mean(self, values: Tensor) -> Tensor:
         if not self.window:
             return values.mean(dim=(2, 3), keepdim=True)
-        reach = self.window // 2
-        for down, across in ((reach, 0), (0, reach)):
-            size = 2 * down + 1, 2 * across + 1
-            values = functional.avg_pool2d(values, size, 1, (down, across), count_include_pad=False)
-        return values
+        # As products with banded matrices, which is many times faster than pooling.
+        down, across = (_band(side, self.window // 2).to(values) for side in values.shape[2:])
+        return down @ values @ across.T
 
     def _power(self, values: Tensor) -> Tensor:
         if self.window:
             return self._mean((values**2).mean(dim=1, keepdim=True))
         return self._mean(values**2).mean(dim=1, keepdim=True)
+
+
+def _band(side: int, reach: int) -> Tensor:
+    is_near = (torch.arange(side)[:, None] - torch.arange(side)).abs() <= reach
+    return is_near / is_near.sum(dim=1, keepdim=True)
 
 
 def edge_strengths(images: Tensor) -> Tensor:
@@ -58,4 +62,4 @@ def edge_strengths(images: Tensor) -> Tensor:
     wide = padded[..., :-2] + 2 * padded[..., 1:-1] + padded[..., 2:]
     across, down = tall[..., 2:] - tall[..., :-2], wide[:, :, 2:] - wide[:, :, :-2]
     slopes = (across, down, (across + down) / 2**0.5, (across - down) / 2**0.5)
-    return torch.stack([(each * each).sum(dim=1) for each in slopes], dim=-1).sqrt().movedim(-1, 1)
+    return torch.stack([(each * each).sum(dim=1) for each in slopes], dim=1).sqrt()

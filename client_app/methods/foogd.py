@@ -57,7 +57,8 @@ class Part(SitePart[Card]):
         generator = self.visit.generator("foogd.fit", int(arguments["exchange"]))
         progress = int(arguments["exchange"]) / int(arguments["exchanges"])
         score = self._received_score()
-        fit_one_exchange(score, latents, self.options, progress, generator)
+        options = self.options.model_copy(update={} if arguments["mmd"] else {"mmd_weight": 0})
+        fit_one_exchange(score, latents, options, progress, generator)
         return self._score_reply(score)
 
     def _augmented(self, batch: Batch) -> Tensor:

@@ -1,8 +1,14 @@
 """Group DRO's client half: measures the global model's loss before training changes it."""
 
+import torch
+from torch import Tensor
+
 from client_app.methods import SitePart
+from fedwild.data.selected import Selected
 from fedwild.families.weighing import LossWeighingCard
+from fedwild.methods import Trait
 from fedwild.payload import Payload, scalars
+from fedwild.training.inference import infer
 from fedwild.training.trainer import Trainer
 
 
@@ -10,9 +16,17 @@ class Part(SitePart[LossWeighingCard]):
     """Reports the capped loss as two sums, which one image moves by at most 1."""
 
     def set_up(self, trainer: Trainer) -> None:
-        losses = trainer.first_answers.losses.double()
-        shares = (losses / self.options.max_loss).nan_to_num(nan=1).clamp(0, 1)
+        shares = (self._losses(trainer).double() / self.options.max_loss).nan_to_num(1).clamp(0, 1)
         self._loss = scalars(share=float(shares.sum()), rest=float((1 - shares).sum()))
 
     def export(self, trainer: Trainer) -> Payload:
         return {"loss": self._loss}
+
+    def _losses(self, trainer: Trainer) -> Tensor:
+        examples, most = trainer.examples, self.options.sample or len(trainer.examples)
+        # In a sample, an added image may displace another, which the noise does not allow for.
+        if most >= len(examples) or self.visit.config.providers(Trait.NOISES_STATISTICS):
+            return trainer.first_answers.losses
+        rows = torch.randperm(len(examples), generator=self.generator)[:most].numpy()
+        sample = Selected(examples, rows, examples.labels[rows])
+        return infer(trainer.model, trainer.task, self.visit.as_inputs(sample)).losses

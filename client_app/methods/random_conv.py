@@ -3,7 +3,7 @@
 from client_app.methods import SitePart
 from fedwild.methods.random_conv import Card
 from fedwild.tasks.batch import Batch
-from fedwild.training.augmentation import draw_subset, random_filter
+from fedwild.training.augmentation import draw_subset, editable, random_filter
 from fedwild.training.geometry import small_warp
 
 
@@ -11,7 +11,7 @@ class Part(SitePart[Card]):
     """Changes each image by itself, so it suits DP-SGD."""
 
     def transform(self, batch: Batch) -> Batch:
-        images = batch.images.clone()
+        images = editable(batch.images)
         if self.options.warp:
             warp = small_warp(images, self.options.warp, self.generator)
             batch = self.visit.task.moved(batch, warp)

@@ -3,7 +3,7 @@
 from client_app.methods import SitePart
 from fedwild.methods.random_optics import Card
 from fedwild.tasks.batch import Batch
-from fedwild.training.augmentation import draw_subset
+from fedwild.training.augmentation import draw_subset, editable
 from fedwild.training.optics import random_lens, random_light
 
 
@@ -11,7 +11,7 @@ class Part(SitePart[Card]):
     """Changes each image by itself, so it suits DP-SGD."""
 
     def transform(self, batch: Batch) -> Batch:
-        images = batch.images.clone()
+        images = editable(batch.images)
         for change in (random_light, random_lens):
             if len(chosen := draw_subset(len(images), self.options.probability, self.generator)):
                 images[chosen] = change(images[chosen], self.generator)

@@ -21,5 +21,7 @@ dapperfl:
   dar_weight: 0.001
 foogd:
   sag_weight: 0.01 # the paper's 0.05 swamps the task's gradient at small or one-sided sites
+  refresh_mmd: false
 group_dro:
   step_size: 0.05 # or one narrow site in the hardest domain soon holds a third of the weight
+  sample: 64

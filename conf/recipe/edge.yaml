@@ -18,3 +18,4 @@ dapperfl:
   dar_weight: 0.001
 foogd:
   sag_weight: 0.01 # the paper's 0.05 swamps the task's gradient at small or one-sided sites
+  refresh_mmd: false

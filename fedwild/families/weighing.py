@@ -37,6 +37,12 @@ class LossWeighingCard(WeighingCard):
         gt=0,
         description="Each image's loss is capped here, which bounds a site's pull.",
     )
+    sample: int | None = Field(
+        default=None,
+        ge=1,
+        description="The loss is measured on this many random images in each round. Unset, and "
+        "under `dp_statistics`: on all.",
+    )
 
     def sends(self) -> tuple[ChannelSpec, ...]:
         description = "the shared model's average loss on the site's training images"

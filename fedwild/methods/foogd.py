@@ -36,6 +36,10 @@ class Card(MethodCard):
     langevin_step_size: float = Field(default=0.01, gt=0, description="The size of each.")
     refresh_every: int = Field(default=5, ge=1, description="`frozen`: rounds between fits.")
     refresh_exchanges: int = Field(default=2, ge=1, description="`frozen`: exchanges in a fit.")
+    refresh_mmd: bool = Field(
+        default=True,
+        description="`frozen`: false leaves MMD, and most of the cost, to the last fit.",
+    )
     final_exchanges: int = Field(default=10, ge=1, description="`frozen`: in the last fit.")
     local_steps: int = Field(default=20, ge=1, description="`frozen`: steps in an exchange.")
 

@@ -38,9 +38,14 @@ def fourier_augment(images: Tensor, probability: float, generator: torch.Generat
         return images
     partners = torch.randint(len(images), (len(chosen),), generator=generator)
     shares = torch.rand(len(chosen), generator=generator).to(images.device)
-    result = images.clone()
-    result[chosen] = mix_amplitudes(images[chosen], images[partners], shares).clamp(0, 1)
+    result = editable(images)
+    result[chosen] = mix_amplitudes(result[chosen], result[partners], shares).clamp(0, 1)
     return result
+
+
+def editable(images: Tensor) -> Tensor:
+    """Return a copy in planes, on which filters and FFTs are faster than with channels last."""
+    return images.clone(memory_format=torch.contiguous_format)
 
 
 def draw_subset(count: int, probability: float, generator: torch.Generator) -> Tensor:

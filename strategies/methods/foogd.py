@@ -52,15 +52,14 @@ class FrozenScores(Stage):
 
     def after_round(self, federation: Federation, weights: Channel) -> None:
         if federation.round % self._options.refresh_every == 0:
-            self.state["score_model"] = self._fit(
-                federation, weights, self._options.refresh_exchanges
-            )
+            exchanges, with_mmd = self._options.refresh_exchanges, self._options.refresh_mmd
+            self.state["score_model"] = self._fit(federation, weights, exchanges, with_mmd)
 
     def release(self, federation: Federation, release: Release) -> None:
-        score = self._fit(federation, release.weights, self._options.final_exchanges)
+        score = self._fit(federation, release.weights, self._options.final_exchanges, True)
         add_to_guard(release.guard, {"score_model": score}, release.weights)
 
-    def _fit(self, federation: Federation, weights: Channel, exchanges: int) -> Channel:
+    def _fit(self, federation: Federation, weights: Channel, exchanges: int, mmd: bool) -> Channel:
         score = self.state.get("score_model", self._initial)
         sites, stamp = federation.full_model_members(), stamp_of(weights)
         for exchange in range(exchanges):
@@ -70,7 +69,12 @@ class FrozenScores(Stage):
                 "foogd.fit",
                 expect={"score_model": weighted_by(1, score)},
                 send=Query.to_all(payload),
-                arguments={"stamp": stamp, "exchange": exchange, "exchanges": exchanges},
+                arguments={
+                    "stamp": stamp,
+                    "exchange": exchange,
+                    "exchanges": exchanges,
+                    "mmd": int(mmd),
+                },
             )
             total = federation.total(query, sites)
             score, sites = average_of(total.sums["score_model"]), total.sites

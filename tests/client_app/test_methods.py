@@ -7,7 +7,7 @@ from torch.nn import functional
 from client_app.methods.dapperfl import fuse, latent_norm
 from fedwild.blueprint import Blueprint
 from fedwild.data.sites import simulate
-from fedwild.payload import weights_of
+from fedwild.payload import stamp_of, weights_of
 from fedwild.tasks.contract import load_task
 from models.pruning.selection import strongest_channels
 from models.pruning.slicing import slice_weights
@@ -73,6 +73,29 @@ def test_dro_gets_the_loss_of_the_full_global_model_even_from_a_weak_site(defaul
     reported = default_run.folder.metrics()[-1]["group_losses"]["rust"]
     assert reported == pytest.approx(losses.clamp_max(5).mean().item(), rel=1e-4)
     assert float(sum(reply["loss"].values())) == pytest.approx(len(losses))
+
+
+def test_a_sampled_loss_is_that_of_one_of_the_images(train):
+    run = train("recipe=group_dro", "group_dro.sample=1", "rounds=1")
+    request, inbox, reply = run.messages("train")[-1]
+    model, batch = site_model_and_batch(run, request, inbox)
+    losses = functional.cross_entropy(
+        model.eval()(batch.images).outputs, batch.labels, reduction="none"
+    )
+    assert float(sum(reply["loss"].values())) == pytest.approx(1)
+    assert (losses - 5 * reply["loss"]["share"]).abs().min() < 1e-5
+
+
+def test_without_refresh_mmd_only_the_last_fit_has_mmd(train):
+    def fits(*overrides):
+        shared = ("methods=[foogd]", "foogd.refresh_every=1", "foogd.refresh_exchanges=1")
+        run = train("recipe=fedavg", "rounds=2", *shared, "foogd.final_exchanges=1", *overrides)
+        replies = [reply["score_model"] for *_, reply in run.messages("foogd.fit")]
+        return [stamp_of(each) for each in (replies[0], replies[-1])]
+
+    late, never = fits("foogd.refresh_mmd=false"), fits("foogd.mmd_weight=0")
+    assert late[0] == never[0] != fits()[0]
+    assert late[1] != never[1]
 
 
 @pytest.mark.parametrize(
