@@ -97,7 +97,7 @@ class Rounds:
         federation.round = number
         federation.take_in_arrivals()
         members = [learner.take_round(number) for learner in self._learners]
-        notes = joined(members) | ({"members": members} if len(members) > 1 else {})
+        notes: Notes = joined(members) | ({"members": members} if len(members) > 1 else {})
         for name, weight in notes.get("weights", {}).items():
             federation.roster.members[name].rounds_joined += 1
             federation.roster.members[name].weight = weight

@@ -50,12 +50,12 @@ def made_images(
                 )
             for each in (optimizer, seeker):
                 each.zero_grad()
-            loss.backward(inputs=[noise, *generator.parameters()])  # type: ignore[no-untyped-call]
+            loss.backward(inputs=[noise, *generator.parameters()])
             for each in (optimizer, seeker):
                 each.step()
         learner.zero_grad()
         guesses = student.train()(moved.detach()).outputs
-        divergences(guesses[:, classes], logits[:, classes].detach()).mean().backward()  # type: ignore[no-untyped-call]
+        divergences(guesses[:, classes], logits[:, classes].detach()).mean().backward()
         learner.step()
         if batch >= 0:
             yield images.detach()

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import ClassVar
+from typing import ClassVar, cast
 
 import torch
 from torch import Tensor
@@ -34,6 +34,7 @@ class SplitTraining(Collect):
     def __init__(self, options: SplitCard) -> None:
         super().__init__()
         self._cut = options.cut
+        self._losses: list[float] = []
 
     def begin(self, back: Network) -> None:
         """Prepare an attempt at a round."""
@@ -74,7 +75,8 @@ class SplitTraining(Collect):
         self, exchange: Exchange, back: Network, front: Channel, sites: Sequence[Participant]
     ) -> Iterator[tuple[str, Channel]]:
         """Yield each site's front, as it runs out of batches."""
-        train, self._losses = self._config.train, []
+        train = self._config.train
+        self._losses.clear()
         lr = train.lr_in(self._round, self._config.rounds)
         optimizer = optimizer_for(back.parameters(), train, lr)
         to_send: dict[str, Payload] = {site.name: {"weights": front} for site in sites}
@@ -100,12 +102,12 @@ class SplitTraining(Collect):
         activations = [each["activations"]["values"].requires_grad_() for each in batches.values()]
         optimizer.zero_grad()
         loss = self.loss(back, activations, list(batches.values()))
-        loss.backward()  # type: ignore[no-untyped-call]
+        loss.backward()
         clipped_step(optimizer, self._config.train)
         self._losses.append(loss.item())
         rows = sum(map(len, activations))
         return {
-            name: {"gradients": {"values": each.grad * (rows / len(each))}}  # type: ignore[operator]
+            name: {"gradients": {"values": cast(Tensor, each.grad) * (rows / len(each))}}
             for name, each in zip(batches, activations, strict=True)
         }
 

@@ -70,20 +70,20 @@ def real_data():
     return Path(folder).absolute()
 
 
+def write_stripes_into(folder, pattern, palette, count, seed=0):
+    """Write `count` striped images into a class folder, in a domain's colours."""
+    rng = np.random.default_rng([seed, *folder.name.encode(), *palette.encode()])
+    folder.mkdir(parents=True, exist_ok=True)
+    for index in range(count):
+        rows, columns = (np.indices((12, 12)) + rng.integers(4, size=(2, 1, 1))) // 2 % 2
+        mask = {"across": rows, "down": columns, "checks": rows ^ columns}[pattern]
+        pixels = np.array(PALETTES[palette])[mask] + rng.normal(0, 8, (12, 12, 3))
+        Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(folder / f"{index}.png")
+
+
 @pytest.fixture(scope="session")
 def write_stripes():
-    """Write `count` striped images into a class folder, in a domain's colours."""
-
-    def write(folder, pattern, palette, count, seed=0):
-        rng = np.random.default_rng([seed, *folder.name.encode(), *palette.encode()])
-        folder.mkdir(parents=True, exist_ok=True)
-        for index in range(count):
-            rows, columns = (np.indices((12, 12)) + rng.integers(4, size=(2, 1, 1))) // 2 % 2
-            mask = {"across": rows, "down": columns, "checks": rows ^ columns}[pattern]
-            pixels = np.array(PALETTES[palette])[mask] + rng.normal(0, 8, (12, 12, 3))
-            Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(folder / f"{index}.png")
-
-    return write
+    return write_stripes_into
 
 
 @pytest.fixture(scope="session")

@@ -45,7 +45,7 @@ class MatchStepper(Stepper):
             match = matching_loss(forward.outputs[count:], guesses, options.threshold)
             terms.append(options.weight * match)
         self.optimizer.zero_grad()
-        (torch.stack(terms).sum() * trainer.loss_scale).backward()  # type: ignore[no-untyped-call]
+        (torch.stack(terms).sum() * trainer.loss_scale).backward()
         clipped_step(self.optimizer, trainer.options)
 
     def _labelled(self, trainer: Trainer, count: int) -> Batch:

@@ -37,5 +37,5 @@ def _tune(options: Card, model: Network, pixels: Pixels) -> None:
         loss = contrastive_loss(model(views.images).latents, views.labels, options.temperature)
         drift = sum((a - b).square().sum() for a, b in zip(parameters, anchors, strict=True))
         optimizer.zero_grad()
-        (loss + options.test_anchor / 2 * drift).backward()  # type: ignore[no-untyped-call]
+        (loss + options.test_anchor / 2 * drift).backward()
         optimizer.step()

@@ -72,8 +72,8 @@ def _envelope(precisions: Counts, is_peak: NDArray[np.bool_]) -> Counts:
 def _match(found: Objects, truth: Objects, crowds: Tensor) -> NDArray[np.int64]:
     """Return each detection's outcome at each of the `OVERLAPS`."""
     outcomes = np.full((len(found.boxes), len(OVERLAPS)), WRONG)
-    overlaps = _overlaps(found.boxes.double(), truth.boxes.double(), crowds)
-    overlaps = (overlaps * (found.classes[:, None] == truth.classes)).numpy()
+    of_any_class = _overlaps(found.boxes.double(), truth.boxes.double(), crowds)
+    overlaps = (of_any_class * (found.classes[:, None] == truth.classes)).numpy()
     is_crowd = crowds.numpy()
     is_free = np.tile(~is_crowd, (len(OVERLAPS), 1))
     for box in np.flatnonzero((overlaps >= OVERLAPS[0]).any(axis=1)):

@@ -52,7 +52,7 @@ class Fcos(Detector):
             target = {"boxes": truth.boxes * side, "labels": truth.classes}
             own = {name: each[row] for name, each in rows.items()}
             terms = self.fcos.compute_loss([target], own, [anchors[row]], _cells(levels))
-            losses.append(sum(terms.values()))
+            losses.append(torch.stack(list(terms.values())).sum())
         return torch.stack(losses)
 
     def detect(self, maps: Tensor) -> list[Objects]:
