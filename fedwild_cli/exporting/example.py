@@ -54,12 +54,14 @@ def predict(session: Any, classes: list[str], pixels: Any) -> dict[str, Any]:
 
 
 def main(paths: list[str]) -> int:
-    """Return 2 if some image could not be read."""
+    """Return 2 if there is no image, or one could not be read."""
     model = Path(__file__).with_name("model.onnx")
     session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
     about = json.loads(session.get_modelmeta().custom_metadata_map["fedwild"])
-    status = 0
-    for path in files(paths):
+    if not (found := list(files(paths))):
+        print(f"There is no image in {', '.join(paths)}.", file=sys.stderr)
+    status = 0 if found else 2
+    for path in found:
         try:
             pixels = read(path, about["input"]["intensity_range"])
         except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:

@@ -77,6 +77,11 @@ def test_the_example_reads_the_images_of_a_folder(export, images, tmp_path):
     assert paths == [str(tmp_path / "b.png"), str(tmp_path / "night/A.PNG")]
 
 
+def test_the_example_says_when_a_folder_has_no_image(export, tmp_path):
+    ended = run_example(export, [tmp_path])
+    assert (ended.returncode, "no image" in ended.stderr) == (2, True)
+
+
 def test_the_example_names_a_file_that_it_cannot_read_and_goes_on(export, images):
     ended = run_example(export, [export / "model.json", images[0]])
     assert (ended.returncode, len(ended.stdout.splitlines())) == (2, 1)

@@ -4,11 +4,11 @@ import posixpath
 import re
 from collections.abc import Iterator, Sequence
 
-from fedwild.data import limits
 from fedwild.data.classes import class_key, tidy_name
 from fedwild.data.contract import Split
 from fedwild.data.files import Files, Unreadable, open_files
 from fedwild.data.listing import Listing, Problem, split_named
+from fedwild.data.readers.label_files import read_bytes
 from fedwild.data.readers.layout import Paths
 from fedwild.data.readers.maps.folders import Placed, stem_of
 from fedwild.data.readers.maps.names import Names, parse_names
@@ -138,9 +138,6 @@ def _text(files: Files, path: str) -> str:
 
 def _content(files: Files, path: str) -> bytes:
     try:
-        with files.open(path, limits.MAX_MANIFEST_BYTES) as file:
-            return file.read()
+        return read_bytes(files, path)
     except Unreadable as error:
-        if str(error) == "empty file":
-            return b""
         raise InputError(f"Cannot read {path}: {error}. Repair or remove it.") from None
