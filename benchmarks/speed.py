@@ -47,19 +47,19 @@ class Bench:
         self._folder, self._quick = folder, quick
 
     def rounds(self) -> Figures:
-        own = [
-            *PLAIN,
-            *self._sites(10, 256),
-            "model.norm=group",
-            f"rounds={4 if self._quick else 9}",
-        ]
+        """Each simulator takes several turns, and its best counts: noise only ever adds time."""
+        own = [*PLAIN, *self._sites(10, 160), "model.norm=group", "train.epochs=1", "rounds=9"]
         workload = runs.write_workload(self._folder / "rounds", own)
-        seconds = {
-            "fedwild": runs.fedwild_round(workload / "run", own)[0],
-            "floor": runs.floor_round(workload),
-            "flower": runs.flower_round(workload),
-            "pfl": runs.pfl_round(workload),
-        }
+        turns = [
+            {
+                "fedwild": runs.fedwild_round(workload / f"run{turn}", own)[0],
+                "floor": runs.floor_round(workload),
+                "flower": runs.flower_round(workload),
+                "pfl": runs.pfl_round(workload),
+            }
+            for turn in range(1 if self._quick else 3)
+        ]
+        seconds = {name: min(turn[name] for turn in turns) for name in turns[0]}
         ratios = {
             f"round_vs_{peer}": seconds["fedwild"] / seconds[peer] for peer in list(seconds)[1:]
         }

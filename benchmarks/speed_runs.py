@@ -136,7 +136,7 @@ def _restart_as_stock(project: Loopback) -> None:
 
 
 def _flower_app(workload: Path) -> Path:
-    app = shutil.copytree(PEERS, workload / "stock", ignore=shutil.ignore_patterns("__pycache__"))
+    app = shutil.copytree(PEERS, workload / "stock", dirs_exist_ok=True)
     components = {"serverapp": "flower_app:server", "clientapp": "flower_app:client"}
     about = {"publisher": "fedwild", "components": components, "config": {"folder": str(workload)}}
     project = {"name": "stock", "version": "1.0.0", "description": "", "license": "Apache-2.0"}

@@ -10,9 +10,12 @@ from multiprocessing.synchronize import Barrier
 import torch
 from workload import workload_at
 
+from fedwild.hardware import reuse_freed_memory
+
 
 def work(folder: str, first: int, processes: int, threads: int, barrier: Barrier) -> None:
     torch.set_num_threads(threads)
+    reuse_freed_memory()
     workload = workload_at(folder)
     model, sites = workload.model(), [*map(workload.data, range(first, workload.sites, processes))]
     for _ in range(workload.rounds):

@@ -11,7 +11,8 @@ from flwr.serverapp.strategy import FedAvg
 from torch import Tensor, nn
 from workload import Workload, workload_at
 
-server, client = ServerApp(), ClientApp()
+server = ServerApp()
+client = ClientApp()
 WARM_UP_NODES = 8
 
 
