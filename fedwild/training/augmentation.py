@@ -25,9 +25,10 @@ def random_filter(images: Tensor, generator: torch.Generator) -> Tensor:
 def mix_amplitudes(images: Tensor, others: Tensor, shares: Tensor) -> Tensor:
     """Give each image a share of another's Fourier amplitudes, and keep its phase. Unclipped."""
     spectrum = torch.fft.rfft2(images)
-    amplitude = torch.lerp(spectrum.abs(), torch.fft.rfft2(others).abs(), shares.view(-1, 1, 1, 1))
-    phase = torch.where(spectrum == 0, 1, spectrum.sgn())
-    mixed: Tensor = torch.fft.irfft2(amplitude * phase, s=images.shape[2:])
+    own = _amplitudes(spectrum)
+    wanted = torch.lerp(own, _amplitudes(torch.fft.rfft2(others)), shares.view(-1, 1, 1, 1))
+    spectrum = torch.where(own > 0, spectrum * (wanted / own), wanted)
+    mixed: Tensor = torch.fft.irfft2(spectrum, s=images.shape[2:])
     return mixed
 
 
@@ -57,6 +58,11 @@ def draw_beta(count: int, concentration: float, generator: torch.Generator) -> T
     """Return draws from the symmetric Beta distribution, for which torch takes no generator."""
     rng = np.random.default_rng(int(torch.randint(2**62, (), generator=generator)))
     return torch.from_numpy(rng.beta(concentration, concentration, count)).float()
+
+
+def _amplitudes(spectrum: Tensor) -> Tensor:
+    """Several times faster than `abs`, which guards against an overflow that cannot occur."""
+    return (spectrum.real.square() + spectrum.imag.square()).sqrt()
 
 
 def _stretch(images: Tensor) -> Tensor:
