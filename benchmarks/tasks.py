@@ -14,16 +14,16 @@ from fedwild.text import percent, table
 
 CELLS = "data.sites_per_domain=3 data.image_size=288 train.batch_size=4 random_geometry.crop=160"
 CELLS += " random_geometry.quarter_turns=true"
-EYES = "data.holdout=stare data.sites_per_domain=1 data.image_size=512 model.width=0.5 rounds=10"
-EYES += " train.epochs=30 train.batch_size=4 methods=[contours] random_optics.probability=0.5"
-EYES += " contours.window=25 random_geometry.crop=96 random_geometry.zoom=0.6"
-EYES += " random_geometry.quarter_turns=true"
+EYES = "recipe=fedavg methods=[contours,random_optics] data.holdout=stare data.sites_per_domain=1"
+EYES += " data.image_size=512 model.width=0.5 rounds=100 train.epochs=8 train.batch_size=4"
+EYES += " contours.window=25 random_optics.probability=0.5 random_geometry.crop=96"
+EYES += " random_geometry.zoom=0.6 random_geometry.quarter_turns=true"
 ROOMS = "task=multitask recipe=fedavg data.sites_per_domain=3 rounds=8"
 EASY_TARGETS = ("keypoints2d", "edge_texture", "edge_occlusion", "autoencoder")
 HARD_TARGETS = ("depth", "normals", "reshading", "curvature")
 # Each case's data set and overrides.
 CASES = {
-    "fcos": ("bccd_voc", f"task=detection {CELLS} rounds=14 train.epochs=8"),
+    "fcos": ("bccd_voc", f"task=detection recipe=fedavg {CELLS} rounds=40 train.epochs=3"),
     "faster_rcnn": (
         "bccd_voc",
         f"task=detection model=faster_rcnn {CELLS} rounds=10 train.epochs=4",

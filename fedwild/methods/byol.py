@@ -15,6 +15,11 @@ class Card(LabelFreeCard):
     order = 27
 
     momentum: float = Field(default=0.95, ge=0, le=1, description="Of the slower copy, per step.")
+    whiten: bool = Field(
+        default=True,
+        description="Whiten the slower copy's answers over the batch, as in Ermolov et al., 2021. "
+        "False is the paper's, whose features shrink to a few directions in a short run.",
+    )
 
     def provides(self) -> set[Trait]:
         return super().provides() | {Trait.SHARES_LATENTS}

@@ -6,10 +6,11 @@ import math
 import numpy as np
 import pytest
 import torch
+from scipy.linalg import sqrtm
 from sklearn.neighbors import KNeighborsClassifier
 
 import fedwild
-from client_app.methods.byol import crossed_loss
+from client_app.methods.byol import RIDGE, crossed_loss, whitened
 from client_app.methods.fixmatch import matching_loss
 from fedwild.config.compose import compose_config
 from fedwild.data.options import DataOptions
@@ -112,6 +113,16 @@ def test_byols_loss_pairs_each_view_with_the_other():
     wanted = torch.tensor([[0, 1.0], [1, 0], [5, 0], [1, 0]])
     # Rows 0 and 2 are one image. The squared distances at unit length are 0, 2, 0 and 4.
     assert float(crossed_loss(predicted, wanted)) == pytest.approx(1.5)
+
+
+def test_whitening_is_the_inverse_root_of_the_covariance():
+    rng = np.random.default_rng(0)
+    points = rng.normal(size=(50, 4)) @ rng.normal(size=(4, 4)) + 3
+    covariance = np.cov(points.T, bias=True)
+    root = sqrtm(covariance + RIDGE * np.trace(covariance) / 4 * np.eye(4))
+    expected = np.linalg.solve(root, (points - points.mean(axis=0)).T).T
+    np.testing.assert_allclose(whitened(torch.tensor(points).float()), expected, atol=1e-4)
+    assert not whitened(torch.ones(4, 3)).any()
 
 
 def test_the_slower_copy_is_a_moving_average():
