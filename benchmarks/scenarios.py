@@ -9,6 +9,7 @@ import argparse
 import json
 import sys
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,6 +22,7 @@ from fedwild.text import percent, table
 NARROW = "model.width=0.5"
 FEW_LABELS = f"{NARROW} data.sites_per_domain=1 data.max_per_site=1000"
 PHOTOS = f"{NARROW} data.sites_per_domain=4"
+UNLABELLED = f"{PHOTOS} data.calibration_share=0"
 CORRUPTED = ("--severity", "5")
 Runs = dict[str, RunFolder]
 
@@ -57,11 +59,10 @@ def side_by_side(runs: Runs, data: Path) -> Iterator[Row]:
     yield from (Row(name, score(run)) for name, run in runs.items())
 
 
-def beat_a_random_encoder(runs: Runs, data: Path) -> Iterator[Row]:
-    floor = baselines(runs["byol"])["untrained"]["knn_accuracy"]
-    yield Row("random encoder", floor)
-    yield Row("byol", score(runs["byol"]), score(runs["byol"]) >= floor + 0.1)
-    yield Row("mocosfl", score(runs["mocosfl"]))
+def beat_a_random_encoder(runs: Runs, data: Path, margin: float | None = None) -> Iterator[Row]:
+    [(name, run)] = runs.items()
+    yield Row("random encoder", floor := baselines(run)["untrained"]["knn_accuracy"])
+    yield Row(name, score(run), None if margin is None else score(run) >= floor + margin)
 
 
 def forget_less(runs: Runs, data: Path) -> Iterator[Row]:
@@ -124,7 +125,16 @@ SCENARIOS = {
         beat_the_first,
     ),
     "byol": Scenario(
-        "digits", f"{FEW_LABELS} rounds=12", recipes("byol", "mocosfl"), beat_a_random_encoder
+        "cifar10",
+        f"{UNLABELLED} rounds=32 byol.flip=true byol.crop=0.5 byol.colour=0.6",
+        recipes("byol"),
+        partial(beat_a_random_encoder, margin=0.1),
+    ),
+    "mocosfl": Scenario(
+        "cifar10",
+        f"{UNLABELLED} rounds=16 mocosfl.flip=true mocosfl.crop=0.5 mocosfl.colour=0.6",
+        recipes("mocosfl"),
+        beat_a_random_encoder,
     ),
     "continual": Scenario(
         "cifar10", f"{PHOTOS} rounds=10 train.epochs=3", recipes("continual", "target"), forget_less

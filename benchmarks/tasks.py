@@ -29,7 +29,10 @@ CASES = {
         f"task=detection model=faster_rcnn {CELLS} rounds=10 train.epochs=4",
     ),
     "retina": ("retina_vessels", f"task=segmentation {EYES}"),
-    "wbc": ("wbc_segment", "task=segmentation data.image_size=64"),
+    "wbc": (
+        "wbc_segment",
+        "task=segmentation recipe=fedavg methods=[bn_recalibration] data.image_size=64 rounds=32",
+    ),
     "camvid": (
         "camvid",
         "task=segmentation model=deeplabv3 data.holdout=Seq05VD data.sites_per_domain=1 "
