@@ -30,6 +30,8 @@ class ChannelSpec:
 ANY_STEP = "*"
 SAMPLES = "samples"
 """The one channel that shows single images. It leaves only a site that has opted in."""
+ACTIVATIONS = "activations"
+"""Split learning's channel, from which single images can be rebuilt."""
 
 CORE_CHANNELS = (
     ChannelSpec("profile", "the site's name, domain and computing power", "hello", public=True),

@@ -33,7 +33,10 @@ def load_part(package: str, name: str, kind: str) -> Any:
     if name in _ADDED[package]:
         return _ADDED[package][name].part
     if name not in _listed(package):
-        raise InputError(f"Unknown {kind} '{name}'. {suggest(name, part_names(package))}")
+        raise InputError(
+            f"Unknown {kind} '{name}'. {suggest(name, part_names(package))} If it is your own, "
+            "name its file in plugins=[...]."
+        )
     return import_module(f"{package}.{name}")
 
 

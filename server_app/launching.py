@@ -39,7 +39,7 @@ def config_for(overrides: Sequence[str], base: Config | None = None) -> Config:
 
 def _parent_config(path: str) -> Config:
     folder = RunFolder(Path(path))
-    if (status := folder.summary()["status"]) != "completed":
+    if (status := folder.whole_summary()["status"]) != "completed":
         raise InputError(
             f"Cannot start from {folder.path}: its status is '{status}'. Finish it with "
             "`fedwild run --resume --out` and that folder."

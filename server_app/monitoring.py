@@ -75,7 +75,7 @@ def _require_references(folder: RunFolder, config: Config, link: Link) -> None:
             f"{folder.path} has no {folder.checkpoint_file.name}, which lists its sites. Give the "
             "folder that `fedwild run` wrote, or add DATA to check one site's images."
         )
-    if (simulated := folder.summary()["simulated"]) != link.is_simulated:
+    if (simulated := folder.whole_summary()["simulated"]) != link.is_simulated:
         remedy = "simulated. Drop" if simulated else "deployed. Add"
         raise InputError(f"The sites of {folder.path} are {remedy} --superlink NAME.")
 

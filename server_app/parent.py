@@ -32,7 +32,7 @@ class Parent:
         self._lends_backbone = before.task_card.is_pretraining and before.task != config.task
         self._gains_classes = bool(config.providers(Trait.LEARNS_NEW_CLASSES))
         self.classes = [] if before.task_card.is_pretraining else self._trained.classes
-        self.record = self._describe(self._folder.summary())
+        self.record = self._describe(self._folder.whole_summary())
         self._require(list(self._misfits()))
 
     def weights(self) -> Channel:

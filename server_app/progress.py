@@ -66,6 +66,7 @@ def too_few_steps(members: Sequence[Member], config: Config) -> str | None:
     if steps >= FEW_STEPS or config.train.max_steps or config.providers(Trait.TRAINS_PRIVATELY):
         return None
     return (
-        f"Even the largest site takes only {steps} training steps in all, so the model may learn "
-        "little. For small sites, raise rounds or train.epochs, or lower train.batch_size."
+        f"Even the largest site takes only {steps} training step{'s' * (steps != 1)} in all, "
+        "so the model may learn little. For small sites, raise rounds or train.epochs, or lower "
+        "train.batch_size."
     )

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from pydantic import Field
 
-from fedwild.channels import ChannelSpec
+from fedwild.channels import ACTIVATIONS, ChannelSpec
 from fedwild.config.sections import PRETRAINED
 from fedwild.methods import MethodCard
 
@@ -22,7 +22,7 @@ class SplitCard(MethodCard):
 
     def sends(self) -> tuple[ChannelSpec, ...]:
         description = "each training image after the first layers, from which it can be rebuilt"
-        return (ChannelSpec("activations", description, "train"),)
+        return (ChannelSpec(ACTIVATIONS, description, "train"),)
 
     def objections(self, config: "Config") -> Iterator[str]:
         own = self.halves()

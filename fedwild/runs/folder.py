@@ -143,6 +143,16 @@ class RunFolder:
             summary["status"] = "interrupted"
         return summary
 
+    def whole_summary(self) -> dict[str, Any]:
+        """Return the summary, unless the folder holds a model without the run that made it."""
+        if (summary := self.summary()).get("model_only"):
+            raise InputError(
+                f"{self.path} holds one site's or cluster's model, without the run's results. It "
+                "serves `fedwild predict`, `fedwild evaluate` and `fedwild.load`. For anything "
+                "else, give the run's own folder."
+            )
+        return summary
+
     def note_interruption(self) -> None:
         """Put it in the file too, for other programs, if the run's server is gone."""
         if not self.summary_file.exists():

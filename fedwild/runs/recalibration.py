@@ -41,7 +41,7 @@ def recalibrate_run(
 
     `trained_on` holds the digests of images that the run is known to have trained on.
     """
-    trained = TrainedModel.load(source)
+    trained, run = TrainedModel.load(source), source.whole_summary()["run"]
     if target.path.resolve().is_relative_to(source.path.resolve()):
         raise InputError(f"{source.path} must stay as it is. Give --out a folder outside it.")
     target.require_fit_for(trained.config, resume=False)
@@ -58,7 +58,7 @@ def recalibrate_run(
             "images come in the sample's mix of classes, so draw it at random from all of them."
         )
     notes: Notes = {
-        "run": source.summary()["run"],
+        "run": run,
         "domain": site.name,
         "images": len(local[1]),
         "kept_detector": keep_detector,

@@ -1,5 +1,6 @@
 """`fedwild run`"""
 
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -65,6 +66,14 @@ def run(
         base = RunFolder(out).config_to_resume()
     config = config_for(overrides, base)
     folder = RunFolder(out) if out else RunFolder.named_by_time(config.recipe)
+    for copy in (
+        each for each in map(Path, config.plugins) if each.parent == folder.plugins_folder
+    ):
+        print(
+            f"Going on with the run's own copy of {copy.name}. To use a changed file, add "
+            "plugins=[PATH].",
+            file=sys.stderr,
+        )
     try:
         simulate(config, folder, resume=resume)
     finally:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from fedwild.channels import ACTIVATIONS
 from fedwild.text import percent
 from server_app.report.estimates import share_of
 from server_app.report.record import Record
@@ -10,11 +11,15 @@ from server_app.report.wording import counted, listed
 
 FEW_IMAGES = 100
 """Below this, an interval around 50% is wider than 20 points."""
+ACTIVATIONS_LEFT = (
+    "Every training image left its site as the first layers' output, from which the server can "
+    "rebuild it."
+)
 
 
 def cautions(record: Record) -> list[str]:
     """Return a sentence or two for each limit that applies to this run."""
-    checks = [_demo, _no_unseen, _inherited, _recalibrated, _noise]
+    checks = [_demo, _activations, _no_unseen, _inherited, _recalibrated, _noise]
     checks += [_guessing, _support, _missing, _coverage, _warnings]
     return [text for check in checks for text in check(record)]
 
@@ -22,6 +27,11 @@ def cautions(record: Record) -> list[str]:
 def _demo(record: Record) -> Iterator[str]:
     if record.summary.get("simulated") and record.settings.get("data.path") is None:
         yield "This run used FedWild's built-in demo images. It says nothing about your own data."
+
+
+def _activations(record: Record) -> Iterator[str]:
+    if ACTIVATIONS in record.summary["privacy"]["not_covered_by_dp"]:
+        yield ACTIVATIONS_LEFT
 
 
 def _no_unseen(record: Record) -> Iterator[str]:
@@ -83,10 +93,8 @@ def _support(record: Record) -> Iterator[str]:
     domains = record.summary["domains"]
     if small := [f"{name} ({n})" for name in domains if 0 < (n := domains[name]["n"]) < FEW_IMAGES]:
         advice = "Go by the intervals" if record.has_labels else "The figures are rough"
-        yield (
-            f"There are few test images for {listed(small)}. {advice}: which domain comes out "
-            "worst may be chance."
-        )
+        ranking = ": which domain comes out worst may be chance" if len(domains) > 1 else ""
+        yield f"There are few test images for {listed(small)}. {advice}{ranking}."
 
 
 def _missing(record: Record) -> Iterator[str]:

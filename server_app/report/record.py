@@ -62,7 +62,7 @@ class Record:
     @classmethod
     def load(cls, folder: RunFolder) -> Self:
         """Read a finished run, or raise InputError."""
-        summary = folder.summary()
+        summary = folder.whole_summary()
         if "study" in summary:
             raise InputError(
                 f"{folder.path} is a study, not a run. Give one or more of the runs inside it."

@@ -88,6 +88,15 @@ def test_under_fedrep_the_shared_head_does_not_shape_the_encoder(train):
     assert usual["neck.weight"].equal(changed["neck.weight"])
 
 
+def test_commands_that_need_a_whole_run_say_what_a_personal_model_is_for(train, command, tmp_path):
+    own, out = personal_folder(train("recipe=fedrep"), "dusk-0"), ("--out", tmp_path / "new")
+    for arguments in (("run", "--from", own, *out), ("export", own, *out), ("report", own)):
+        code, _, errors = command(*arguments)
+        assert code == 2
+        assert "one site's or cluster's model" in errors
+    assert not (tmp_path / "new").exists()
+
+
 def test_a_personal_model_outlasts_a_cut_after_the_site_has_forgotten_the_run(train, tmp_path):
     def cut(request, reply):
         if (request["step"], request["site"]) == ("evaluate", "rust-0"):

@@ -52,6 +52,19 @@ def test_an_example_runs_by_its_own_command(command, monkeypatch, stripes, tmp_p
     assert (code, "went without" in errors) == (0, False), errors
 
 
+def test_resuming_says_how_to_use_a_mended_plugin(command, plugin, stripes, tmp_path):
+    source = REGULARISER.read_text().replace("Humility", "Mended")
+    named, out = plugin(source.replace(".outputs", ".output")), ("--out", tmp_path / "run")
+    settings = ("methods=[mended]", "recipe=fedavg", *SMALL, f"data.path={stripes}")
+    assert command("run", named, *settings, *out)[0] == 1
+
+    plugin(source)
+    code, _, errors = command("run", "--resume", *out)
+    assert code == 1
+    assert "own copy of mine.py" in errors
+    assert command("run", named, "--resume", *out)[0] == 0
+
+
 def test_the_dials_example_learns_its_own_task(command, monkeypatch, tmp_path):
     monkeypatch.chdir(ROOT)
     arguments = documented_arguments(EXAMPLES / "components" / "dials.py")

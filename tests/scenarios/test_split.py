@@ -52,6 +52,12 @@ def test_activations_and_labels_are_logged_as_unprotected(run, command):
     assert {"activations", "labels"} <= set(audit["not_covered_by_dp"])
 
 
+def test_the_report_does_not_say_that_images_stayed_home(run):
+    page = run.folder.report_file.read_text()
+    assert "No image left" not in page
+    assert page.count("from which the server can rebuild it") >= 2
+
+
 def test_mocosfl_sends_no_label(train):
     run = train("recipe=mocosfl", "rounds=1", "train.max_steps=2")
     assert {name for *_, sent in run.messages("train") for name in sent} == {

@@ -3,13 +3,17 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from fedwild.channels import SAMPLES
+from fedwild.channels import ACTIVATIONS, SAMPLES
 from fedwild.runs.folder import lineage
 from server_app.report.blocks import Block, Bullets, Text, note
+from server_app.report.cautions import ACTIVATIONS_LEFT
 from server_app.report.record import Notes, Record
 from server_app.report.wording import listed
 
-SAMPLES_LEFT = "Pictures of a few test images left the sites whose policies allow that."
+IMAGES_LEFT = {
+    ACTIVATIONS: ACTIVATIONS_LEFT,
+    SAMPLES: "Pictures of a few test images left the sites whose policies allow that.",
+}
 
 
 def blocks(record: Record) -> Iterator[Block]:
@@ -37,11 +41,13 @@ def in_words(record: Record) -> str:
     privacy = record.summary["privacy"]
     if record.settings.get("data.pool"):
         return "This run pooled all sites' images in one place, as a baseline. None stayed home."
-    sent_images = SAMPLES in privacy["not_covered_by_dp"]
+    images = " ".join(
+        text for name, text in IMAGES_LEFT.items() if name in privacy["not_covered_by_dp"]
+    )
     if not privacy["covered_by_dp"]:
         text = (
-            f"{SAMPLES_LEFT} Nothing that left was differentially private."
-            if sent_images
+            f"{images} Nothing that left was differentially private."
+            if images
             else "No image left its site, but nothing that did leave was differentially private."
         )
         if earlier := max(run["epsilon"] for run in [{"epsilon": 0}, *lineage(record.summary)[1:]]):
@@ -56,7 +62,7 @@ def in_words(record: Record) -> str:
         if privacy["not_covered_by_dp"]
         else "That covers everything that this run sent about the images."
     )
-    images = SAMPLES_LEFT if sent_images else "No image left its site."
+    images = images or "No image left its site."
     return (
         f"{images} Each training site has spent ε = {least}"
         f"{'' if least == most else f' to {most}'} at δ = {privacy['delta']:g}, counting its "
