@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import textwrap
+from pathlib import Path
 
 import pytest
 import torch
@@ -62,7 +63,8 @@ def test_resuming_says_how_to_use_a_mended_plugin(command, plugin, stripes, tmp_
     code, _, errors = command("run", "--resume", *out)
     assert code == 1
     assert "own copy of mine.py" in errors
-    assert command("run", named, "--resume", *out)[0] == 0
+    again = [Path(sys.executable).with_name("fedwild"), "run", named, "--resume", *out]
+    assert subprocess.run(again, capture_output=True).returncode == 0
 
 
 def test_the_dials_example_learns_its_own_task(command, monkeypatch, tmp_path):
