@@ -48,13 +48,13 @@ def _untrained(config: Config, classes: int) -> torch.nn.Module:
 
 
 def _trivial_predictor(task: Task, sites: Sequence[SiteData]) -> Callable[[Batch], Predictions]:
-    """The training images' usual answer, whatever the image. People are compared by raw pixels."""
+    """The training images' usual answer, whatever the image. Embeddings are the raw pixels."""
     train = [
         batch
         for site in sites
         for batch in batches(task, site.examples("train", task.classes), CPU)
     ]
-    if "identity" in train[0].annotations:
+    if train[0].annotations.keys() & {"identity", "class"}:
         mean = torch.cat([batch.images for batch in train]).mean(dim=0)
         return lambda batch: {"embedding": functional.normalize((batch.images - mean).flatten(1))}
     usual = _usual_answer(train, len(task.classes))
