@@ -1,23 +1,23 @@
 """What a reader must know of a run with personal models, clusters, stages or adaptation."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 from fedwild.config.schema import Config
 from fedwild.data.listing import some_of
 from fedwild.methods import Trait
-from strategies.contracts import Notes
 
 MOST_SITES_NAMED = 8
 
 
-def scenario_findings(config: Config) -> Notes:
+def scenario_findings(config: Config) -> dict[str, list[str]]:
     """Return the summary's names of the methods that stand between the shared model and a score."""
     traits = {"personalised_by": Trait.PERSONALISES, "adapted_by": Trait.ADAPTS}
     return {key: names for key, trait in traits.items() if (names := config.providers(trait))}
 
 
-def scenario_remarks(summary: Notes) -> Iterator[str]:
+def scenario_remarks(summary: Mapping[str, Any]) -> Iterator[str]:
     """Yield sentences for the terminal and the report alike."""
     if methods := summary.get("personalised_by"):
         yield (

@@ -10,7 +10,8 @@ from torch.nn.functional import cross_entropy
 
 from strategies import GroupDRO
 
-server, client = ServerApp(), ClientApp()
+server = ServerApp()
+client = ClientApp()
 
 
 def digits_of(node, nodes):

@@ -39,7 +39,7 @@ class Backbone(nn.Sequential):
     def features(self, inputs: Tensor) -> Tensor:
         """Return a vector for each RGB image in [0, 1]: its feature map's average."""
         with self.precision(inputs):
-            maps: Tensor = self(inputs * 2 - 1).float()
+            maps: Tensor = self(inputs * 2 - 1).to(inputs.dtype)
         return maps.mean(dim=(2, 3)) if maps.ndim == 4 else maps
 
     def maps(self, inputs: Tensor) -> list[Tensor]:
@@ -51,9 +51,8 @@ class Backbone(nn.Sequential):
                 values = layer(values)
             if values.ndim == 4:
                 maps[tuple(values.shape[2:])] = values
-        return [
-            e.float() for e in (maps.values() if values.ndim == 4 else [values[:, :, None, None]])
-        ]
+        found = maps.values() if values.ndim == 4 else [values[:, :, None, None]]
+        return [each.to(inputs.dtype) for each in found]
 
     def precision(self, inputs: Tensor) -> AbstractContextManager[object]:
         """Return the context in which its layers run."""

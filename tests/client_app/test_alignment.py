@@ -78,13 +78,13 @@ def test_the_encoder_climbs_the_loss_that_the_critic_descends(bench):
 
     def loss_after_a_step(of_critic):
         made = bench("adversarial_align", inbox=inbox)
-        batch, draws = made.batch(), made.part._generator.get_state()
+        batch, draws = made.batch(), made.part.generator.get_state()
         (before := made.penalty(batch)).backward()
         if of_critic:
             made.part.after_step(made.trainer)
         else:
             torch.optim.SGD(made.model.parameters(), lr=0.1).step()
-        made.part._generator.set_state(draws)
+        made.part.generator.set_state(draws)
         return (made.penalty(batch) - before).item()
 
     assert loss_after_a_step(of_critic=True) < 0 < loss_after_a_step(of_critic=False)

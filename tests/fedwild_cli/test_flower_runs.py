@@ -182,7 +182,11 @@ def test_the_example_of_an_ordinary_flower_app_weighs_up_the_faded_node():
         ]
         command += ["--federation-config", "num-supernodes=2 init-args-num-cpus=2"]
         log = subprocess.run(
-            command, env=superlink.environment, capture_output=True, text=True
+            command,
+            env=superlink.environment,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
         ).stdout
     assert "Weights: " in log, log
     lighter, heavier = json.loads(log.partition("Weights: ")[2].splitlines()[0])

@@ -5,8 +5,6 @@ import socket
 import subprocess
 import sys
 import tempfile
-import time
-from contextlib import ExitStack
 from pathlib import Path
 
 import psutil
@@ -16,6 +14,16 @@ from safetensors.torch import load_file
 from fedwild_cli.launch.supervisor import supervised
 
 SCRIPTS = Path(sys.executable).parent
+TWO_NODES = """
+import signal
+from ray.cluster_utils import Cluster
+
+cluster = Cluster()
+own = {"num_cpus": 1, "node_ip_address": "127.0.0.1", "include_dashboard": False}
+nodes = [cluster.add_node(**own, dashboard_agent_listen_port=0) for _ in range(2)]
+print("Ready", cluster.address, *(node.all_processes["raylet"][0].process.pid for node in nodes))
+signal.pause()
+"""
 
 
 def free_port():
@@ -27,33 +35,20 @@ def free_port():
 @pytest.fixture
 def cluster():
     """Two nodes on loopback, with a core each. Yields the address, and each node's process."""
-    port, nodes = free_port(), []
-    with ExitStack() as stack:
-        home = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="ray", dir="/tmp")))
-        (home / "ray_bootstrap_config.yaml").write_text("{}\n")
-        quiet = {"HOME": str(home), "RAY_TMPDIR": str(home), "RAY_USAGE_STATS_ENABLED": "0"}
+    with tempfile.TemporaryDirectory(prefix="ray", dir="/tmp") as home:
+        Path(home, "ray_bootstrap_config.yaml").write_text("{}\n")
+        quiet = {"HOME": home, "RAY_TMPDIR": home, "RAY_USAGE_STATS_ENABLED": "0"}
         environment = os.environ | quiet | {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
-        head = ["--head", f"--port={port}", "--include-dashboard=false"]
-        for name, role in (("head", head), ("other", [f"--address=127.0.0.1:{port}"])):
-            (folder := home / name).mkdir()
-            log = stack.enter_context((home / f"{name}.log").open("w"))
-            command = [SCRIPTS / "ray", "start", "--block", "--num-cpus=1", *role]
-            command += ["--node-ip-address=127.0.0.1", "--object-store-memory=200000000"]
-            command += [
-                "--dashboard-agent-listen-port=0",
-                "--min-worker-port=0",
-                "--max-worker-port=0",
-            ]
-            environment["PYTHONUNBUFFERED"] = "1"
-            nodes.append(
-                stack.enter_context(supervised([*map(str, command)], folder, environment, log))
-            )
-            until = time.monotonic() + 120
-            while "Ray runtime started" not in (text := (home / f"{name}.log").read_text()):
-                assert time.monotonic() < until, text
-                assert nodes[-1].poll() is None, text
-                time.sleep(0.2)
-        yield f"127.0.0.1:{port}", nodes
+        command = [sys.executable, "-u", "-c", TWO_NODES]
+        with supervised(command, Path(home), environment, subprocess.PIPE) as started:
+            log = []
+            for line in started.stdout:
+                if line.startswith("Ready"):
+                    _, address, *nodes = line.split()
+                    yield address, [psutil.Process(int(node)) for node in nodes]
+                    return
+                log.append(line)
+            pytest.fail("".join(log))
 
 
 @pytest.mark.flower
@@ -70,7 +65,7 @@ def test_two_nodes_share_the_sites_and_give_the_same_weights(
         for line in run.stderr:
             log.append(line)
             for node in nodes if line.startswith("Round 1") else ():
-                family = psutil.Process(node.pid).children(recursive=True)
+                family = node.children(recursive=True)
                 worked |= {
                     node.pid for each in family if "ClientAppActor" in " ".join(each.cmdline())
                 }
@@ -80,7 +75,9 @@ def test_two_nodes_share_the_sites_and_give_the_same_weights(
     assert same_weights(
         load_file(tmp_path / "run" / "model.safetensors"), train("recipe=fedavg").weights
     )
-    assert all(node.poll() is None for node in nodes), "the cluster is left running"
+    assert all(node.status() != psutil.STATUS_ZOMBIE for node in nodes), (
+        "the cluster is left running"
+    )
 
 
 def test_an_address_at_which_nothing_listens_is_refused_at_once(command, small_overrides, tmp_path):

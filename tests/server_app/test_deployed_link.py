@@ -51,7 +51,8 @@ def deployed(monkeypatch):
     grid = FakeGrid()
     link = GridLink(grid)
     link.nodes()
-    yield SimpleNamespace(grid=grid, link=link, ticket=link.send(NODE, "train", b"round 1", 60))
+    ticket = link.send(NODE, "train", b"round 1", 60, work=1)
+    yield SimpleNamespace(grid=grid, link=link, ticket=ticket)
     grid.upload_finished.set()
 
 
@@ -59,7 +60,7 @@ def test_a_late_reply_never_enters_the_next_round(deployed):
     grid, link = deployed.grid, deployed.link
     assert link.collect(deployed.ticket, time.monotonic()) is None
     link.abandon(deployed.ticket)
-    second = link.send(NODE, "train", b"round 2", 60)
+    second = link.send(NODE, "train", b"round 2", 60, work=1)
     grid.answer(deployed.ticket, b"stale")
     assert link.collect(second, time.monotonic()) is None
     grid.answer(second, b"fresh")

@@ -7,6 +7,7 @@ from fedwild.config.compose import preset_names
 from fedwild.errors import FedWildError, InputError
 from fedwild.runs.folder import RunFolder
 from server_app import checkpoint
+from tests.scenarios.test_every_recipe import SCENARIOS
 
 
 class PowerCut(BaseException):
@@ -28,7 +29,7 @@ def without_timing(lines):
 @pytest.mark.parametrize(
     ("recipe", "step", "round_number"),
     [
-        *((recipe, "train", 3) for recipe in preset_names("recipe")),
+        *((recipe, "train", 3) for recipe in preset_names("recipe") if recipe not in SCENARIOS),
         ("default", "enrol", 0),
         ("default", "dp_descriptors.describe", 1),
         ("default", "foogd.fit", 2),

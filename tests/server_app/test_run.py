@@ -12,6 +12,7 @@ from fedwild.errors import InputError
 from fedwild.runs.trained_model import TrainedModel
 from fedwild.tasks.contract import load_task
 from fedwild.training.inference import batches
+from tests.scenarios.test_every_recipe import SCENARIOS
 
 CPU = torch.device("cpu")
 
@@ -52,7 +53,7 @@ def test_the_summary_counts_what_each_site_really_sent(default_run):
     assert len(default_run.messages("train")) == 12 * 3
 
 
-@pytest.mark.parametrize("recipe", preset_names("recipe"))
+@pytest.mark.parametrize("recipe", sorted({*preset_names("recipe")} - {*SCENARIOS}))
 def test_every_recipe_runs(train, recipe):
     run = train(f"recipe={recipe}")
     assert [len(line["contributed"]) for line in run.folder.metrics()] == [3, 3]

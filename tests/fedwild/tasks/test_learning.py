@@ -30,7 +30,8 @@ CASES = {
 
 def test_no_task_is_left_out():
     covered = {case.split()[0] for case in CASES}
-    assert covered | {"classification"} == set(part_names("fedwild.tasks.cards"))
+    elsewhere = {"classification", "representation"}
+    assert covered | elsewhere == set(part_names("fedwild.tasks.cards"))
 
 
 @pytest.mark.parametrize("case", CASES)

@@ -78,7 +78,7 @@ def test_spreads_are_each_layers_deviations_across_the_image():
 
 
 def test_a_model_without_feature_maps_is_read_by_its_latents_alone():
-    frozen = Classifier(FrozenBackbone(pytest.fail, 6), classes=3, neck=4)
+    frozen = Classifier(FrozenBackbone(pytest.fail, pytest.fail, 6), classes=3, neck=4)
     dense = Classifier(Backbone(nn.Flatten(), nn.Linear(3072, 6), out_channels=6), 3, neck=4)
     for model in (frozen, dense, model_of("model=hog")):
         assert Probe(model).spread_size(32) == 0
