@@ -8,7 +8,7 @@ demo: .venv/base
 	$(BIN)/fedwild run $(ARGS)
 
 test: .venv/all
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadgroup -m "not slow" $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadgroup -m "not slow" $(ARGS)
 
 lint: .venv/all
 	$(BIN)/ruff check .

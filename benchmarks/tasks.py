@@ -19,8 +19,10 @@ EYES += " data.image_size=512 model.width=0.5 rounds=100 train.epochs=8 train.ba
 EYES += " contours.window=25 random_optics.probability=0.5 random_geometry.crop=96"
 EYES += " random_geometry.zoom=0.6 random_geometry.quarter_turns=true"
 ROOMS = "task=multitask recipe=fedavg data.sites_per_domain=3 rounds=8"
+DEPTH = "task=depth recipe=fedavg model.backbone=pretrained model.frozen=false data.image_size=96"
+DEPTH += " model.encoder=timm/resnet18.a1_in1k random_geometry.zoom=0 rounds=20 train.epochs=2"
 EASY_TARGETS = ("keypoints2d", "edge_texture", "edge_occlusion", "autoencoder")
-HARD_TARGETS = ("depth", "normals", "reshading", "curvature")
+HARD_TARGETS = ("normals", "reshading", "curvature")
 # Each case's data set and overrides.
 CASES = {
     "fcos": ("bccd_voc", f"task=detection recipe=fedavg {CELLS} rounds=40 train.epochs=3"),
@@ -31,7 +33,8 @@ CASES = {
     "retina": ("retina_vessels", f"task=segmentation {EYES}"),
     "wbc": (
         "wbc_segment",
-        "task=segmentation recipe=fedavg methods=[bn_recalibration] data.image_size=64 rounds=32",
+        "task=segmentation recipe=fedavg methods=[bn_recalibration] data.image_size=64 "
+        "rounds=100 train.epochs=1",
     ),
     "camvid": (
         "camvid",
@@ -48,6 +51,7 @@ CASES = {
     "all_in_one": ("nyuv2", ROOMS),
     "fedmtl": ("nyuv2", f"{ROOMS} methods=[fedmtl]"),
     "one_by_one": ("nyuv2", f"{ROOMS} methods=[one_by_one]"),
+    "depth": ("nyuv2", DEPTH),
     **{name: ("nyuv2", f"task={name} train.epochs=3") for name in HARD_TARGETS},
     **{name: ("nyuv2", f"task={name} recipe=fedavg rounds=6") for name in EASY_TARGETS},
 }

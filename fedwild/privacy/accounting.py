@@ -10,8 +10,12 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import TYPE_CHECKING
 
 from fedwild.errors import InputError
+
+if TYPE_CHECKING:
+    import numpy as np
 
 # Opacus's own orders end at 63, which is loose below epsilon 0.3 and cannot reach 0.1.
 # Above 1024 its binomial coefficients overflow.
@@ -116,11 +120,18 @@ def _bisect(cost: Callable[[float], float], epsilon: float, short: float, enough
 
 @lru_cache(maxsize=4096)
 def _epsilon(history: tuple[Mechanism, ...], delta: float) -> float:
-    from opacus.accountants import RDPAccountant
+    from opacus.accountants.analysis.rdp import get_privacy_spent
 
-    accountant = RDPAccountant()
-    accountant.history = [(each.noise_multiplier, each.sample_rate, each.steps) for each in history]
+    costs = sum(each.steps * _step_costs(each.noise_multiplier, each.sample_rate) for each in history)
     with warnings.catch_warnings():
         # The bound holds at every order; the warning only says that another might be tighter.
         warnings.filterwarnings("ignore", "Optimal order is the")
-        return max(0.0, float(accountant.get_epsilon(delta, alphas=list(_ORDERS))))
+        return max(0.0, float(get_privacy_spent(orders=_ORDERS, rdp=costs, delta=delta)[0]))
+
+
+@lru_cache(maxsize=4096)
+def _step_costs(noise_multiplier: float, sample_rate: float) -> "np.ndarray":
+    """One step's Rényi cost at each order. It is slow, and every later debit needs it again."""
+    from opacus.accountants.analysis.rdp import compute_rdp
+
+    return compute_rdp(q=sample_rate, noise_multiplier=noise_multiplier, steps=1, orders=_ORDERS)
