@@ -122,7 +122,9 @@ def _bisect(cost: Callable[[float], float], epsilon: float, short: float, enough
 def _epsilon(history: tuple[Mechanism, ...], delta: float) -> float:
     from opacus.accountants.analysis.rdp import get_privacy_spent
 
-    costs = sum(each.steps * _step_costs(each.noise_multiplier, each.sample_rate) for each in history)
+    costs = sum(
+        each.steps * _step_costs(each.noise_multiplier, each.sample_rate) for each in history
+    )
     with warnings.catch_warnings():
         # The bound holds at every order; the warning only says that another might be tighter.
         warnings.filterwarnings("ignore", "Optimal order is the")
