@@ -49,6 +49,10 @@ class Ledger:
         """Return the epsilon spent so far. Raises Refusal if the ledger is damaged."""
         return self._load().epsilon
 
+    def stated_delta(self) -> float:
+        """Return the delta at which `spent` holds, which may be below the one asked for."""
+        return self._load().delta
+
     def check(self, planned: Sequence[Mechanism]) -> None:
         """Raise Refusal unless `planned` fits in what is left. Reserves nothing."""
         account = self._load()
