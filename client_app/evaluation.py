@@ -42,7 +42,7 @@ def evaluate(visit: Visit, parts: Sequence[SitePart[Any]]) -> Payload:
     # It would show how many images of each class the site has, which secure sums hide.
     if model.classes and not visit.config.providers(Trait.MASKS_SUMS):
         reply["confusion"] = confusion_counts(verdict.probabilities, labels)
-    if SAMPLES in visit.config.channels() and visit.site.policy.permits(SAMPLES):
+    if (spec := config.channels().get(SAMPLES)) and visit.site.policy.permits(spec):
         sheet = Sheet.of(visit.config)
         reply[SAMPLES] = draw_samples(sheet, probe.network, visit.task, visit.images("test"))
     visit.forget_run()

@@ -40,7 +40,8 @@ def release(visit: Visit, parts: Sequence[SitePart[Any]], answer: Callable[[], P
             lambda: wire.encode(protected()),
             run=request.run,
         )
-        reply = wire.decode(body) | {"budget": scalars(epsilon=visit.ledger.spent())}
+        spent = scalars(epsilon=visit.ledger.spent())
+        reply = wire.decode(body) | {"budget": spent}
         # The policy may have changed since a kept output was made.
         reply = _permitted(visit, reply, private)
     else:
@@ -49,6 +50,10 @@ def release(visit: Visit, parts: Sequence[SitePart[Any]], answer: Callable[[], P
     for part in parts:
         reply, masked = part.conceal(reply)
         protections |= dict.fromkeys(masked, "masked")
+    if visit.site.policy.privacy.require_secure_sum:
+        for name in sorted(reply.keys() - protections.keys()):
+            if specs[name].summed:
+                raise Refusal(f"The channel '{name}' may not leave this site unmasked.")
     protections |= dict.fromkeys(private, "dp")
     return send(visit.site.policy, request, reply, specs, protections, visit.site.is_simulated)
 
@@ -91,7 +96,7 @@ def _permitted(visit: Visit, reply: Payload, private: Collection[str]) -> Payloa
         spec = specs.get(name)
         if spec is None or spec.step not in (visit.request.step, ANY_STEP):
             raise Refusal(f"The channel '{name}' is not declared for this step.")
-        if policy.permits(name) and (spec.public or name in private or not only_dp):
+        if policy.permits(spec) and (spec.public or name in private or not only_dp):
             permitted[name] = channel
         elif not spec.optional:
             raise Refusal(f"The channel '{name}' may not leave this site unprotected.")

@@ -1,16 +1,25 @@
 """A site's policy: what it has, and what it permits. No run can change it."""
 
 import os
+import re
 import sys
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal, Self
 
 import yaml
-from pydantic import Field, PositiveInt, StrictBool
+from pydantic import (
+    BeforeValidator,
+    Field,
+    PositiveInt,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
-from fedwild.channels import SAMPLES
+from fedwild.channels import SAMPLES, ChannelSpec
 from fedwild.config.schema import Config
-from fedwild.config.sections import PrivacyOptions
+from fedwild.config.sections import MIN_IMAGES, PrivacyOptions
 from fedwild.config.validation import validate
 from fedwild.data.sources import source_within
 from fedwild.errors import InputError, Refusal
@@ -25,6 +34,16 @@ APPS_CHECKED = "FEDWILD_APPS_CHECKED"
 """Set in the environment by `fedwild serve`, which is what enforces `apps`."""
 
 Hex256 = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
+
+
+def _stated(value: Any) -> Any:
+    if value is None:
+        raise ValueError("It is empty, which would lift a limit. Give a value, or delete the line")
+    return value
+
+
+Stated = BeforeValidator(_stated)
+"""For a key that permits more when it is left out."""
 
 
 class DevicePolicy(Options):
@@ -42,7 +61,7 @@ class DevicePolicy(Options):
 class PrivacyPolicy(Options):
     """`privacy.*`"""
 
-    budget: float | None = Field(
+    budget: Annotated[float | None, Stated] = Field(
         default=None, ge=0, description="The lifetime epsilon of each data set. Unset: no cap."
     )
     delta: float = Field(
@@ -51,6 +70,17 @@ class PrivacyPolicy(Options):
     require_dp: bool = Field(
         default=False, description="Send nothing about the records that DP does not cover."
     )
+    require_secure_sum: bool = Field(
+        default=False, description="Send model updates and additive statistics only under masks."
+    )
+
+    @model_validator(mode="after")
+    def _dp_has_a_budget(self) -> Self:
+        if self.require_dp and self.budget is None:
+            raise ValueError(
+                "require_dp means nothing without a cap on epsilon. Add one, such as `budget: 8`"
+            )
+        return self
 
 
 class SecureSumPolicy(Options):
@@ -63,36 +93,55 @@ class SecureSumPolicy(Options):
 class Policy(Options):
     """The contents of a policy file. Relative paths start at the file's folder."""
 
-    format: Literal[1] = 1
+    format: int = Field(default=1, ge=1, le=1)
     name: Name = Field(description="The site's name in every run.")
     domain: Name | None = Field(default=None, description="Its domain, if it declares one.")
     state: Path = Field(description="The folder for its ledger, egress log and caches.")
     data: dict[str, Path] = Field(description="Its data sets, by the name in a run's `data.name`.")
     device: DevicePolicy = DevicePolicy()
-    apps: list[Hex256] | None = Field(
-        default=None, description="The hashes of the apps that may run. Unset: any."
+    apps: Literal["installed", "any"] | list[Hex256] = Field(
+        default="installed", description="The code that may run, or the hashes of that code."
     )
-    methods: list[str] | None = Field(
+    methods: Annotated[list[str] | None, Stated] = Field(
         default=None, description="The methods that runs may use. Unset: all."
     )
     plugins: list[str] = Field(
         default=[],
         description="The plug-ins that it loads: installed ones' names, or paths of .py files.",
     )
-    channels: list[str] | None = Field(
-        default=None, description="The channels that may leave. Unset: all but `samples`."
+    min_images: PositiveInt = Field(
+        default=MIN_IMAGES, description="The fewest images that anything sent is computed from."
     )
-    send_samples: StrictBool = Field(
+    classes: list[Name] = Field(
+        default=[], description="Class names that may leave, however few images they have."
+    )
+    channels: Annotated[list[str] | None, Stated] = Field(
+        default=None, description="All that may leave. Unset: every channel that is not opt-in."
+    )
+    opt_in: list[str] = Field(default=[], description="The opt-in channels that may leave.")
+    send_samples: bool = Field(
         default=False, description="Let pictures of a few test images out, for the run's report."
     )
     privacy: PrivacyPolicy = PrivacyPolicy()
     secure_sum: SecureSumPolicy | None = None
 
-    def permits(self, channel: str) -> bool:
+    @field_validator("apps", mode="wrap")
+    @classmethod
+    def _one_message(cls, value: Any, validated: Callable[[Any], Any]) -> Any:
+        try:
+            return validated(_stated(value))
+        except ValidationError:
+            raise ValueError(
+                "Write `installed`, `any`, or a list of the hashes that `fedwild --version` gives"
+            ) from None
+
+    def permits(self, channel: ChannelSpec) -> bool:
         """Say whether a channel may leave."""
-        if channel == SAMPLES and (self.privacy.require_dp or not self.send_samples):
+        if channel.name == SAMPLES and (self.privacy.require_dp or not self.send_samples):
             return False
-        return self.channels is None or channel in (*self.channels, *ALWAYS_PERMITTED)
+        if self.channels is not None:
+            return channel.name in (*self.channels, *self.opt_in, *ALWAYS_PERMITTED)
+        return not channel.opt_in or channel.name in self.opt_in
 
     def permitted_plugins(self, wanted: list[str]) -> list[str]:
         """Load the policy's own plug-ins, if they include all that a run names. Never the run's."""
@@ -107,19 +156,24 @@ class Policy(Options):
 
     def admit(self, config: Config) -> None:
         """Raise Refusal, with the reason, if a run asks for more than the policy gives."""
-        if self.apps is not None and APPS_CHECKED not in os.environ:
-            # This stops no hostile app. It tells an honest one that the pins are not in force.
-            raise Refusal("Its policy pins apps, but its node was not started by `fedwild serve`.")
+        if self.apps != "any" and APPS_CHECKED not in os.environ:
+            # This stops no hostile app. It tells an honest one that no app is being checked.
+            raise Refusal(
+                "Its node was not started by `fedwild serve`, which checks the code that it runs. "
+                "Start it so, or put `apps: any` in its policy."
+            )
         if config.data.name not in self.data:
             raise Refusal(f"It has no data set '{config.data.name}'. Check data.name.")
         if self.methods is not None and (barred := set(config.methods) - set(self.methods)):
             names = ",".join(sorted(barred))
             raise Refusal(f"Its policy does not permit {names}. Add without=[{names}].")
-        needed = [name for name, spec in config.channels().items() if not spec.optional]
-        if withheld := [name for name in needed if not self.permits(name)]:
-            raise Refusal(f"Its policy does not let these channels leave: {', '.join(withheld)}.")
+        needed = [spec for spec in config.channels().values() if not spec.optional]
+        if withheld := [spec for spec in needed if not self.permits(spec)]:
+            raise Refusal(_why_withheld(withheld))
         if self.privacy.require_dp and not config.providers(Trait.NOISES_STATISTICS):
             raise Refusal("Its policy requires DP for all that leaves. Use recipe=private.")
+        if self.privacy.require_secure_sum and not config.providers(Trait.MASKS_SUMS):
+            raise Refusal("Its policy requires secure sums. Use recipe=secure.")
         if self.device.level != FULL_LEVEL and not config.providers(Trait.PRUNES):
             raise Refusal(
                 f"Its device budget is level {self.device.level}, and this run trains the full "
@@ -127,17 +181,55 @@ class Policy(Options):
             )
 
 
+def _why_withheld(channels: list[ChannelSpec]) -> str:
+    reason = f"Its policy does not let these channels leave: {', '.join(c.name for c in channels)}."
+    if chosen := [spec.name for spec in channels if spec.opt_in]:
+        reason += (
+            " What shows single images or reaches other sites needs each site's consent: "
+            f"`opt_in: [{', '.join(chosen)}]`."
+        )
+    return reason
+
+
+class _PolicyLoader(yaml.SafeLoader):
+    """Leaves values as they were typed, for the policy's fields to convert: 007 is not 7."""
+
+    yaml_implicit_resolvers = {}
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        mapping, lines = super().construct_mapping(node, deep), dict[str, int]()
+        for key, _ in node.value:
+            if key.value in lines:
+                raise InputError(
+                    f"'{key.value}' is given twice, on lines {lines[key.value]} and "
+                    f"{key.start_mark.line + 1}, and one would hide the other. Merge them."
+                )
+            lines[key.value] = key.start_mark.line + 1
+        return mapping
+
+
+_PolicyLoader.add_implicit_resolver(
+    "tag:yaml.org,2002:null", re.compile(r"^(~|null|Null|NULL|)$"), None
+)
+
+
 def load_policy(path: Path) -> Policy:
     """Read a policy file, and make its paths absolute."""
     try:
-        policy = validate(Policy, yaml.safe_load(path.read_bytes()))
+        policy = validate(Policy, yaml.load(path.read_bytes(), _PolicyLoader))
     except (OSError, yaml.YAMLError, InputError) as error:
         raise InputError(f"The policy {path} cannot be used: {error}") from None
     folder = path.resolve().parent
-    secure_sum = policy.secure_sum and policy.secure_sum.model_copy(
-        update={"key": folder / policy.secure_sum.key}
+
+    def located(place: str | Path) -> Path:
+        return folder / Path(place).expanduser()
+
+    keys = policy.secure_sum
+    return policy.model_copy(
+        update={
+            "state": located(policy.state),
+            "data": {name: source_within(folder, each) for name, each in policy.data.items()},
+            "plugins": [str(located(p)) if p.endswith(SUFFIX) else p for p in policy.plugins],
+            "secure_sum": keys and keys.model_copy(update={"key": located(keys.key)}),
+        }
     )
-    data = {name: source_within(folder, location) for name, location in policy.data.items()}
-    plugins = [str(folder / each) if each.endswith(SUFFIX) else each for each in policy.plugins]
-    located = {"state": folder / policy.state, "data": data, "plugins": plugins}
-    return policy.model_copy(update={**located, "secure_sum": secure_sum})

@@ -10,7 +10,7 @@ from urllib.parse import quote
 
 from client_app.policy import DevicePolicy, Policy, PrivacyPolicy
 from fedwild.config.schema import Config
-from fedwild.config.sections import PrivacyOptions
+from fedwild.config.sections import MIN_IMAGES, PrivacyOptions
 from fedwild.data.cache import cache_root
 from fedwild.data.contract import SiteData
 from fedwild.data.options import DataOptions
@@ -111,6 +111,13 @@ class SimulatedSite(Site):
             config.data.name,
             config.privacy,
         )
+        # Whoever runs a simulation owns its sites, so choosing a method is their consent.
+        chosen = {
+            "opt_in": [name for name, spec in config.channels().items() if spec.opt_in],
+            "min_images": MIN_IMAGES if config.sites.policy == "standard" else 1,
+            "send_samples": config.sites.send_samples,
+        }
+        policy = policy.model_copy(update=chosen)
         super().__init__(policy, config)
 
     @property
@@ -163,7 +170,8 @@ def _simulated_policy(
         state=Path(states) / _folder_name(name),
         data={data_name: Path()},
         device=DevicePolicy(level=level),
-        privacy=PrivacyPolicy(budget=privacy.budget, delta=privacy.delta),
+        apps="any",
+        privacy=PrivacyPolicy(**privacy.model_dump(exclude_none=True)),
     )
 
 

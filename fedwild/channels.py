@@ -19,6 +19,8 @@ class ChannelSpec:
     """It does not depend on the site's records."""
     optional: bool = False
     """The run does without it if a site may not send it."""
+    opt_in: bool = False
+    """It shows single images, or is handed to other sites, so a policy must name it."""
     sensitivity: float | None = None
     """How far, in L2 norm, one record can move it, if that is bounded."""
     summed: bool = False

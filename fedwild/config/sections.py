@@ -9,6 +9,8 @@ from pydantic import Field, PositiveFloat, PositiveInt
 from fedwild.levels import FULL_LEVEL, PRUNING_RATIOS, Level
 from fedwild.options import Options
 
+MIN_IMAGES = 10
+"""The fewest images that anything is computed from, unless a site's policy says otherwise."""
 PRETRAINED = "pretrained"
 CONVOLUTIONAL_ENCODER = "timm/resnet18.a1_in1k"
 
@@ -144,6 +146,15 @@ class SitesOptions(Options):
         default=None,
         description="Simulation: where sites keep their state. Unset: `sites/` in the run.",
     )
+    policy: Literal["standard", "open"] = Field(
+        default="standard",
+        description=f"Simulation: `standard` sites send nothing computed from under {MIN_IMAGES} "
+        "images. `open` ones have no minimum, for studies of tiny sites.",
+    )
+    send_samples: bool = Field(
+        default=False,
+        description="Simulation: sites let pictures of a few test images out, for the report.",
+    )
     expected: PositiveInt = Field(
         default=1, description="Deployment: how many sites must have joined before round 1."
     )
@@ -184,7 +195,7 @@ class ReportOptions(Options):
         ge=0,
         le=8,
         description="Test images of each domain that the report shows with their boxes, masks, "
-        "joints or maps. A deployed site sends them only if its policy has `send_samples`.",
+        "joints or maps. A site sends them only with `send_samples`.",
     )
 
 

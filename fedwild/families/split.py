@@ -22,7 +22,7 @@ class SplitCard(MethodCard):
 
     def sends(self) -> tuple[ChannelSpec, ...]:
         description = "each training image after the first layers, from which it can be rebuilt"
-        return (ChannelSpec(ACTIVATIONS, description, "train"),)
+        return (ChannelSpec(ACTIVATIONS, description, "train", opt_in=True),)
 
     def objections(self, config: "Config") -> Iterator[str]:
         own = self.halves()

@@ -25,7 +25,9 @@ class Card(MethodCard):
         return {Trait.SHARES_LATENTS, Trait.COUPLES_EXAMPLES}
 
     def sends(self) -> tuple[ChannelSpec, ...]:
-        description = "each class's count, and the mean and spread of how its images look"
+        description = "each class's count, and how its images look and vary, for other sites"
         return (
-            ChannelSpec("latent_moments", description, "train", summed=True, counts=("counts",)),
+            ChannelSpec(
+                "latent_moments", description, "train", opt_in=True, summed=True, counts=("counts",)
+            ),
         )

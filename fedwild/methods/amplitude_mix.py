@@ -40,4 +40,8 @@ class Card(RelayCard):
 
     def sends(self) -> tuple[ChannelSpec, ...]:
         description = "the average light and colour of groups of images, for other sites"
-        return (ChannelSpec("amplitudes", description, "train", optional=True, counts=("*",)),)
+        return (
+            ChannelSpec(
+                "amplitudes", description, "train", optional=True, opt_in=True, counts=("*",)
+            ),
+        )

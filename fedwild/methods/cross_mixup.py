@@ -34,4 +34,8 @@ class Card(RelayCard):
     def sends(self) -> tuple[ChannelSpec, ...]:
         description = "the average latent and label of groups of images, for other sites"
         counts = ("counts", "labels")
-        return (ChannelSpec("latent_means", description, "train", optional=True, counts=counts),)
+        return (
+            ChannelSpec(
+                "latent_means", description, "train", optional=True, opt_in=True, counts=counts
+            ),
+        )

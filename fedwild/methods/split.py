@@ -12,4 +12,5 @@ class Card(SplitCard):
     task_needs = (Need.LABELS,)
 
     def sends(self) -> tuple[ChannelSpec, ...]:
-        return (*super().sends(), ChannelSpec("labels", "each training image's class", "train"))
+        labels = ChannelSpec("labels", "each training image's class", "train", opt_in=True)
+        return (*super().sends(), labels)

@@ -41,7 +41,9 @@ class Card(RelayCard):
     def sends(self) -> tuple[ChannelSpec, ...]:
         description = "the average response of early layers to the site's images, for other sites"
         counts = ("counts", "*/std")
-        return (ChannelSpec("styles", description, "train", optional=True, counts=counts),)
+        return (
+            ChannelSpec("styles", description, "train", optional=True, opt_in=True, counts=counts),
+        )
 
     def conflicts(self) -> dict[Trait, str]:
         return super().conflicts() | {

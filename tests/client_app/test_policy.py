@@ -23,7 +23,7 @@ def ask(tmp_path, stripes):
 
     def ask(step, *overrides, **policy):
         document = {"name": "a", "state": "state", "data": {"default": str(stripes / "rust")}}
-        (tmp_path / "policy.yaml").write_text(json.dumps(document | policy))
+        (tmp_path / "policy.yaml").write_text(json.dumps(document | {"apps": "any"} | policy))
         config = compose_config(["data.image_size=12", "model.width=0.25", *overrides])
         request = Request(run="0" * 32, round=0, step=step, config=config.to_document())
         body = wire.encode({"request": pack_json(request.model_dump(mode="json"))})
@@ -42,12 +42,20 @@ def reason(reply):
         ({}, ["data.name=xrays"], "no data set 'xrays'"),
         ({"methods": ["dapperfl"]}, [], "does not permit bn_recalibration,calibration"),
         ({"channels": ["count", "metrics"]}, [], "channels leave: weights"),
-        ({"privacy": {"require_dp": True}}, [], "requires DP"),
+        ({"privacy": {"require_dp": True, "budget": 8}}, [], "requires DP"),
+        ({"privacy": {"require_secure_sum": True}}, [], "requires secure sums"),
+        ({}, ["recipe=split"], "`opt_in: [activations, labels]`"),
+        ({"opt_in": ["activations"]}, ["recipe=split"], "`opt_in: [labels]`"),
+        ({}, ["methods=[adversarial_align]"], "`opt_in: [latent_moments]`"),
+        ({"apps": "installed"}, [], "not started by `fedwild serve`"),
         ({"device": {"level": 3}}, ["recipe=fedavg"], "level 3"),
         ({"apps": ["0" * 64]}, [], "not started by `fedwild serve`"),
     ],
 )
-def test_a_run_that_asks_for_more_is_refused_with_the_reason(ask, policy, overrides, words):
+def test_a_run_that_asks_for_more_is_refused_with_the_reason(
+    ask, monkeypatch, policy, overrides, words
+):
+    monkeypatch.delenv(APPS_CHECKED, raising=False)
     assert words in reason(ask("hello", *overrides, **policy))
 
 
@@ -114,11 +122,45 @@ def test_a_node_without_a_policy_says_how_to_give_it_one():
     assert "--node-config" in reason(responding.respond(body, {}))
 
 
+def test_a_site_that_opts_in_takes_part_in_split_learning(ask):
+    assert "profile" in wire.decode(ask("hello", "recipe=split", opt_in=["activations", "labels"]))
+
+
 @pytest.mark.parametrize(
     ("line", "words"),
-    [("chanels: []", "Did you mean 'channels'"), ("apps: [abc]", "apps"), ("format: 2", "format")],
+    [
+        ("chanels: []", "Did you mean 'channels'"),
+        ("apps: [abc]", "`installed`, `any`, or a list"),
+        ("format: 2", "format"),
+        ("privacy: {require_dp: true}", "without a cap on epsilon"),
+        (
+            "privacy: {require_dp: true, budget: 8}\nprivacy: {budget: 8}",
+            "'privacy' is given twice, on lines 4 and 5",
+        ),
+        ("privacy:\n  budget: 1\n  budget: 9", "'budget' is given twice"),
+        ("channels:", "channels.*empty"),
+        ("methods: ~", "methods.*empty"),
+        ("apps:", "apps"),
+        ("min_images:", "min_images"),
+        ("privacy:\n  budget: # to be agreed", "privacy.budget.*empty"),
+        ("privacy:\n  # budget: 8", "privacy"),
+    ],
 )
 def test_a_mistake_in_a_policy_is_named(tmp_path, line, words):
     (tmp_path / "policy.yaml").write_text(f"name: a\nstate: s\ndata: {{default: d}}\n{line}\n")
     with pytest.raises(InputError, match=words):
         load_policy(tmp_path / "policy.yaml")
+
+
+@pytest.mark.parametrize("name", ["007", "no", "1.10", "0x1F", "2024-01-02", "1_000", "12:30"])
+def test_a_policy_means_what_it_says(tmp_path, monkeypatch, name):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    (tmp_path / "policy.yaml").write_text(
+        f"name: {name}\nstate: ~/x\ndata: {{010: ~/images}}\nclasses: [{name}]\nmin_images: 010\n"
+        "privacy: {budget: 8, delta: 1e-6, require_dp: yes}\nsend_samples: off\n"
+    )
+    policy = load_policy(tmp_path / "policy.yaml")
+    assert (policy.name, policy.classes, policy.min_images) == (name, [name], 10)
+    assert (policy.state, policy.data) == (tmp_path / "home/x", {"010": tmp_path / "home/images"})
+    assert (policy.privacy.delta, policy.privacy.require_dp) == (1e-6, True)
+    assert not policy.send_samples

@@ -50,9 +50,9 @@ def source_within(folder: Path, source: Path) -> Path:
     """Return a source whose path, with or without a NAME: before it, starts from the folder."""
     match = re.fullmatch(_NAMED, str(source))
     if match is None or os.path.lexists(folder / source):
-        return folder / source
-    is_path = match[2] and os.path.lexists(folder / match[2])
-    return Path(f"{match[1]}:{folder / match[2]}") if is_path else source
+        return folder / source.expanduser()
+    place = folder / Path(match[2] or "").expanduser()
+    return Path(f"{match[1]}:{place}") if match[2] and os.path.lexists(place) else source
 
 
 def _parse(source: str | Path) -> tuple[str, str]:
