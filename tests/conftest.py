@@ -101,9 +101,8 @@ def stripes(tmp_path_factory, write_stripes):
     return root
 
 
-@pytest.fixture(scope="session")
-def tiny_encoder(tmp_path_factory):
-    """A folder like that of a published DINOv2, with two blocks of random weights."""
+def write_tiny_encoder(folder):
+    """Fill a folder like that of a published DINOv2, with two blocks of random weights."""
     from safetensors.numpy import save_file
 
     width, shapes = 16, {"embeddings.cls_token": (1, 1, 16), "embeddings.mask_token": (1, 16)}
@@ -117,13 +116,18 @@ def tiny_encoder(tmp_path_factory):
         shapes |= {f"{block}.layer_scale{n}.lambda1": (width,) for n in (1, 2)}
     for name, shape in layers.items():
         shapes |= {f"{name}.weight": shape, f"{name}.bias": shape[:1]}
-    rng, folder = np.random.default_rng(0), tmp_path_factory.mktemp("encoder")
+    rng = np.random.default_rng(0)
     weights = {name: rng.normal(0, 0.4, shape).astype(np.float32) for name, shape in shapes.items()}
     save_file(weights, folder / "model.safetensors")
     about = {"model_type": "dinov2", "hidden_size": width, "patch_size": 4}
     about |= {"num_hidden_layers": 2, "num_attention_heads": 2}
     (folder / "config.json").write_text(json.dumps(about))
     return folder
+
+
+@pytest.fixture(scope="session")
+def tiny_encoder(tmp_path_factory):
+    return write_tiny_encoder(tmp_path_factory.mktemp("encoder"))
 
 
 @pytest.fixture(scope="session")

@@ -1,6 +1,8 @@
 """Stores what this release writes, for every later one to open. Never change what is stored.
 
 python -m tests.stored.store WORK     # a new folder, whose path the stored configs will name
+
+Every key that is stored was made for the purpose, and guards nothing.
 """
 
 import json
@@ -22,11 +24,34 @@ from fedwild.runs.folder import RunFolder
 from server_app.link import InProcessLink
 from server_app.reporting import Reporter
 from server_app.run import execute
-from tests.conftest import CLASSES, PALETTES, SMALL, PowerCut, write_stripes_into
+from tests.conftest import (
+    CLASSES,
+    PALETTES,
+    SMALL,
+    PowerCut,
+    write_stripes_into,
+    write_tiny_encoder,
+)
+from tests.generated_tasks import KINDS
 
 SETTINGS = (*SMALL, "model.neck=8", "data.holdout=zoo", "data.calibration_share=0.25")
 POLICY = "format: 1\nname: rust-0\nstate: state\ndata: {default: data}\nprivacy: {budget: 5}\n"
 LEFT_OUT = shutil.ignore_patterns("cache", "data", "report.html", "*.lock")
+ANNOTATED = ("recipe=fedavg", "model.backbone=small_cnn", "report.samples=1")
+MODELS = {
+    "frozen": ("recipe=pretrained", "data.image_size=12", "without=[foogd]", "model.neck=8"),
+    "detection": ("task=detection", *ANNOTATED, "data.image_size=64", "model.width=0.1"),
+    "segmentation": ("task=segmentation", *ANNOTATED, "data.image_size=32", "model.width=0.2"),
+}
+
+
+def command(*arguments):
+    program = Path(sys.executable).with_name("fedwild")
+    return subprocess.check_output([program, *map(str, arguments)], text=True)
+
+
+def note(folder, expected):
+    (folder / "expected.json").write_text(json.dumps(expected, indent=1, default=np.ndarray.tolist))
 
 
 def train(work, name, before_answer):
@@ -38,7 +63,8 @@ def train(work, name, before_answer):
     execute(config, RunFolder(work / name), InProcessLink(relay), Reporter(print), resume=False)
 
 
-def main(work):
+def store_runs(work):
+    """A finished run, an interrupted one, and the state of a deployed site."""
     data, site = work / "data", work / "site"
     for domain in PALETTES:
         for pattern in CLASSES:
@@ -59,12 +85,69 @@ def main(work):
     with suppress(PowerCut):
         train(work, "interrupted", cut)
     probes = [np.array(Image.open(data / "zoo" / name / "0.png")) for name in CLASSES]
-    audit = [Path(sys.executable).with_name("fedwild"), "audit", site / "state", "--json"]
-    expected = {
-        "predictions": fedwild.load(work / "finished").predict(probes),
-        "audit": json.loads(subprocess.check_output(audit)),
+    predictions = fedwild.load(work / "finished").predict(probes)
+    audit = json.loads(command("audit", site / "state", "--json"))
+    note(work, {"predictions": predictions, "audit": audit})
+
+
+def store_kits(work):
+    command("provision", "--sites=dusk,paper,rust", "--host=fl.example.org", "--out", work / "kits")
+
+
+def store_monitor(work):
+    """The state after one check of the finished run, and what a second check then finds."""
+    folder = work / "monitor"
+    data, state = folder / "data", folder / "state"
+    batches = {"reference": ("rust", 20), "first": ("rust", 10), "second": ("dusk", 10)}
+    for seed, (name, (palette, count)) in enumerate(batches.items(), start=1):
+        for pattern in CLASSES:
+            write_stripes_into(data / name / pattern, pattern, palette, count, seed)
+    for name in ("first", "second"):
+        shutil.make_archive(folder / name, "zip", data / name)
+    check = ("monitor", work / "finished", "--window=20", "--json")
+    command(*check, folder / "first.zip", "--reference", data / "reference", "--state", state)
+    spare = shutil.copytree(state, data / "state")
+    note(folder, json.loads(command(*check, folder / "second.zip", "--state", spare)))
+
+
+def store_studies(work):
+    """A holdout study and a search, with the arguments that take each of them up again."""
+    shared = [*SMALL, "recipe=fedavg", "model.neck=8"]
+    studies = {
+        "holdout": [*shared, "--domains=rust,zoo"],
+        "tune": [*shared, "--search=train.lr=log(0.01,0.2)", "--trials=2"],
     }
-    (work / "expected.json").write_text(json.dumps(expected, indent=1))
+    for kind, arguments in studies.items():
+        out = work / "studies" / kind
+        command(kind, *arguments, f"data.path={work / 'stripes.zip'}", "--out", out)
+    note(work / "studies", studies)
+
+
+def store_models(work):
+    """Runs of other kinds of model, each with an image and what it made of that image."""
+    for name, own in MODELS.items():
+        folder, data = work / "models" / name, work / "models" / "data" / name
+        if name in KINDS:
+            KINDS[name](data)
+            own, image = (*own, f"data.path={data}"), data / "zoo/images/0.png"
+        else:
+            data.mkdir(parents=True)
+            own = (*own, f"model.encoder={write_tiny_encoder(data)}")
+            own, image = (*own, f"data.path={work / 'stripes.zip'}"), work / "data/zoo/down/0.png"
+        shared = ("engine=inprocess", "rounds=6", "data.sites_per_domain=1", "data.holdout=zoo")
+        command(
+            "run", *shared, "train.batch_size=6", "train.epochs=6", *own, "--out", folder / "run"
+        )
+        (folder / "run/checkpoint.bin").unlink()  # It is as large as the model, and long done with.
+        [prediction] = fedwild.load(folder / "run").predict(
+            shutil.copy(image, folder / "image.png")
+        )
+        note(folder, prediction)
+
+
+def main(work):
+    for store in (store_runs, store_kits, store_monitor, store_studies, store_models):
+        store(work)
     shutil.copytree(work, Path(__file__).with_name(fedwild.__version__), ignore=LEFT_OUT)
 
 

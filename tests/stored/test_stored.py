@@ -8,15 +8,19 @@ import numpy as np
 import pytest
 import torch
 import yaml
+from cryptography import x509
 from PIL import Image
 from safetensors.torch import load_file
 
 import fedwild
+from client_app.policy import load_policy
 from client_app.respond import respond
 from fedwild import wire
 from fedwild.config.compose import compose_config
 from fedwild.payload import pack_json, unpack_json
+from fedwild.privacy.masks import public_key
 from fedwild.protocol import Request
+from fedwild_cli.provisioning.registry import load_registry
 from tests.conftest import CLASSES
 
 RELEASES = sorted(each.parent for each in Path(__file__).parent.glob("*/expected.json"))
@@ -26,15 +30,32 @@ RELEASES = sorted(each.parent for each in Path(__file__).parent.glob("*/expected
 def stored(request, tmp_path):
     folder = shutil.copytree(request.param, tmp_path / "stored")
     shutil.unpack_archive(folder / "stripes.zip", folder / "data")
-    for file in folder.glob("*/config.yaml"):
-        config = yaml.safe_load(file.read_text())
-        config["data"]["path"] = str(folder / "stripes.zip")
-        file.write_text(yaml.safe_dump(config))
+    work = Path(
+        yaml.safe_load((folder / "finished/config.yaml").read_text())["data"]["path"]
+    ).parent
+    for file in [*folder.rglob("config.yaml"), folder / "studies/tune/summary.json"]:
+        file.write_text(file.read_text().replace(str(work), str(folder)))
     return folder
 
 
-def expected(stored, key):
-    return json.loads((stored / "expected.json").read_text())[key]
+def read(file):
+    return json.loads(file.read_text())
+
+
+def expected(folder, key):
+    return read(folder / "expected.json")[key]
+
+
+def assert_holds(now, then):
+    """All that was there still is, give or take rounding. A release may add keys."""
+    if isinstance(then, dict):
+        for key in then:
+            assert_holds(now[key], then[key])
+    elif isinstance(then, list):
+        for pair in zip(now, then, strict=True):
+            assert_holds(*pair)
+    else:
+        assert now == (pytest.approx(then, rel=5e-3, abs=2e-3) if isinstance(then, float) else then)
 
 
 def test_this_release_is_stored():
@@ -92,3 +113,72 @@ def test_a_site_goes_on_from_its_log_and_what_it_has_spent(stored, command):
     assert (audit["intact"], audit["releases"] > expected(stored, "audit")["releases"]) == (
         True,
     ) * 2
+
+
+@pytest.mark.parametrize("name", ["frozen", "detection", "segmentation"])
+def test_other_kinds_of_model_predict_as_they_did(stored, command, monkeypatch, tmp_path, name):
+    monkeypatch.setenv("FEDWILD_CACHE", str(tmp_path / "a cache without the encoder"))
+    folder = stored / "models" / name
+    [now], then = (
+        fedwild.load(folder / "run").predict(folder / "image.png"),
+        read(folder / "expected.json"),
+    )
+    if "mask" in then:
+        assert np.mean(now["mask"] == then.pop("mask")) > 0.995
+    assert_holds(now, then | {"path": str(folder / "image.png")})
+    assert command("report", folder / "run")[0] == 0
+
+
+def test_a_monitor_goes_on_from_its_windows_and_waiting_images(stored, command):
+    folder = stored / "monitor"
+
+    def check(name):
+        arguments = (stored / "finished", folder / name, "--state", folder / "state", "--json")
+        return json.loads(command("monitor", *arguments)[1])
+
+    assert check("first.zip")["images"]["new"] == 0
+    now, then = check("second.zip"), read(folder / "expected.json")
+    for key in ("alarm", "images", "reference", "window", "weights_hash"):
+        assert_holds(now[key], then[key])
+    for new, old in zip(now["windows"], then["windows"], strict=True):
+        assert_holds(new, old | {"p_value": pytest.approx(old["p_value"], rel=0.2)})
+
+
+@pytest.mark.parametrize(("kind", "key"), [("holdout", "folds"), ("tune", "trials")])
+def test_a_study_is_taken_up_again_without_training(stored, command, kind, key):
+    out = stored / "studies" / kind
+    then = read(out / "summary.json")
+    arguments = (*expected(stored / "studies", kind), f"data.path={stored / 'stripes.zip'}")
+    code, output, errors = command(kind, *arguments, "--out", out, "--json")
+    assert (code, "of which 0 to train" in errors) == (0, True), errors
+    assert_holds(json.loads(output)[key], then[key])
+
+
+def test_a_kits_policy_and_keys_still_fit_the_servers_list(stored):
+    peers = load_registry(stored / "kits/server/sites.json").peers()
+    policy = load_policy(stored / "kits/sites/rust/policy.yaml")
+    assert (policy.name, policy.secure_sum.peers, len(peers)) == ("rust", peers, 3)
+    assert public_key(bytes.fromhex(policy.secure_sum.key.read_text())).hex() == peers["rust"]
+
+
+def test_a_kits_site_enrols_under_its_policy(stored):
+    kit = stored / "kits/sites/rust"
+    shutil.copytree(stored / "data/rust", kit / "data")
+    config = compose_config(["data.image_size=12"]).to_document()
+    request = Request(run="0" * 32, round=0, step="enrol", config=config)
+    body = wire.encode({"request": pack_json(request.model_dump(mode="json"))})
+    assert "count" in wire.decode(respond(body, {"policy": str(kit / "policy.yaml")}))
+
+
+def test_a_deployment_can_still_be_changed(stored, command):
+    kits = stored / "kits"
+    (kits / "server/server.crt").unlink()  # As good as expired, so the stored CA signs a new one.
+    kept = {file: file.read_bytes() for file in [*kits.rglob("*.key"), *kits.rglob("ca.crt")]}
+    assert command("provision", "--out", kits, "--revoke", "dusk")[0] == 0
+    assert list(load_policy(kits / "sites/rust/policy.yaml").secure_sum.peers) == ["paper", "rust"]
+    assert {file: file.read_bytes() for file in kept} == kept
+    issued, authority = (
+        x509.load_pem_x509_certificate((kits / name).read_bytes())
+        for name in ("server/server.crt", "sites/rust/ca.crt")
+    )
+    issued.verify_directly_issued_by(authority)

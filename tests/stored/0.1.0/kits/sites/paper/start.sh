@@ -1,0 +1,9 @@
+#!/bin/sh
+set -eu
+cd "$(dirname "$0")"
+exec fedwild serve flower-supernode \
+  --superlink fl.example.org:9092 \
+  --port 9095 \
+  --root-certificates ca.crt \
+  --auth-supernode-private-key node.key \
+  --node-config 'policy="policy.yaml"'

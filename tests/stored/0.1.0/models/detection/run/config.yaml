@@ -1,0 +1,98 @@
+format: 1
+recipe: fedavg
+task: detection
+rounds: 6
+start_from: null
+seed: 0
+engine: inprocess
+ray_address: null
+threads: 1
+device: auto
+trackers: []
+plugins: []
+classes: null
+data:
+  path: /tmp/example/models/data/detection
+  holdout: zoo
+  ood: null
+  name: default
+  image_size: 64
+  intensity_range: null
+  max_damaged: 0.05
+  val_share: 0.1
+  calibration_share: 0.1
+  test_share: 0.2
+  sites_per_domain: 1.0
+  max_per_site: null
+  share_per_site: null
+  labels_per_class: null
+  server_path: null
+  server_labels: null
+  partition: domain
+  seed: null
+  pool: false
+  alpha: 0.5
+  classes_per_site: 2
+  attributes: []
+model:
+  name: fcos
+  backbone: small_cnn
+  width: 0.1
+  neck: 128
+  norm: batch
+  level: 1
+  encoder: facebook/dinov2-small
+  frozen: true
+  resolved: null
+train:
+  epochs: 6
+  max_steps: null
+  batch_size: 6
+  optimizer: adamw
+  lr: 0.004
+  encoder_lr_share: 0.15
+  schedule: cosine
+  momentum: 0.9
+  weight_decay: 0.01
+  max_grad_norm: 4.0
+  precision: auto
+  convolution: auto
+sites:
+  levels:
+  - 1
+  - 2
+  - 3
+  - 4
+  - 5
+  state: null
+  expected: 1
+round:
+  selection: all
+  sites: null
+  quorum: 0.5
+  deadline: 1800.0
+  patience: 300.0
+  max_update_ratio: 50.0
+privacy:
+  budget: null
+  delta: 1.0e-05
+report:
+  samples: 1
+detection:
+  threshold: 0.5
+methods:
+- random_geometry
+- mahalanobis
+- calibration
+random_geometry:
+  flip: true
+  quarter_turns: false
+  rotation: 0.0
+  zoom: 0.2
+  shift: 0.05
+  crop: null
+mahalanobis: {}
+calibration:
+  detector: auto
+  false_alarms: 0.05
+  miscoverage: 0.1
