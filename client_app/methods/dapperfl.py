@@ -5,6 +5,7 @@ from torch import Tensor
 
 from client_app.methods import SitePart
 from fedwild.levels import FULL_LEVEL, PRUNING_RATIOS
+from fedwild.methods import Trait
 from fedwild.methods.dapperfl import Card
 from fedwild.payload import Channel, Payload, weights_of
 from fedwild.tasks.batch import Batch
@@ -41,7 +42,10 @@ class Part(SitePart[Card]):
         weights = fuse(self.visit.weights, trainer.model, share)
         kept: Channel = {}
         if request.level != FULL_LEVEL:
-            kept = strongest_channels(blueprint.plan(), weights, PRUNING_RATIOS[request.level])
+            # In a secure sum, each site must know which weights the others train.
+            is_masked = self.visit.config.providers(Trait.MASKS_SUMS)
+            ranked = self.visit.inbox["weights"] if is_masked else weights
+            kept = strongest_channels(blueprint.plan(), ranked, PRUNING_RATIOS[request.level])
             weights = slice_weights(blueprint.plan(), weights, kept)
         trainer.replace_model(blueprint.loaded(weights, trainer.device), kept)
         self._pruned = True

@@ -1,18 +1,27 @@
-"""Masks every channel of which the server needs only the sum."""
+"""Masks every channel of which the server needs only the sum, on terms that the site checks."""
 
 import hashlib
+import json
+import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch
 
 from client_app.methods import SitePart
 from fedwild.errors import Refusal
-from fedwild.methods.secure_sum import REVEAL_STEP, Card, Terms
+from fedwild.levels import FULL_LEVEL, PRUNING_RATIOS
+from fedwild.methods import Trait
+from fedwild.methods.secure_sum import REPEATED_STEPS, REVEAL_STEP, Card, Terms
 from fedwild.payload import Channel, Payload, nest, stamp_of, unnest
-from fedwild.privacy.masking import MaskingSite, SumLabel
+from fedwild.privacy import shares
+from fedwild.privacy.masking import MaskingSite, SumLabel, Weighting
 from fedwild.privacy.masks import CHECK_CHANNEL
+from fedwild.runs.folder import MAY_CHANGE_ON_RESUME
 from fedwild.updates import Update, UpdateSum
+from models.pruning.selection import strongest_channels
+from models.pruning.slicing import slice_weights
 
 
 class Part(SitePart[Card]):
@@ -22,16 +31,31 @@ class Part(SitePart[Card]):
         return {REVEAL_STEP: self._reveal}
 
     def conceal(self, reply: Payload) -> tuple[Payload, set[str]]:
-        specs = self.visit.config.channels()
+        specs, request = self.visit.config.channels(), self.visit.request
         if not (hidden := {name: each for name, each in reply.items() if specs[name].summed}):
             return reply, set()
-        terms = self._terms()
+        terms, weighting = self._terms(), None
+        site = self._site(terms)
+        self._check_count()
         if "weights" in hidden:
             hidden["weights"] = self._dense_update(reply, terms)
+            weighting = Weighting(stamp_of(reply["weights"]), _digest(terms.shares, terms.levels))
         values = {name: each.double().numpy() for name, each in nest(**hidden).items()}
         # Masks cancel only among sites that were sent the same, so none can be singled out.
-        context = hashlib.sha256(stamp_of(nest(**self.visit.inbox)).encode()).digest()
-        words = self._site(terms).mask(values, self._label(terms), terms.members, context=context)
+        asked = request.model_dump(include={"turn", "classes", "arguments"})
+        asked |= terms.model_dump(exclude={"attempt"})
+        asked["inbox"] = stamp_of(nest(**self.visit.inbox))
+        # A resumed run may ask the same question again.
+        free = {key.partition(".")[0] for key in MAY_CHANGE_ON_RESUME}
+        fixed = {key: each for key, each in request.config.items() if key not in free}
+        words = site.mask(
+            values,
+            self._label(request.step, terms),
+            terms.members,
+            context=_digest(asked, request.config).encode(),
+            question=_digest(asked, fixed),
+            weighting=weighting,
+        )
         upload = {
             name: torch.from_numpy(np.array(each).view(np.int64)) for name, each in words.items()
         }
@@ -39,19 +63,52 @@ class Part(SitePart[Card]):
         shown = {name: each for name, each in reply.items() if name != "kept"}
         return shown | masked | {CHECK_CHANNEL: {"word": upload[CHECK_CHANNEL]}}, set(hidden)
 
+    def _check_count(self) -> None:
+        """Methods weigh statistics by the request's count, which would be a share in disguise."""
+        visit, data = self.visit, self.visit.site.data
+        if visit.config.providers(Trait.NOISES_STATISTICS):
+            return
+        unlabelled = visit.config.providers(Trait.USES_UNLABELLED)
+        own = len(data.without_labels() if unlabelled else visit.images("train"))
+        # Images may come and go during a run.
+        if not own / 2 <= visit.request.count <= 2 * max(own, data.count("train")):
+            raise Refusal(
+                "The server counts far more or fewer images than it has. Start a new run."
+            )
+
     def _dense_update(self, reply: Payload, terms: Terms) -> Channel:
+        share, level = self._own_share(terms), self.visit.request.level
         base, trained = self.visit.inbox["weights"], reply["weights"]
-        if kept := reply.get("kept"):
-            update = Update.of_pruned(base, trained, self.visit.blueprint.plan(), kept)
-        else:
+        if (sent := max(level, shares.opened_level(terms.levels.values()))) == FULL_LEVEL:
             update = Update.of_full(base, trained)
+        else:
+            plan = self.visit.blueprint.plan()
+            kept = strongest_channels(plan, base, PRUNING_RATIOS[sent])
+            own = reply.get("kept") or {group: torch.arange(n) for group, n in plan.widths.items()}
+            within = {group: torch.searchsorted(own[group], each) for group, each in kept.items()}
+            update = Update.of_pruned(base, slice_weights(plan, trained, within), plan, kept)
+        if not any(change.any() for change in update.changes.values()):
+            raise Refusal("It had nothing to train on, and so would not hide the others' updates.")
         dense = UpdateSum(base, track_coverage=terms.with_coverage)
-        dense.add(update, terms.share)
+        dense.add(update, share)
         return dense.as_vectors()
+
+    def _own_share(self, terms: Terms) -> float:
+        name, members = self.visit.site.policy.name, set(terms.members)
+        if not terms.shares.keys() == terms.levels.keys() == members:
+            raise Refusal("A secure sum of updates must give every member's share and level.")
+        if terms.levels[name] != self.visit.request.level:
+            raise Refusal("It was asked to train at another level than the other sites were told.")
+        if not shares.are_balanced(terms.shares, terms.levels):
+            raise Refusal(
+                "These shares would expose a site's update. The largest may be at most "
+                f"{shares.LARGEST_LEAD} times the total of all but the two largest."
+            )
+        return terms.shares[name] / math.fsum(terms.shares.values())
 
     def _reveal(self) -> Payload:
         terms = self._terms()
-        seed = self._site(terms).reveal(self._label(terms))
+        seed = self._site(terms).reveal(self._label(terms.step, terms))
         return {"mask_seed": {"bytes": torch.tensor(list(seed), dtype=torch.uint8)}}
 
     def _terms(self) -> Terms:
@@ -59,11 +116,22 @@ class Part(SitePart[Card]):
             raise Refusal("This run has secure sums, and the server asked for an unmasked reply.")
         return Terms.model_validate(self.visit.request.delivery)
 
-    def _label(self, terms: Terms) -> SumLabel:
-        request = self.visit.request
-        label = f"{terms.label} {self.visit.config.seed}"
-        return SumLabel(request.run, request.round, label, terms.attempt)
+    def _label(self, step: str, terms: Terms) -> SumLabel:
+        """Name a sum by the work that the site did for it, and by nothing else in the request."""
+        request, config = self.visit.request, self.visit.config
+        if step in REPEATED_STEPS:
+            step += f" {request.arguments[REPEATED_STEPS[step]]}"
+        if getattr(config.methods.get("deep_ensemble"), "as_member", False):
+            step += f" of member {config.seed}"
+        return SumLabel(request.run, request.round, step, terms.attempt)
 
     def _site(self, terms: Terms) -> MaskingSite:
         site = self.visit.site
-        return MaskingSite(site.policy.name, *site.masking_keys(terms.members), site.policy.state)
+        private_key, peers = site.masking_keys(terms.members)
+        masking = MaskingSite(site.policy.name, private_key, peers, site.policy.state)
+        masking.checked_roster(terms.members)
+        return masking
+
+
+def _digest(*documents: Any) -> str:
+    return hashlib.sha256(json.dumps(documents, sort_keys=True).encode()).hexdigest()

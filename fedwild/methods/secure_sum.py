@@ -1,9 +1,12 @@
 """The card of secure sums."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
+
+from pydantic import Field
 
 from fedwild.channels import ANY_STEP, ChannelSpec
+from fedwild.levels import Level
 from fedwild.methods import MethodCard, Trait
 from fedwild.options import Options
 from fedwild.protocol import Name
@@ -12,16 +15,24 @@ if TYPE_CHECKING:
     from fedwild.config.schema import Config
 
 REVEAL_STEP = "secure_sum.reveal"
+REPEATED_STEPS = {
+    "bn_recalibration.measure": "layer",
+    "continual.score": "stage",
+    "foogd.fit": "exchange",
+}
+"""The steps with several sums in a round, and the argument that tells them apart."""
 
 
 class Terms(Options):
-    """How a site is to mask its reply. It travels as a request's `delivery`."""
+    """How a site is to mask its reply. It travels as a request's `delivery`, the same for all."""
 
-    label: str
+    step: str
+    """Says which upload to reveal the seed of. An upload's label is the site's own choice."""
     attempt: int
     members: list[Name]
-    share: float = 1.0
-    """The weight to give a model update."""
+    shares: dict[Name, Annotated[float, Field(ge=0, le=1)]] = {}
+    """The weight of each member's model update."""
+    levels: dict[Name, Level] = {}
     with_coverage: bool = False
 
 

@@ -23,13 +23,19 @@ class Upload:
     members: list[str]
     terms: str
     values: str
+    question: str
+    """What was asked, in whichever attempt."""
+    origin: str
+    """The values before any weighting. Empty if they say nothing."""
+    shares: str
 
 
 class MaskJournal:
     """Keeps two promises on disk, each stored before anything that depends on it is returned.
 
-    A label masks one upload only. And seeds are revealed for one member set only, both per
-    (run, round, step) and per identical values, so that no two such sums can be subtracted.
+    A label masks one upload only. And seeds are revealed for one member set only: with one
+    question per (run, round, step), and with one list of shares per identical values. So no two
+    such sums can be subtracted.
     """
 
     def __init__(self, state_dir: Path) -> None:
@@ -58,27 +64,27 @@ class MaskJournal:
                 raise Refusal(f"This site masked nothing in {_named(label)}. Ask for that first.")
             upload, seed = earlier
             self._check_members(label, upload)
-            for path in self._commitments(label, upload).values():
-                sealed.write(path, {"members": upload.members}, mode=0o600)
+            for path, terms in self._commitments(label, upload).values():
+                sealed.write(path, {"members": upload.members, "terms": terms}, mode=0o600)
             return seed
 
     def _check_members(self, label: SumLabel, upload: Upload) -> None:
-        for subject, path in self._commitments(label, upload).items():
+        for subject, (path, terms) in self._commitments(label, upload).items():
             record = sealed.read(path, "a commitment", ["members"])
-            if record is not None and record["members"] != upload.members:
+            if record and (record["members"], record.get("terms", "")) != (upload.members, terms):
                 raise Refusal(
                     f"This site already opened {subject} in a sum over "
-                    f"{', '.join(record['members'])}. A second sum over other sites would expose "
-                    "those that differ. Use the same sites, or go without this sum."
+                    f"{', '.join(record['members'])}. A second sum with other sites, shares or "
+                    "inputs could expose one of them. Use the same ones, or start a new run with "
+                    "another seed."
                 )
 
-    def _commitments(self, label: SumLabel, upload: Upload) -> dict[str, Path]:
-        return {
-            f"round {label.round}'s '{label.step}'": self._path(
-                "sum", label.run, label.round, label.step
-            ),
-            "the very same values": self._path("values", upload.values),
-        }
+    def _commitments(self, label: SumLabel, upload: Upload) -> dict[str, tuple[Path, str]]:
+        step = self._path("sum", label.run, label.round, label.step)
+        commitments = {f"round {label.round}'s '{label.step}'": (step, upload.question)}
+        if upload.origin:
+            commitments["the very same values"] = self._path("values", upload.origin), upload.shares
+        return commitments
 
     def _recall(self, label: SumLabel) -> tuple[Upload, bytes] | None:
         record = sealed.read(self._upload_path(label), "an upload's record", ["upload", "seed"])
@@ -103,7 +109,7 @@ class MaskJournal:
         except sealed.Damaged as damage:
             raise Refusal(
                 f"This site cannot join the secure sum safely: {damage}. Its administrator "
-                "should have it provisioned with a new key, and then clear its secure-sum records."
+                "should make and register new keys, and then clear its secure-sum records."
             ) from None
 
 

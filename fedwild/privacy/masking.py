@@ -7,9 +7,9 @@
 Self-masks are why a late upload cannot complete an abandoned attempt: a site reveals for one
 member set only. So if a site vanishes during step 3, the sum is lost and cannot be redone.
 
-Within one (run, round, step), a server acting alone can therefore open sums only over member sets
-that are equal or disjoint. Across rounds and runs that holds only for exactly repeated uploads:
-subtracting sums of merely similar values, over different members, estimates the sites that differ.
+Within one (run, round, step), a site therefore answers one question, among one set of members.
+Across rounds and runs, which the server names, only exactly repeated values are recognised:
+subtracting sums of merely similar values, with other members or shares, estimates single sites.
 """
 
 import hashlib
@@ -17,6 +17,7 @@ import json
 from collections.abc import Collection, Mapping
 from dataclasses import astuple
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -26,7 +27,14 @@ from fedwild.privacy import fixed_point, masks
 from fedwild.privacy.mask_journal import MaskJournal, Upload
 from fedwild.privacy.masks import CHECK_CHANNEL, MINIMUM_MEMBERS, SumLabel, generate_key, public_key
 
-__all__ = ["MaskingSite", "SumLabel", "generate_key", "public_key"]
+__all__ = ["MaskingSite", "SumLabel", "Weighting", "generate_key", "public_key"]
+
+
+class Weighting(NamedTuple):
+    """Hashes of a site's values before they were weighted, and of all the members' weights."""
+
+    values: str
+    shares: str
 
 
 class MaskingSite:
@@ -58,20 +66,28 @@ class MaskingSite:
         members: Collection[str],
         *,
         context: bytes = b"",
+        question: str = "",
+        weighting: Weighting | None = None,
     ) -> dict[str, NDArray[np.uint64]]:
         """Return the upload: each channel masked, in its own shape, and one check word.
 
         Masks cancel only among sites that had the same label, members, shapes and `context`.
         A hash of the broadcast as `context` stops a server from giving one site a special model.
+        Once the sum is opened, its step is masked again only for the same `question`.
         """
-        roster = self._checked_roster(members)
+        roster = self.checked_roster(members)
         if not channels or CHECK_CHANNEL in channels:
             raise ValueError(f"A secure sum needs channels, and none named '{CHECK_CHANNEL}'.")
         values = dict(sorted({**channels, CHECK_CHANNEL: [0.0]}.items()))
         shapes = {name: np.shape(each) for name, each in values.items()}
         words = {name: fixed_point.encode(each, len(roster), name) for name, each in values.items()}
         terms = json.dumps([astuple(label), roster, shapes, context.hex()]).encode()
-        upload = Upload(roster, hashlib.sha256(terms).hexdigest(), _fingerprint(words))
+        fingerprint = _fingerprint(words)
+        # Zeros stand in for statistics over too few images, in any number of sums.
+        content = fingerprint if any(each.any() for each in words.values()) else ""
+        origin, shares = weighting or (content, "")
+        digest = hashlib.sha256(terms).hexdigest()
+        upload = Upload(roster, digest, fingerprint, question, origin, shares)
         seed = self._journal.seed_for(label, upload)
         return {
             name: self._masked(each, name, upload, seed).reshape(shapes[name])
@@ -91,14 +107,15 @@ class MaskingSite:
             masked += pair if self._name < peer else -pair
         return masked
 
-    def _checked_roster(self, members: Collection[str]) -> list[str]:
+    def checked_roster(self, members: Collection[str]) -> list[str]:
+        """Return the members in order, or raise Refusal if the site joins no sum among them."""
         roster = sorted(set(members))
         if self._name not in roster or len(roster) != len(members):
             raise Refusal(f"A secure sum must list '{self._name}', and each member only once.")
         if unknown := sorted(set(roster) - {self._name, *self._secrets}):
             raise Refusal(
                 f"This site has no pinned key for {', '.join(unknown)}. Leave them out of the "
-                "secure sum, or provision every site again."
+                "secure sum, or send it peers.yaml to take in with `fedwild peers`."
             )
         if len(roster) < self._minimum_members:
             raise Refusal(
@@ -109,7 +126,9 @@ class MaskingSite:
 
 
 def _pair_secrets(name: str, private_key: bytes, pinned: Mapping[str, bytes]) -> dict[str, bytes]:
-    remedy = "Provision the sites again."
+    remedy = "Run `fedwild peers` on the operator's newest peers.yaml."
+    if name not in pinned:
+        raise Refusal(f"It has not pinned its peers' keys. At the site: {remedy}")
     if len(set(pinned.values())) != len(pinned):
         raise InputError(f"Two sites have the same pinned key. {remedy}")
     try:

@@ -1,25 +1,30 @@
 """Collects masked replies and opens their sum. `fedwild.privacy.masking` has the protocol."""
 
-import json
 import secrets
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 from fedwild.blueprint import Blueprint
+from fedwild.config.sections import PRETRAINED
+from fedwild.levels import FULL_LEVEL, PRUNING_RATIOS
 from fedwild.methods.secure_sum import REVEAL_STEP, Card, Terms
 from fedwild.participant import Participant
 from fedwild.payload import BadPayload, Channel, Payload, nest, unnest
 from fedwild.privacy.keystream import KEY_BYTES
 from fedwild.privacy.masked_sum import MaskedSum, SumFailed
 from fedwild.privacy.masks import CHECK_CHANNEL, MINIMUM_MEMBERS
+from fedwild.privacy.shares import balanced, opened_level
 from fedwild.screening import screen_reply
+from models.pruning.plan import ChannelPlan
+from models.pruning.selection import strongest_channels
+from models.pruning.slicing import kept_region
 from strategies.aggregation import Aggregation
 from strategies.collection import Collect, Exchange, SumLost, screened
-from strategies.contracts import Query, RoundResult, Stage, Total
+from strategies.contracts import Federation, Query, RoundResult, Stage, Total
 
 
 class Opened(NamedTuple):
@@ -32,8 +37,20 @@ class Opened(NamedTuple):
 class SecureCollect(Collect):
     """Sees no site's update or additive statistic, and so cannot screen them either."""
 
+    def prepare(self, federation: Federation, weights: Channel) -> Channel:
+        config, levels = federation.config, [site.level for site in federation.members()]
+        if federation.round > 1 or (level := opened_level(levels)) == FULL_LEVEL:
+            return weights
+        federation.warn(
+            "A secure sum opens only weights that three sites trained, so this run trains the "
+            f"model of level {level}. The full model needs three sites at level 1."
+        )
+        if config.start_from or config.model.backbone_name == PRETRAINED:
+            return weights
+        return _narrowed(weights, federation.blueprint.plan(), level)
+
     def total(self, exchange: Exchange, query: Query, sites: Sequence[Participant]) -> Total:
-        return _secure_sum(exchange, query, {}, sites, lambda site: {}).total
+        return _secure_sum(exchange, query, {}, sites, lambda members: {}).total
 
     def train(
         self,
@@ -42,21 +59,33 @@ class SecureCollect(Collect):
         base: Channel,
         sites: Sequence[Participant],
     ) -> RoundResult:
-        shares, updates = aggregation.weigh.shares(sites), aggregation.reduce.start(base)
+        wanted, updates = aggregation.weigh.shares(sites), aggregation.reduce.start(base)
         query = Query(
             "train",
             expect={"weights": updates.as_vectors(), **aggregation.sums()},
             send=lambda site: aggregation.outgoing(base, site),
         )
 
-        def weighting(site: Participant) -> dict[str, float]:
-            return {"share": shares[site.name], "with_coverage": bool(updates.coverage)}
+        def weighting(members: Sequence[Participant]) -> dict[str, Any]:
+            levels = {site.name: site.level for site in members}
+            shares = balanced(wanted, levels)
+            return {"shares": shares, "levels": levels, "with_coverage": bool(updates.coverage)}
 
         total, reports = _secure_sum(exchange, query, aggregation.reports(), sites, weighting)
-        used = {site.name: shares[site.name] for site in total.sites}
+        used = weighting(total.sites)["shares"] if total.sites else {}
         if used:
             updates.add_vectors(total.sums.pop("weights"), sum(used.values()))
         return RoundResult(updates, used, total.sums, reports)
+
+
+def _narrowed(weights: Channel, plan: ChannelPlan, level: int) -> Channel:
+    """Switch off the channels beyond a level. Left random for good, they would only add noise."""
+    kept, narrowed = strongest_channels(plan, weights, PRUNING_RATIOS[level]), dict(weights)
+    for name in plan.parameter_shapes:
+        region = kept_region(plan, name, weights[name].shape, kept)
+        narrowed[name] = torch.zeros_like(weights[name])
+        narrowed[name][region] = weights[name][region]
+    return narrowed
 
 
 def _secure_sum(
@@ -64,18 +93,18 @@ def _secure_sum(
     query: Query,
     reported: Payload,
     sites: Sequence[Participant],
-    extra_terms: Callable[[Participant], dict[str, float]],
+    extra_terms: Callable[[Sequence[Participant]], dict[str, Any]],
 ) -> Opened:
     """Ask for masked replies until every member has given one, then open their sum."""
     exchange.needed = max(exchange.needed, MINIMUM_MEMBERS)
-    label = f"{query.step} {json.dumps(query.arguments, sort_keys=True)}"
     members = exchange.reachable(sites)
     while len(members) >= exchange.needed:
         # Random, so that no attempt's masks recur after the server has been restarted.
-        terms = Terms(label=label, attempt=secrets.randbits(52), members=[s.name for s in members])
-        masked, reports = _gather(exchange, query, reported, members, terms, extra_terms)
+        attempt, names = secrets.randbits(52), [site.name for site in members]
+        terms = Terms(step=query.step, attempt=attempt, members=names, **extra_terms(members))
+        masked, reports = _gather(exchange, query, reported, members, terms)
         if not masked.missing:
-            sums = _open(exchange, masked, members, terms)
+            sums = _open(exchange, query, masked, members, terms)
             return Opened(
                 Total({name: unnest(sums, name) for name in query.expect}, members), reports
             )
@@ -89,13 +118,12 @@ def _gather(
     reported: Payload,
     members: Sequence[Participant],
     terms: Terms,
-    extra_terms: Callable[[Participant], dict[str, float]],
 ) -> tuple[MaskedSum, dict[str, Payload]]:
     masked = MaskedSum(
         terms.members, {name: each.shape for name, each in nest(**query.expect).items()}
     )
     reports = {}
-    asking = replace(query, delivery=lambda site: terms.model_dump() | extra_terms(site))
+    asking = replace(query, delivery=lambda site: terms.model_dump())
     for site, reply in exchange.ask(asking, members):
         upload = nest(**{name: reply.get(name, {}) for name in query.expect})
         upload[CHECK_CHANNEL] = reply.get(CHECK_CHANNEL, {}).get("word", torch.zeros(0))
@@ -114,10 +142,16 @@ def _gather(
 
 
 def _open(
-    exchange: Exchange, masked: MaskedSum, members: Sequence[Participant], terms: Terms
+    exchange: Exchange,
+    query: Query,
+    masked: MaskedSum,
+    members: Sequence[Participant],
+    terms: Terms,
 ) -> Channel:
     template = {"mask_seed": {"bytes": torch.zeros(KEY_BYTES, dtype=torch.uint8)}}
-    reveal = Query(REVEAL_STEP, template, delivery=lambda site: terms.model_dump())
+    reveal = Query(
+        REVEAL_STEP, template, arguments=query.arguments, delivery=lambda site: terms.model_dump()
+    )
     seeds = {
         site.name: reply["mask_seed"]["bytes"].numpy().tobytes()
         for site, reply in screened(exchange, reveal, members)

@@ -131,6 +131,14 @@ def test_a_new_label_does_not_reopen_the_same_values_for_other_members(site, cha
         site("a").reveal(later)
 
 
+def test_zeros_may_stand_in_for_a_statistic_among_any_members(site):
+    for number, members in enumerate(["abcd", "abc"]):
+        label, total = replace(FIRST, round=number), MaskedSum(members)
+        for name in members:
+            total.add(name, site(name).mask({"x": number * (name != "a")}, label, list(members)))
+        assert total.open(seeds(site, label, members)) == {"x": 2 * number}
+
+
 def test_members_may_change_between_rounds_when_the_values_do(site):
     collect(site, FIRST, "abcd").open(seeds(site, FIRST, "abcd"))
     later, total = replace(FIRST, round=2), MaskedSum("abc")
