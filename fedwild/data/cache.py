@@ -13,6 +13,7 @@ import numpy as np
 from filelock import FileLock
 from numpy.typing import NDArray
 
+from fedwild import cache_folder
 from fedwild.data.annotations import Annotations, classes_present
 from fedwild.data.decoding import Decoded, decoding_settings
 from fedwild.data.files import Files
@@ -21,7 +22,7 @@ from fedwild.data.options import DataOptions
 from fedwild.data.ragged import Ragged, RaggedWriter
 from fedwild.data.readers.contract import Reader
 from fedwild.errors import FedWildError
-from fedwild.storage import write_json
+from fedwild.storage import private_folder, write_json
 
 FORMAT = 3  # Raise it when the files' layout or the decoding changes.
 PRESENT = "present"
@@ -74,12 +75,14 @@ def short_hash(*parts: object) -> int:
     return int.from_bytes(hashlib.sha256(ascii(parts).encode()).digest()[:8])
 
 
-def build_once(folder: Path, fill: Callable[[Path], None]) -> Path:
-    """Return the folder, which the first caller fills and no caller sees half filled."""
-    if not folder.is_dir():
-        with _locked(folder):
-            if not folder.is_dir():
-                _replace_folder(folder, fill)
+def build_once(folder: Path, fill: Callable[[Path], None], root: Path | None = None) -> Path:
+    """Return the folder, which the first caller fills and no caller sees half filled.
+
+    Give the `root` of the cache that it lies in, if it does.
+    """
+    with _locked(folder, root):
+        if not folder.is_dir():
+            _replace_folder(folder, fill, root)
     return folder
 
 
@@ -97,7 +100,7 @@ def cached_images(
     folder = cache_dir / "images" / f"{short_hash(str(files.location), domain, settings):016x}"
     indexed = 0 if reader.labels_images else short_hash(*classes)
     keys = np.fromiter((_key(files, entry, indexed) for entry in entries), np.uint64)
-    with _locked(folder):
+    with _locked(folder, cache_dir):
         old = _load(folder, options.image_size)
         if old is not None and np.array_equal(old.facts["key"], keys):
             return old
@@ -109,7 +112,9 @@ def cached_images(
             else reader.decode(files, entry, classes, options)
             for entry, key in zip(entries, keys.tolist(), strict=True)
         )
-        _replace_folder(folder, lambda partial: _write(partial, rows, keys, options.image_size))
+        _replace_folder(
+            folder, lambda partial: _write(partial, rows, keys, options.image_size), cache_dir
+        )
         return _read(folder, options.image_size)
 
 
@@ -119,10 +124,11 @@ def _key(files: Files, entry: Entry, classes: int) -> int:
 
 
 @contextmanager
-def _locked(folder: Path) -> Iterator[None]:
+def _locked(folder: Path, root: Path | None) -> Iterator[None]:
     try:
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(f"{folder}.lock"):
+        if root:
+            cache_folder.use(root, folder)
+        with FileLock(f"{folder}.lock", mode=0o600):
             yield
     except OSError as error:
         raise FedWildError(
@@ -140,16 +146,18 @@ def _check_space(folder: Path, count: int, size: int) -> None:
         )
 
 
-def _replace_folder(folder: Path, fill: Callable[[Path], None]) -> None:
-    partial = folder.with_name(f"{folder.name}.partial")
+def _replace_folder(folder: Path, fill: Callable[[Path], None], root: Path | None) -> None:
+    partial = folder.with_name(folder.name + cache_folder.PARTIAL)
     shutil.rmtree(partial, ignore_errors=True)
-    partial.mkdir(mode=0o700)  # The images may be patients'.
     try:
-        fill(partial)
+        with private_folder(partial):
+            fill(partial)
         shutil.rmtree(folder, ignore_errors=True)  # Files that are mapped stay readable.
         partial.rename(folder)
     finally:
         shutil.rmtree(partial, ignore_errors=True)
+    if root:
+        cache_folder.note_growth(root, sum(each.stat().st_size for each in folder.rglob("*")))
 
 
 def _write(

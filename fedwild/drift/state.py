@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,7 @@ from fedwild.drift.monitor import Monitor
 from fedwild.drift.stream import Stream
 from fedwild.errors import InputError
 from fedwild.runs.folder import require_format
-from fedwild.storage import write_atomically
+from fedwild.storage import private_folder, write_atomically
 
 FORMAT = 1
 _SETTINGS = ("false_alarms", "window", "origin", "relabelled")
@@ -35,14 +35,14 @@ class MonitorFile:
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Make checks take turns, so that two at once cannot count an image twice."""
-        try:
-            self.path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
-            lock = FileLock(self.path.with_suffix(".lock")).acquire()
-        except OSError as error:
-            raise InputError(
-                f"Cannot write to {self.path.parent}: {error.strerror}. Change --state."
-            ) from None
-        with lock:
+        with ExitStack() as stack:
+            try:
+                stack.enter_context(private_folder(self.path.parent.parent, "drift"))
+                stack.enter_context(FileLock(self.path.with_suffix(".lock"), mode=0o600))
+            except OSError as error:
+                raise InputError(
+                    f"Cannot write to {self.path.parent}: {error.strerror}. Change --state."
+                ) from None
             yield
 
     def save(self, monitor: Monitor) -> None:

@@ -14,9 +14,10 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file, save
 from torch import Tensor
 
+from fedwild import cache_folder
 from fedwild.data.annotations import Annotations
 from fedwild.data.contract import Examples
-from fedwild.storage import write_atomically
+from fedwild.storage import private_folder, write_atomically
 
 CHUNK = 256
 """Features are written this many at a time, so that an interrupted site loses little."""
@@ -30,12 +31,15 @@ class FeatureCache:
     def __init__(
         self, folder: Path, encode: Callable[[NDArray[np.uint8]], Tensor], size: int
     ) -> None:
+        """The folder is CACHE/features/NAME."""
         self._folder, self._encode, self._size = folder, encode, size
+        self._root = folder.parent.parent
 
     def features_of(self, examples: Examples) -> Tensor:
         """Return each example's features, computing only those that are not on disk."""
         keys = [_key(examples.pixels(np.array([row]))) for row in range(len(examples))]
         known: dict[int, Vectors] = {}
+        cache_folder.use(self._root, self._folder)
         for path in sorted(self._folder.glob("*.safetensors")):
             known |= _chunk(path)
         missing = list({key: row for row, key in enumerate(keys) if key not in known}.items())
@@ -46,9 +50,10 @@ class FeatureCache:
 
     def _compute(self, examples: Examples, rows: dict[int, int]) -> dict[int, Vectors]:
         vectors = self._encode(examples.pixels(np.array(list(rows.values())))).cpu().numpy()
-        self._folder.mkdir(parents=True, exist_ok=True, mode=0o700)
         content = save({"keys": np.array(list(rows), np.int64), "vectors": vectors})
-        write_atomically(self._folder / f"{uuid.uuid4().hex}.safetensors", content, mode=0o600)
+        with private_folder(self._folder):
+            write_atomically(self._folder / f"{uuid.uuid4().hex}.safetensors", content)
+        cache_folder.note_growth(self._root, len(content))
         return dict(zip(rows, vectors, strict=True))
 
 

@@ -5,6 +5,7 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
+from fedwild import cache_folder
 from fedwild.config.sections import ModelOptions, ResolvedEncoder
 from fedwild.data.cache import cache_root
 from fedwild.errors import InputError
@@ -33,8 +34,8 @@ def digest_of(content: bytes) -> str:
 def put(content: bytes, cache: Path | None = None) -> str:
     """Keep an encoder's file, and return its digest."""
     path = file_of(digest := digest_of(content), cache)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    write_atomically(path, content)
+    cache_folder.use(cache or cache_root(), path)
+    write_atomically(path, content, mode=0o600)
     return digest
 
 

@@ -24,4 +24,4 @@ def _demo_folder() -> Path:
     from fedwild.data.cache import build_once, cache_root
     from fedwild.data.demo.domains import write_demo
 
-    return build_once(cache_root() / f"demo-{_FORMAT}", write_demo)
+    return build_once(cache_root() / f"demo-{_FORMAT}", write_demo, cache_root())

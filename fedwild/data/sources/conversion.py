@@ -35,7 +35,7 @@ def list_converted(
 ) -> Listing:
     """List the records, which are read only if nothing of this identity was converted before."""
     folder = cache_dir / "converted" / f"{short_hash(FORMAT, identity):016x}"
-    build_once(folder, lambda partial: _write(partial / "images.zip", records()))
+    build_once(folder, lambda partial: _write(partial / "images.zip", records()), cache_dir)
     return list_manifest(Archive(folder / "images.zip"), "manifest.csv", "data")
 
 

@@ -58,7 +58,7 @@ def _fill_from_mat(folder: DomainFolder, labels: Paths) -> None:
     # SciPy takes many seconds over the official file, and a site lists its data for each message.
     key = short_hash(str(files.location), source, files.stamp(source))
     with folder.relying_on(source):
-        converted = build_once(folder.cache_dir / "mpii" / f"{key:016x}", convert)
+        converted = build_once(folder.cache_dir / "mpii" / f"{key:016x}", convert, folder.cache_dir)
         rows = json.loads((converted / "people.json").read_bytes())
         add_people(folder, NAMES, _sightings(folder, source, rows))
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fedwild import cache_folder
 from fedwild.data.cache import short_hash
 from fedwild.data.files import Files, Unreadable
 from fedwild.data.readers.maps.codes import Codes, codes_of, colour_codes
@@ -49,7 +50,7 @@ def take_census(
     }
     if new.keys() != old.keys():
         with suppress(OSError):  # The image cache, which comes next, explains a full disk.
-            record.parent.mkdir(parents=True, exist_ok=True)
+            cache_folder.use(cache_dir, record)
             write_atomically(record, json.dumps(new).encode(), mode=0o600)
     return [tally for tally in new.values() if tally]
 
