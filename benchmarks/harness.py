@@ -22,7 +22,7 @@ def fedwild(*arguments: object) -> str:
 def train(folder: Path, overrides: Sequence[str]) -> dict[str, Any]:
     """Return a run's summary. A run that is already in the folder is finished, not repeated."""
     resume = ["--resume"] if (folder / "summary.json").exists() else []
-    fedwild("run", "engine=inprocess", *overrides, "--out", folder, *resume)
+    fedwild("run", "workers=1", *overrides, "--out", folder, *resume)
     print(f"finished {folder}", file=sys.stderr)
     return json.loads((folder / "summary.json").read_text())
 

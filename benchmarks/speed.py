@@ -46,7 +46,12 @@ BOUNDS = {
     "run_mb_10000": (4000, None),
 }
 # Peers neither validate nor clip in a round.
-PLAIN = ("recipe=fedavg", "without=[mahalanobis,calibration]", "train.max_grad_norm=null")
+PLAIN = (
+    "engine=flower",
+    "recipe=fedavg",
+    "without=[mahalanobis,calibration]",
+    "train.max_grad_norm=null",
+)
 UNSPLIT = ("data.val_share=0", "data.calibration_share=0", "data.test_share=0")
 TINY = ("model=mlp", "model.width=0.1", "model.neck=null", "data.image_size=8", "train.epochs=1")
 Figures = dict[str, float]
@@ -108,17 +113,20 @@ class Bench:
 
     def default(self) -> Figures:
         """The Stein penalty starts after round 5, and every fifth round ends with a refit."""
-        alone = [*self._sites(5, 256, shares=()), "engine=inprocess"]
+        alone = [*self._sites(5, 256, shares=()), "workers=1"]
         default, fedavg = abreast(*self._recipes("alone", alone).values(), rounds=5)
         figures = {"default_vs_fedavg": default / fedavg}
         figures |= {"recipe_seconds_default": default, "recipe_seconds_fedavg": fedavg}
         if not self._quick:
-            times = race(self._recipes("flower", self._sites(10, 256, shares=())), turns=10)
+            times = race(
+                self._recipes("flower", [*self._sites(10, 256, shares=()), "engine=flower"]),
+                turns=10,
+            )
             figures["default_vs_fedavg_on_flower"] = sum(times["default"]) / sum(times["fedavg"])
         return figures
 
     def larger(self) -> Figures:
-        own = [*self._sites(5, 64, shares=()), "model=resnet10", "engine=inprocess"]
+        own = [*self._sites(5, 64, shares=()), "model=resnet10", "workers=1"]
         default, fedavg = abreast(*self._recipes("larger", own).values(), rounds=5)
         seconds = {"resnet_seconds_default": default, "resnet_seconds_fedavg": fedavg}
         return {"default_vs_fedavg_resnet10": default / fedavg, **seconds}

@@ -2,7 +2,9 @@
 
 import hashlib
 import os
+import re
 import sys
+from itertools import pairwise
 from typing import Annotated
 
 import typer
@@ -13,6 +15,7 @@ from fedwild.errors import FedWildError, InputError
 from fedwild.text import printable
 from fedwild_cli.commands import (
     audit,
+    cache,
     catalog,
     causal,
     evaluate,
@@ -52,6 +55,7 @@ app.command()(monitor.monitor)
 app.command()(export.export)
 app.command()(causal.causal)
 app.command()(audit.audit)
+app.command()(cache.cache)
 app.command("list")(catalog.list_parts)
 app.command()(provision.provision)
 app.command()(provision.keygen)
@@ -82,10 +86,23 @@ def _options(
     """Holds the options that come before a command."""
 
 
+def _refuse_empty(words: list[str]) -> None:
+    """An empty path would mean the working folder, and an empty name the default."""
+    for before, word in pairwise(words):
+        if not word.strip() or re.fullmatch(r"--[\w-]+=\s*", word):
+            raise InputError(
+                f"The value after '{word.strip() or before}' is empty, perhaps from a shell "
+                "variable that is not set. Give a value, or leave it out."
+            )
+
+
 def main() -> None:
     """Run a command. Exit with 2 for wrong input, and with 1 for any other failure."""
     os.environ.update(FLWR_TELEMETRY_ENABLED="0", FLWR_DISABLE_UPDATE_CHECK="1")
+    # Python would otherwise start a worker process with modules from the working folder.
+    os.environ["PYTHONSAFEPATH"] = "1"
     try:
+        _refuse_empty(sys.argv)
         app()
     except FedWildError as error:
         print("Error: " + "\n  ".join(map(printable, str(error).split("\n"))), file=sys.stderr)

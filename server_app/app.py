@@ -10,10 +10,11 @@ from flwr.superlink.grid import InMemoryGrid
 
 from fedwild.config.schema import Config
 from fedwild.errors import FedWildError, InputError
+from fedwild.plugins.loading import load_plugins, load_trusted
 from fedwild.preloading import preload
 from fedwild.runs.folder import RunFolder
 from server_app.dispatch import signal_instead_of_polling
-from server_app.launching import config_for
+from server_app.launching import config_for, config_to_resume
 from server_app.reporting import Reporter, print_line
 
 app = ServerApp()
@@ -32,7 +33,7 @@ def main(grid: Grid, context: Context) -> None:
 
             report_alarms(RunFolder(Path(str(watched))), link_over(grid), reporter)
             return
-        config, folder, resume = _read_run_config(context)
+        config, folder, resume = _read_run_config(context, isinstance(grid, InMemoryGrid))
         # Imported here so that a wrong config is answered before torch loads.
         preload("server_app.run")
         from server_app.grid_link import link_over
@@ -45,7 +46,7 @@ def main(grid: Grid, context: Context) -> None:
         raise type(error)(str(error)) from None
 
 
-def _read_run_config(context: Context) -> tuple[Config, RunFolder, bool]:
+def _read_run_config(context: Context, simulated: bool) -> tuple[Config, RunFolder, bool]:
     settings = context.run_config
     folder = RunFolder(Path(str(settings["out"]))) if settings["out"] else None
     if settings["resume"] and folder is None:
@@ -55,9 +56,13 @@ def _read_run_config(context: Context) -> tuple[Config, RunFolder, bool]:
     except ValueError as error:
         raise InputError(f"Cannot split the overrides: {error}. Check their quotes.") from None
     base: Config | None
+    engine: dict[str, str | None] = {"engine": "flower"}
     if settings["config"]:
-        base = Config.from_document(json.loads(str(settings["config"])))
+        # A deployment's operator named the plug-ins on another machine.
+        load = load_trusted if simulated else load_plugins
+        base = Config.from_document(json.loads(str(settings["config"])), load)
+        engine["ray_address"] = base.ray_address
     else:
-        base = folder.config_to_resume() if folder and settings["resume"] else None
-    config = config_for(overrides, base)
+        base = config_to_resume(folder, overrides) if folder and settings["resume"] else None
+    config = config_for(overrides, base).model_copy(update=engine)
     return config, folder or RunFolder.named_by_time(config.recipe), bool(settings["resume"])

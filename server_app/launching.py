@@ -1,5 +1,6 @@
 """Composes the config of a run, which may build on that of a finished one."""
 
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -8,10 +9,11 @@ from fedwild.config.compose import compose_config
 from fedwild.config.overrides import as_overrides, layered, parse_overrides
 from fedwild.config.schema import Config
 from fedwild.errors import InputError
+from fedwild.plugins.loading import SUFFIX, load_plugins, named_in
 from fedwild.runs.folder import RunFolder, read_config_file
 
 QUOTES = ("'", '"')
-KEPT_UNDER_ANOTHER_RECIPE = ("seed", "engine", "plugins", "classes", "data", "model", "sites")
+KEPT_UNDER_ANOTHER_RECIPE = ("seed", "plugins", "classes", "data", "model", "sites")
 
 
 def starting_from(run: str | Path) -> str:
@@ -31,17 +33,33 @@ def with_config_file(path: Path, overrides: Sequence[str]) -> tuple[list[str], C
         raise InputError(
             f"In {path}, methods is not a list. Write `methods: [a, b]`, or remove it."
         )
+    given = parse_overrides(overrides)
     if not document.keys() >= {"format", "methods"}:
-        return layered(as_overrides(document), overrides), None
+        # As parsed, since a key's text may spell another key.
+        _require_named(path, parse_overrides(own := as_overrides(document)), given)
+        return layered(own, overrides), None
+    _require_named(path, {"plugins": named_in(document)}, given)
+    if "plugins" in given:
+        document["plugins"] = load_plugins(named_in(given))
     return list(overrides), Config.from_document(document)
 
 
+def config_to_resume(folder: RunFolder, overrides: Sequence[str]) -> Config:
+    """Return a run's stored config, which may need a plug-in that the overrides name."""
+    load_plugins(named_in(parse_overrides(overrides)))
+    return folder.config_to_resume()
+
+
 def config_for(overrides: Sequence[str], base: Config | None = None) -> Config:
-    """Return what the overrides make of `base`, else of the `start_from` run, else of a recipe."""
+    """Return what the overrides make of `base`, else of the `start_from` run, else of a recipe.
+
+    A stored engine is left behind: 0.1.0 stored `flower`, which opens a port, without being asked.
+    """
     given = parse_overrides(overrides)
     if base is None and given.get("start_from"):
+        load_plugins(named_in(given))
         base = _inherited(_parent_config(given["start_from"]), given)
-    config = compose_config(overrides, base)
+    config = compose_config(overrides, base and base.without_engine())
     if config.start_from is None:
         return config
     data = config.data
@@ -50,6 +68,24 @@ def config_for(overrides: Sequence[str], base: Config | None = None) -> Config:
         data = data.model_copy(update={"seed": _parent_config(config.start_from).data_seed})
     parent = RunFolder(Path(config.start_from))
     return config.model_copy(update={"start_from": str(parent.path), "data": data})
+
+
+def _require_named(path: Path, settings: dict[str, Any], given: dict[str, Any]) -> None:
+    """Raise InputError for what would run code on a file's word alone."""
+    entries = named_in(settings)
+    if "plugins" not in given and any(each.endswith(SUFFIX) for each in entries):
+        # A run that came from elsewhere has its own copies beside its config.
+        copies = {each: RunFolder(path.parent).plugins_folder / Path(each).name for each in entries}
+        found = [e if Path(e).exists() or not c.is_file() else str(c) for e, c in copies.items()]
+        raise InputError(
+            f"{path} names plug-in files, which are code. Read them, and if you trust them, add "
+            f"this to the command:\n{shlex.join(as_overrides({'plugins': found}))}"
+        )
+    if "ray_address" not in given and (address := settings.get("ray_address")):
+        raise InputError(
+            f"{path} names a Ray cluster, which can run code on this machine. If you trust it, add "
+            f"this to the command:\n{shlex.quote(f'ray_address={address}')}"
+        )
 
 
 def _parent_config(path: str) -> Config:

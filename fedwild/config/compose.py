@@ -50,6 +50,8 @@ def compose_config(overrides: Sequence[str] = (), base: Config | None = None) ->
         )
     if "plugins" in values:
         values["plugins"] = load_plugins(named_in(values))
+    if values.get("ray_address"):
+        values.setdefault("engine", "flower")
     choices = {group: _preset(group, values.pop(group)) for group in GROUPS if group in values}
     document = _from_presets(choices) if base is None else _from_base(base, choices)
     _change_methods(document, _names(values, "methods"), _names(values, "without"))

@@ -17,6 +17,7 @@ from fedwild.errors import InputError
 TEXT_KEYS = {
     key for key, field in dotted_keys(Config).items() if field.annotation in (str, str | None)
 }
+LISTS = ("methods", "without", "plugins", "trackers")
 PLAIN_TEXT = re.compile(r"(?!(null|true|false|inf|nan)$)[a-z/][\w./-]*", re.ASCII | re.IGNORECASE)
 """What Hydra reads as text without quotes."""
 
@@ -71,6 +72,12 @@ def _parse(override: str) -> tuple[str, Any]:
     key, equals, text = override.lstrip("+").partition("=")
     if not (key and equals):
         raise InputError(f"'{override}' is not an override. Write key=value, as in rounds=3.")
+    if not text.strip("'\" \t\n"):
+        nothing = "[]" if key in LISTS else "null"
+        raise InputError(
+            f"{key} is given an empty value, perhaps by a shell variable that is not set. Give it "
+            f"a value, or leave it out. To unset it, write {key}={nothing}."
+        )
     if key in TEXT_KEYS and text != "null" and not text.startswith(("'", '"')):
         # Hydra's grammar would refuse `my photos (2)` and turn a domain `1.50` into a number.
         return key, text

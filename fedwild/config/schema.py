@@ -22,10 +22,12 @@ from fedwild.errors import InputError
 from fedwild.levels import FULL_LEVEL
 from fedwild.methods import MethodCard, Trait, card_type
 from fedwild.options import Options
-from fedwild.plugins.loading import load_plugins, named_in, plugin_name
+from fedwild.plugins.loading import load_trusted, named_in, plugin_name
 from fedwild.privacy.accounting import Mechanism
 from fedwild.protocol import Name
 from fedwild.tasks.cards import TaskCard, task_card_type
+
+ENGINE_KEYS = ("engine", "ray_address", "workers")
 
 
 class Config(Options):
@@ -47,12 +49,19 @@ class Config(Options):
     )
     seed: int = Field(default=0, ge=0, description="Decides all but a deployment's privacy noise.")
     engine: Literal["flower", "inprocess"] = Field(
-        default="flower", description="`inprocess` simulates without Flower's processes or Ray."
+        default="inprocess",
+        description="`flower` simulates on Flower and Ray, which opens a port to this machine's "
+        "other users. Both give the same weights.",
+    )
+    workers: PositiveInt | None = Field(
+        default=None,
+        description="The most processes that train simulated sites at once. Unset: one for every "
+        "`threads` cores, as far as memory allows.",
     )
     ray_address: str | None = Field(
         default=None,
         min_length=1,
-        description="`engine=flower`: HOST:PORT of a Ray cluster to simulate on. Unset: here.",
+        description="HOST:PORT of a Ray cluster to simulate on, with `engine=flower`. Unset: here.",
     )
     threads: PositiveInt = Field(default=1, description="CPU threads that a site computes with.")
     device: Literal["auto", "cpu"] = Field(default="auto", description="`auto`: CUDA if present.")
@@ -79,11 +88,11 @@ class Config(Options):
 
     @classmethod
     def from_document(
-        cls, document: dict[str, Any], load: Callable[[list[str]], list[str]] = load_plugins
+        cls, document: dict[str, Any], load: Callable[[list[str]], list[str]] = load_trusted
     ) -> Self:
         """Validate a config as users see it: `methods` lists names, each a key for its options.
 
-        `load` runs its `plugins`. The default is for a document that the user has given.
+        `load` runs its `plugins`. The default runs no file that the user has not named.
         """
         document = document | {"plugins": load(named_in(document))}
         known_methods = part_names("fedwild.methods")
@@ -122,8 +131,13 @@ class Config(Options):
         """Return the config without a simulation's paths."""
         data = self.data.model_copy(update={"path": None, "ood": None})
         sites = self.sites.model_copy(update={"state": None})
+        changes = {"data": data, "sites": sites, "start_from": None}
+        return self.without_engine().model_copy(update=changes)
+
+    def without_engine(self) -> Self:
+        """Return the config without the keys that only say where a simulation computes."""
         return self.model_copy(
-            update={"data": data, "sites": sites, "start_from": None, "ray_address": None}
+            update={key: Config.model_fields[key].default for key in ENGINE_KEYS}
         )
 
     def for_deployed_sites(self) -> Self:

@@ -1,11 +1,13 @@
 """Runs a plug-in's code, and only on the word of this machine's user.
 
-A plug-in is a file, named by its path, or an installed entry point, named by its name. A file that
-a stored run names is run only if the user has at some time named those same bytes.
+A plug-in is a file, named by its path, or an installed entry point, named by its name. Only
+`load_plugins` takes a file on trust. One that a config or a run names is run only if the user has
+at some time named those same bytes.
 """
 
 import hashlib
 import os
+import shlex
 import sys
 import traceback
 from collections.abc import Sequence
@@ -15,7 +17,9 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
 
+from fedwild import cache_folder
 from fedwild.errors import FedWildError, InputError
+from fedwild.storage import write_atomically
 
 GROUP = "fedwild.plugins"
 VARIABLE = "FEDWILD_PLUGINS"
@@ -53,20 +57,26 @@ def load_plugins(entries: Sequence[str]) -> list[str]:
     absolute = [str(Path(e).expanduser().absolute()) if e.endswith(SUFFIX) else e for e in entries]
     for entry in absolute:
         if entry.endswith(SUFFIX):
-            _load_file(_read(Path(entry)))
+            source = _read(Path(entry))
+            _load_file(source, source.path)
+            _remember(source)
         else:
             _load_installed(entry)
     return list(dict.fromkeys(absolute))
 
 
+def load_trusted(entries: Sequence[str]) -> list[str]:
+    """Load what a config names, if the user has named it too. Return where it was found."""
+    loaded = {str(source.path) for source in _SOURCES.values()}
+    return [entry if entry in loaded else _load_known(entry, None) for entry in entries]
+
+
 def load_stored(entries: Sequence[str], copies: Path) -> list[str]:
-    """Load what a stored run names, and return where it was found. `copies` has the run's own."""
-    if not entries:
-        return []
-    given = {plugin_name(each): each for each in os.environ.get(VARIABLE, "").split(os.pathsep)}
-    return load_plugins(
-        [given.get(plugin_name(entry)) or _trusted(entry, copies) for entry in entries]
-    )
+    """Do the same for a stored run. `copies` has the files that it was trained with."""
+    return [
+        _load_given(entry) or _load_known(entry, copies / f"{plugin_name(entry)}{SUFFIX}")
+        for entry in entries
+    ]
 
 
 def store_copies(entries: Sequence[str], copies: Path) -> None:
@@ -85,35 +95,62 @@ def code_of(plugin: str) -> bytes:
     return distribution.version.encode() if distribution else b""
 
 
-def _trusted(entry: str, copies: Path) -> str:
-    name = plugin_name(entry)
-    copy = copies / f"{name}{SUFFIX}"
-    if not copy.exists() and not entry.endswith(SUFFIX):
-        return entry
-    originals = [Path(entry)] * entry.endswith(SUFFIX)
-    originals += [Path(each.read_text()) for each in [_mark(_digest_at(copy))] if each.is_file()]
-    for path in [*(p for p in originals if _digest_at(p) == _digest_at(copy)), copy, *originals]:
-        if _mark(_digest_at(path)).is_file():
-            return str(path)
-    if name in installed_plugins():
+def _load_given(entry: str) -> str | None:
+    for given in filter(None, os.environ.get(VARIABLE, "").split(os.pathsep)):
+        if plugin_name(given) == plugin_name(entry):
+            return load_plugins([given])[0]
+    return None
+
+
+def _load_known(entry: str, copy: Path | None) -> str:
+    name, copies = plugin_name(entry), [copy] if copy and copy.exists() else []
+    files = [*copies, *[Path(entry).expanduser().absolute()] * entry.endswith(SUFFIX)]
+    # The bytes that are checked are the bytes that run, whoever can write to the file.
+    for source in filter(None, map(_read_if_there, files)):
+        if origins := _origins(source.code):
+            origin = files[-1] if files[-1] in origins else origins[-1]
+            is_intact = origin.stem == name and _read_if_there(origin) == (origin, source.code)
+            _load_file(source._replace(path=origin) if is_intact else source, origin)
+            return str(_SOURCES[name].path)
+    if given := _load_given(entry):
+        return given
+    if not files or name in installed_plugins():
+        _load_installed(name)
         return name
     raise InputError(
         f"The run needs the plug-in '{name}', which is code that you have not run here. Read "
-        f"{copy}, and if you trust it, set {VARIABLE} to that path."
+        f"{files[0]}, and if you trust it, put this before the command:\n"
+        f"{VARIABLE}={shlex.quote(str(files[0]))}"
     )
 
 
-def _digest_at(path: Path) -> str:
-    try:
-        return hashlib.sha256(path.read_bytes()).hexdigest()
-    except OSError:
-        return "unreadable"
+def _origins(code: bytes) -> list[Path]:
+    """Return the paths by which the user has named these bytes."""
+    with suppress(OSError):
+        if (mark := _mark(code)).stat().st_uid == os.geteuid():
+            return [Path(os.fsdecode(each)) for each in mark.read_bytes().split(b"\0")]
+    return []
 
 
-def _mark(digest: str) -> Path:
+def _remember(source: Source) -> None:
+    if source.path not in (origins := _origins(source.code)):
+        mark, content = _mark(source.code), b"\0".join(map(bytes, [*origins, source.path]))
+        # A site's cache may be read-only, and it has its policy to go by.
+        with suppress(OSError):
+            cache_folder.use(mark.parent.parent, mark)
+            write_atomically(mark, content, mode=0o600)
+
+
+def _mark(code: bytes) -> Path:
     from fedwild.data.cache import cache_root
 
-    return cache_root() / "plugins" / digest
+    return cache_root() / "plugins" / hashlib.sha256(code).hexdigest()
+
+
+def _read_if_there(path: Path) -> Source | None:
+    with suppress(OSError):
+        return Source(path, path.read_bytes()) if path.is_file() else None
+    return None
 
 
 def _read(path: Path) -> Source:
@@ -123,25 +160,21 @@ def _read(path: Path) -> Source:
         raise InputError(f"Cannot read the plug-in {path}: {error.strerror}.") from None
 
 
-def _load_file(source: Source) -> None:
+def _load_file(source: Source, origin: Path) -> None:
+    """`origin` becomes its `__file__`, so that it imports nothing from a stranger's folder."""
     from fedwild.plugins.parts import enter_parts
 
     name = source.path.stem
     if _SOURCES.get(name) != source:
         # Under a name of its own, so that a user's models.py hides nothing.
         module = sys.modules[f"fedwild_plugin_{name}"] = ModuleType(f"fedwild_plugin_{name}")
-        module.__file__ = str(source.path)
+        module.__file__ = str(origin)
         try:
             exec(compile(source.code, source.path, "exec", dont_inherit=True), vars(module))
         except Exception as error:
             raise _failure(name, error, str(source.path)) from None
         enter_parts(name, module)
         _SOURCES[name] = source
-    # A site's cache may be read-only, and it has its policy to go by.
-    with suppress(OSError):
-        if not (mark := _mark(hashlib.sha256(source.code).hexdigest())).exists():
-            mark.parent.mkdir(parents=True, exist_ok=True)
-            mark.write_text(str(source.path))
 
 
 def _load_installed(name: str) -> None:

@@ -44,7 +44,7 @@ def run(
     Ctrl-C ends a simulation. A deployed run goes on without you, until `fedwild stop`.
     """
     from fedwild.runs.folder import RunFolder
-    from server_app.launching import config_for, starting_from, with_config_file
+    from server_app.launching import config_for, config_to_resume, starting_from, with_config_file
 
     if resume and out is None:
         raise InputError("--resume needs the run's folder. Add --out DIR.")
@@ -65,7 +65,7 @@ def run(
     from fedwild_cli.launch.simulation import simulate
 
     if resume and out and base is None:
-        base = RunFolder(out).config_to_resume()
+        base = config_to_resume(RunFolder(out), overrides)
     config = config_for(overrides, base)
     folder = RunFolder(out) if out else RunFolder.named_by_time(config.recipe)
     for copy in (

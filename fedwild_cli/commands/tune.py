@@ -47,13 +47,12 @@ def tune(
 
     The same command goes on where it stopped, and a larger --trials searches on.
     """
-    from fedwild.config.overrides import layered
     from fedwild_cli.studies.search_space import read_space
-    from fedwild_cli.studies.settings import settings_in
+    from fedwild_cli.studies.settings import with_settings_in
     from fedwild_cli.studies.tune import Search
 
     space = read_space(search or [], preset or (None if search else "dapperfl"))
-    untuned = layered(settings_in(config_file), overrides or [])
+    untuned = with_settings_in(config_file, overrides or [])
     summary = Search(out, untuned, space).run(trials)
     if summary["best"] is None:
         errors = [f"Trial {each['number']}: {each['error']}" for each in summary["trials"][:1]]

@@ -3,12 +3,22 @@
 import os
 import shutil
 
+import psutil
+
 from fedwild.config.schema import Config
+
+BYTES_PER_WORKER = 3 * 2**30
 
 
 def core_shares(config: Config) -> int:
     """Return how many processes of the config's `threads` the cores can serve."""
     return max(1, _cores() // config.threads)
+
+
+def worker_count(config: Config) -> int:
+    """Return how many training processes the cores and the memory allow. A GPU gets one."""
+    fit_in_memory: int = psutil.virtual_memory().available // BYTES_PER_WORKER
+    return 1 if usable_gpus(config) else max(1, min(core_shares(config), fit_in_memory))
 
 
 def usable_gpus(config: Config) -> int:

@@ -1,6 +1,7 @@
 """A SuperLink, with Ray below it, that serves one simulation and calls nobody."""
 
 import os
+import secrets
 import site
 import socket
 import tempfile
@@ -83,6 +84,8 @@ def _own_ray(home: Path) -> dict[str, str]:
     return {
         "RAY_TMPDIR": str(home),
         "RAY_ADDRESS": "local",
+        "RAY_AUTH_MODE": "token",
+        "RAY_AUTH_TOKEN": secrets.token_hex(32),
         # Despite its name, this keeps Ray on loopback on every system.
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
         **RAY_TUNING,

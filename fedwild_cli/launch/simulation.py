@@ -7,11 +7,12 @@ from fedwild.config.schema import Config
 from fedwild.encoders.resolution import with_encoder
 from fedwild.preloading import preload
 from fedwild.runs.folder import RunFolder
-from fedwild_cli.launch.capacity import core_shares, usable_gpus
+from fedwild_cli.launch.capacity import core_shares, usable_gpus, worker_count
 from fedwild_cli.launch.cluster import MOST_NODES, Cluster
 from fedwild_cli.launch.display import Display
 from fedwild_cli.launch.flower_run import submit
 from fedwild_cli.launch.private_superlink import private_superlink
+from fedwild_cli.launch.worker_link import WorkerLink
 from server_app.preparation import check_data, settle
 from server_app.reporting import Event, Reporter
 
@@ -22,7 +23,8 @@ def simulate(config: Config, folder: RunFolder, *, resume: bool) -> None:
     folder.require_fit_for(config, resume=resume)
     sites = len(check_data(config).sites)
     with Display() as display:
-        run_on_engine(config, folder, display.show, resume=resume, sites=sites)
+        workers = min(sites, config.workers or worker_count(config))
+        run_on_engine(config, folder, display.show, resume=resume, sites=sites, workers=workers)
 
 
 def run_on_engine(
@@ -32,12 +34,13 @@ def run_on_engine(
     *,
     resume: bool,
     sites: int | None = None,
+    workers: int = 1,
 ) -> None:
     """Run a settled config to its end, or raise. Give the number of `sites` if it is known."""
     # Here, since Flower's processes have another working folder, and show no download's progress.
     config = with_encoder(config)
     if config.engine == "inprocess":
-        run_in_process(config, folder, Reporter(show), resume=resume)
+        run_in_process(config, folder, Reporter(show), resume=resume, workers=workers)
         return
     show(Event("progress", "Starting Flower."))
     settings = {
@@ -52,22 +55,22 @@ def run_on_engine(
 
 
 def run_in_process(
-    config: Config, folder: RunFolder, reporter: Reporter, *, resume: bool = False
+    config: Config, folder: RunFolder, reporter: Reporter, *, resume: bool = False, workers: int = 1
 ) -> None:
     """Run the server's and the sites' own code, on the same bytes, without Flower's processes."""
     preload("client_app.respond", "server_app.run")
-    from client_app.respond import respond
-    from server_app.link import InProcessLink
     from server_app.run import execute
 
-    link = InProcessLink(lambda body: respond(body, {"partition-id": 0}))
-    execute(config, folder, link, reporter, resume=resume)
+    with WorkerLink(workers) as link:
+        execute(config, folder, link, reporter, resume=resume)
 
 
 def _resources(config: Config, sites: int) -> str:
     """Return Flower's federation config: a worker for each share of the cores that a site takes."""
     # Nodes are as many as workers, since the server packs a round's sites into a parcel for each.
-    nodes = min(sites, MOST_NODES if config.ray_address else core_shares(config))
+    nodes = min(
+        sites, config.workers or (MOST_NODES if config.ray_address else core_shares(config))
+    )
     settings: dict[str, float] = {"num-supernodes": nodes}
     if config.ray_address:
         settings["client-resources-num-cpus"] = config.threads

@@ -14,8 +14,8 @@ from server_app.settings import by_dotted_keys
 
 
 def study_config(*layers: Sequence[str]) -> Config:
-    """Return the config of a study's run, which is in-process unless the overrides say not."""
-    overrides = ["engine=inprocess"]
+    """Return the config of a study's run. Each layer of overrides wins over those before it."""
+    overrides: list[str] = []
     for layer in layers:
         # A method that is taken out takes the options that it was given with it.
         gone = tuple(f"{name}." for name in names_in("without", layer))
@@ -30,11 +30,14 @@ def study_config(*layers: Sequence[str]) -> Config:
     return compose_config(overrides)
 
 
-def settings_in(file: Path | None, ignored: Collection[str] = ()) -> list[str]:
-    """Return the overrides that a `--config` file stands for, without some keys."""
-    overrides, whole = with_config_file(file, []) if file else ([], None)
-    own = overrides_for(whole) if whole else overrides
-    return [each for each in own if key_of(each) not in {"engine", *ignored}]
+def with_settings_in(
+    file: Path | None, given: Sequence[str], ignored: Collection[str] = ()
+) -> list[str]:
+    """Return the overrides that a `--config` file stands for, less some keys, then those given."""
+    trusted = [each for each in given if key_of(each) in ("plugins", "ray_address")]
+    overrides, whole = with_config_file(file, trusted) if file else ([], None)
+    own = overrides_for(whole.without_engine()) if whole else overrides
+    return layered([each for each in own if key_of(each) not in {"engine", *ignored}], given)
 
 
 def flat_settings(config: Config) -> dict[str, Any]:

@@ -10,11 +10,9 @@ from contextlib import suppress
 from functools import partial
 from multiprocessing.connection import Connection, wait
 
-import psutil
-
 from fedwild.config.schema import Config
 from fedwild.text import duration, printable
-from fedwild_cli.launch.capacity import core_shares, usable_gpus
+from fedwild_cli.launch.capacity import worker_count
 from fedwild_cli.launch.display import Display
 from fedwild_cli.studies.jobs import Job, train
 from server_app.reporting import Event
@@ -23,16 +21,14 @@ Outcome = tuple[Job, str | None]
 Show = Callable[[Job, Event], None]
 WORKER_LOST = "Its process was killed, perhaps for want of memory. Try fewer --jobs."
 MOST_DEFAULT_WORKERS = 4
-BYTES_PER_WORKER = 3 * 2**30
 
 
 def default_workers(config: Config) -> int:
     """Return how many runs like this one to train at once, when the user has not said."""
     # Flower spreads one run over the cores, and runs side by side would encode the same images.
-    if config.engine == "flower" or config.caches_features or usable_gpus(config):
+    if config.engine == "flower" or config.caches_features:
         return 1
-    fit_in_memory: int = psutil.virtual_memory().available // BYTES_PER_WORKER
-    return max(1, min(core_shares(config), fit_in_memory, MOST_DEFAULT_WORKERS))
+    return min(worker_count(config), MOST_DEFAULT_WORKERS)
 
 
 def train_all(

@@ -15,11 +15,12 @@ import yaml
 
 import fedwild
 from client_app.respond import respond
-from fedwild import wire
+from fedwild import discovery, wire
 from fedwild.config.compose import compose_config
 from fedwild.errors import FedWildError, InputError
 from fedwild.installation import ROOT
 from fedwild.payload import pack_json, unpack_json
+from fedwild.plugins import loading
 from fedwild.protocol import Request
 
 EXAMPLES = ROOT / "examples"
@@ -250,6 +251,91 @@ def test_a_run_from_elsewhere_runs_no_code_until_the_user_names_it(
     assert (tmp_path / "ran").exists()
 
 
+@pytest.fixture
+def theirs(train, plugin, tmp_path, monkeypatch):
+    """A run from another machine. Its plug-in leaves the file `ran` when it is loaded."""
+    monkeypatch.setenv("FEDWILD_CACHE", str(tmp_path / "their cache"))
+    own = plugin(f"class Tiny(nn.Flatten): ...\nopen({str(tmp_path / 'ran')!r}, 'w').close()")
+    run = train(own, "model=tiny", "recipe=fedavg", "rounds=1", out=tmp_path / "their run").folder
+    for name in ("ran", "mine.py"):
+        (tmp_path / name).unlink()
+    loading._SOURCES.clear()
+    discovery._ADDED.clear()
+    monkeypatch.setenv("FEDWILD_CACHE", str(tmp_path / "cache"))
+    monkeypatch.chdir(tmp_path)
+    return run
+
+
+def test_no_command_runs_a_strangers_plugin_and_each_gives_the_words(theirs, command, stripes):
+    run, file, copy = theirs.path, theirs.config_file, theirs.plugins_folder / "mine.py"
+    for words in (
+        ("run", "--from", run),
+        ("run", "--resume", "--out", run),
+        ("predict", run, stripes),
+        ("evaluate", run, stripes),
+        ("export", run, "--out", "new"),
+        ("monitor", run, stripes / "zoo"),
+        ("monitor", run),
+        ("recalibrate", run, stripes / "zoo", "--out", "new"),
+    ):
+        code, _, errors = command(*words)
+        assert (code, errors.split("\n")[-2].strip()) == (2, f"FEDWILD_PLUGINS='{copy}'"), words
+    command("report", run, "--out", "page.html")
+    for name in ("holdout", "tune", "run"):
+        code, _, errors = command(name, "--config", file)
+        assert (code, "names plug-in files" in errors) == (2, True)
+    assert not Path("ran").exists()
+
+    code, _, errors = command("run", "--config", file, *shlex.split(errors.split("\n")[-2]))
+    assert (code, Path("ran").exists()) == (0, True), errors
+
+
+def test_naming_a_strangers_plugin_lets_a_run_start_from_theirs(theirs, command):
+    named = f"plugins=[{theirs.plugins_folder / 'mine.py'}]"
+    code, _, errors = command("run", "--from", theirs.path, named)
+    assert code == 0, errors
+
+
+def test_a_simulated_node_runs_no_file_on_a_messages_word(theirs):
+    document = yaml.safe_load(theirs.config_file.read_text())
+    document["plugins"] = [str(theirs.plugins_folder / "mine.py")]
+    request = Request(run="0" * 32, round=0, step="hello", config=document)
+    body = wire.encode({"request": pack_json(request.model_dump(mode="json"))})
+    reply = wire.decode(respond(body, {"partition-id": 0}))
+    assert "have not run here" in unpack_json(reply["refusal"])["reason"]
+    assert not Path("ran").exists()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "plugins: [trap.py]",
+        "plugins: trap.py",
+        "+plugins: [trap.py]",
+        "'plugins=trap.py,': 1",
+        "plugins: {a: trap.py}",
+        "_target_: runpy.run_path",
+        "model: {_target_: runpy.run_path, path_name: trap.py}",
+        "recipe: ${oc.env:HOME}",
+        "rounds: !!python/object/apply:runpy.run_path [trap.py]",
+    ],
+)
+def test_a_written_config_runs_nothing(command, monkeypatch, tmp_path, text):
+    monkeypatch.chdir(tmp_path)
+    Path("trap.py").write_text("open('ran', 'w').close()")
+    Path("theirs.yaml").write_text(text)
+    assert command("run", "--config", "theirs.yaml")[0] == 2
+    assert not Path("ran").exists()
+
+
+def test_a_trusted_file_does_not_look_for_its_neighbours_in_a_strangers_folder(plugin, tmp_path):
+    compose_config([plugin("class Tiny(nn.Flatten): ...")])
+    (tmp_path / "theirs").mkdir()
+    copy = (tmp_path / "mine.py").rename(tmp_path / "theirs" / "mine.py")
+    assert loading.load_stored([str(copy)], copy.parent) == [str(copy)]
+    assert sys.modules["fedwild_plugin_mine"].__file__ == str(tmp_path / "mine.py")
+
+
 def test_a_config_reaches_a_studys_worker_with_its_plugins():
     config = compose_config([f"plugins=[{REGULARISER}]", "methods=[humility]", "humility.weight=2"])
     code = "import pickle, sys; print(pickle.load(sys.stdin.buffer).methods['humility'].weight)"
@@ -265,6 +351,7 @@ def ask_site(tmp_path, stripes):
         policy = {
             "name": "a",
             "state": "state",
+            "apps": "any",
             "data": {"default": str(stripes / "rust")},
         } | policy
         (file := tmp_path / "policy.yaml").write_text(yaml.safe_dump(policy))

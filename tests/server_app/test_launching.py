@@ -66,3 +66,34 @@ def test_a_mistake_in_a_file_is_named(from_file):
 def test_a_runs_folder_is_not_its_config(tmp_path):
     with pytest.raises(InputError, match=r"is a folder.*config\.yaml"):
         with_config_file(tmp_path, [])
+
+
+@pytest.mark.parametrize("key", ["data.holdout", "data.path", "start_from", "rounds", "plugins"])
+@pytest.mark.parametrize("value", ["", " ", "''", '""'])
+def test_an_empty_override_is_refused(key, value):
+    with pytest.raises(InputError, match=f"{key} is given an empty value"):
+        config_for([f"{key}={value}"])
+
+
+def test_null_unsets_a_key_and_empty_text_in_a_file_does_not(from_file):
+    assert from_file("data: {holdout: a}", "data.holdout=null").data.holdout is None
+    with pytest.raises(InputError, match=r"write data\.holdout=null"):
+        from_file("data: {holdout: ''}")
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ("run", "--out", ""),
+        ("run", "--out="),
+        ("run", "--from", ""),
+        ("run", "--superlink", ""),
+        ("holdout", "--out", " "),
+        ("predict", "run", ""),
+    ],
+)
+def test_an_empty_argument_is_refused(command, monkeypatch, tmp_path, words):
+    monkeypatch.chdir(tmp_path)
+    code, _, errors = command(*words)
+    assert (code, "is empty, perhaps from a shell variable" in errors) == (2, True)
+    assert not list(tmp_path.iterdir())

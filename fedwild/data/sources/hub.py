@@ -36,7 +36,8 @@ def _records(spec: str) -> Iterator[Record]:
 
 
 def _download(name: str, subset: str) -> dict[str, Any]:
-    os.environ.update(_NO_REPORTING)  # These packages read them on import.
+    # These packages read them on import. Before 4.0, datasets would run a data set's own script.
+    os.environ.update(_NO_REPORTING, HF_DATASETS_TRUST_REMOTE_CODE="0")
     try:
         from flwr_datasets import FederatedDataset
     except ImportError:

@@ -1,0 +1,63 @@
+"""`fedwild cache`"""
+
+import json
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fedwild.errors import InputError
+from fedwild.text import printable, table
+
+
+def cache(
+    state: Annotated[
+        Path | None,
+        typer.Argument(metavar="[STATE_DIR]", help="A site's state folder. Default: your cache."),
+    ] = None,
+    clear: Annotated[
+        bool, typer.Option("--clear", help="Remove all that can be made again and is not in use.")
+    ] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Show how large the cache of decoded images and features is, or empty it.
+
+    Encoders stay, since stored runs may need them, as does the record of plug-ins that you trust.
+    """
+    from fedwild import cache_folder
+    from fedwild.data.cache import cache_root
+
+    if state and not state.expanduser().is_dir():
+        raise InputError(f"{state} is not a folder. Give the `state` of the site's policy.")
+    root = state.expanduser().absolute() / "cache" if state else cache_root()
+    cap = cache_folder.cap_bytes()
+    try:
+        freed = sum(each.size for each in cache_folder.clear(root)) if clear else 0
+    except OSError as error:
+        raise InputError(f"Cannot clear {root}: {error.strerror}. Do it as its owner.") from None
+    sizes: dict[str, int] = {}
+    for entry in cache_folder.entries(root):
+        sizes[entry.kind] = sizes.get(entry.kind, 0) + entry.size
+    capped = [kind for kind in sizes if cache_folder.KINDS[kind].can_be_remade]
+    total = sum(sizes[kind] for kind in capped)
+    if clear and capped:
+        left = f"{_size(total)} stay: a running command uses them, or they are another user's."
+        print(left, file=sys.stderr)
+    if as_json:
+        about = {"path": str(root), "bytes": total, "cap_bytes": cap, "freed_bytes": freed}
+        print(json.dumps({"format": 1, **about, "kinds": sizes}))
+        return
+    if clear:
+        print(f"Freed {_size(freed)}.")
+    print(printable(f"{root} holds {_size(total)}. Its cap is {_size(cap)}."))
+    rows = [
+        [kind if kind in capped else f"{kind} (always kept, beside the cap)", _size(size)]
+        for kind, size in sizes.items()
+    ]
+    for line in table(["Kind", "Size"], rows) if rows else ():
+        print(line)
+
+
+def _size(count: int) -> str:
+    return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{count / 1e6:.1f} MB"
