@@ -74,10 +74,16 @@ class Parent:
                 "The parent run was trained without DP. Epsilon covers this run's updates, and "
                 "not what the model had already learned."
             )
-        if self._config.data_seed != self._trained.config.data_seed:
+        before, now = self._trained.config, self._config
+        if now.data_seed != before.data_seed:
             yield (
-                "data.seed differs from the parent run's, so images that it trained on may now "
-                "be calibrated and tested on."
+                "data.seed differs from the parent run's, so sites may now hold other images than "
+                "they did."
+            )
+        if now.data.split_rule != before.data.split_rule:
+            yield (
+                "data.split_rule differs from the parent run's, so images that it trained on may "
+                "now be calibrated and tested on."
             )
 
     def hand_down_site_state(self, target: Path) -> None:

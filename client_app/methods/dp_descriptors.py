@@ -19,7 +19,8 @@ class Part(SitePart[Card]):
     def cost(self) -> Cost | None:
         if self.visit.request.step != STEP:
             return None
-        return Cost(self.options.mechanism(self.visit.config), ("descriptor",))
+        [charged] = self.options.planned_releases(self.visit.config)
+        return Cost(charged, ("descriptor",))
 
     def _describe(self) -> Payload:
         visit, classes = self.visit, self.visit.blueprint.labels

@@ -74,7 +74,9 @@ class Part(SitePart[Card]):
     def cost(self) -> Cost | None:
         if self.visit.request.step != "train":
             return None
-        return Cost(self._mechanism, self.options.privatises(self.visit.config))
+        config = self.visit.config
+        charged = self._mechanism.changing(config.data.images_changed_by_one)
+        return Cost(charged, self.options.privatises(config))
 
     def stepper(self) -> Stepper:
         return PrivateStepper(self._mechanism, self.options.clip_norm, self.visit.noise("dp_sgd"))

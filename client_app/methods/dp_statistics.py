@@ -22,6 +22,8 @@ class Part(SitePart[Card]):
         if (cost := self.cost()) is None:
             return reply
         sensitivity = math.hypot(*(spec.sensitivity or 0 for spec in self._specs()))
+        if self.visit.request.step != "evaluate":  # No cap touches the images that are scored.
+            sensitivity *= self.visit.config.data.images_changed_by_one
         std, noise = cost.mechanism.noise_multiplier * sensitivity, self.visit.noise("statistics")
         for name in cost.channels:
             # All of these are counts or sums of shares, so a negative value is noise for certain.

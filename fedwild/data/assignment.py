@@ -4,20 +4,44 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from fedwild.data import balanced
 from fedwild.data.cache import short_hash
 from fedwild.data.classes import class_key, distinct_names, natural_order
-from fedwild.data.domain import Indices
+from fedwild.data.domain import DomainImages, Indices
 from fedwild.data.holdings import Portion, Site
-from fedwild.data.listing import Listing
+from fedwild.data.listing import Domain, Listing
 from fedwild.data.options import DataOptions
 from fedwild.data.partition import deal
-from fedwild.data.splits import LEFT_OUT, SPLITS, TEST, Carved
+from fedwild.data.splits import LEFT_OUT, SPLITS, TEST, Carved, carve, settle_shared_groups
 from fedwild.data.unlabelled import first_of_each_class
 from fedwild.errors import InputError, suggest
 
 POOLED = "pooled"
 
 Holding = tuple[Carved, Indices]
+
+
+def carve_domains(
+    domains: Sequence[DomainImages], options: DataOptions, listed: Sequence[Domain] = ()
+) -> list[Carved]:
+    """Carve by the run's rule. A group that several `listed` domains have gets one split."""
+    if options.split_rule == "balanced":
+        settled = balanced.settle_shared_groups(listed, options)
+        return [balanced.carve(images, options, settled) for images in domains]
+    settled = settle_shared_groups(listed if len(listed) > 1 else (), options)
+    return [carve(images, options, settled) for images in domains]
+
+
+def ranks(portions: Sequence[Portion], options: DataOptions, purpose: str, *key: object) -> Indices:
+    """Return each image's place in a random order, in which one more image swaps no two others.
+
+    All purposes share the order, which `DataOptions.images_changed_by_one` relies on.
+    """
+    if options.split_rule == "balanced":
+        return balanced.ranks(sum(len(each.indices) for each in portions), purpose, *key)
+    digests = np.concatenate([images.digests[indices] for images, indices in portions])
+    hashes = np.array([short_hash("order", *key, each) for each in digests.tolist()], np.uint64)
+    return hashes.argsort(kind="stable").argsort()
 
 
 def attribute_columns(listing: Listing, options: DataOptions) -> list[int]:
@@ -58,10 +82,10 @@ def training_site(
         for code, split in enumerate(SPLITS)
     }
     if (most := _most_images(holdings, options)) is not None:
-        rng = np.random.default_rng(short_hash("cap", seed, class_key(name)))
-        portions["train"] = _cap(portions["train"], most, rng)
-    rng = np.random.default_rng(short_hash("labels", seed, class_key(name)))
-    kept = first_of_each_class(portions["train"], options.labels_per_class, rng)
+        order = ranks(portions["train"], options, "cap", seed, class_key(name))
+        portions["train"] = _cap(portions["train"], most, order)
+    order = ranks(portions["train"], options, "labels", seed, class_key(name))
+    kept = first_of_each_class(portions["train"], options.labels_per_class, order)
     pairs = list(zip(portions["train"], kept, strict=True))
     portions["train"] = [Portion(images, rows[keep]) for (images, rows), keep in pairs]
     portions["unlabelled"] = [Portion(images, rows[~keep]) for (images, rows), keep in pairs]
@@ -84,8 +108,8 @@ def pooled_site(sites: Sequence[Site]) -> Site:
 def _site_counts(domains: int, mean: float, seed: int) -> list[int]:
     """Return each domain's number of sites. The seed decides which get one more than others."""
     each, extra = divmod(round(mean * domains), domains)
-    ranks = np.random.default_rng(short_hash("site counts", seed)).permutation(domains)
-    return [each + int(rank < extra) for rank in ranks]
+    places = np.random.default_rng(short_hash("site counts", seed)).permutation(domains)
+    return [each + int(place < extra) for place in places]
 
 
 def _most_images(holdings: Sequence[Holding], options: DataOptions) -> int | None:
@@ -117,14 +141,13 @@ def _sites_of_domain(
 def _dealt(
     carved: Carved, count: int, options: DataOptions, columns: Sequence[int], seed: int
 ) -> list[Holding]:
-    rng = np.random.default_rng(short_hash("partition", seed, class_key(carved.images.name)))
-    owners = deal(carved, count, options, columns, rng)
+    owners = deal(carved, count, options, columns, seed)
     return [(carved, np.flatnonzero(owners == site)) for site in range(count)]
 
 
-def _cap(portions: Sequence[Portion], most: int, rng: np.random.Generator) -> list[Portion]:
+def _cap(portions: Sequence[Portion], most: int, order: Indices) -> list[Portion]:
     ends = np.cumsum([len(portion.indices) for portion in portions])
-    chosen = np.split(rng.permutation(int(ends[-1])) < most, ends[:-1])
+    chosen = np.split(order < most, ends[:-1])
     return [
         Portion(images, indices[keep])
         for (images, indices), keep in zip(portions, chosen, strict=True)

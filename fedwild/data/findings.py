@@ -8,7 +8,8 @@ import numpy as np
 from fedwild.data.classes import class_key
 from fedwild.data.domain import DomainImages, name_problems
 from fedwild.data.listing import Domain, Listing, Problem, some_of
-from fedwild.data.splits import LEFT_OUT, Carved
+from fedwild.data.options import DataOptions
+from fedwild.data.splits import LEFT_OUT, SPLITS, TRAIN, Carved, shares_to_carve
 from fedwild.text import counted
 
 _MUCH_LARGER = 4
@@ -91,12 +92,33 @@ def about_size(domains: Sequence[DomainImages], image_size: int) -> Iterator[str
 
 
 def about_leaks(carved: Carved) -> Iterator[str]:
-    """Say which images were left out to keep the given splits apart."""
+    """Say which images were left out to keep the splits apart."""
     leaking = np.flatnonzero(carved.splits == LEFT_OUT)
     if paths := sorted(carved.images.entries[index].path for index in leaking):
         yield (
             f"Left out {counted(len(paths), 'image')} of '{carved.images.name}' with a copy or a "
-            f"group in its val or test split: {some_of(paths)}."
+            f"group in a split that is not trained on: {some_of(paths)}."
+        )
+
+
+def about_splits(domains: Sequence[Carved], options: DataOptions) -> Iterator[str]:
+    """Say where too few images or groups left a split empty, or a class without training."""
+    for split in shares_to_carve((), options):
+        if empty := [each.images.name for each in domains if split not in each.splits]:
+            yield (
+                f"No image of {some_of(empty)} fell in the {SPLITS[split]} split. Add images or "
+                f"groups, or raise data.{SPLITS[split]}_share."
+            )
+    shown: dict[str, str] = {}
+    trained: set[str] = set()
+    for each in (each for each in domains if each.images.labels_images):
+        names, labels = each.images.classes, each.images.labels
+        shown |= {class_key(names[i]): names[i] for i in np.unique(labels[each.images.has_label()])}
+        trained |= {class_key(names[i]) for i in np.unique(labels[each.splits == TRAIN])}
+    if untrained := [name for key, name in shown.items() if key not in trained]:
+        yield (
+            f"No image of {some_of(untrained, 8)} fell in the train split. Add images or groups "
+            "of each class."
         )
 
 

@@ -51,6 +51,11 @@ class DataOptions(Options):
     test_share: float = Field(
         default=0.2, ge=0, lt=1, description="Carved for testing where no test split is given."
     )
+    split_rule: Literal["hashed", "balanced"] = Field(
+        default="hashed",
+        description="`hashed`: each image or group is placed by itself. `balanced` meets shares "
+        "exactly, which no epsilon accounts for; runs of 0.1.0 keep it.",
+    )
     sites_per_domain: float = Field(
         default=2,
         ge=1,
@@ -87,7 +92,7 @@ class DataOptions(Options):
         default="domain", description="How images are dealt to simulated sites."
     )
     seed: int | None = Field(
-        default=None, ge=0, description="Decides the splits and the dealing. Unset: `seed`."
+        default=None, ge=0, description="Decides the dealing, and what a cap keeps. Unset: `seed`."
     )
     pool: bool = Field(
         default=False, description="Simulation: once dealt, all sites' images go to one site."
@@ -120,6 +125,17 @@ class DataOptions(Options):
                 "partition=attributes and attributes=[COLUMN,...] go together. Set both or neither"
             )
         return self
+
+    @property
+    def images_changed_by_one(self) -> int:
+        """The most images that enter or leave a site's training split when one is added.
+
+        It may push one out under a cap, and another out of its class's labels.
+        """
+        if self.split_rule == "balanced":
+            return 1  # It has no such bound, and its runs go on with the noise that they had.
+        is_capped = self.max_per_site is not None or self.share_per_site is not None
+        return 1 + is_capped + (self.labels_per_class is not None)
 
     def for_sites(self) -> Self:
         """Return a copy that names no path of the server."""

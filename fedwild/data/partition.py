@@ -11,9 +11,12 @@ from itertools import groupby
 import numpy as np
 from numpy.typing import NDArray
 
+from fedwild.data import balanced
+from fedwild.data.cache import short_hash
+from fedwild.data.classes import class_key
 from fedwild.data.domain import DomainImages, Indices
 from fedwild.data.options import DataOptions
-from fedwild.data.splits import LEFT_OUT, Carved
+from fedwild.data.splits import Carved, position, unit_names
 from fedwild.errors import InputError
 
 Shares = NDArray[np.float64]
@@ -25,15 +28,19 @@ def deal(
     sites: int,
     options: DataOptions,
     columns: Sequence[int],
-    rng: np.random.Generator,
+    seed: int,
 ) -> Indices:
     """Return each image's site. `columns` picks the attributes for the attributes partition."""
+    key = short_hash("partition", seed, class_key(carved.images.name))
+    rng = np.random.default_rng(key)
     if options.partition == "attributes":
         strata, shares = _by_attributes(carved.images, columns, sites, options.alpha, rng)
     else:
         present, strata = np.unique(carved.images.labels, return_inverse=True)
         shares = _SHARES_BY_CLASS[options.partition](len(present), sites, options, rng)
-    return _deal_units(carved, strata, shares, rng)
+    if options.split_rule == "balanced":
+        return balanced.deal_units(carved, strata, shares, rng)
+    return _deal_by_hash(carved, strata, shares, key)
 
 
 def _even(classes: int, sites: int, options: DataOptions, rng: np.random.Generator) -> Shares:
@@ -97,20 +104,12 @@ def _by_attributes(
     return np.array([stratum_of[v] for v in values]), shares / shares.sum(axis=1, keepdims=True)
 
 
-def _deal_units(
-    carved: Carved, strata: Indices, shares: Shares, rng: np.random.Generator
-) -> Indices:
-    """Give each whole unit to the site that is owed the most images."""
-    kept = np.flatnonzero(carved.splits != LEFT_OUT)
-    units, first, sizes = np.unique(carved.units[kept], return_index=True, return_counts=True)
-    splits, strata = carved.splits[kept[first]], strata[kept[first]]
-    site_of_unit = np.zeros(len(carved.units), np.int64)
-    # Debts carry over from one stratum to the next, so that rounding favours no site.
-    owed = np.zeros((splits.max() + 1, shares.shape[1]))
-    barred = np.where(shares > 0, 0, np.inf)
-    for turn in np.lexsort((rng.random(len(units)), strata, splits)).tolist():
-        debts = owed[splits[turn]]
-        debts += shares[strata[turn]] * sizes[turn]
-        site_of_unit[units[turn]] = site = (debts - barred[strata[turn]]).argmax()
-        debts[site] -= sizes[turn]
-    return site_of_unit[carved.units]
+def _deal_by_hash(carved: Carved, strata: Indices, shares: Shares, key: int) -> Indices:
+    """Give each unit to the site in whose share its own hash falls, so that it moves no other."""
+    units, unit_of_image = np.unique(carved.units, return_inverse=True)
+    names, ends = unit_names(carved.images), shares.cumsum(axis=1)
+    sites = [
+        ends[stratum].searchsorted(position(key, names[unit]) * ends[stratum, -1], "right")
+        for unit, stratum in zip(units.tolist(), strata[units].tolist(), strict=True)
+    ]
+    return np.array(sites, np.int64)[unit_of_image]

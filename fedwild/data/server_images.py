@@ -5,13 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from fedwild.data.cache import cache_root, short_hash
+from fedwild.data.assignment import carve_domains, ranks
+from fedwild.data.cache import cache_root
 from fedwild.data.classes import distinct_names
 from fedwild.data.domain import usable_domain
 from fedwild.data.holdings import Portion, Site
 from fedwild.data.options import DataOptions
 from fedwild.data.readers.contract import Reader
-from fedwild.data.splits import LEFT_OUT, TRAIN, Carved, carve
+from fedwild.data.splits import LEFT_OUT, TRAIN, Carved
 from fedwild.data.unlabelled import first_of_each_class
 from fedwild.errors import InputError
 
@@ -27,11 +28,11 @@ def own_images(path: str, options: DataOptions, reader: Reader) -> Site:
         )
     uncarved = options.model_copy(update={"val_share": 0, "calibration_share": 0, "test_share": 0})
     domains = [
-        carve(usable_domain(listing.files, each, options, cache_root(), reader), uncarved)
+        usable_domain(listing.files, each, options, cache_root(), reader)
         for each in listing.domains.values()
         if each.entries
     ]
-    server = _holding(_drawn(domains, None, 0), options)
+    server = _holding(_drawn(carve_domains(domains, uncarved), None, options, 0), options)
     if not server.count("train"):
         raise InputError(f"data.server_path: {path} has no labelled training image. Add some.")
     return server
@@ -41,7 +42,7 @@ def set_aside(
     domains: Sequence[Carved], options: DataOptions, seed: int
 ) -> tuple[Site, list[Carved]]:
     """Return `data.server_labels` training images of each class, and the domains without them."""
-    drawn, rest = _drawn(domains, options.server_labels, seed), []
+    drawn, rest = _drawn(domains, options.server_labels, options, seed), []
     for carved, (_, taken) in zip(domains, drawn, strict=True):
         splits = carved.splits.copy()
         splits[taken] = LEFT_OUT
@@ -49,9 +50,11 @@ def set_aside(
     return _holding(drawn, options), rest
 
 
-def _drawn(domains: Sequence[Carved], most: int | None, seed: int) -> list[Portion]:
+def _drawn(
+    domains: Sequence[Carved], most: int | None, options: DataOptions, seed: int
+) -> list[Portion]:
     training = [Portion(each.images, np.flatnonzero(each.splits == TRAIN)) for each in domains]
-    chosen = first_of_each_class(training, most, np.random.default_rng(short_hash(SERVER, seed)))
+    chosen = first_of_each_class(training, most, ranks(training, options, SERVER, seed))
     return [Portion(each.images, each.indices[k]) for each, k in zip(training, chosen, strict=True)]
 
 

@@ -9,7 +9,13 @@ from pathlib import Path
 import numpy as np
 
 from fedwild.data import findings
-from fedwild.data.assignment import assign_sites, attribute_columns, pooled_site, training_site
+from fedwild.data.assignment import (
+    assign_sites,
+    attribute_columns,
+    carve_domains,
+    pooled_site,
+    training_site,
+)
 from fedwild.data.cache import cache_root
 from fedwild.data.classes import distinct_names, means_no_label, natural_order
 from fedwild.data.contract import SiteData
@@ -22,7 +28,6 @@ from fedwild.data.options import DataOptions
 from fedwild.data.readers.contract import Reader
 from fedwild.data.readers.labels import LABELLED_IMAGES
 from fedwild.data.server_images import own_images, set_aside
-from fedwild.data.splits import carve, settle_shared_groups
 from fedwild.errors import InputError, suggest
 
 
@@ -60,8 +65,7 @@ def simulate(options: DataOptions, seed: int, reader: Reader = LABELLED_IMAGES) 
 
     seen = [usable_domain(listing.files, domain, options, cache_dir, reader) for domain in training]
     unseen = [usable_domain(listing.files, holdout, options, cache_dir, reader)] if holdout else []
-    settled = settle_shared_groups(training, options)
-    carved = [carve(images, options, settled) for images in seen]
+    carved = carve_domains(seen, options, training)
     server, to_deal = None, carved
     if options.server_path:
         server = own_images(options.server_path, options, reader)
@@ -79,6 +83,7 @@ def simulate(options: DataOptions, seed: int, reader: Reader = LABELLED_IMAGES) 
 
     warnings = list(_describe(listing, seen + unseen, classes, options))
     warnings += [leak for domain in carved for leak in findings.about_leaks(domain)]
+    warnings += findings.about_splits(carved, options)
     if holdout:
         warnings += findings.about_holdout(holdout, training)
     if idle := [site.name for site in dealt if not _can_train(site)]:
@@ -104,9 +109,10 @@ def local_site(
     if held_out:
         site = held_out_site(name, domain, images, options.image_size)
     else:
-        carved = carve(images, options)
+        [carved] = carve_domains([images], options)
         site = training_site(name, domain, [(carved, np.arange(len(images)))], options, seed)
         site.warnings.extend(findings.about_leaks(carved))
+        site.warnings.extend(findings.about_splits([carved], options))
     site.warnings.extend(_describe(listing, [images], images.named_classes, options))
     return site
 
@@ -156,8 +162,8 @@ def _check_classes(domains: Sequence[Domain], reader: Reader) -> None:
 def _check_sites(sites: Sequence[Site]) -> None:
     if all(site.held_out for site in sites):
         raise InputError(
-            "No image is left to train on: each has a copy or a group in a val or test split. "
-            "`fedwild inspect` lists them."
+            "No image is left to train on: each, or its copy or group, is in another split. Add "
+            "images or groups, or lower data.test_share, data.val_share and data.calibration_share."
         )
     for name, count in Counter(site.name for site in sites).items():
         if count > 1:

@@ -1,32 +1,35 @@
-"""Which split each image of a domain falls in. The answer depends on the images, not on a seed."""
+"""Which split each image falls in: a keyed hash of its group, or else of its pixels, decides.
 
-from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+So adding or removing an image moves no other, which every stated epsilon relies on.
+"""
+
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
+from itertools import accumulate, pairwise
 
 import numpy as np
 
 from fedwild.data.cache import short_hash
-from fedwild.data.classes import class_key
+from fedwild.data.classes import means_no_label
 from fedwild.data.contract import Split
 from fedwild.data.domain import DomainImages, Indices
-from fedwild.data.listing import Domain
+from fedwild.data.listing import Domain, Entry
 from fedwild.data.options import DataOptions
 
-# In rising order of precedence: a unit that was given two splits stays in the later one.
+# In rising order of precedence: of images that must stay together, those in the latest are kept.
 SPLITS: tuple[Split, ...] = ("train", "calibration", "val", "test")
 TRAIN, CALIBRATION, VAL, TEST = range(4)
 LEFT_OUT = -1
-_NOT_GIVEN = -1
+_KEY = "split"
+"""Never a seed: no run may test on what another trained on."""
 
 
 @dataclass(frozen=True)
 class Carved:
     """For each image: its split (an index in SPLITS, or LEFT_OUT) and its unit.
 
-    A unit is the images that must stay together, because they share a group or their pixels.
-    It is numbered by its first image.
+    A unit is the images that go to one site: a group, or else exact copies. It is numbered by its
+    first image.
     """
 
     images: DomainImages
@@ -39,38 +42,33 @@ def carve(
 ) -> Carved:
     """Respect the given splits, and carve the missing ones from the training images.
 
-    `settled` gives the split of each group that other domains have too.
+    An image is left out if it has a copy or a group in a later split. `settled` gives the latest
+    split of each group in any domain.
     """
-    units = _find_units(images)
-    given = np.array([SPLITS.index(e.split) if e.split else _NOT_GIVEN for e in images.entries])
-    of_unit = np.full(len(images), TRAIN)
-    np.maximum.at(of_unit, units, given)
-    leaking = (given != _NOT_GIVEN) & (given != of_unit[units])
-    shares = _shares_to_carve(set(given.tolist()), options)
-    free = of_unit == TRAIN
-    for unit, entry in zip(units.tolist(), images.entries, strict=True):
-        if settled and entry.group in settled:
-            of_unit[unit], free[unit] = max(of_unit[unit], settled[entry.group]), False
-    sizes = np.bincount(units, minlength=len(images))
-    has_label = images.has_label()
-    candidates = np.flatnonzero(free & (np.bincount(units, has_label, len(images)) > 0))
-    for unit, split in _take_shares(_strata(images, candidates), sizes.tolist(), shares):
-        of_unit[unit] = split
-    leaking |= ~has_label & (of_unit[units] != TRAIN)
-    return Carved(images, np.where(leaking, LEFT_OUT, of_unit[units]), units)
+    carved = _stretches(images.entries, options)
+    names, has_label = unit_names(images), images.has_label()
+    records = zip(images.entries, names, has_label.tolist(), strict=True)
+    own = np.array([_split_of(e, name, carved if label else {}) for e, name, label in records])
+    units = _first_alike(names)
+    latest = np.array([(settled or {}).get(entry.group, TRAIN) for entry in images.entries])
+    for alike in (units, _first_alike(images.digests.tolist())):
+        of_first = np.full(len(images), TRAIN)
+        np.maximum.at(of_first, alike, own)
+        latest = np.maximum(latest, of_first[alike])
+    is_kept = (own == latest) & (has_label | (own == TRAIN))
+    return Carved(images, np.where(is_kept, own, LEFT_OUT), units)
 
 
 def settle_shared_groups(domains: Sequence[Domain], options: DataOptions) -> dict[str, int]:
-    """Choose one split for each group that spans domains: the given one, or else by its name."""
-    spans = Counter(group for domain in domains for group in {e.group for e in domain.entries})
-    given = {(e.group, SPLITS.index(e.split)) for d in domains for e in d.entries if e.split}
-    latest = dict(sorted(given))
-    shares = _shares_to_carve({split for _, split in given}, options)
-    return {
-        group: _split_by_name(group, shares) if latest.get(group, TRAIN) == TRAIN else latest[group]
-        for group, count in spans.items()
-        if group and count > 1
-    }
+    """Return each group's latest split. Domains differ in it only by the splits they were given."""
+    latest: dict[str, int] = {}
+    for domain in domains:
+        carved = _stretches(domain.entries, options)
+        for entry in domain.entries:
+            if entry.group and not (entry.label and means_no_label(entry.label)):
+                split = _split_of(entry, _group_name(entry, domain.name), carved)
+                latest[entry.group] = max(split, latest.get(entry.group, TRAIN))
+    return latest
 
 
 def scored_indices(images: DomainImages) -> Indices:
@@ -79,26 +77,19 @@ def scored_indices(images: DomainImages) -> Indices:
     return np.flatnonzero(images.has_label() & (is_test | ~is_test.any()))
 
 
-def _find_units(images: DomainImages) -> Indices:
-    """Join images that share pixels or a group, directly or through other images."""
-    parents = list(range(len(images)))
-
-    def root(index: int) -> int:
-        while parents[index] != index:
-            parents[index] = parents[parents[index]]
-            index = parents[index]
-        return index
-
-    first: dict[Hashable, int] = {}
-    for index, digest in enumerate(images.digests.tolist()):
-        for tie in (digest, images.entries[index].group or digest):
-            if (other := first.setdefault(tie, index)) != index:
-                low, high = sorted((root(other), root(index)))
-                parents[high] = low
-    return np.array([root(index) for index in range(len(images))], np.int64)
+def unit_names(images: DomainImages) -> list[str | int]:
+    """Return what is hashed for each image: its group, or else the digest of its pixels."""
+    pairs = zip(images.entries, images.digests.tolist(), strict=True)
+    return [_group_name(entry, images.name) if entry.group else digest for entry, digest in pairs]
 
 
-def _shares_to_carve(given: set[int], options: DataOptions) -> dict[int, float]:
+def position(*key: object) -> float:
+    """Return a number from 0 up to 1 that depends on these plain values alone."""
+    return (short_hash(*key) >> 11) / 2**53
+
+
+def shares_to_carve(given: Collection[int], options: DataOptions) -> dict[int, float]:
+    """Return the share of each split that a domain with these given splits lacks."""
     shares = {
         TEST: options.test_share,
         VAL: options.val_share,
@@ -107,33 +98,26 @@ def _shares_to_carve(given: set[int], options: DataOptions) -> dict[int, float]:
     return {split: share for split, share in shares.items() if share and split not in given}
 
 
-def _split_by_name(group: str, shares: dict[int, float]) -> int:
-    position = short_hash(group) / 2**64
-    for split, share in shares.items():
-        if (position := position - share) < 0:
-            return split
-    return TRAIN
+def _stretches(entries: Iterable[Entry], options: DataOptions) -> dict[int, tuple[float, float]]:
+    """Return the positions that fall in each carved split, which no given split shifts."""
+    shares = shares_to_carve((), options)
+    stretches = dict(zip(shares, pairwise([0, *accumulate(shares.values())]), strict=True))
+    given = {entry.split for entry in entries}
+    return {split: each for split, each in stretches.items() if SPLITS[split] not in given}
 
 
-def _strata(images: DomainImages, units: Indices) -> list[list[int]]:
-    site_key = cache(class_key)
-    strata: dict[tuple[str, int], list[int]] = {}
-    for unit, label in zip(units.tolist(), images.labels[units].tolist(), strict=True):
-        strata.setdefault((site_key(images.entries[unit].site), label), []).append(unit)
-    return [strata[key] for key in sorted(strata)]
+def _group_name(entry: Entry, domain: str) -> str:
+    # Readers put the domain before a group that is its own, and a site may call it otherwise.
+    return entry.group.removeprefix(f"{domain}/")
 
 
-def _take_shares(
-    strata: Iterable[list[int]], sizes: list[int], shares: dict[int, float]
-) -> Iterator[tuple[int, int]]:
-    """Yield (unit, split) for the units that leave training. Each stratum keeps at least one."""
-    # What rounding leaves over passes to the next stratum, so that many small classes still
-    # fill a split. It is bounded, so that no class pays for all the others.
-    owed = dict.fromkeys(shares, 0.0)
-    for stratum in strata:
-        unit_sizes = [sizes[unit] for unit in stratum]
-        for split, share in shares.items():
-            owed[split] = min(owed[split], max(unit_sizes)) + share * sum(unit_sizes)
-            while len(stratum) > 1 and owed[split] >= sizes[stratum[-1]] / 2:
-                owed[split] -= sizes[stratum[-1]]
-                yield stratum.pop(), split
+def _split_of(entry: Entry, name: str | int, stretches: Mapping[int, tuple[float, float]]) -> int:
+    if entry.split not in (None, "train"):
+        return SPLITS.index(entry.split)
+    place = position(_KEY, name)
+    return next((split for split, (low, high) in stretches.items() if low <= place < high), TRAIN)
+
+
+def _first_alike(values: Iterable[Hashable]) -> Indices:
+    first: dict[Hashable, int] = {}
+    return np.array([first.setdefault(value, index) for index, value in enumerate(values)])

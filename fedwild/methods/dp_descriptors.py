@@ -46,8 +46,9 @@ class Card(MethodCard):
         return encoder
 
     def mechanism(self, config: "Config") -> Mechanism:
-        """Return the release's noise, relative to its sensitivity."""
-        return Mechanism(calibrate_noise(self.epsilon, config.privacy.delta))
+        """Return the release's noise, relative to one image's part in it."""
+        once = calibrate_noise(self.epsilon, config.privacy.delta)
+        return Mechanism(once * config.data.images_changed_by_one)
 
     def provides(self) -> set[Trait]:
         return {Trait.FINDS_DOMAINS}
@@ -60,4 +61,4 @@ class Card(MethodCard):
         return ("descriptor",)
 
     def planned_releases(self, config: "Config") -> list[Mechanism]:
-        return [self.mechanism(config)]
+        return [self.mechanism(config).changing(config.data.images_changed_by_one)]

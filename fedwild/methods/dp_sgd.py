@@ -34,14 +34,15 @@ class Card(MethodCard):
         """Return one round's steps at a site that declared `count` images."""
         batches = max(1.0, count / config.train.batch_size)
         steps = config.train.epochs * math.ceil(batches)
+        changed = config.data.images_changed_by_one
         multiplier = calibrate_noise(
             self.epsilon,
             config.privacy.delta,
             sample_rate=1 / batches,
-            steps=steps * max(1, config.training_rounds()),
+            steps=changed * steps * max(1, config.training_rounds()),
             alongside=self._other_releases(config),
         )
-        return Mechanism(multiplier, 1 / batches, steps)
+        return Mechanism(multiplier * math.sqrt(changed), 1 / batches, steps)
 
     def provides(self) -> set[Trait]:
         return {Trait.REPLACES_STEP, Trait.TRAINS_PRIVATELY}

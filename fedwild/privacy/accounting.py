@@ -47,6 +47,14 @@ class Mechanism:
         if not (self.steps >= 1 and float(self.steps).is_integer()):
             raise InputError(f"Steps must be a whole number from 1 up, not {self.steps}.")
 
+    def changing(self, records: int) -> "Mechanism":
+        """Return what to charge where neighbours differ by so many records, added or removed.
+
+        The noise is a sum of that many independent parts, and each part hides one of the records.
+        """
+        multiplier = self.noise_multiplier / math.sqrt(records)
+        return Mechanism(multiplier, self.sample_rate, self.steps * records)
+
 
 def merge(history: Iterable[Mechanism]) -> tuple[Mechanism, ...]:
     """Return a history of the same cost, sorted, in which equal mechanisms are one entry."""

@@ -115,7 +115,11 @@ class RunFolder:
 
     def config(self) -> Config:
         """Return the run's config."""
-        return Config.from_document(read_config_file(self.config_file), self.load_plugins)
+        return self.config_from(read_config_file(self.config_file))
+
+    def config_from(self, stored: dict[str, Any]) -> Config:
+        """Return the config that one of the run's files holds, whichever release wrote it."""
+        return Config.from_document(with_its_split_rule(stored), self.load_plugins)
 
     def load_plugins(self, entries: list[str]) -> list[str]:
         """Load the plug-ins that the run names, if the user trusts them."""
@@ -229,6 +233,14 @@ def read_config_file(path: Path) -> dict[str, Any]:
         raise InputError(f"{path} is not a config. Write a key on each line, as in `rounds: 5`.")
     require_format(document.get("format", FORMAT), path)
     return document
+
+
+def with_its_split_rule(stored: dict[str, Any]) -> dict[str, Any]:
+    """Return a stored config with the rule that divided its images. 0.1.0 had only one."""
+    data = stored.get("data", {})
+    return (
+        stored | {"data": {"split_rule": "balanced"} | data} if isinstance(data, dict) else stored
+    )
 
 
 def require_format(version: object, path: Path) -> None:

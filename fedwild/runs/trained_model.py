@@ -83,7 +83,7 @@ class TrainedModel:
                 f"{folder.guard_file} was fitted to other weights than {folder.model_file.name}, "
                 "so its thresholds mean nothing. Restore both files from the same run."
             )
-        config = Config.from_document(about["config"], folder.load_plugins)
+        config = folder.config_from(about["config"])
         store.take_from_run(config.model, folder.path)
         names = sorted({key.partition("/")[0] for key in guard})
         return cls(config, about["classes"], weights, {name: unnest(guard, name) for name in names})

@@ -12,7 +12,7 @@ from fedwild.data.demo import demo_data
 from fedwild.errors import InputError, suggest
 from fedwild.runs.folder import RunFolder
 from fedwild_cli.studies.folder import StudyFolder
-from fedwild_cli.studies.jobs import Job, has_work, prepare
+from fedwild_cli.studies.jobs import Job, has_work, kept_settings, prepare
 from fedwild_cli.studies.settings import (
     changes,
     flat_settings,
@@ -84,7 +84,7 @@ def _config_of(study: StudyFolder, name: str, shared: Sequence[str], own: Sequen
     try:
         for key in sorted(SET_BY_FOLD.keys() & set(map(key_of, own))):
             raise InputError(f"it sets {key}, which all variants share. Use {SET_BY_FOLD[key]}.")
-        config = study_config(shared, own)
+        config = study_config(kept_settings(study), shared, own)
     except InputError as error:
         hint = "Overrides go to every variant; give one its own with --variant 'NAME: OVERRIDE'."
         raise InputError(f"Variant {name}: {error}\n{hint}" if own else str(error)) from None

@@ -15,9 +15,9 @@ from typing import Any
 from fedwild.config.schema import Config
 from fedwild.data.options import DataOptions
 from fedwild.errors import FedWildError, InputError
-from fedwild.runs.folder import RunFolder
+from fedwild.runs.folder import RunFolder, read_config_file, with_its_split_rule
 from fedwild.storage import write_json
-from fedwild_cli.studies.folder import FORMAT
+from fedwild_cli.studies.folder import FORMAT, StudyFolder
 from fedwild_cli.studies.settings import changes, flat_settings
 from server_app.preparation import (
     SimulatedData,
@@ -51,6 +51,13 @@ class Job:
 def has_work(folder: RunFolder) -> bool:
     """Say whether the folder holds a run that got as far as finishing a round."""
     return (folder.summary_file.exists() and folder.metrics_file.exists()) or _is_finished(folder)
+
+
+def kept_settings(study: StudyFolder) -> list[str]:
+    """Return the overrides by which a study's new runs divide the images as its others did."""
+    files = study.path.glob("runs/**/config.yaml")
+    rules = {with_its_split_rule(read_config_file(each))["data"]["split_rule"] for each in files}
+    return ["data.split_rule=balanced"] if rules == {"balanced"} else []
 
 
 def _is_finished(folder: RunFolder) -> bool:

@@ -14,6 +14,12 @@ def epsilon_spent(config: Config) -> float:
     return max((account.epsilon for account in _accounts(config)), default=0.0)
 
 
+def stated_delta(config: Config) -> float:
+    """Return the delta at which those epsilons hold for every site: the largest in any ledger."""
+    deltas = [account.delta for account in _accounts(config)]
+    return max(deltas, default=config.privacy.delta)
+
+
 def epsilon_after(config: Config, runs: int = 1) -> float:
     """Return the most that any site will have spent after that many more runs of this config."""
     planned, delta = config.planned_releases() * runs, config.privacy.delta

@@ -11,11 +11,11 @@ from fedwild.documents import Notes
 from fedwild.errors import InputError
 from fedwild.text import percent, printable
 from fedwild_cli.studies.folder import StudyFolder
-from fedwild_cli.studies.jobs import Job, prepare
+from fedwild_cli.studies.jobs import Job, kept_settings, prepare
 from fedwild_cli.studies.proposals import propose
 from fedwild_cli.studies.search_space import Dimension, as_overrides, untuned_point
 from fedwild_cli.studies.settings import changes, flat_settings, study_config
-from fedwild_cli.studies.spending import epsilon_after, epsilon_spent
+from fedwild_cli.studies.spending import epsilon_after, epsilon_spent, stated_delta
 from fedwild_cli.studies.workers import train_all
 
 
@@ -25,6 +25,7 @@ class Search:
     def __init__(self, out: Path | None, overrides: Sequence[str], space: list[Dimension]) -> None:
         self._study = StudyFolder(out, "tune")
         self._study.summary()
+        self._kept = kept_settings(self._study)
         self._overrides, self._space = layered(overrides), space
         self._start = untuned_point(space, overrides)
         self._untuned = self._job(0, [])
@@ -65,7 +66,8 @@ class Search:
         if left and config.planned_releases():
             _say(
                 f"Every trial spends privacy. Trials like the first take a site's epsilon to "
-                f"{epsilon_after(config, left):.3g}; privacy.budget=EPS stops the search earlier."
+                f"{epsilon_after(config, left):.3g} at delta {stated_delta(config):g}; "
+                "privacy.budget=EPS stops the search earlier."
             )
 
     def _next_trial(self) -> str | None:
@@ -124,7 +126,7 @@ class Search:
         label = f"Trial {number} ({' '.join(own) or 'untuned'})"
         shared_state = [f"sites.state={self._study.path / 'sites'}"]
         try:
-            config = study_config(shared_state, self._overrides, own)
+            config = study_config(shared_state, self._kept, self._overrides, own)
         except InputError as error:
             raise InputError(f"{label}: {error}") from None
         [job] = prepare([Job(label, config, self._study.run(f"trial-{number}"))])
@@ -153,7 +155,7 @@ class Search:
             "best": best and best | {"overrides": layered(self._overrides, best["overrides"])},
             "untuned": self._trials[0]["score"] if self._trials else None,
             "validation_images": self._validation_images,
-            "privacy": {"epsilon": epsilon_spent(config), "delta": config.privacy.delta},
+            "privacy": {"epsilon": epsilon_spent(config), "delta": stated_delta(config)},
             "trials": self._trials,
             **self._identity(),
         }
@@ -170,7 +172,10 @@ def _beyond_budget(job: Job) -> str | None:
     budget = job.config.privacy.budget
     if budget is None or (cost := epsilon_after(job.config)) <= budget:
         return None
-    return f"One more trial would take epsilon to {cost:.3g}, over privacy.budget={budget:g}."
+    return (
+        f"One more trial would take epsilon to {cost:.3g} at delta {stated_delta(job.config):g}, "
+        f"over privacy.budget={budget:g}."
+    )
 
 
 def _say(text: str) -> None:

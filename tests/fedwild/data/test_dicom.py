@@ -74,7 +74,7 @@ def test_files_without_a_suffix_are_found(folders, load):
     (root / "a/IM0001").write_bytes(dicom(RAMP))
     (root / "b/1.2.840.7").write_bytes(dicom(RAMP.T.copy()))
     (root / "b/README").write_text("Scans")
-    assert load(root).sites[0].count("train") == 2
+    assert load(root, val_share=0, calibration_share=0, test_share=0).sites[0].count("train") == 2
 
 
 def test_the_missing_extra_is_named(monkeypatch):

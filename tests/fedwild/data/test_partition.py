@@ -40,19 +40,20 @@ def test_each_image_goes_to_one_site_and_the_seed_decides_which(options, table, 
     assert first == again != other
 
 
-def test_a_domain_is_shared_evenly_by_class(table, load, entries):
+def test_a_domain_is_shared_about_evenly(table, load, entries):
     for site in load(table, sites_per_domain=3).sites:
-        assert Counter(e.label for e in entries(site, "train")) == dict.fromkeys("0123", 12)
+        assert len(entries(site)) == pytest.approx(80, abs=15)
+        assert {e.label for e in entries(site, "train")} == set("0123")
 
 
 def test_iid_pools_the_domains(folders, load, contents, picture):
     names = [f"{domain}/{label}" for domain in "xy" for label in "ab"]
-    run = load(folders(dict.fromkeys(names, 10)), partition="iid")
-    origin = {bytes(picture(f"{name}/{i}")): name for name in names for i in range(10)}
+    run = load(folders(dict.fromkeys(names, 20)), partition="iid")
+    origin = {bytes(picture(f"{name}/{i}")): name for name in names for i in range(20)}
     assert [site.name for site in run.sites] == ["pooled-0", "pooled-1"]
     for site in run.sites:
-        held = Counter((origin[pixels], label) for label, pixels in contents(site)["train"])
-        assert held == {("x/a", 0): 3, ("x/b", 1): 3, ("y/a", 0): 3, ("y/b", 1): 3}
+        held = {(origin[pixels], label) for label, pixels in contents(site)["train"]}
+        assert held == {("x/a", 0), ("x/b", 1), ("y/a", 0), ("y/b", 1)}
 
 
 def test_alpha_sets_the_label_skew(table, load, entries):
@@ -61,7 +62,7 @@ def test_alpha_sets_the_label_skew(table, load, entries):
         for alpha in (0.05, 1000)
     )
     assert mean_top_share(uneven, entries, lambda e: e.label) > 0.6
-    assert mean_top_share(even, entries, lambda e: e.label) < 0.33
+    assert mean_top_share(even, entries, lambda e: e.label) < 0.4
 
 
 def test_each_site_gets_its_number_of_classes_in_every_split(table, load, entries):
@@ -74,7 +75,7 @@ def test_each_site_gets_its_number_of_classes_in_every_split(table, load, entrie
 def test_quantity_skews_sizes_and_not_labels(table, load, entries):
     sites = load(table, partition="quantity", sites_per_domain=4).sites
     assert np.ptp([site.count("train") for site in sites]) > 30
-    assert mean_top_share(sites, entries, lambda e: e.label) < 0.3
+    assert mean_top_share(sites, entries, lambda e: e.label) < 0.4
 
 
 def test_attributes_skew_every_level(table, load, entries):
@@ -91,6 +92,6 @@ def test_attributes_skew_every_level(table, load, entries):
 
 
 def test_a_group_stays_at_one_site(manifest, load, entries):
-    path = manifest("label,group", [[i % 2, i // 5] for i in range(60)])
+    path = manifest("label,group", [[i % 2, i // 5] for i in range(150)])
     groups = [{e.group for e in entries(site)} for site in load(path, sites_per_domain=3).sites]
-    assert sum(map(len, groups)) == len(set.union(*groups)) == 12
+    assert sum(map(len, groups)) == len(set.union(*groups)) == 30

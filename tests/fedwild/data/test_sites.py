@@ -35,7 +35,8 @@ def test_sites_come_in_natural_order_with_the_holdout_last(root, load):
 def test_the_cap_counts_training_images_only(root, load):
     run = load(root, holdout="far", max_per_site=5)
     assert [site.count("train") for site in run.sites] == [5, 5, 0]
-    assert [site.count("test") for site in run.sites] == [6, 6, 30]
+    uncapped = load(root, holdout="far").sites
+    assert [site.count("test") for site in run.sites] == [site.count("test") for site in uncapped]
 
 
 def test_a_share_is_of_the_domain_and_the_lower_cap_holds(folders, load):
@@ -129,8 +130,8 @@ def test_a_deployed_site_never_takes_domains_for_classes(root, deploy, manifest)
 def test_a_site_with_one_image_trains_on_it(folders, load, deploy):
     root = folders({"big/a": 5, "big/b": 5, "tiny/a": 1})
     run = load(root, sites_per_domain=2)
-    assert run.site("tiny-0").count("train") == 1
-    assert run.warnings[-1] == "Left out for having no training image: tiny-1."
+    assert run.site("tiny-1").count("train") == 1
+    assert run.warnings[-1] == "Left out for having no training image: tiny-0."
     assert deploy("tiny-0", "tiny", root / "tiny").count("train") == 1
 
 

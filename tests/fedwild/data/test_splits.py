@@ -4,6 +4,7 @@ from collections import Counter
 import pytest
 
 from fedwild.data.splits import SPLITS
+from fedwild.errors import InputError
 
 
 @pytest.fixture
@@ -23,23 +24,29 @@ def counts(site):
     return [site.count(split) for split in ("train", "val", "calibration", "test")]
 
 
-def test_carving_is_stratified(folders, load, entries):
-    [site] = load(folders({"a": 50, "b": 10})).sites
-    assert counts(site) == [36, 6, 6, 12]
-    assert Counter(entry.label for entry in entries(site, "test")) == {"a": 10, "b": 2}
+def test_each_class_is_carved_in_about_the_shares(folders, load, entries):
+    [site] = load(folders({"a": 400, "b": 200})).sites
+    assert counts(site) == pytest.approx([360, 60, 60, 120], rel=0.12, abs=25)
+    tested = Counter(entry.label for entry in entries(site, "test"))
+    assert tested == pytest.approx({"a": 80, "b": 40}, abs=16)
 
 
-def test_many_small_classes_still_fill_every_split(folders, load, entries):
-    [site] = load(folders({str(label): 3 for label in range(20)})).sites
-    assert counts(site) == [36, 6, 6, 12]
-    assert len({entry.label for entry in entries(site, "train")}) == 20
+def test_an_empty_split_and_an_untrained_class_are_named(folders, load):
+    root = folders({"train/a": 2, "test/a": 1, "test/rare": 1})
+    assert load(root, val_share=1e-9, calibration_share=0).warnings == [
+        "No image of data fell in the val split. Add images or groups, or raise data.val_share.",
+        "No image of rare fell in the train split. Add images or groups of each class.",
+    ]
+    with pytest.raises(InputError, match=r"No image is left to train on.* lower data.test_share"):
+        load(root, val_share=0.999, calibration_share=0, test_share=0)
 
 
 def test_given_splits_are_respected(folders, load, entries):
     sizes = {"train": 20, "val": 3, "test": 4}
     [site] = load(folders({f"{s}/{c}": n for s, n in sizes.items() for c in "ab"})).sites
-    assert counts(site) == [36, 6, 4, 8]
-    assert {entry.split for entry in entries(site, "train", "calibration")} == {"train"}
+    train, val, calibration, test = counts(site)
+    assert (train + calibration, val, test) == (40, 6, 8)
+    assert {entry.split for entry in entries(site, "calibration")} == {"train"}
 
 
 def test_the_seed_moves_images_between_sites_but_never_between_splits(folders, load, entries):
@@ -63,9 +70,9 @@ def test_a_group_stays_in_one_split(domains, manifest, load, splits_of_groups):
 def test_a_group_that_was_given_two_splits_leaves_training(manifest, load, splits_of_groups):
     table = [["a", "p", "train", "x"], ["a", "p", "test", "x"], ["a", "p", "", "x"]]
     table += [["a", "p", "train", "y"], ["a", "q", "train", "x"], ["b", "r", "train", "y"]]
-    run = load(manifest("label,group,split,domain", table))
+    run = load(manifest("label,group,split,domain", table), val_share=0, calibration_share=0, test_share=0)
     assert splits_of_groups(run) == {"p": {"test"}, "q": {"train"}, "r": {"train"}}
-    assert "Left out 1 image of 'x' with a copy or a group" in run.warnings[-1]
+    assert "Left out 2 images of 'x' with a copy or a group" in "".join(run.warnings)
 
 
 def test_copies_stay_in_one_split(folders, load, contents):
@@ -79,6 +86,16 @@ def test_copies_stay_in_one_split(folders, load, contents):
 def test_a_copy_of_a_test_image_is_not_trained_on(folders, load):
     root = folders({"train/a": 1, "train/b": 1, "test/a": 1})
     shutil.copy(root / "test/a/0.png", root / "train/a/leak.png")
-    run = load(root)
+    run = load(root, val_share=0, calibration_share=0)
     assert counts(run.sites[0]) == [2, 0, 0, 1]
     assert "train/a/leak.png" in run.warnings[0]
+
+
+def test_a_copy_in_another_group_is_left_out_and_moves_neither_group(manifest, load, entries):
+    path = manifest("label,group", [[i % 2, f"p{i // 3}"] for i in range(60)])
+    [before] = load(path).sites
+    tested, trained = (entries(before, split)[0] for split in ("test", "train"))
+    shutil.copy(path.parent / tested.path, path.parent / trained.path)
+    [after] = load(path).sites
+    for split in SPLITS:
+        assert set(entries(after, split)) == set(entries(before, split)) - {trained}

@@ -53,7 +53,8 @@ def add_people(folder: DomainFolder, names: Iterable[str], sightings: Iterable[S
         else:
             seen.add((path, split, joints))
             details = person._replace(joints=joints)
-            folder.domain.entries.append(Entry(path, "", split, group=path, details=details))
+            photo = f"{folder.domain.name}/{path.removeprefix(folder.prefix)}"
+            folder.domain.entries.append(Entry(path, "", split, group=photo, details=details))
     if unmarked:
         count = "1 person is" if len(unmarked) == 1 else f"{len(unmarked):,} people are"
         photos = some_of(dict.fromkeys(unmarked))

@@ -37,7 +37,7 @@ def test_a_person_is_in_one_split_at_one_site_and_is_never_a_class(folders):
     held = [set(identities(site, split)[:, 0].tolist()) for site in sites for split in SPLITS]
     assert sum(map(len, held)) == len(set().union(*held)) == 40
     assert [list(site.classes) for site in sites] == [[]] * 4
-    assert all(site.count("test") for site in sites)
+    assert sum(site.count("test") for site in sites) >= 8
 
 
 def test_market_names_give_people_cameras_and_splits(written):
