@@ -15,7 +15,7 @@ from server_app.presence import Presence
 from server_app.roster import Member
 from strategies.contracts import Query
 
-BUDGET, USAGE = scalars(epsilon=0), scalars(cpu_seconds=0, peak_memory_mb=0)
+BUDGET, USAGE = scalars(epsilon=0, delta=0), scalars(cpu_seconds=0, peak_memory_mb=0)
 LARGEST_USAGE = 1e9
 """No true figure is larger, and a sum of false ones must not overflow."""
 
@@ -106,7 +106,9 @@ class SiteExchange:
             screen_channel("budget", budget, BUDGET)
         except BadPayload:
             return
-        self._members[site.name].epsilon = float(budget["epsilon"])
+        member, epsilon, delta = self._members[site.name], budget["epsilon"], budget["delta"]
+        if epsilon >= 0 and 0 < delta < 1:
+            member.epsilon, member.delta = float(epsilon), float(delta)
 
     def _note_usage(self, site: Participant, reply: Payload) -> None:
         usage, member = reply.pop("usage", {}), self._members[site.name]

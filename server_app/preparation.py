@@ -70,6 +70,7 @@ def with_site_state(config: Config, folder: RunFolder) -> Config:
 
 def check_data(config: Config) -> SimulatedData:
     """Decode and divide the data, or raise InputError for what is wrong with it."""
+    _require_accountable_dealing(config)
     simulation = simulate(config.data, config.data_seed, config.task_card.reader())
     training = [site for site in simulation.sites if not site.held_out]
     require_suitable_sites(config, list(islice(cycle(config.sites.levels), len(training))))
@@ -81,6 +82,27 @@ def check_data(config: Config) -> SimulatedData:
         simulation.warnings,
         stamp.hexdigest(),
     )
+
+
+def _require_accountable_dealing(config: Config) -> None:
+    """Refuse to call a model private where one image can change what many sites hold."""
+    data = config.data
+    if data.split_rule != "hashed" or not config.providers(Trait.TRAINS_PRIVATELY):
+        return
+    by_class = data.partition in ("dirichlet", "classes")
+    remedies = {
+        "data.share_per_site": data.share_per_site and "Use data.max_per_site.",
+        "data.attributes": len(data.attributes) > 1 and "Name one attribute.",
+        f"data.partition={data.partition}": by_class
+        and not config.task_card.reader().labels_images
+        and "For this task, use the domain, iid or quantity partition.",
+    }
+    for setting, remedy in remedies.items():
+        if remedy:
+            raise InputError(
+                f"With {setting}, what a simulated site holds follows from counts over its whole "
+                f"domain, which dp_sgd's epsilon cannot account for. {remedy}"
+            )
 
 
 def require_affordable(config: Config, *, simulated: bool) -> None:

@@ -23,6 +23,8 @@ class Member(Participant):
     weight: float = 0.0
     """Its share in the last round that it contributed to."""
     epsilon: float = 0.0
+    delta: float | None = None
+    """That at which its ledger states the epsilon. None until it has said."""
     cpu_seconds: float = 0.0
     """What its training has taken so far, by its own account. 0 if it does not say."""
     peak_memory_mb: float = 0.0

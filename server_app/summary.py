@@ -9,6 +9,7 @@ from fedwild.channels import SAMPLES
 from fedwild.documents import Notes
 from fedwild.levels import FULL_LEVEL, PRUNING_RATIOS
 from fedwild.methods import Trait
+from fedwild.runs.folder import stated_delta
 from fedwild.tasks.cards import task_card_type
 from fedwild.tasks.metric_names import by_target, main_metrics, metric_named
 from fedwild.text import percent, table
@@ -46,6 +47,7 @@ def summarise(
             "bytes_down": site.bytes_down,
             "weight": site.weight,
             "epsilon": site.epsilon,
+            "delta": site.delta,
             "cpu_seconds": round(site.cpu_seconds, 3) or None,
             "peak_memory_mb": site.peak_memory_mb or None,
             **site_scores[site.name],
@@ -65,12 +67,18 @@ def summarise(
         **scenario_findings(config),
         "sites": sites,
         "held_out_sites": {
-            site.name: {"domain": site.domain, "epsilon": site.epsilon, **site_scores[site.name]}
+            site.name: {
+                "domain": site.domain,
+                "epsilon": site.epsilon,
+                "delta": site.delta,
+                **site_scores[site.name],
+            }
             for site in federation.roster.everyone()
             if site.held_out
         },
         "absent": federation.absent(),
-        "privacy": _privacy(federation, findings.get("samples", {}).get("sent_by", [])),
+        "privacy": findings.get("privacy", {})
+        | _privacy(federation, findings.get("samples", {}).get("sent_by", [])),
         "warnings": warnings,
     }
 
@@ -119,7 +127,7 @@ def target_table(summary: Notes) -> Table:
 
 def site_table(summary: Notes) -> Table:
     """Return each site's part in the run."""
-    header = ["Site", "Level", "Parameters", "Rounds", "Weight", "MB sent", "Epsilon"]
+    header = ["Site", "Level", "Parameters", "Rounds", "Weight", "MB sent", "Epsilon", "Delta"]
     rows = [
         [
             name,
@@ -129,6 +137,7 @@ def site_table(summary: Notes) -> Table:
             f"{site['weight']:.3f}",
             f"{site['bytes_up'] / 1e6:.1f}",
             f"{site['epsilon']:.2f}" if site["epsilon"] else "-",
+            f"{stated_delta(summary, site):g}" if site["epsilon"] else "-",
         ]
         for name, site in summary["sites"].items()
     ]
@@ -159,8 +168,13 @@ def remarks(summary: Notes) -> Iterator[str]:
             f"Epsilon covers only: {', '.join(privacy['covered_by_dp'])}. "
             f"It does not cover: {', '.join(privacy['not_covered_by_dp'])}."
         )
+    if not privacy.get("division_is_covered"):
+        yield (
+            "Epsilon is understated: under data.split_rule=balanced, one image can move others "
+            "between splits."
+        )
     if not privacy["noise_is_secret"]:
-        yield "This was a simulation: its privacy noise comes from the seed, and is not secret."
+        yield "This simulation's privacy noise comes from the seed, and is not secret."
 
 
 def result_lines(summary: Notes) -> list[str]:
@@ -212,12 +226,15 @@ def _privacy(federation: SiteFederation, sent_samples: Sequence[str]) -> Notes:
         for name, spec in config.channels().items()
         if not spec.public and not (spec.optional and only_dp) and was_sent.get(name, True)
     ]
+    deltas = [site.delta for site in federation.members() if site.delta]
     masks = config.providers(Trait.MASKS_SUMS)
     return {
         "masked": [name for name, spec in config.channels().items() if spec.summed and masks],
         "metrics_noise": sum(card.metrics_noise(config) for card in config.methods.values()),
-        "delta": config.privacy.delta,
-        "noise_is_secret": not federation.is_simulated,
+        # An epsilon holds at any larger delta, so every site's holds at this one.
+        "delta": max(deltas, default=config.privacy.delta),
+        "division_is_covered": config.data.split_rule == "hashed",
+        "noise_is_secret": not federation.is_simulated or config.data.path is not None,
         "covered_by_dp": [name for name in about_records if name in covered],
         "not_covered_by_dp": [name for name in about_records if name not in covered],
         "descriptions": {name: config.channels()[name].description for name in about_records},

@@ -30,6 +30,8 @@ MAY_CHANGE_ON_RESUME = (
     "round.patience",
     "round.quorum",
     "sites.expected",
+    "sites.policy",
+    "sites.send_samples",
     "trackers",
 )
 LOCK_PATIENCE = 20
@@ -214,6 +216,11 @@ class RunFolder:
 def lineage(summary: dict[str, Any]) -> list[dict[str, Any]]:
     """Return a finished run's summary, then what it records of each run that it descends from."""
     return [summary, *lineage(summary["parent"])] if summary.get("parent") else [summary]
+
+
+def stated_delta(summary: dict[str, Any], site: dict[str, Any]) -> float:
+    """Return the delta of a site's epsilon. 0.1.0 recorded only the run's."""
+    return float(site.get("delta") or summary["privacy"]["delta"])
 
 
 def read_config_file(path: Path) -> dict[str, Any]:

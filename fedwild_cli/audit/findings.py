@@ -84,6 +84,7 @@ class Findings:
             "format": 1,
             "intact": not self.problems,
             "epsilon_spent": self.epsilon_spent,
+            "delta": None if self.ledger_problems else sum(each.delta for each in self.accounts),
             "releases": len(self.log.records),
             "bytes": self.bytes,
             "not_covered_by_dp": self.not_covered_by_dp,

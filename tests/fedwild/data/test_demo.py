@@ -14,7 +14,9 @@ def test_the_demo_is_four_clean_domains_of_digits():
     run = simulate(DataOptions(holdout=DEMO_HOLDOUT, sites_per_domain=1), seed=0)
     assert [site.name for site in run.sites] == ["blended-0", "fonts-0", "mnist-0", "optdigits"]
     assert {"".join(site.classes) for site in run.sites} == {"0123456789"}
-    assert [site.count("train") for site in run.sites] == pytest.approx([960, 960, 960, 0], rel=0.05)
+    assert [site.count("train") for site in run.sites] == pytest.approx(
+        [960, 960, 960, 0], rel=0.05
+    )
     assert run.warnings == []
 
 

@@ -70,7 +70,9 @@ def test_a_group_stays_in_one_split(domains, manifest, load, splits_of_groups):
 def test_a_group_that_was_given_two_splits_leaves_training(manifest, load, splits_of_groups):
     table = [["a", "p", "train", "x"], ["a", "p", "test", "x"], ["a", "p", "", "x"]]
     table += [["a", "p", "train", "y"], ["a", "q", "train", "x"], ["b", "r", "train", "y"]]
-    run = load(manifest("label,group,split,domain", table), val_share=0, calibration_share=0, test_share=0)
+    run = load(
+        manifest("label,group,split,domain", table), val_share=0, calibration_share=0, test_share=0
+    )
     assert splits_of_groups(run) == {"p": {"test"}, "q": {"train"}, "r": {"train"}}
     assert "Left out 2 images of 'x' with a copy or a group" in "".join(run.warnings)
 
