@@ -14,10 +14,9 @@ from pathlib import Path
 from typing import Any
 
 import psutil
-from loopback import Loopback
+from loopback import Loopback, provision_trial
 
 from fedwild.data.demo import demo_data
-from fedwild_cli.provisioning.changes import Request, apply
 
 SITES = ["blended", "fonts", "mnist"]
 VICTIM = "blended"
@@ -36,7 +35,7 @@ class Rig(Loopback):
     """Three provisioned sites. The server and the victim each have a small disk of their own."""
 
     def __init__(self, folder: Path) -> None:
-        apply(Request(host="localhost", sites=SITES), folder / "deployment")
+        provision_trial(SITES, folder / "deployment")
         super().__init__(folder / "deployment" / "compose.yaml", folder / "logs")
         for site in SITES:
             shutil.copytree(

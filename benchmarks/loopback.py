@@ -11,7 +11,7 @@ import subprocess
 import sysconfig
 import time
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
@@ -19,9 +19,19 @@ from typing import Any, Self
 import psutil
 import yaml
 
+from fedwild_cli.provisioning.changes import Request, apply
+from fedwild_cli.provisioning.keys import write_own_keys
+
 PATIENCE = 300
 REPOSITORY = Path(__file__).resolve().parent.parent
 FILES_IN_IMAGES = {"/opt/prepare_demo.py": REPOSITORY / "docker" / "prepare_demo.py"}
+
+
+def provision_trial(sites: Iterable[str], out: Path) -> None:
+    """Write a deployment whose sites have made their keys here, and are registered."""
+    apply(Request(host="localhost", sites=list(sites)), out)
+    write_own_keys(sorted((out / "sites").iterdir()))
+    apply(Request(), out)
 
 
 class Loopback:

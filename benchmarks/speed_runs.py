@@ -14,13 +14,12 @@ import numpy as np
 import psutil
 import tomli_w
 from harness import FEDWILD
-from loopback import Loopback
+from loopback import Loopback, provision_trial
 from PIL import Image
 from race import Runner, mean_gap
 
 from fedwild.config.compose import compose_config
 from fedwild.data.sites import simulate
-from fedwild_cli.provisioning.changes import Request, apply
 
 PEERS = Path(__file__).resolve().with_name("peers")
 ENDLESS = 999
@@ -103,7 +102,7 @@ def whole_run(out: Path, overrides: Sequence[str]) -> tuple[float, float]:
 def deployed_rounds(workload: Path, overrides: Sequence[str], rounds: int) -> tuple[float, float]:
     """Return a round of FedWild and one of Flower, each with two nodes over TLS on loopback."""
     about = json.loads((workload / "workload.json").read_text())
-    apply(Request(host="localhost", sites=list(DEPLOYED)), workload / "kits")
+    provision_trial(DEPLOYED, workload / "kits")
     with Loopback(workload / "kits" / "compose.yaml", workload / "logs") as project:
         _deal_images(workload, project)
         project.start_server()

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from fedwild.data.demo import demo_data
 from fedwild_cli.provisioning.changes import Request, apply
+from fedwild_cli.provisioning.keys import write_own_keys
 
 LEVELS = {"blended": 1, "fonts": 3, "mnist": 5}
 
@@ -17,6 +18,9 @@ def prepare(folder: Path) -> None:
     draft = folder.with_name(f"{folder.name}.partial")
     shutil.rmtree(draft, ignore_errors=True)
     apply(Request(host="superlink", sites=[f"{domain}-0" for domain in LEVELS]), draft)
+    # In a real deployment, each site takes this step on its own machine.
+    write_own_keys(sorted((draft / "sites").iterdir()))
+    apply(Request(), draft)
     for domain, level in LEVELS.items():
         kit = draft / "sites" / f"{domain}-0"
         shutil.copytree(demo_data() / domain, kit / "data", dirs_exist_ok=True)

@@ -1,6 +1,5 @@
 """The `fedwild` command's entry point."""
 
-import hashlib
 import os
 import re
 import sys
@@ -59,6 +58,7 @@ app.command()(cache.cache)
 app.command("list")(catalog.list_parts)
 app.command()(provision.provision)
 app.command()(provision.keygen)
+app.command()(provision.peers)
 app.command(context_settings=serve.CONTEXT)(serve.serve)
 app.command()(queue.runs)
 app.command()(queue.stop)
@@ -67,8 +67,9 @@ app.command()(queue.stop)
 def _print_version(asked: bool) -> None:
     if asked:
         from fedwild_cli.launch.app_folder import bundle_app
+        from fedwild_cli.serving.app_runner import App
 
-        print(f"fedwild {__version__}\napp {hashlib.sha256(bundle_app()).hexdigest()}")
+        print(f"fedwild {__version__}\napp {App.read(bundle_app()).hash}")
         raise typer.Exit
 
 
@@ -79,7 +80,7 @@ def _options(
         typer.Option(
             "--version",
             callback=_print_version,
-            help="Print the version, and the hash by which sites can pin this code.",
+            help="Print the version, and the hash of the code, which sites compare with their own.",
         ),
     ] = False,
 ) -> None:

@@ -28,9 +28,6 @@ SECONDS_BETWEEN_CHECKS = 5.0
 KEPT_PAST_DEADLINE = 3600.0
 """Flower drops a reply when its request expires, even one that came in time and waits its turn."""
 
-UNKNOWN_APP = (
-    "refused: Its policy does not list this app. `fedwild --version` prints the hash to approve."
-)
 REASONS = {
     ErrorCode.LOAD_CLIENT_APP_EXCEPTION: "it could not load the app",
     ErrorCode.MESSAGE_UNAVAILABLE: "its reply did not arrive whole",
@@ -140,7 +137,7 @@ def link_over(grid: Grid) -> Link:
 
 
 def _failure(error: Error) -> Failure:
-    if error.code == ErrorCode.INVALID_FAB:
-        return Failure(UNKNOWN_APP)
     reason = printable(str(error.reason))[:LONGEST_REASON]
+    if error.code == ErrorCode.INVALID_FAB:
+        return Failure(f"refused: {reason}")
     return Failure(REASONS.get(error.code) or f"it failed: {reason}", may_pass=True)

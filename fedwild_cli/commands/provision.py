@@ -1,4 +1,4 @@
-"""`fedwild provision` and `fedwild keygen`"""
+"""`fedwild provision`, and a site's own `fedwild keygen` and `fedwild peers`"""
 
 from pathlib import Path
 from typing import Annotated
@@ -22,7 +22,7 @@ def provision(
     ] = None,
     key: Annotated[
         list[str] | None,
-        typer.Option(metavar="SITE=FILE", help="Add a site that has made its own keys."),
+        typer.Option(metavar="SITE=FILE", help="Register the public-keys.json that a site sent."),
     ] = None,
     revoke: Annotated[
         list[str] | None, typer.Option(metavar="A,B", help="Sites to bar for good.")
@@ -37,13 +37,26 @@ def provision(
 
 
 def keygen(
-    folder: Annotated[Path, typer.Argument(help="The site's kit, or a folder to join it later.")],
+    kits: Annotated[list[Path], typer.Argument(help="The site's kit, or any other folder.")],
 ) -> None:
     """Make a site's keys on its own machine, so that the operator never sees them."""
     from fedwild_cli.provisioning.keys import write_own_keys
 
-    public = write_own_keys(folder)
-    print(printable(f"Send {public} to the operator. The other files are secret, and stay here."))
+    for public in write_own_keys(kits):
+        print(printable(f"Send {public} to the operator. The .key files stay here."))
+
+
+def peers(
+    file: Annotated[Path, typer.Argument(help="The peers.yaml that the operator sent.")],
+    policy: Annotated[Path, typer.Option(metavar="FILE", help="The site's policy.")] = Path(
+        "policy.yaml"
+    ),
+) -> None:
+    """Pin the other sites' keys for secure sums in a site's policy."""
+    from fedwild_cli.provisioning.policy_file import pin_peers
+
+    for line in pin_peers(file, policy):
+        print(printable(line))
 
 
 def _key_files(pairs: list[str]) -> dict[str, Path]:

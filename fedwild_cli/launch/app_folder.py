@@ -12,6 +12,9 @@ from fedwild.installation import APP_PACKAGES, ROOT
 
 FLOWER_APP: dict[str, Any] = {
     "publisher": "fedwild",
+    "fab-include": [
+        f"/{package}/**/*.{'yaml' if package == 'conf' else 'py'}" for package in APP_PACKAGES
+    ],
     "components": {"serverapp": "server_app.app:app", "clientapp": "client_app.app:app"},
     "config": {"overrides": "", "config": "", "out": "", "resume": False, "monitor": ""},
 }

@@ -1,5 +1,6 @@
-"""Creates a deployment, or adds and revokes sites. Everything is checked before any write."""
+"""Creates a deployment, or changes its sites. Everything is checked before any write."""
 
+import shlex
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -8,7 +9,7 @@ from pathlib import Path
 
 from fedwild.errors import FedWildError, InputError, suggest
 from fedwild_cli.provisioning.certificates import issue_server_certificate, needs_certificate
-from fedwild_cli.provisioning.keys import NODE_KEY, SUM_KEY, SiteKeys
+from fedwild_cli.provisioning.keys import NODE_KEY, PUBLIC_KEYS, PublicKeys, read_public_keys
 from fedwild_cli.provisioning.kits import DeploymentFolder, hand_to_container_user
 from fedwild_cli.provisioning.names import checked_host, checked_site
 from fedwild_cli.provisioning.registry import FLEET_PORT, Registry, load_registry
@@ -33,7 +34,7 @@ def apply(request: Request, out: Path) -> list[str]:
         is_new = not folder.registry_file.exists()
         before = _first_registry(request, out) if is_new else _same_server(request, folder)
         newcomers = _newcomers(request, before, folder)
-        after = _changed(before, newcomers, request.revoke)
+        after = _changed(before, newcomers, _sent_keys(request, before, folder), request.revoke)
         created = [folder.authority, folder.server, folder.sites] if is_new else []
         with _removed_on_failure([*created, *(folder.sites / name for name in newcomers)]):
             notes = list(_write_server(folder, after, is_new))
@@ -68,44 +69,57 @@ def _same_server(request: Request, folder: DeploymentFolder) -> Registry:
     return registry
 
 
-def _newcomers(request: Request, before: Registry, folder: DeploymentFolder) -> dict[str, SiteKeys]:
-    names = [*request.sites, *(name for name in request.key_files if name not in request.sites)]
-    taken = {name.lower() for name in before.sites}
-    newcomers = {}
-    for name in map(checked_site, dict.fromkeys(names)):
-        if name in before.sites and name not in request.key_files:
-            continue
-        if name.lower() in taken:
+def _newcomers(request: Request, before: Registry, folder: DeploymentFolder) -> list[str]:
+    """Return the sites that need a kit."""
+    known = [*before.sites, *before.invited]
+    names = map(checked_site, dict.fromkeys([*request.sites, *request.key_files]))
+    newcomers: list[str] = []
+    for name in (name for name in names if name not in known):
+        if name.lower() in map(str.lower, [*known, *newcomers]):
             raise InputError(
-                f"There is already a site '{name}', give or take capitals. Choose another name. "
-                "To replace a site's keys, revoke it first."
+                f"There is already a site '{name}', give or take capitals. Choose another name."
             )
         if (folder.sites / name).exists():
             raise InputError(
                 f"{folder.sites / name} holds an earlier kit, and perhaps its privacy ledger. "
                 "Move it away first."
             )
-        taken.add(name.lower())
-        file = request.key_files.get(name)
-        newcomers[name] = SiteKeys.brought(file) if file else SiteKeys.generate()
+        newcomers.append(name)
     return newcomers
 
 
+def _sent_keys(
+    request: Request, before: Registry, folder: DeploymentFolder
+) -> dict[str, PublicKeys]:
+    """Return the keys to register: those that are named, and those in invited sites' kits here."""
+    in_kits = {name: folder.sites / name / PUBLIC_KEYS for name in before.invited}
+    files = {name: file for name, file in in_kits.items() if file.exists()} | {**request.key_files}
+    return {name: read_public_keys(file) for name, file in files.items()}
+
+
 def _changed(
-    before: Registry, newcomers: Mapping[str, SiteKeys], revoke: Sequence[str]
+    before: Registry,
+    newcomers: Sequence[str],
+    sent: Mapping[str, PublicKeys],
+    revoke: Sequence[str],
 ) -> Registry:
     sites, revoked = dict(before.sites), list(before.revoked)
-    for name in dict.fromkeys(revoke):
-        if name not in sites:
-            raise InputError(f"There is no site '{name}' to revoke. {suggest(name, sites)}")
-        revoked.append(sites.pop(name))
-    for name, keys in newcomers.items():
-        if any(map(keys.public.overlaps, [*sites.values(), *revoked])):
+    for name, keys in sent.items():
+        if name in sites:
+            raise InputError(f"'{name}' has keys already. To replace them, revoke it first.")
+        if any(map(keys.overlaps, [*sites.values(), *revoked])):
             raise InputError(
                 f"A key of '{name}' is in use or revoked. Have the site make new ones."
             )
-        sites[name] = keys.public
-    return before.model_copy(update={"sites": sites, "revoked": revoked})
+        sites[name] = keys
+    known = [*before.sites, *before.invited]
+    for name in dict.fromkeys(revoke):
+        if name not in known:
+            raise InputError(f"There is no site '{name}' to revoke. {suggest(name, known)}")
+        if name in sites:
+            revoked.append(sites.pop(name))
+    invited = [name for name in (*before.invited, *newcomers) if name not in (*sites, *revoke)]
+    return before.model_copy(update={"sites": sites, "revoked": revoked, "invited": invited})
 
 
 @contextmanager
@@ -131,26 +145,32 @@ def _write_server(folder: DeploymentFolder, registry: Registry, is_new: bool) ->
 
 
 def _write_newcomers(
-    folder: DeploymentFolder, before: Registry, after: Registry, newcomers: Mapping[str, SiteKeys]
+    folder: DeploymentFolder, before: Registry, after: Registry, newcomers: Sequence[str]
 ) -> Iterator[str]:
-    first = len(before.sites) + len(before.revoked) + 1
-    for number, (name, keys) in enumerate(newcomers.items(), start=first):
-        folder.create_site(name, keys, after, number)
-        own = " and ".join(file for file in (NODE_KEY, SUM_KEY) if file not in keys.secrets)
-        remark = f"The site adds its own {own}." if own else "It holds private keys."
-        yield f"{folder.sites / name}: the kit for {name} alone. {remark}"
+    first = len(before.sites) + len(before.invited) + len(before.revoked) + 1
+    for number, name in enumerate(newcomers, start=first):
+        folder.create_site(name, after, number)
+        yield f"{folder.sites / name}: the kit for {name}. It holds no secret."
 
 
 def _follow_up(folder: DeploymentFolder, before: Registry, after: Registry) -> Iterator[str]:
-    earlier = [name for name in before.sites if name in after.sites]
-    elsewhere = [name for name in earlier if not folder.update_peers(name, after)]
     if before == after:
         yield "The sites are unchanged."
-    if before == after or not (before.sites or before.revoked):
-        return
-    for name in sorted(before.sites.keys() - after.sites.keys()):
+    for name in sorted({*before.sites, *before.invited} - {*after.sites, *after.invited}):
         yield f"Revoked {name}. Its folder is kept, since it may hold its records."
-    yield f"If the server runs elsewhere, copy {folder.registry_file} into its kit there."
-    yield f"For secure sums, each site needs the peers in {folder.peers_file} in its policy."
-    if elsewhere:
-        yield f"No policy could be updated here for: {', '.join(elsewhere)}."
+    for name in after.sites:
+        folder.update_peers(name, after)
+        if name not in before.sites:
+            is_here = (folder.sites / name / NODE_KEY).exists()
+            remark = " Its private keys are in its kit here, which suits only a trial."
+            yield f"Registered {name}.{remark if is_here else ''}"
+    if before.sites != after.sites:
+        yield f"If the server runs elsewhere, copy {folder.registry_file} into its kit there."
+        yield f"For secure sums, every site runs `fedwild peers` on {folder.peers_file}."
+    if after.invited:
+        out, kits = shlex.quote(str(folder.path)), [str(folder.sites / n) for n in after.invited]
+        yield f"Waiting for the keys of {', '.join(after.invited)}."
+        yield f"Each runs `fedwild keygen .` in its kit, and sends you {PUBLIC_KEYS}. Then run:"
+        yield f"  fedwild provision --out {out} --key SITE=FILE"
+        yield "Or, to try every party on this machine:"
+        yield f"  fedwild keygen {shlex.join(kits)} && fedwild provision --out {out}"

@@ -1,8 +1,10 @@
-"""A site's two keys: one to connect with, and one for secure sums."""
+"""A site's two keys: one to connect with, and one for secure sums. Only the site makes them."""
 
 import json
+import os
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal, NamedTuple, Self
+from typing import Literal
 
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
@@ -51,60 +53,58 @@ class PublicKeys(Options):
         return self.node == other.node or self.secure_sum == other.secure_sum
 
 
-class SiteKeys(NamedTuple):
-    """A site's public keys, and the private ones that were made here, by file name."""
-
-    public: PublicKeys
-    secrets: dict[str, bytes]
-
-    @classmethod
-    def generate(cls) -> Self:
-        """Make both keys."""
-        node = ec.generate_private_key(ec.SECP384R1())
-        private = node.private_bytes(
-            Encoding.PEM, PrivateFormat.OpenSSH, serialization.NoEncryption()
-        )
-        return cls._with_new_sum_key(_openssh(node.public_key()), {NODE_KEY: private})
-
-    @classmethod
-    def brought(cls, file: Path) -> Self:
-        """Read the output of `fedwild keygen`, or an OpenSSH key, which lacks the one for sums."""
-        try:
-            text = file.read_text(encoding="utf-8").strip()
-            if "PRIVATE KEY" in text:
-                raise ValueError("it is a private key, which should never leave its site")
-            if text.startswith("{"):
-                return cls(validate(PublicKeys, json.loads(text)), {})
-            return cls._with_new_sum_key(_openssh(_read_node_key(text)), {})
-        except (OSError, ValueError, InputError) as error:
-            raise InputError(
-                f"Cannot use the key in {file}: {str(error).rstrip('.')}. Give the {PUBLIC_KEYS} "
-                "that `fedwild keygen` wrote at the site."
-            ) from None
-
-    @classmethod
-    def _with_new_sum_key(cls, node: str, secrets: dict[str, bytes]) -> Self:
-        private = masks.generate_key()
-        public = PublicKeys(node=node, secure_sum=masks.public_key(private).hex())
-        return cls(public, secrets | {SUM_KEY: f"{private.hex()}\n".encode()})
-
-    def write_to(self, folder: Path) -> None:
-        """Write the key files."""
-        for name, content in self.secrets.items():
-            write_atomically(folder / name, content, SECRET)
-        write_json(folder / PUBLIC_KEYS, self.public.model_dump())
-
-
-def write_own_keys(folder: Path) -> Path:
-    """Make a site's keys in a folder, and return the file of the public ones."""
-    if taken := [name for name in (NODE_KEY, SUM_KEY) if (folder / name).exists()]:
-        raise InputError(f"{folder / taken[0]} exists, and is never replaced. Give another folder.")
+def read_public_keys(file: Path) -> PublicKeys:
+    """Read what `fedwild keygen` wrote at a site."""
     try:
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        SiteKeys.generate().write_to(folder)
-    except OSError as error:
-        raise InputError(f"Cannot write to {folder}: {error.strerror}. Give another.") from None
-    return folder / PUBLIC_KEYS
+        text = file.read_text(encoding="utf-8-sig").strip()
+        if "PRIVATE KEY" in text:
+            raise ValueError("it is a private key, which should never leave its site")
+        if not text.startswith("{"):
+            raise ValueError("it does not hold a site's two public keys")
+        return validate(PublicKeys, json.loads(text))
+    except (OSError, ValueError, InputError) as error:
+        raise InputError(
+            f"Cannot use the key in {file}: {str(error).rstrip('.')}. Give the {PUBLIC_KEYS} "
+            "that `fedwild keygen` wrote at the site."
+        ) from None
+
+
+def write_own_keys(folders: Sequence[Path]) -> list[Path]:
+    """Make a site's keys in each folder, and return the files of the public ones."""
+    for file in (folder / name for folder in folders for name in (NODE_KEY, SUM_KEY)):
+        if file.exists():
+            raise InputError(f"{file} exists, and is never replaced. Give another folder.")
+    for folder in folders:
+        try:
+            _write_keys(folder)
+        except OSError as error:
+            raise InputError(f"Cannot write to {folder}: {error.strerror}. Give another.") from None
+    return [folder / PUBLIC_KEYS for folder in folders]
+
+
+def _write_keys(folder: Path) -> None:
+    node, for_sums = ec.generate_private_key(ec.SECP384R1()), masks.generate_key()
+    public = PublicKeys(
+        node=_openssh(node.public_key()), secure_sum=masks.public_key(for_sums).hex()
+    )
+    private = {
+        NODE_KEY: node.private_bytes(
+            Encoding.PEM, PrivateFormat.OpenSSH, serialization.NoEncryption()
+        ),
+        SUM_KEY: f"{for_sums.hex()}\n".encode(),
+    }
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    write_json(folder / PUBLIC_KEYS, public.model_dump())
+    for name, content in private.items():
+        write_atomically(folder / name, content, SECRET)
+    give_to_folders_owner([folder / name for name in (PUBLIC_KEYS, *private)])
+
+
+def give_to_folders_owner(files: Sequence[Path]) -> None:
+    """Keep what root has written in a kit readable to the account that runs the site."""
+    for file in files if os.getuid() == 0 else ():
+        owner = file.parent.stat()
+        os.chown(file, owner.st_uid, owner.st_gid)
 
 
 def _read_node_key(text: str) -> ec.EllipticCurvePublicKey:

@@ -1,4 +1,4 @@
-"""A deployment's folder: the CA, and a kit for each party that holds no other party's secret."""
+"""A deployment's folder: the CA, and a kit for each party. A site's kit holds no secret."""
 
 import os
 import re
@@ -9,8 +9,7 @@ from pathlib import Path
 from fedwild.storage import write_atomically, write_json
 from fedwild_cli.provisioning import services
 from fedwild_cli.provisioning.certificates import CA_CERTIFICATE, create_authority
-from fedwild_cli.provisioning.keys import SiteKeys
-from fedwild_cli.provisioning.policy_file import POLICY, first_policy, peers_text, with_peers
+from fedwild_cli.provisioning.policy_file import POLICY, first_policy, peers_text, write_peers
 from fedwild_cli.provisioning.registry import REGISTRY, Registry
 
 SERVER_HOME = 'FLWR_HOME="${FLWR_HOME:-$PWD/state}"'
@@ -41,7 +40,7 @@ class DeploymentFolder:
         _make_private_folder(self.server, "state", "runs")
         _write(self.server, files | {CA_CERTIFICATE: (self.authority / CA_CERTIFICATE).read_text()})
 
-    def create_site(self, name: str, keys: SiteKeys, registry: Registry, number: int) -> None:
+    def create_site(self, name: str, registry: Registry, number: int) -> None:
         """Write the kit of the deployment's `number`th site."""
         kit, port = self.sites / name, _own_port(number, registry)
         service = {"site": services.site_service(".", registry.address, port)}
@@ -54,7 +53,6 @@ class DeploymentFolder:
             "compose.yaml": services.compose_file("This site alone.", service, project),
         }
         _make_private_folder(kit, "state", "data")
-        keys.write_to(kit)
         _write(kit, files)
         hand_to_container_user(kit)
 
@@ -65,29 +63,25 @@ class DeploymentFolder:
     def write_overview(self, registry: Registry) -> None:
         """Write the files that name every site."""
         everyone = {"superlink": services.server_service("./server", registry.port)}
-        for number, name in enumerate(registry.sites, start=1):
+        for number, name in enumerate([*registry.sites, *registry.invited], start=1):
             everyone[f"site-{name}"] = services.site_service(
                 f"./sites/{name}", f"superlink:{registry.port}", _own_port(number, registry)
             ) | {"depends_on": {"superlink": {"condition": "service_healthy"}}}
         comment = "Every party on one machine. `fedwild provision` rewrites this file."
-        peers = "# For each site's policy.yaml (format 1).\nsecure_sum:\n  peers: "
+        peers = "# Each site runs `fedwild peers` on this file.\nsecure_sum:\n  peers: "
         files = {
             self.compose_file.name: services.compose_file(comment, everyone, "fedwild"),
             self.peers_file.name: f"{peers}{peers_text(registry.peers())}\n",
         }
         _write(self.path, files)
 
-    def update_peers(self, site: str, registry: Registry) -> bool:
-        """Bring the peers in a site's policy up to date, and say whether that could be done."""
-        policy_file = self.sites / site / POLICY
-        if (text := with_peers(policy_file, registry.peers())) is None:
-            return False
-        write_atomically(policy_file, text.encode())
-        return True
+    def update_peers(self, site: str, registry: Registry) -> None:
+        """Bring the peers in a site's policy up to date, if its kit is still here."""
+        write_peers(self.sites / site / POLICY, registry.peers())
 
 
 def hand_to_container_user(kit: Path) -> None:
-    """Make a new kit's keys readable to its container, if it was root who made them."""
+    """Make a new kit readable to its container, if it was root who made it."""
     for path in (kit, *kit.iterdir()) if os.getuid() == 0 else ():
         # Root in a user namespace may have no other user to give them to.
         with suppress(OSError):

@@ -24,6 +24,8 @@ class Registry(Options):
     port: int = Field(default=FLEET_PORT, ge=1, le=65535)
     sites: dict[Annotated[str, Field(pattern=SITE_PATTERN)], PublicKeys] = {}
     revoked: list[PublicKeys] = []
+    invited: list[Annotated[str, Field(pattern=SITE_PATTERN)]] = []
+    """The sites that have a kit, and have not yet sent their public keys."""
 
     @property
     def address(self) -> str:

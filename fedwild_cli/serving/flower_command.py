@@ -22,6 +22,7 @@ class FlowerCommand:
     authority: Path | None
     """The certificate that verifies the Runtime API, if that has TLS."""
     node_config: str
+    node_key: Path | None
 
     @classmethod
     def parse(cls, words: Sequence[str]) -> Self:
@@ -34,7 +35,8 @@ class FlowerCommand:
         # Last, so that they win over any abbreviation of the same options.
         imposed = ["--host", "127.0.0.1", "--isolation", "process"]
         address = f"127.0.0.1:{options.port}"
-        return cls([*words, *imposed], address, options.ssl_ca_certfile, options.node_config)
+        key = options.auth_supernode_private_key
+        return cls([*words, *imposed], address, options.ssl_ca_certfile, options.node_config, key)
 
     def require_free_port(self) -> None:
         """Raise InputError if the port is taken, or this service might take another's tasks."""
@@ -51,6 +53,7 @@ def _read_options(words: Sequence[str], default_port: int) -> argparse.Namespace
     parser.add_argument("--port", type=int, default=default_port)
     parser.add_argument("--ssl-ca-certfile", type=Path)
     parser.add_argument("--node-config", default="")
+    parser.add_argument("--auth-supernode-private-key", type=Path)
     parser.add_argument("--host")
     parser.add_argument("--isolation")
     try:

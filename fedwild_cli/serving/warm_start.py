@@ -1,7 +1,7 @@
-"""Starts a `flwr-clientapp` for each line of arguments, by forking a process that has torch.
+"""Answers a task for each line of arguments, by forking a process that has torch.
 
 Each message still gets a process of its own, but is spared seconds of imports. This file is run as
-a script and imports nothing of FedWild's: the installed packages would hide the app's.
+a script and imports none of the app's packages: the installed ones would hide them.
 """
 
 import gc
@@ -11,10 +11,11 @@ import logging
 import os
 import sys
 import traceback
-from typing import NoReturn
+from typing import Any, NoReturn
 
+RUNNER = "fedwild_cli.serving.app_runner"
 # Optimisers import torch._dynamo on first use.
-PRELOADED = ("torch", "torch._dynamo", "torch_pruning", "opacus.accountants", "flwr.supernode.cli")
+PRELOADED = ("torch", "torch._dynamo", "torch_pruning", "opacus.accountants", RUNNER)
 
 
 def _launch_forever() -> None:
@@ -35,11 +36,10 @@ def _launch_forever() -> None:
             _answer(json.loads(line))
 
 
-def _answer(arguments: list[str]) -> NoReturn:
+def _answer(arguments: dict[str, Any]) -> NoReturn:
     try:
         reseed()
-        sys.argv = ["flwr-clientapp", *arguments]
-        importlib.import_module("flwr.supernode.cli").flwr_clientapp()
+        importlib.import_module(RUNNER).run_task(**arguments)
     except Exception:
         traceback.print_exc()
     finally:

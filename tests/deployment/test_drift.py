@@ -4,9 +4,7 @@ import json
 import shutil
 
 import pytest
-from loopback import Loopback
-
-from fedwild_cli.provisioning.changes import Request, apply
+from loopback import Loopback, provision_trial
 
 pytestmark = [pytest.mark.flower, pytest.mark.slow, pytest.mark.xdist_group("deployment")]
 
@@ -19,7 +17,7 @@ SETTINGS = [
 
 
 def test_a_sites_alarm_and_nothing_else_makes_the_server_retrain(tmp_path, images, write_stripes):
-    apply(Request(host="localhost", sites=["clinic"]), tmp_path / "kits")
+    provision_trial(["clinic"], tmp_path / "kits")
     with Loopback(tmp_path / "kits" / "compose.yaml", tmp_path / "logs", images) as project:
         data, runs = project.path("site-clinic") / "data", project.path("superlink", "/kit/runs")
 

@@ -6,7 +6,7 @@ import signal
 import subprocess
 
 import pytest
-from loopback import Loopback
+from loopback import Loopback, provision_trial
 
 from fedwild_cli.provisioning.changes import Request, apply
 
@@ -21,8 +21,8 @@ WAITS_FOR_EVER = [*TINY, "sites.expected=99", "round.patience=9999"]
 @pytest.fixture(scope="module")
 def project(tmp_path_factory, images):
     folder = tmp_path_factory.mktemp("operation")
-    apply(Request(host="localhost", sites=SITES), folder / "ours")
-    apply(Request(host="localhost", sites=["stranger"]), folder / "theirs")
+    provision_trial(SITES, folder / "ours")
+    provision_trial(["stranger"], folder / "theirs")
     shutil.copy(folder / "theirs/sites/stranger/node.key", folder / "ours/sites/stranger")
     shutil.copy(folder / "theirs/server/ca.crt", folder / "ours/sites/misled")
     with Loopback(folder / "ours" / "compose.yaml", folder / "logs", images) as project:
@@ -73,11 +73,11 @@ def test_revoking_a_connected_site_takes_effect_without_a_restart(project):
 
 def test_runs_go_in_order_can_be_stopped_and_reach_only_sites_that_accept_the_app(project, stripes):
     app = fedwild(project, "--version").stdout.split()[-1]
-    for site, pinned in [("good", app), ("wary", "f" * 64)]:
+    for site, apps in [("good", "installed"), ("wary", f"[{'f' * 64}]")]:
         kit = project.path(f"site-{site}")
         shutil.copytree(stripes / "paper", kit / "data", dirs_exist_ok=True)
-        with (kit / "policy.yaml").open("a") as policy:
-            policy.write(f'apps: ["{pinned}"]\n')
+        policy = (kit / "policy.yaml").read_text()
+        (kit / "policy.yaml").write_text(policy.replace("apps: installed", f"apps: {apps}"))
         project.start(f"site-{site}")
 
     first = follow_then_interrupt(project, *WAITS_FOR_EVER, "--out", "runs/first")
@@ -89,7 +89,7 @@ def test_runs_go_in_order_can_be_stopped_and_reach_only_sites_that_accept_the_ap
         (third, "queued"),
     ]
 
-    project.wait_for(lambda: "Refused the app" in project.log("site-wary"))
+    project.wait_for(lambda: "Refused an app" in project.log("site-wary"))
     assert [fedwild(project, "stop", run).returncode for run in (second, first, first)] == [0, 0, 2]
     runs = project.path("superlink", "/kit/runs")
     project.wait_for(lambda: "[fedwild done]" in project.log("superlink"))
@@ -99,8 +99,7 @@ def test_runs_go_in_order_can_be_stopped_and_reach_only_sites_that_accept_the_ap
 
     line = json.loads((runs / "third" / "metrics.jsonl").read_text())
     assert line["contributed"] == ["good"]
-    assert "does not list this app" in line["absent"]["wary"]
-    assert "flwr-clientapp" not in project.log("site-wary")
+    assert f"(app {app})" in line["absent"]["wary"]
     assert not any(project.path("site-wary", "/kit/state").iterdir())
 
 

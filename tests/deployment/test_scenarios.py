@@ -5,11 +5,10 @@ import shutil
 
 import pytest
 import yaml
-from loopback import Loopback
+from loopback import Loopback, provision_trial
 
 import fedwild
 from fedwild.installation import ROOT
-from fedwild_cli.provisioning.changes import Request, apply
 from tests.conftest import CLASSES
 
 pytestmark = [pytest.mark.flower, pytest.mark.slow, pytest.mark.xdist_group("deployment")]
@@ -23,7 +22,7 @@ LEARNS = ("train.epochs=6", "train.batch_size=8")
 def project(tmp_path_factory, images, write_stripes):
     """The two sites disagree on what two classes are called."""
     folder = tmp_path_factory.mktemp("scenarios")
-    apply(Request(host="localhost", sites=list(NAMES)), folder / "kits")
+    provision_trial(NAMES, folder / "kits")
     with Loopback(folder / "kits" / "compose.yaml", folder / "logs", images) as project:
         for service in ("superlink", "site-east", "site-west"):
             shutil.copy(ROOT / "examples/components/regulariser.py", project.path(service))

@@ -1,52 +1,159 @@
 """The decisions of `fedwild serve` and the queue's commands, without Flower's processes."""
 
+import hashlib
 import os
 import signal
 import socket
 import subprocess
 import sys
+from io import BytesIO
+from zipfile import ZipFile, ZipInfo
 
 import pytest
+from flwr.app import Message, RecordDict
+from flwr.cli.build import build_fab_from_disk
+from flwr.common.constant import ErrorCode
+from flwr.supercore.task_identity import TaskIdentity
+from loopback import provision_trial
 
 from fedwild.errors import InputError
+from fedwild.installation import ROOT
+from fedwild_cli.launch.app_folder import bundle_app
 from fedwild_cli.provisioning.changes import Request, apply
+from fedwild_cli.provisioning.keys import write_own_keys
+from fedwild_cli.provisioning.services import site_command
 from fedwild_cli.serving import warm_start
+from fedwild_cli.serving.app_runner import App, reply_to
 from fedwild_cli.serving.flower_command import FlowerCommand
 from fedwild_cli.serving.runtime_api import Task
 from fedwild_cli.serving.server_service import Registrar
-from fedwild_cli.serving.site_service import objection_to
+from fedwild_cli.serving.site_service import rule_for
+from server_app.messenger import LONGEST_REASON
 
-APP = "a" * 64
+PROJECT = """
+[project]
+name = "fedwild"
+version = "{version}"
+[tool.flwr.app.components]
+clientapp = "{entry}"
+"""
+ANSWER = "from flwr.app import *\napp = other = lambda m, c: Message(RecordDict(), reply_to=m)\n"
+
+
+def bundle(version="1.0", entry="tiny_app:app", **files):
+    files = {"tiny_app.py": ANSWER, ".info/CONTENT": version} | files
+    with ZipFile(content := BytesIO(), "w") as archive:
+        archive.writestr("pyproject.toml", PROJECT.format(version=version, entry=entry))
+        for name, text in files.items():
+            archive.writestr(ZipInfo(name), text)
+    return content.getvalue()
+
+
+INSTALLED, NEWER = bundle(), bundle("2.0", **{"tiny_app.py": f"{ANSWER}# changed"})
+
+
+@pytest.fixture
+def offer(tmp_path, monkeypatch):
+    """Return a site's error for an app, or None if the app answered."""
+    for name in ("task_id", "run_id", "node_id"):
+        monkeypatch.setattr(TaskIdentity, f"_{name}", 1)
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    (home := tmp_path / "home").mkdir()
+
+    def offer(content, apps="", kind="flwr-clientapp"):
+        policy = tmp_path / "policy.yaml"
+        policy.write_text(f"name: a\nstate: s\ndata: {{default: d}}\n{apps and f'apps: {apps}'}\n")
+        rule = rule_for(Task(kind, "token"), policy, App.read(INSTALLED))
+        reply = reply_to(Message(RecordDict(), 1, "query"), None, content, rule, home)
+        was_run = sys.modules.pop("tiny_app", None) is not None
+        assert was_run == any(home.iterdir()) == (not reply.has_error())
+        return reply.error if reply.has_error() else None
+
+    return offer
 
 
 @pytest.mark.parametrize(
-    ("apps", "kind", "objection"),
+    ("content", "apps"),
     [
-        ("null", "flwr-clientapp", None),
-        (f"[{APP}]", "flwr-clientapp", None),
-        (f"[{APP}]", "flwr-agentapp", "not a ClientApp"),
-        (f"[{APP[:-1]}b]", "flwr-clientapp", "not among"),
-        ("[]", "flwr-clientapp", "not among"),
+        (INSTALLED, ""),
+        (bundle("1.0.post1"), "installed"),
+        (NEWER, "any"),
+        (NEWER, f"[{App.read(NEWER).hash}]"),
+        (NEWER, f"[{hashlib.sha256(NEWER).hexdigest()}]"),
+    ],
+    ids=["installed", "bundled otherwise", "any", "pinned", "pinned as a bundle"],
+)
+def test_a_site_runs_the_code_that_its_policy_accepts(offer, content, apps):
+    assert offer(content, apps) is None
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"tiny_app.py": f"{ANSWER}\n"},
+        {"torch.py": ""},
+        {"__pycache__/tiny_app.cpython-311.pyc": ""},
+        {".info/more.py": ""},
+        {"entry": "tiny_app:other"},
+    ],
+    ids=str,
+)
+def test_by_default_any_other_file_or_entry_is_refused_unopened(offer, change):
+    assert offer(bundle(**change)).code == ErrorCode.INVALID_FAB
+
+
+def test_a_refusal_names_both_versions_on_both_sides(offer, capsys):
+    reason = offer(NEWER).reason
+    for version, content in [("1.0", INSTALLED), ("2.0", NEWER)]:
+        assert f"version {version} (app {App.read(content).hash})" in reason
+    assert reason in capsys.readouterr().err
+    assert len(reason) < LONGEST_REASON
+
+
+@pytest.mark.parametrize(
+    ("apps", "kind", "words"),
+    [
+        ("any", "flwr-agentapp", "not a ClientApp"),
+        (f"[{'a' * 64}]", "flwr-clientapp", "its policy lists"),
+        ("[]", "flwr-clientapp", "its policy lists"),
         ("[unclosed", "flwr-clientapp", "cannot be used"),
     ],
 )
-def test_a_site_starts_only_the_client_apps_that_it_pins(tmp_path, apps, kind, objection):
-    policy = tmp_path / "policy.yaml"
-    policy.write_text(f"name: a\nstate: s\ndata: {{default: d}}\napps: {apps}\n")
-    found = objection_to(Task(kind, APP, "token"), policy)
-    assert found is None if objection is None else objection in found
+def test_even_the_installed_code_runs_only_as_the_policy_says(offer, apps, kind, words):
+    assert words in offer(INSTALLED, apps, kind).reason
+
+
+@pytest.mark.parametrize("content", [b"no zip", bundle(**{"../up.py": ""})], ids=["junk", "path"])
+def test_a_damaged_bundle_is_not_unpacked(offer, content):
+    assert offer(content, "any").code == ErrorCode.LOAD_CLIENT_APP_EXCEPTION
+
+
+def test_flwr_run_and_fedwild_run_bring_the_app_that_the_version_names(command):
+    by_flower, by_fedwild = build_fab_from_disk(ROOT), bundle_app()
+    assert by_flower != by_fedwild
+    assert App.read(by_flower).hash == App.read(by_fedwild).hash
+    assert command("--version")[1].split()[-1] == App.read(by_flower).hash
 
 
 @pytest.mark.slow
 def test_forked_apps_do_not_share_their_randomness():
     script = f"""
-import json, os, runpy, sys, numpy, torch, flwr.supernode.cli
+import json, os, runpy, sys, numpy, torch, fedwild_cli.serving.app_runner
 draw = lambda: print(torch.randint(2**62, ()).item(), numpy.random.randint(2**62), flush=True)
-flwr.supernode.cli.flwr_clientapp = draw
+fedwild_cli.serving.app_runner.run_task = draw
 runpy.run_path({warm_start.__file__!r}, run_name="__main__")
 """
-    draws = subprocess.check_output([sys.executable, "-c", script], input="[]\n[]\n", text=True)
+    draws = subprocess.check_output([sys.executable, "-c", script], input="{}\n{}\n", text=True)
     assert len(set(draws.split())) == 4
+
+
+def test_a_kit_without_keys_says_how_to_make_them(command, monkeypatch, tmp_path):
+    apply(Request(host="localhost", sites=["a"]), tmp_path)
+    monkeypatch.chdir(tmp_path / "sites/a")
+    monkeypatch.setattr(os, "environ", os.environ.copy())
+    monkeypatch.setattr(signal, "signal", lambda *handler: None)
+    code, _, errors = command(*site_command("localhost:9092", 9094)[1:])
+    assert (code, "fedwild keygen" in errors) == (2, True)
 
 
 def test_a_service_does_not_share_its_port_with_another():
@@ -74,11 +181,12 @@ class Keys:
 
 
 def test_registrations_follow_the_registry_and_survive_its_damage(tmp_path, capsys):
-    apply(Request(host="localhost", sites=["a", "b"]), tmp_path)
+    provision_trial(["a", "b"], tmp_path)
     registrar = Registrar(tmp_path / "server/sites.json", keys := Keys())
     registrar.catch_up()
     assert list(keys.names.values()) == ["a", "b"]
-    apply(Request(sites=["c"], revoke=["a"]), tmp_path)
+    [sent] = write_own_keys([tmp_path / "elsewhere"])
+    apply(Request(sites=["d"], key_files={"c": sent}, revoke=["a"]), tmp_path)
     registrar.catch_up()
     assert list(keys.names.values()) == ["b", "c"]
     (tmp_path / "server/sites.json").write_text("{")

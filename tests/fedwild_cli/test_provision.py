@@ -1,5 +1,6 @@
 import errno
 import json
+import re
 import shlex
 import shutil
 import subprocess
@@ -12,7 +13,7 @@ from cryptography.hazmat.primitives.asymmetric import ed25519
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 from cryptography.x509.verification import PolicyBuilder, Store
 
-from client_app.policy import load_policy
+from client_app.policy import Policy, load_policy
 from fedwild.privacy.masking import public_key
 from fedwild_cli.provisioning import certificates, kits
 from fedwild_cli.provisioning.names import ip_address
@@ -30,9 +31,17 @@ def provision(command, out):
 
 
 @pytest.fixture
-def deployment(provision, out):
+def invited(provision, out):
     assert provision("--sites", "A,007,no", "--host", "fl.example.org")[0] == 0
     return out
+
+
+@pytest.fixture
+def deployment(invited, provision, command):
+    """A trial on one machine."""
+    assert command("keygen", *(invited / "sites").iterdir())[0] == 0
+    assert "suits only a trial" in provision()[1]
+    return invited
 
 
 def contents(folder):
@@ -55,6 +64,71 @@ def test_each_secret_is_in_one_file_that_only_its_owner_reads(deployment):
         assert path.stat().st_mode & 0o777 == 0o600
         assert [other for other, text in files.items() if files[path].strip() in text] == [path]
     assert {path for path, text in files.items() if b"PRIVATE KEY" in text} <= set(secrets)
+
+
+def test_the_operator_never_holds_a_sites_key(invited, provision, command, tmp_path, monkeypatch):
+    kits = {site: tmp_path / site for site in ("A", "007", "no")}
+    for site, kit in kits.items():
+        assert not list((invited / "sites" / site).glob("*.key"))
+        monkeypatch.chdir(shutil.copytree(invited / "sites" / site, kit))
+        assert command("keygen", ".")[0] == 0
+        code, output, _ = provision("--key", f"{site}={kit / 'public-keys.json'}")
+        assert (code, "trial" in output, "Waiting" in output) == (0, False, site != "no")
+    fingerprints = set()
+    for kit in kits.values():
+        monkeypatch.chdir(kit)
+        code, output, _ = command("peers", invited / "peers.yaml")
+        assert code == 0
+        fingerprints |= {line for line in output.splitlines() if line.startswith("Fingerprint")}
+        assert load_policy(kit / "policy.yaml").secure_sum.peers == {
+            site: public_key(bytes.fromhex((each / "secure_sum.key").read_text())).hex()
+            for site, each in kits.items()
+        }
+    assert len(fingerprints) == 1
+    assert {path.name for path in invited.rglob("*.key")} == {"ca.key", "server.key"}
+
+
+def test_a_made_up_peer_changes_the_fingerprint(deployment, command, monkeypatch):
+    monkeypatch.chdir(deployment / "sites/A")
+    honest = command("peers", "../../peers.yaml")[1].splitlines()
+    other = public_key(bytes(range(32))).hex()
+    listed = (deployment / "peers.yaml").read_text()
+    (deployment / "forged.yaml").write_text(listed.replace(peers_of(deployment, "A")["no"], other))
+    forged = command("peers", "../../forged.yaml")[1].splitlines()
+    assert [a == b for a, b in zip(honest, forged, strict=True)] == [True, False, True]
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        (f"secure_sum: {{peers: {{A: {'a' * 64}}}}}", "own key"),
+        ("secure_sum: {peers: {A: short}}", "operator's peers.yaml"),
+        ("secure_sum: {}", "operator's peers.yaml"),
+        ("[unclosed", "operator's peers.yaml"),
+        ("", "operator's peers.yaml"),
+    ],
+)
+def test_a_wrong_list_of_peers_changes_nothing(deployment, command, tmp_path, text, words):
+    (tmp_path / "sent.yaml").write_text(text)
+    before, policy = contents(deployment), deployment / "sites/A/policy.yaml"
+    code, _, errors = command("peers", tmp_path / "sent.yaml", "--policy", policy)
+    assert (code, words in errors, contents(deployment)) == (2, True, before), errors
+
+
+def test_a_kits_policy_is_the_defaults_and_each_of_its_comments_can_be_switched_on(invited):
+    file = invited / "sites/A/policy.yaml"
+    policy, text = load_policy(file), file.read_text()
+    least = Policy(name="A", state=policy.state, data=policy.data, secure_sum=policy.secure_sum)
+    assert policy.model_dump() == least.model_dump()
+    assert {"min_images", "apps", "privacy"} <= policy.model_fields_set
+    file.write_text(re.sub(r"(?m)^( *)# (\w+: )", r"\1\2", text).replace(": false", ": true"))
+    privacy = load_policy(file).privacy
+    assert (privacy.budget, privacy.require_dp, privacy.require_secure_sum) == (8, True, True)
+
+
+def test_an_invitation_can_be_withdrawn(invited, provision):
+    assert provision("--revoke", "no")[0] == 0
+    assert load_registry(invited / "server/sites.json").invited == ["A", "007"]
 
 
 def test_every_policy_pins_everyones_real_public_key(deployment):
@@ -148,7 +222,8 @@ def test_adding_and_revoking_change_only_the_peers_of_other_sites(deployment, pr
     assert provision("--sites", "A,D", "--revoke", "no")[0] == 0
 
     registry = load_registry(deployment / "server/sites.json")
-    assert (list(registry.sites), registry.revoked) == (["A", "007", "D"], [revoked])
+    assert (list(registry.sites), registry.revoked) == (["A", "007"], [revoked])
+    assert registry.invited == ["D"]
     assert all(peers_of(deployment, site) == registry.peers() for site in registry.sites)
     assert policy.read_text().endswith("# Décidé par le comité\nchannels: [count]\n")
     changed = {path.name for path, text in before.items() if path.read_bytes() != text}
@@ -161,10 +236,10 @@ def test_sites_can_be_added_after_the_kits_and_the_ca_have_gone_elsewhere(deploy
     shutil.rmtree(deployment / "sites")
     shutil.rmtree(deployment / "authority")
     code, output, _ = provision("--sites", "D")
-    assert (code, "A, 007, no" in output) == (0, True)
+    assert (code, "Waiting for the keys of D." in output) == (0, True)
     published = yaml.safe_load((deployment / "peers.yaml").read_text())["secure_sum"]["peers"]
     assert published == peers_of(deployment, "D")
-    assert len(published) == 4
+    assert len(published) == 3
 
 
 def test_a_site_can_bring_keys_that_the_operator_never_sees(
@@ -178,15 +253,6 @@ def test_a_site_can_bring_keys_that_the_operator_never_sees(
     assert not list((deployment / "sites/D").glob("*.key"))
 
 
-def test_a_site_can_bring_an_openssh_key(deployment, provision, command, tmp_path):
-    command("keygen", tmp_path / "own")
-    key = json.loads((tmp_path / "own/public-keys.json").read_text())["node"]
-    (tmp_path / "id.pub").write_text(f"{key} someone@somewhere\n")
-    assert provision("--sites", "D", "--key", f"D={tmp_path / 'id.pub'}")[0] == 0
-    assert load_registry(deployment / "server/sites.json").sites["D"].node == key
-    assert [path.name for path in (deployment / "sites/D").glob("*.key")] == ["secure_sum.key"]
-
-
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
@@ -195,7 +261,8 @@ def test_a_site_can_bring_an_openssh_key(deployment, provision, command, tmp_pat
         ("--key D", "SITE=FILE"),
         ("--key D=missing", "Cannot use the key"),
         ("--key D=sites/A/node.key", "private key"),
-        ("--key D=ed25519.pub", "ECDSA"),
+        ("--key D=ed25519.pub", "two public keys"),
+        ("--key D=ed25519.json", "ECDSA"),
         ("--key D=low-order.json", "secure_sum"),
         ("--key A=sites/no/public-keys.json", "revoke it first"),
         ("--key D=sites/A/public-keys.json", "in use or revoked"),
@@ -210,6 +277,8 @@ def test_a_wrong_change_changes_nothing(deployment, provision, monkeypatch, argu
     )
     keys = json.loads((deployment / "sites/A/public-keys.json").read_text())
     (deployment / "low-order.json").write_text(json.dumps(keys | {"secure_sum": "0" * 64}))
+    node = (deployment / "ed25519.pub").read_text()
+    (deployment / "ed25519.json").write_text(json.dumps(keys | {"node": node}))
     before = contents(deployment)
     code, _, errors = provision("--sites", "E", *arguments.split())
     assert (code, words in errors) == (2, True), errors
@@ -251,4 +320,5 @@ def test_a_certificate_near_its_end_is_renewed_and_nothing_else(deployment, prov
 
 def test_list_flags_take_commas_and_repeats(deployment, provision):
     assert provision("--sites", "D,E", "--sites", "F", "--revoke", "A", "--revoke", "no")[0] == 0
-    assert list(load_registry(deployment / "server/sites.json").sites) == ["007", "D", "E", "F"]
+    registry = load_registry(deployment / "server/sites.json")
+    assert (list(registry.sites), registry.invited) == (["007"], ["D", "E", "F"])

@@ -101,7 +101,7 @@ def test_a_reply_sent_just_before_leaving_counts(deployed):
 @pytest.mark.parametrize(
     ("code", "words", "may_pass"),
     [
-        (ErrorCode.INVALID_FAB, "does not list this app", False),
+        (ErrorCode.INVALID_FAB, r"refused: \x1b[2J", False),
         (ErrorCode.CLIENT_APP_CRASHED, "process died", True),
         (ErrorCode.UNKNOWN, r"it failed: \x1b[2J", True),
     ],

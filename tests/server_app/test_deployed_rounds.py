@@ -230,12 +230,12 @@ def test_a_node_cannot_take_another_sites_name(sites, registered_as, known_as, r
 
 
 def test_a_secure_sum_is_redone_without_a_site_that_drops_out(sites, tmp_path):
-    from fedwild_cli.provisioning.keys import SiteKeys
+    from fedwild.privacy.masks import generate_key, public_key
 
-    keys = {site: SiteKeys.generate() for site in (*SITES, "zoo")}
-    peers = {site: each.public.secure_sum for site, each in keys.items()}
-    for site, each in keys.items():
-        (tmp_path / site).write_bytes(each.secrets["secure_sum.key"])
+    keys = {site: generate_key() for site in (*SITES, "zoo")}
+    peers = {site: public_key(key).hex() for site, key in keys.items()}
+    for site, key in keys.items():
+        (tmp_path / site).write_text(key.hex())
         sites.connect(site, secure_sum={"key": str(tmp_path / site), "peers": peers})
     sites.fault = at("paper", "train", [1], OFFLINE)
     lines = sites.train("methods=[secure_sum]", "rounds=2")
