@@ -10,7 +10,7 @@ from fedwild.config.overrides import as_overrides, layered, parse_overrides
 from fedwild.config.schema import Config
 from fedwild.errors import InputError
 from fedwild.plugins.loading import SUFFIX, load_plugins, named_in
-from fedwild.runs.folder import RunFolder, read_config_file
+from fedwild.runs.folder import RunFolder, read_config_file, with_its_split_rule
 
 QUOTES = ("'", '"')
 KEPT_UNDER_ANOTHER_RECIPE = ("seed", "plugins", "classes", "data", "model", "sites")
@@ -41,6 +41,8 @@ def with_config_file(path: Path, overrides: Sequence[str]) -> tuple[list[str], C
     _require_named(path, {"plugins": named_in(document)}, given)
     if "plugins" in given:
         document["plugins"] = load_plugins(named_in(given))
+    if document.get("start_from"):
+        document = with_its_split_rule(document)  # It goes on with its parent's splits.
     return list(overrides), Config.from_document(document)
 
 
@@ -64,8 +66,10 @@ def config_for(overrides: Sequence[str], base: Config | None = None) -> Config:
         return config
     data = config.data
     if data.seed is None:
-        # Another seed must not deal the parent's training images out for testing.
-        data = data.model_copy(update={"seed": _parent_config(config.start_from).data_seed})
+        # Another seed or rule would deal the parent's training images out for testing.
+        before = _parent_config(config.start_from)
+        rule = data.split_rule if "data.split_rule" in given else before.data.split_rule
+        data = data.model_copy(update={"seed": before.data_seed, "split_rule": rule})
     parent = RunFolder(Path(config.start_from))
     return config.model_copy(update={"start_from": str(parent.path), "data": data})
 

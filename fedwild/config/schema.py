@@ -164,7 +164,7 @@ class Config(Options):
 
     @property
     def data_seed(self) -> int:
-        """What decides the splits and the dealing of images to sites."""
+        """What decides the dealing of images to sites, and which of them a cap keeps."""
         return self.seed if self.data.seed is None else self.data.seed
 
     @property

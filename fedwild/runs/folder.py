@@ -5,7 +5,7 @@ import json
 import os
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,7 @@ from fedwild.config.schema import Config
 from fedwild.documents import leaves
 from fedwild.errors import InputError
 from fedwild.plugins.loading import load_stored, store_copies
-from fedwild.storage import write_atomically, write_json
+from fedwild.storage import private_folder, write_atomically, write_json
 
 FORMAT = 1
 MAY_CHANGE_ON_RESUME = (
@@ -33,6 +33,7 @@ MAY_CHANGE_ON_RESUME = (
     "sites.policy",
     "sites.send_samples",
     "trackers",
+    "workers",
 )
 LOCK_PATIENCE = 20
 """Seconds to wait for a killed run's processes to go."""
@@ -70,8 +71,9 @@ class RunFolder:
 
     def _require_free(self) -> None:
         if self.summary_file.exists():
-            status = self.summary()["status"]
-            if status == "failed" and not self.metrics_file.exists():
+            status = (summary := self.summary())["status"]
+            is_void = status == "failed" or (status != "completed" and not self._has_begun())
+            if is_void and "run" in summary and not self.metrics_file.exists():
                 return  # It finished no round, so there is nothing to lose.
             finished = status == "completed"
             remedy = "" if finished else " Add --resume to continue it."
@@ -85,7 +87,7 @@ class RunFolder:
             raise InputError(f"{self.path} is not empty. Give --out a new or empty folder.")
 
     def _require_same_config(self, config: Config) -> None:
-        stored = self.config_to_resume() or config
+        stored = self.config_to_resume()
         before, after = (dict(leaves(each.to_document())) for each in (stored, config))
         changes = [
             f"{key} was {before[key]!r} and is now {after[key]!r}"
@@ -100,17 +102,18 @@ class RunFolder:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Create the folder if need be, and keep other servers out of it."""
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            lock = FileLock(self._lock_file).acquire(timeout=LOCK_PATIENCE)
-        except Timeout:
-            raise InputError(f"A run is still writing to {self.path}. Stop it first.") from None
-        except OSError as error:
-            raise InputError(
-                f"Cannot write to {self.path}: {error.strerror}. Change --out."
-            ) from None
-        with lock:
+        """Create the folder if need be, and keep other servers and other users out of it."""
+        own = ["*"] if self.summary_file.exists() else []
+        with ExitStack() as stack:
+            try:
+                stack.enter_context(private_folder(self.path, *own))
+                stack.enter_context(FileLock(self._lock_file).acquire(timeout=LOCK_PATIENCE))
+            except Timeout:
+                raise InputError(f"A run is still writing to {self.path}. Stop it first.") from None
+            except OSError as error:
+                raise InputError(
+                    f"Cannot write to {self.path}: {error.strerror}. Change --out."
+                ) from None
             for partial in self.path.glob(".*.tmp"):
                 partial.unlink()
             yield
@@ -127,10 +130,18 @@ class RunFolder:
         """Load the plug-ins that the run names, if the user trusts them."""
         return load_stored(entries, self.plugins_folder)
 
-    def config_to_resume(self) -> Config | None:
-        """Return the run's config; None if it was killed before it had written one."""
+    def config_to_resume(self) -> Config:
+        """Return the config of a run that is to go on."""
         self.summary()
-        return self.config() if self.config_file.exists() or self.checkpoint_file.exists() else None
+        if not self._has_begun():
+            raise InputError(
+                f"{self.path} has no config.yaml, so there is nothing to resume. If its run was "
+                "stopped as it began, give the first command again, without --resume."
+            )
+        return self.config()
+
+    def _has_begun(self) -> bool:
+        return self.config_file.exists() or self.checkpoint_file.exists()
 
     def write_config(self, config: Config) -> None:
         """Store the resolved config."""
@@ -164,7 +175,7 @@ class RunFolder:
         """Put it in the file too, for other programs, if the run's server is gone."""
         if not self.summary_file.exists():
             return
-        with suppress(InputError, OSError), FileLock(self._lock_file, timeout=0):
+        with suppress(InputError, OSError), FileLock(self._lock_file, timeout=0, mode=0o600):
             if (summary := self._stored_summary()).get("status") == "running":
                 write_json(self.summary_file, summary | {"status": "interrupted"})
 

@@ -88,6 +88,7 @@ def _remarks(summary: dict[str, Any]) -> Iterator[str]:
     )
     if epsilon := summary["privacy"]["epsilon"]:
         yield (
-            f"The search took a site's epsilon to {epsilon:.3g}, for what DP covers in these runs. "
+            f"The search took a site's epsilon to {epsilon:.3g} at delta "
+            f"{summary['privacy']['delta']:g}, for what DP covers in these runs. "
             "The final run adds to that."
         )

@@ -5,7 +5,7 @@ import shlex
 import shutil
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import count
 from pathlib import Path
 from typing import Any, Literal
@@ -15,7 +15,7 @@ from filelock import FileLock, Timeout
 
 from fedwild.errors import FedWildError, InputError
 from fedwild.runs.folder import RunFolder, require_format
-from fedwild.storage import write_atomically, write_json
+from fedwild.storage import private_folder, write_atomically, write_json
 from fedwild.text import printable
 
 FORMAT = 1
@@ -79,17 +79,18 @@ class StudyFolder:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Create the folder if need be, and keep other commands out of it."""
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            lock = FileLock(self.path / ".lock").acquire(timeout=0)
-        except Timeout:
-            raise InputError(f"Another command is using {self.path}. Let it finish.") from None
-        except OSError as error:
-            raise InputError(
-                f"Cannot write to {self.path}: {error.strerror}. Change --out."
-            ) from None
-        with lock:
+        """Create the folder if need be, and keep other commands and other users out of it."""
+        own = ["*"] if self.summary_file.exists() else []
+        with ExitStack() as stack:
+            try:
+                stack.enter_context(private_folder(self.path, *own))
+                stack.enter_context(FileLock(self.path / ".lock").acquire(timeout=0))
+            except Timeout:
+                raise InputError(f"Another command is using {self.path}. Let it finish.") from None
+            except OSError as error:
+                raise InputError(
+                    f"Cannot write to {self.path}: {error.strerror}. Change --out."
+                ) from None
             try:
                 yield
             except KeyboardInterrupt:

@@ -121,9 +121,9 @@ def train(job: Job, show: Callable[[Event], None]) -> str | None:
 def _restart(job: Job) -> bool:
     """Deal with a run that stopped before its first round, and say whether to resume it."""
     folder = job.folder
-    if not folder.summary_file.exists():
+    if not (folder.summary_file.exists() and folder.config_file.exists()):
         return False
-    stored = folder.config_to_resume() or job.config
+    stored = folder.config()
     is_same = _record(folder).get("data_stamp") == job.data_stamp and not changes(
         flat_settings(stored), flat_settings(job.config)
     )

@@ -76,6 +76,16 @@ def as_overrides(point: Mapping[str, Any]) -> list[str]:
     return [f"{key}={value}" for key, value in point.items()]
 
 
+def is_in_space(override: str, space: Sequence[Dimension]) -> bool:
+    """Say whether an override sets a searched key to a number or to one of its choices."""
+    key, _, text = override.partition("=")
+    return any(
+        text in each.values if each.kind == "choice" else re.fullmatch(r"[-+.e0-9]+", text)
+        for each in space
+        if each.key == key
+    )
+
+
 def untuned_point(space: Sequence[Dimension], overrides: Sequence[str]) -> dict[str, Any]:
     """Return where the untuned config lies. Raise InputError for an end or choice that is wrong."""
     untuned = flat_settings(study_config(overrides))

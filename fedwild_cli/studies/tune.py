@@ -13,7 +13,7 @@ from fedwild.text import percent, printable
 from fedwild_cli.studies.folder import StudyFolder
 from fedwild_cli.studies.jobs import Job, kept_settings, prepare
 from fedwild_cli.studies.proposals import propose
-from fedwild_cli.studies.search_space import Dimension, as_overrides, untuned_point
+from fedwild_cli.studies.search_space import Dimension, as_overrides, is_in_space, untuned_point
 from fedwild_cli.studies.settings import changes, flat_settings, study_config
 from fedwild_cli.studies.spending import epsilon_after, epsilon_spent, stated_delta
 from fedwild_cli.studies.workers import train_all
@@ -58,6 +58,13 @@ class Search:
             raise InputError(
                 f"{self._study.path} holds another search: {found}. Undo that, or change --out."
             )
+        for trial in stored["trials"]:
+            # They are composed as if the user had given them, and so could name a plug-in.
+            if not all(is_in_space(each, self._space) for each in trial["overrides"]):
+                raise InputError(
+                    f"Trial {trial['number']} in {self._study.summary_file} has settings outside "
+                    "the search. Restore the file from a copy, or change --out."
+                )
         self._trials = stored["trials"]
 
     def _announce(self, trials: int) -> None:

@@ -76,6 +76,8 @@ def test_flwr_run_gives_the_in_process_weights_on_2_and_on_5_nodes(
             assert "[fedwild done]" in log, log
             assert f"({nodes} simulated SuperNodes)" in log
             assert same_weights(load_file(tmp_path / str(nodes) / "model.safetensors"), expected)
+            written = [tmp_path / str(nodes), *(tmp_path / str(nodes)).rglob("*")]
+            assert [each for each in written if each.stat().st_mode & 0o077] == []
 
 
 @pytest.mark.flower
@@ -92,6 +94,9 @@ def test_an_interrupted_run_leaves_no_process_behind(small_overrides, tmp_path, 
         assert any(line.startswith("Round") for line in command.stderr)
         started = psutil.Process(command.pid).children(recursive=True)
         assert any("raylet" in process.name() for process in started)
+        # Ray's own token, since its ports are open to the machine's other users.
+        raylet = next(process for process in started if "raylet" in process.name())
+        assert raylet.environ()["RAY_AUTH_MODE"] == "token"
         command.send_signal(how)
         assert "Traceback" not in command.stderr.read()
     assert command.returncode != 0

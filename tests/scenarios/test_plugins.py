@@ -398,3 +398,17 @@ def test_sites_need_no_plugin_that_only_the_server_runs_and_may_have_their_own_d
     assert "count" in ask_site(document)
     reply = ask_site(document, plugins=[str(dials)], domain="brass", data={"default": "dials:8"})
     assert len(unpack_json(reply["classes"])) == 4
+
+
+def test_a_stored_search_cannot_name_a_plugin(command, small_overrides, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    Path("trap.py").write_text("open('ran', 'w').close()")
+    words = ("tune", *small_overrides("recipe=fedavg", "rounds=1"), "--out", "search")
+    words += ("--search", "train.lr=log(0.01,0.1)", "--trials", 1)
+    assert command(*words)[0] == 0
+    summary = json.loads(Path("search/summary.json").read_text())
+    summary["trials"][0] |= {"status": "running", "overrides": ["plugins=[trap.py]"]}
+    Path("search/summary.json").write_text(json.dumps(summary))
+
+    code, _, errors = command(*words)
+    assert (code, "outside the search" in errors, Path("ran").exists()) == (2, True, False)

@@ -3,6 +3,7 @@ import yaml
 
 from fedwild.config.compose import compose_config
 from fedwild.errors import InputError
+from fedwild.runs.folder import RunFolder
 from server_app.launching import config_for, with_config_file
 
 
@@ -97,3 +98,15 @@ def test_an_empty_argument_is_refused(command, monkeypatch, tmp_path, words):
     code, _, errors = command(*words)
     assert (code, "is empty, perhaps from a shell variable" in errors) == (2, True)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_run_that_wrote_no_config_is_started_again_and_never_resumed(
+    command, small_overrides, tmp_path
+):
+    RunFolder(tmp_path).write_summary("0" * 32, "running")
+    own = small_overrides("recipe=fedavg", "rounds=1")
+    for overrides in ([], ["rounds=1"], own):
+        code, _, errors = command("run", *overrides, "--resume", "--out", tmp_path)
+        assert (code, "without --resume" in errors) == (2, True)
+    assert not (tmp_path / "config.yaml").exists()
+    assert command("run", *own, "--out", tmp_path)[0] == 0
