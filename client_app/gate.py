@@ -12,7 +12,7 @@ from fedwild import wire
 from fedwild.channels import ANY_STEP, ChannelSpec
 from fedwild.errors import Refusal
 from fedwild.methods import Trait
-from fedwild.payload import Payload, scalars, stamp_of
+from fedwild.payload import Payload, scalars
 from fedwild.privacy.egress import EgressLog, Entry, Protection
 from fedwild.protocol import Request
 
@@ -40,7 +40,7 @@ def release(visit: Visit, parts: Sequence[SitePart[Any]], answer: Callable[[], P
             lambda: wire.encode(protected()),
             run=request.run,
         )
-        spent = scalars(epsilon=visit.ledger.spent())
+        spent = scalars(epsilon=visit.ledger.spent(), delta=visit.ledger.stated_delta())
         reply = wire.decode(body) | {"budget": spent}
         # The policy may have changed since a kept output was made.
         reply = _permitted(visit, reply, private)
@@ -115,5 +115,4 @@ def _check_whole_run(visit: Visit) -> None:
 def _retry_key(visit: Visit) -> str:
     """Return what makes two requests the same question, however the answer is delivered."""
     question = visit.request.model_dump(exclude={"config", "delivery"})
-    stamps = {name: stamp_of(channel) for name, channel in visit.inbox.items()}
-    return json.dumps([question, stamps], sort_keys=True)
+    return json.dumps([question, visit.stamps], sort_keys=True)

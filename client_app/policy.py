@@ -4,6 +4,7 @@ import os
 import re
 import sys
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -28,8 +29,14 @@ from fedwild.methods import Trait
 from fedwild.options import Options
 from fedwild.plugins.loading import SUFFIX, load_plugins, plugin_name
 from fedwild.protocol import Name
+from fedwild.storage import private_folder
 
 ALWAYS_PERMITTED = ("profile", "refusal", "budget")
+NOISE_SECRET = "noise.key"
+STATE_FILES = (
+    *("cache", "drift", "egress.*", ".egress.lock", "ledger", "markers", "personal"),
+    *("secure_sum", "work", NOISE_SECRET),
+)
 APPS_CHECKED = "FEDWILD_APPS_CHECKED"
 """Set in the environment by `fedwild serve`, which is what enforces `apps`."""
 
@@ -135,6 +142,10 @@ class Policy(Options):
                 "Write `installed`, `any`, or a list of the hashes that `fedwild --version` gives"
             ) from None
 
+    def private_state(self) -> AbstractContextManager[None]:
+        """Keep the state, and all that is written during the block, from other users."""
+        return private_folder(self.state, *STATE_FILES)
+
     def permits(self, channel: ChannelSpec) -> bool:
         """Say whether a channel may leave."""
         if channel.name == SAMPLES and (self.privacy.require_dp or not self.send_samples):
@@ -172,6 +183,11 @@ class Policy(Options):
             raise Refusal(_why_withheld(withheld))
         if self.privacy.require_dp and not config.providers(Trait.NOISES_STATISTICS):
             raise Refusal("Its policy requires DP for all that leaves. Use recipe=private.")
+        if self.privacy.require_dp and config.data.split_rule != "hashed":
+            raise Refusal(
+                "Its policy requires DP, and no epsilon accounts for data.split_rule=balanced. "
+                "Set data.split_rule=hashed."
+            )
         if self.privacy.require_secure_sum and not config.providers(Trait.MASKS_SUMS):
             raise Refusal("Its policy requires secure sums. Use recipe=secure.")
         if self.device.level != FULL_LEVEL and not config.providers(Trait.PRUNES):

@@ -46,10 +46,11 @@ def respond(body: bytes, node_config: NodeConfig) -> bytes:
         config = _read_config(request, policy)
         site = Site(policy, config) if policy else SimulatedSite(request, config)
         policy = site.policy
-        policy.admit(config)
-        visit = Visit(request, inbox, site)
-        parts = parts_of(visit)
-        return gate.release(visit, parts, answer_for(visit, parts))
+        with policy.private_state():
+            policy.admit(config)
+            visit = Visit(request, inbox, site)
+            parts = parts_of(visit)
+            return gate.release(visit, parts, answer_for(visit, parts))
     except Refusal as refusal:
         reason = str(refusal)
     except InputError as error:
@@ -110,7 +111,7 @@ def _refusal(reason: str, policy: Policy | None, request: Request | None, simula
         print(f"Refused a request: {reason}", file=sys.stderr)
     if policy and request:
         # With a damaged log or a full disk, the server must still learn why the site is silent.
-        with suppress(Refusal, OSError):
+        with suppress(Refusal, OSError), policy.private_state():
             specs = {spec.name: spec for spec in CORE_CHANNELS}
             return gate.send(policy, request, reply, specs, {}, simulated)
     return wire.encode(reply)

@@ -34,7 +34,7 @@ def fixed_groups(visit: Visit, labels: Tensor, rows: int, least: int) -> list[Te
     """
     order = torch.randperm(len(labels), generator=generator_for(0, visit.site.policy.name))
     order = order[labels[order].argsort(stable=True)]
-    count = min(rows, len(order) // least)
+    count = min(rows, len(order) // max(least, visit.min_images))
     return list(order.tensor_split(count)) if count else []
 
 

@@ -1,6 +1,7 @@
 """The site that a message is for: a deployed one, or one that a simulated node plays."""
 
 import hashlib
+import json
 import sys
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -8,19 +9,22 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 from urllib.parse import quote
 
-from client_app.policy import DevicePolicy, Policy, PrivacyPolicy
+from client_app.policy import NOISE_SECRET, DevicePolicy, Policy, PrivacyPolicy
 from fedwild.config.schema import Config
 from fedwild.config.sections import MIN_IMAGES, PrivacyOptions
 from fedwild.data.cache import cache_root
+from fedwild.data.classes import class_key
 from fedwild.data.contract import SiteData
 from fedwild.data.options import DataOptions
 from fedwild.data.readers.contract import Reader
 from fedwild.data.sites import Simulation, local_site, simulate
+from fedwild.documents import leaves
 from fedwild.errors import Refusal
 from fedwild.levels import FULL_LEVEL
 from fedwild.methods import Trait
-from fedwild.privacy.noise import Noise
+from fedwild.privacy.noise import Noise, kept_secret
 from fedwild.protocol import Request
+from fedwild.runs.folder import MAY_CHANGE_ON_RESUME
 from fedwild.seeding import derive_seed
 
 NodeConfig = Mapping[str, bool | float | int | str]
@@ -73,7 +77,16 @@ class Site:
         """Tell the site's own administrator."""
         print(f"Warning: {text}", file=sys.stderr)
 
-    def noise(self, *labels: str | int) -> Noise:
+    def class_names(self) -> list[str]:
+        """Return the names that may leave. A stray folder's, or a rare disease's, may not."""
+        declared, shown = set(map(class_key, self.policy.classes)), self.data.per_class()
+        return [
+            name
+            for name in self.data.classes
+            if class_key(name) in declared or shown[class_key(name)] >= self.policy.min_images
+        ]
+
+    def noise(self, request: Request, stamps: Mapping[str, str], purpose: str) -> Noise:
         """Return a source of privacy noise."""
         return Noise.secret()
 
@@ -86,7 +99,7 @@ class Site:
 
 
 class SimulatedSite(Site):
-    """A share of the server's data. Its noise is seeded, and so not secret."""
+    """A share of the server's data."""
 
     is_simulated = True
 
@@ -131,11 +144,31 @@ class SimulatedSite(Site):
     def warn(self, text: str) -> None:
         """It has none. The server has already reported what is wrong with the data."""
 
-    def noise(self, *labels: str | int) -> Noise:
-        return Noise.seeded(derive_seed(self.config.seed, self.policy.name, "noise", *labels))
+    def class_names(self) -> list[str]:
+        """All of them: they are the names of the user's own folders."""
+        return list(self.data.classes)
+
+    def noise(self, request: Request, stamps: Mapping[str, str], purpose: str) -> Noise:
+        """Repeatable, so that a resumed run gives the same bytes, but only for the same release.
+
+        Two different values under one draw of noise would show their exact difference.
+        """
+        config, name = self.config, self.policy.name
+        if config.data.path is None:  # The demo's images are public.
+            labels = name, "noise", request.round, request.step, purpose
+            return Noise.seeded(derive_seed(config.seed, *labels))
+        settings = {
+            key: value
+            for key, value in leaves(config.to_document())
+            if key not in (*MAY_CHANGE_ON_RESUME, "data.path", "sites.state")
+        }
+        question = request.model_dump(exclude={"run", "config", "delivery"})
+        release = [name, purpose, question, stamps, settings, self.data.fingerprint]
+        secret = kept_secret(self.policy.state / NOISE_SECRET)
+        return Noise.keyed(secret, json.dumps(release, sort_keys=True))
 
     def masking_keys(self, members: Sequence[str]) -> tuple[bytes, dict[str, bytes]]:
-        """A simulation's keys come from the sites' names, and so are not secret either."""
+        """A simulation's keys come from the sites' names, and so are not secret."""
         from fedwild.privacy.masks import public_key
 
         private = {name: hashlib.sha256(name.encode()).digest() for name in members}

@@ -5,7 +5,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
+from torch import Tensor
 
 from client_app.encoder import feature_cache
 from client_app.memory import Memory
@@ -14,6 +17,7 @@ from fedwild import wire
 from fedwild.blueprint import Blueprint
 from fedwild.config.schema import Config
 from fedwild.data.contract import Examples, Split
+from fedwild.data.selected import first
 from fedwild.encoders.features import EncodedExamples
 from fedwild.errors import Refusal
 from fedwild.hardware import prepare_device, reuse_freed_memory
@@ -27,6 +31,8 @@ from fedwild.storage import write_atomically
 from fedwild.tasks.contract import load_task
 from fedwild.training.inference import Answers, infer
 from models.network import Network
+
+LARGEST_HIDING_EPSILON = 10
 
 
 @dataclass
@@ -81,17 +87,54 @@ class Visit:
 
     def noise(self, purpose: str) -> Noise:
         """Return privacy noise for this request."""
-        return self.site.noise(self.request.round, self.request.step, purpose)
+        return self.site.noise(self.request, self.stamps, purpose)
 
-    def images(self, split: Split) -> Examples:
-        """Return one of the site's splits, labelled by the federation's class list."""
+    @cached_property
+    def stamps(self) -> dict[str, str]:
+        """A digest of each channel that came with the request."""
+        return {name: stamp_of(channel) for name, channel in self.inbox.items()}
+
+    @property
+    def min_images(self) -> int:
+        """The fewest images that anything but a metric's count may be computed from."""
+        return self.site.policy.min_images
+
+    def all_images(self, split: Split) -> Examples:
+        """Return a split however small it is: for metrics, and for what stays at the site."""
         if split == "train" and self.config.providers(Trait.IGNORES_LABELS):
             return self.site.data.without_labels()
         return self.site.data.examples(split, self.request.classes)
 
+    def images(self, split: Split) -> Examples:
+        """Return a split, labelled by the federation's class list; nothing if it is too small."""
+        images = self.all_images(split)
+        return images if len(images) >= self.min_images else first(images, 0)
+
     def examples(self, split: Split) -> Examples:
         """Return the same as the model takes them: a frozen encoder's features, or pixels."""
         return self.as_inputs(self.images(split))
+
+    @property
+    def lends_validation(self) -> bool:
+        """Whether the validation images must join the calibration images, which are too few."""
+        return "calibration" in self.config.methods and not len(self.images("calibration"))
+
+    def enough(self, rows: NDArray[np.int64]) -> NDArray[np.int64]:
+        """Return some chosen rows of a split, or none of them if they are too few."""
+        return rows if len(rows) >= self.min_images else rows[:0]
+
+    def in_large_groups(self, groups: Tensor) -> Tensor:
+        """Say which images share their group, such as a class, with enough others to be summed."""
+        return torch.bincount(groups)[groups] >= self.min_images
+
+    def require_real_noise(self, epsilon: float) -> None:
+        """Refuse a release by class whose noise is too slight to stand in for `min_images`."""
+        labels = torch.from_numpy(self.all_images("train").labels)
+        if epsilon > LARGEST_HIDING_EPSILON and not self.in_large_groups(labels).all():
+            raise Refusal(
+                f"An epsilon above {LARGEST_HIDING_EPSILON} would not hide a class with fewer "
+                "images than its policy's min_images. Lower it."
+            )
 
     def as_inputs(self, images: Examples) -> Examples:
         """Return any of the site's images as the model takes them."""

@@ -39,7 +39,12 @@ CORE_CHANNELS = (
     ChannelSpec("profile", "the site's name, domain and computing power", "hello", public=True),
     ChannelSpec("refusal", "why the site declined a request", ANY_STEP, public=True),
     ChannelSpec("budget", "how much of the privacy budget is spent", ANY_STEP, public=True),
-    ChannelSpec("classes", "the names of the site's classes", "enrol", optional=True),
+    ChannelSpec(
+        "classes",
+        "the names of the site's classes, and how many rare ones it keeps back",
+        "enrol",
+        optional=True,
+    ),
     ChannelSpec(
         "count", "the number of training images", "enrol", sensitivity=1.0, counts=("images",)
     ),
@@ -74,6 +79,14 @@ CORE_CHANNELS = (
     ChannelSpec(
         "confusion",
         "how many test images of each class were given each label; never sent under secure sums",
+        "evaluate",
+        optional=True,
+        counts=("*",),
+    ),
+    ChannelSpec(
+        "membership",
+        "how the site's training images rank among its others, by the final model's OOD score and "
+        "by its loss; counts only",
         "evaluate",
         optional=True,
         counts=("*",),

@@ -1,4 +1,4 @@
-"""A head without weights: the nearer a class's centre, the higher its logit."""
+"""A head in which the nearer a class's centre, the higher its logit."""
 
 import torch
 from torch import Tensor, nn
@@ -7,14 +7,14 @@ ABSENT_LOGIT = -1e4
 
 
 class PrototypeHead(nn.Module):
-    """The centres start at random, and are then set from outside."""
+    """The centres are set from outside. One that cannot be is learnt, like any weight."""
 
-    centres: Tensor
     known: Tensor
+    """Stored models rule classes out by it."""
 
     def __init__(self, latent_size: int, classes: int) -> None:
         super().__init__()
-        self.register_buffer("centres", torch.randn(classes, latent_size))
+        self.centres = nn.Parameter(torch.randn(classes, latent_size))
         self.register_buffer("known", torch.ones(classes, dtype=torch.int64))
 
     def forward(self, latents: Tensor) -> Tensor:

@@ -23,6 +23,7 @@ def enrol(
     roster: Roster,
     config: Config,
     open_exchange: Callable[[Mapping[str, Member]], SiteExchange],
+    warn: Callable[[str], None],
 ) -> SiteExchange:
     """Add newcomers to the roster, refit those that are back, and return the exchange's record.
 
@@ -35,6 +36,7 @@ def enrol(
     }
     exchange = open_exchange(newcomers)
     class_names, has_classes = {}, config.task_card.has_classes()
+    withholding: list[str] = []
     trainers = [newcomers[name] for name in sorted(newcomers) if not newcomers[name].held_out]
     for site, reply in exchange.ask(Query("enrol"), trainers):
         try:
@@ -42,11 +44,18 @@ def enrol(
             class_names[site.name] = roster.classes or (_class_names(reply) if has_classes else [])
         except BadPayload as fault:
             exchange.reject(site, str(fault))
+        else:
+            withholding += [site.name] * _withholds_classes(reply)
     roster.members |= {
         name: each for name, each in newcomers.items() if name not in exchange.failures
     }
     if class_names and not roster.classes:
         roster.classes[:] = _with_inherited(merge_classes(class_names), roster.inherited)
+    if withholding:
+        warn(
+            f"{', '.join(withholding)} kept back the names of classes with too few images. Such a "
+            "class is learnt only if another site names it, or the run does: classes=[a,b]."
+        )
     for profile, size in arrivals:
         if member := roster.members.get(profile.name):
             member.bytes_up += size
@@ -76,3 +85,7 @@ def _class_names(reply: Payload) -> list[str]:
         return CLASS_NAMES.validate_python(unpack_json(reply["classes"]))
     except ValidationError:
         raise BadPayload("its class names are not a list of names") from None
+
+
+def _withholds_classes(reply: Payload) -> bool:
+    return "withheld" in (channel := reply.get("classes", {})) and bool(channel["withheld"].any())

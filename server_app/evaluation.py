@@ -20,6 +20,7 @@ from fedwild.samples import Sheet
 from fedwild.tasks.cards import Need
 from fedwild.tasks.contract import Task
 from fedwild.trust.guard import Guard
+from fedwild.trust.membership import SCORES, membership_auroc, no_ranks
 from fedwild.trust.quantiles import histogram
 from fedwild.trust.tallies import breakdown, empty_confusion, empty_trust_tally, trust_metrics
 from server_app.federation import SiteFederation
@@ -39,6 +40,7 @@ class Scoreboard:
             "metrics": nest(val=task.empty_tally(), test=task.empty_tally()),
             SHARED_METRICS.name: task.empty_tally(),
             "trust": empty_trust_tally(),
+            "membership": no_ranks(),
             "confusion": empty_confusion(len(task.classes) * has_labels),
         }
 
@@ -65,6 +67,15 @@ class Scoreboard:
         if by_class := self._task.by_class(tally):
             score["by_class"] = by_class
         return score | breakdown(trust, total["confusion"], self._classes)
+
+    def membership(self) -> Notes:
+        """Return how well each score tells training images from the same sites' other images."""
+        ranks = [reply["membership"] for reply in self.replies.values() if "membership" in reply]
+        figures = {name: membership_auroc(each[name] for each in ranks) for name in SCORES}
+        return {
+            "membership_auroc": {name: auroc for name, (auroc, _) in figures.items()},
+            "membership_error": {name: error for name, (_, error) in figures.items()},
+        }
 
     def _total(self, sites: list[Member]) -> Payload:
         total = {name: dict(channel) for name, channel in self.template.items()}
@@ -108,6 +119,7 @@ def evaluate_at_sites(
         "all_seen": board.score([site for site in members if not site.held_out]),
         **({"all_unseen": board.score(unseen)} if unseen else {}),
         "validation": board.validation(members),
+        "privacy": board.membership(),
         "guard": Guard.of(config, release.guard).describe(),
         "site_metrics": {site.name: board.score([site]) for site in members},
     }

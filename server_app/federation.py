@@ -192,7 +192,9 @@ class SiteFederation:
     def _enrol(self, arrivals: Sequence[tuple[Profile, int]]) -> None:
         if not arrivals:
             return
-        record = enrol(arrivals, self.roster, self.config, lambda new: self._exchange(new, 0))
+        record = enrol(
+            arrivals, self.roster, self.config, lambda new: self._exchange(new, 0), self.warn
+        )
         self._not_enrolled |= record.reasons()
         for name in self._not_enrolled.keys() & self.roster.members.keys():
             del self._not_enrolled[name]

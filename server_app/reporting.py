@@ -41,10 +41,11 @@ class Reporter:
         """Say what is going on."""
         self._say("progress", [text])
 
-    def warn(self, text: str) -> None:
+    def warn(self, text: str, kept_as: str | None = None) -> None:
         """Say, once, something that the user should act on or know."""
         if text not in self.warnings:
-            self.warnings[:] = [*self.warnings, text][:MOST_WARNINGS_KEPT]
+            kept = dict.fromkeys([*self.warnings, kept_as or text])
+            self.warnings[:] = list(kept)[:MOST_WARNINGS_KEPT]
             self._say("warning", [text])
 
     def finish(self, results: Iterable[str], closing: str) -> None:

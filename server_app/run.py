@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from fedwild.channels import SAMPLES
 from fedwild.config.schema import Config
+from fedwild.data.findings import without_names
 from fedwild.documents import Notes
 from fedwild.encoders.resolution import with_encoder
 from fedwild.errors import FedWildError, InputError
@@ -101,7 +102,7 @@ def _train(run: str, config: Config, folder: RunFolder, link: Link, reporter: Re
         scores, sent = evaluate_at_sites(federation, rounds.aggregation, release)
         findings = release.findings | scores
         if SAMPLES in config.channels():
-            findings[SAMPLES] = keep_samples(federation, trained, sent, scores["domains"], folder)
+            findings[SAMPLES] = keep_samples(federation, sent, scores["domains"], folder)
         if link.is_simulated:
             findings |= flag_foreign_inputs(trained)
         findings |= _origin(federation, checkpoint, len(members)) | {"usage": meter.read()}
@@ -158,7 +159,7 @@ def _connect(
     if parent:
         parent.require_known(data.classes)
     for warning in data.warnings:
-        reporter.warn(warning)
+        reporter.warn(warning, kept_as=without_names(warning))
     if config.providers(Trait.NOISES_STATISTICS):
         # A deployment's operator would give this list.
         roster.classes = roster.classes or data.classes

@@ -1,19 +1,15 @@
-"""Chooses the report's pictures: from what sites let out, or from a simulation's own data."""
+"""Chooses the report's pictures from what sites let out."""
 
 import base64
 import io
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
-import torch
 from PIL import Image
 
-from fedwild.data.sites import simulate
 from fedwild.documents import Notes
 from fedwild.payload import Channel
 from fedwild.runs.folder import RunFolder
-from fedwild.runs.trained_model import TrainedModel
-from fedwild.samples import Sheet, draw_samples, images_in
-from fedwild.tasks.contract import load_task
+from fedwild.samples import Sheet, images_in
 from server_app.federation import SiteFederation
 from server_app.samples_file import Samples, save_samples
 
@@ -21,13 +17,9 @@ MOST_DOMAINS = 8
 MOST_PICTURES = 240
 JPEG_QUALITY = 80
 
-SamplesOf = Callable[[str], Channel | None]
-"""Gives a site's channel by the site's name."""
-
 
 def keep_samples(
     federation: SiteFederation,
-    trained: TrainedModel,
     sent: Mapping[str, Channel],
     scores: Notes,
     folder: RunFolder,
@@ -39,8 +31,7 @@ def keep_samples(
     sheet = Sheet.of(federation.config)
     folder.samples_file.unlink(missing_ok=True)  # An interrupted attempt may have left one.
     try:
-        samples_of = _drawn_here(sheet, trained) if federation.is_simulated else sent.get
-        if domains := _by_domain(sheet, federation, scores, samples_of):
+        if domains := _by_domain(sheet, federation, scores, sent):
             save_samples(folder.samples_file, Samples(captions=sheet.captions(), domains=domains))
     except Exception as error:
         federation.warn(f"The report's samples could not be made. {type(error).__name__}: {error}")
@@ -49,13 +40,13 @@ def keep_samples(
 
 
 def _by_domain(
-    sheet: Sheet, federation: SiteFederation, scores: Notes, samples_of: SamplesOf
+    sheet: Sheet, federation: SiteFederation, scores: Notes, sent: Mapping[str, Channel]
 ) -> dict[str, list[list[str]]]:
     pictures = sheet.images * sum(map(len, sheet.captions()))
     most, domains = max(1, min(MOST_DOMAINS, MOST_PICTURES // pictures)), {}
     for name in _most_telling_first(scores, federation.task.headline):
         sites = [site.name for site in federation.everyone() if (site.domain or site.name) == name]
-        if images := _first_images(sheet.images, sites, samples_of):
+        if images := _first_images(sheet.images, sites, sent):
             domains[name] = images
         if len(domains) == most:
             break
@@ -69,22 +60,12 @@ def _most_telling_first(scores: Notes, headline: str) -> list[str]:
     return sorted(scores, key=unseen_then_worst)
 
 
-def _first_images(count: int, sites: Sequence[str], samples_of: SamplesOf) -> list[list[str]]:
+def _first_images(count: int, sites: Sequence[str], sent: Mapping[str, Channel]) -> list[list[str]]:
     images: list[list[Image.Image]] = []
     for site in sites:
-        if len(images) < count and (channel := samples_of(site)):
+        if len(images) < count and (channel := sent.get(site)):
             images += images_in(channel)
     return [list(map(_jpeg, pictures)) for pictures in images[:count]]
-
-
-def _drawn_here(sheet: Sheet, trained: TrainedModel) -> SamplesOf:
-    config = trained.config
-    simulation = simulate(config.data, config.data_seed, config.task_card.reader())
-    model = trained.blueprint.loaded(trained.weights, torch.device("cpu"))
-    task = load_task(config, trained.classes)
-    return lambda site: draw_samples(
-        sheet, model, task, simulation.site(site).examples("test", trained.classes)
-    )
 
 
 def _jpeg(picture: Image.Image) -> str:

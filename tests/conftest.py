@@ -23,6 +23,7 @@ PALETTES = {
 }
 SMALL = (
     "engine=inprocess",
+    "sites.policy=open",
     "rounds=2",
     "data.image_size=12",
     "data.sites_per_domain=1",
@@ -49,6 +50,15 @@ def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("FEDWILD_CACHE", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("FLWR_TELEMETRY_ENABLED", "0")
+        patch.setenv("FEDWILD_APPS_CHECKED", "1")  # As for the sites that `fedwild serve` starts.
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def repeatable_noise():
+    """Simulated sites in this process share a secret, so that two private runs can be compared."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("client_app.site.kept_secret", lambda file: b"known to the tests")
         yield
 
 

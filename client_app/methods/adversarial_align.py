@@ -49,7 +49,8 @@ class Part(SitePart[Card]):
 
     def set_up(self, trainer: Trainer) -> None:
         answers, classes = trainer.first_answers, self.visit.blueprint.classes
-        self._moments = class_moments(answers.latents, answers.labels, classes)
+        summed = self.visit.in_large_groups(answers.labels)
+        self._moments = class_moments(answers.latents[summed], answers.labels[summed], classes)
         self._memory = self.visit.memory("adversarial_align")
         with seeded_initialisation(self.visit.config.seed, "critic"):
             self._critic = Critic(answers.latents.shape[1], classes).to(trainer.device)

@@ -15,14 +15,14 @@ from models.network import RULED_OUT, Forward
 
 
 class Part(SitePart[Card]):
-    """A site with none of the stage's classes returns the model as it came."""
+    """A site with too few images of the stage's classes returns the model as it came."""
 
     def steps(self) -> dict[str, Callable[[], Payload]]:
         return {SCORE_STEP: self._score}
 
     def set_up(self, trainer: Trainer) -> None:
         images, stage = self.visit.images("train"), self.visit.inbox["stage"]
-        rows = np.flatnonzero(stage["open"].numpy()[images.labels])
+        rows = self.visit.enough(np.flatnonzero(stage["open"].numpy()[images.labels]))
         trainer.examples = self.visit.as_inputs(Selected(images, rows, images.labels[rows]))
         self._is_unknown = ~stage["known"].to(trainer.device)
 
@@ -31,7 +31,8 @@ class Part(SitePart[Card]):
 
     def _score(self) -> Payload:
         visit, known = self.visit, self.visit.inbox["stage"]["known"]
-        _, logits, labels, _ = infer(visit.model(), visit.task, visit.examples("test"))
+        test = visit.as_inputs(visit.all_images("test"))
+        _, logits, labels, _ = infer(visit.model(), visit.task, test)
         is_right = logits.masked_fill(~known, RULED_OUT).argmax(dim=1) == labels
         right, wrong = (
             torch.bincount(labels[each], minlength=len(known)).double() * known

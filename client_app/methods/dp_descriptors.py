@@ -24,6 +24,7 @@ class Part(SitePart[Card]):
 
     def _describe(self) -> Payload:
         visit, classes = self.visit, self.visit.blueprint.labels
+        visit.require_real_noise(self.options.epsilon)
         features_of = feature_function(self.options.encoder, visit.device)
         sums = empty_descriptor(classes)
         for batch in batches(visit.task, visit.images("train"), visit.device):

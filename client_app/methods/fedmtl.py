@@ -24,11 +24,12 @@ class Part(SitePart[Card]):
         visit, examples = self.visit, self.visit.examples("train")
         model, task = cast(DenseNetwork, visit.model().eval()), cast(Dense, visit.task)
         order = torch.randperm(len(examples), generator=visit.generator("fedmtl"))
+        size = max(visit.config.train.batch_size, -(-visit.min_images // self.options.batches))
         measured = [
             affinity(
                 model, task, task.collate(examples, rows, visit.device), self.options.step_size
             )
-            for rows in order.split(visit.config.train.batch_size)[: self.options.batches]
+            for rows in order.split(size)[: self.options.batches]
         ]
         mean = torch.stack(measured).mean(dim=0).cpu()
         return {"affinity": weighted_by(visit.request.count, {"gains": mean})}

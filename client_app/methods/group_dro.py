@@ -23,7 +23,8 @@ class Part(SitePart[LossWeighingCard]):
         return {"loss": self._loss}
 
     def _losses(self, trainer: Trainer) -> Tensor:
-        examples, most = trainer.examples, self.options.sample or len(trainer.examples)
+        examples = trainer.examples
+        most = max(self.options.sample or len(examples), self.visit.min_images)
         # In a sample, an added image may displace another, which the noise does not allow for.
         if most >= len(examples) or self.visit.config.providers(Trait.NOISES_STATISTICS):
             return trainer.first_answers.losses

@@ -1,11 +1,16 @@
-"""Sums the frozen model's responses by class."""
+"""Sums the frozen model's responses by class. Rare classes share one more row."""
 
 from collections.abc import Callable
 
 from client_app.methods import SitePart
 from fedwild.methods.mahalanobis import Card
 from fedwild.payload import Channel, Payload
-from fedwild.trust.gaussians import all_depths, class_moments, gaussian_channels
+from fedwild.trust.gaussians import (
+    all_depths,
+    class_moments,
+    gaussian_channels,
+    with_small_classes_pooled,
+)
 from fedwild.trust.readings import Probe
 
 
@@ -24,4 +29,5 @@ class Part(SitePart[Card]):
     def _moments(self, probe: Probe) -> Channel:
         reading, labels = probe.read_labelled(self.visit.task, self.visit.examples("train"))
         points = all_depths(reading.latents, reading.spreads)
-        return class_moments(points, labels, self.visit.blueprint.labels)
+        moments = class_moments(points, labels, self.visit.blueprint.labels + 1)
+        return with_small_classes_pooled(moments, self.visit.min_images)

@@ -23,7 +23,9 @@ class Part(SitePart[Card]):
             answers.latents.shape[1], options.frequencies, options.bandwidth, self.visit.config.seed
         )
         count = options.groups(self.visit.blueprint.labels)
-        own = group_sums(self._sketch(answers.latents), self._groups(answers.labels), count)
+        groups = self._groups(answers.labels)
+        summed = self.visit.in_large_groups(groups)
+        own = group_sums(self._sketch(answers.latents[summed]), groups[summed], count)
         self._pool = PoolShare(self.visit, "latent_sketch", own)
 
     def penalty(self, trainer: Trainer, batch: Batch, forward: Forward) -> Tensor | None:

@@ -1,4 +1,4 @@
-"""Sums the latents of each class."""
+"""Sums the latents of each class that has enough images."""
 
 from collections.abc import Callable
 
@@ -22,5 +22,5 @@ class Part(SitePart[Card]):
 
     def _sums(self, model: Network) -> Payload:
         answers = infer(model, self.visit.task, self.visit.examples("train"))
-        classes = self.visit.blueprint.classes
-        return {"class_sums": group_sums(answers.latents, answers.labels, classes)}
+        summed, classes = self.visit.in_large_groups(answers.labels), self.visit.blueprint.classes
+        return {"class_sums": group_sums(answers.latents[summed], answers.labels[summed], classes)}

@@ -18,11 +18,12 @@ MIX_CONCENTRATION = 0.75
 
 
 class Part(SitePart[Card]):
-    """Only the model that the server has just tuned gives labels. With no sure one, it is kept."""
+    """Only the model that the server has just tuned gives labels. With few sure ones, it stays."""
 
     def set_up(self, trainer: Trainer) -> None:
         confidence, guesses = trainer.first_answers.logits.softmax(dim=1).max(dim=1)
-        sure, images = np.flatnonzero(confidence >= self.options.threshold), trainer.examples
+        sure = self.visit.enough(np.flatnonzero(confidence >= self.options.threshold))
+        images = trainer.examples
         self._everything = Selected(images, np.arange(len(images)), guesses.numpy())
         trainer.examples = Selected(images, sure, guesses.numpy()[sure])
 

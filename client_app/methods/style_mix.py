@@ -24,7 +24,8 @@ class Part(SitePart[Card]):
     def set_up(self, trainer: Trainer) -> None:
         one_class = torch.zeros(len(trainer.examples))
         groups = fixed_groups(self.visit, one_class, ROWS, self.options.min_images)
-        self._reply = {"styles": self._measure(trainer, groups[0][:MOST_IMAGES])} if groups else {}
+        most = max(MOST_IMAGES, self.visit.min_images)
+        self._reply = {"styles": self._measure(trainer, groups[0][:most])} if groups else {}
 
     def attach(self, trainer: Trainer) -> None:
         if not (peers := self.visit.inbox.get("styles")):

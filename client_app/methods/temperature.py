@@ -3,6 +3,8 @@
 from collections.abc import Callable
 
 from client_app.methods import SitePart
+from fedwild.data.contract import Examples
+from fedwild.data.selected import first
 from fedwild.methods.temperature import Card
 from fedwild.payload import Channel, Payload
 from fedwild.trust.readings import Probe
@@ -16,11 +18,14 @@ class Part(SitePart[Card]):
         return {"temperature.fit": self._fit}
 
     def fit_guard(self, probe: Probe, guard: Payload) -> Payload:
-        return temperature_channels(self._losses(probe), self.visit.site.warn)
+        warn = self.visit.site.warn
+        return temperature_channels(self._losses(probe, self.visit.all_images("val")), warn)
 
     def _fit(self) -> Payload:
-        return {"temperature_losses": self._losses(Probe(self.visit.model()))}
+        visit = self.visit
+        images = first(visit.images("val"), 0) if visit.lends_validation else visit.images("val")
+        return {"temperature_losses": self._losses(Probe(visit.model()), images)}
 
-    def _losses(self, probe: Probe) -> Channel:
-        reading, labels = probe.read_labelled(self.visit.task, self.visit.examples("val"))
+    def _losses(self, probe: Probe, images: Examples) -> Channel:
+        reading, labels = probe.read_labelled(self.visit.task, self.visit.as_inputs(images))
         return grid_losses(reading.draws, labels)

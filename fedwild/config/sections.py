@@ -42,6 +42,11 @@ class ModelOptions(Options):
         default=128, description="The size of the latent space that all sites share. null: no neck."
     )
     norm: Literal["batch", "group"] = Field(default="batch", description="The normalisation.")
+    keeps_own_norm: bool = Field(
+        default=False,
+        description="A plug-in keeps its own normalisation under `model.norm=group`, as in runs "
+        "of 0.1.0.",
+    )
     level: Level = Field(
         default=FULL_LEVEL, description="The model is the slice that devices of this level hold."
     )

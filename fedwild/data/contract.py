@@ -1,5 +1,6 @@
 """What the rest of FedWild needs from a data source."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Literal, Protocol
 
@@ -49,6 +50,9 @@ class SiteData(Protocol):
 
     def count(self, split: Split) -> int:
         """Return how many readable images the split holds, whatever their class."""
+
+    def per_class(self) -> Counter[str]:
+        """Return how many of the site's images show each class, by its `class_key`."""
 
     def examples(self, split: Split, classes: Sequence[str]) -> Examples:
         """Return the split's images of these classes, matched by name."""

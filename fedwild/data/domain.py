@@ -19,6 +19,7 @@ from fedwild.data.readers.labels import LABELLED_IMAGES
 from fedwild.errors import InputError
 
 Indices = NDArray[np.int64]
+_ALL = slice(None)
 
 
 @dataclass(frozen=True)
@@ -57,11 +58,11 @@ class DomainImages:
         """Return one image's annotations, which index this domain's classes."""
         return self.cache.annotations(int(self.rows[index]))
 
-    def per_class(self) -> Counter[str]:
-        """Return the number of images that show each class, under its matching key."""
-        shown = self.labels
+    def per_class(self, indices: Indices | slice = _ALL) -> Counter[str]:
+        """Return how many of these images show each class, under its matching key."""
+        shown = self.labels[indices]
         if not self.labels_images:
-            shown = np.concatenate([shown[:0], *_classes_shown(self.cache, self.rows)])
+            shown = np.concatenate([shown[:0], *_classes_shown(self.cache, self.rows[indices])])
         counts = np.bincount(shown, minlength=len(self.classes)).tolist()
         return Counter(dict(zip(map(class_key, self.classes), counts, strict=True)))
 

@@ -1,7 +1,8 @@
-"""What a user should know about their data, in sentences. They name files, so they stay local."""
+"""What a user should know about their data, in sentences. Many name files or people."""
 
 import re
 from collections.abc import Iterator, Sequence
+from typing import Self
 
 import numpy as np
 
@@ -15,11 +16,29 @@ from fedwild.text import counted
 _MUCH_LARGER = 4
 
 
+class Finding(str):
+    """A sentence, with a form of it that names no file and no person."""
+
+    without_names: str
+
+    def __new__(cls, text: str, names: str = "") -> Self:
+        finding = super().__new__(cls, f"{text}: {names}." if names else text)
+        finding.without_names = f"{text}. `fedwild inspect` names them." if names else text
+        return finding
+
+
+def without_names(sentence: str) -> str:
+    """Return what a run's summary and report, which get passed around, may say in its place."""
+    if isinstance(sentence, Finding):
+        return sentence.without_names
+    return "Some notes on the data may name files or people. `fedwild inspect` gives them."
+
+
 def about_listing(listing: Listing) -> Iterator[str]:
     """Say how the source was understood, and which of its files were left out."""
     yield from about_layout(listing)
     if problems := listing.problems:
-        yield f"Left out {counted(len(problems), 'file')}: {name_problems(problems)}."
+        yield Finding(f"Left out {counted(len(problems), 'file')}", name_problems(problems))
     yield from _about_faults(listing.faults)
 
 
@@ -28,23 +47,27 @@ def about_layout(listing: Listing) -> Iterator[str]:
     yield from listing.notes
     if ignored := listing.ignored:
         count = counted(len(ignored), "file")
-        yield f"Ignored {count}, hidden or not this task's data: {some_of(ignored)}."
+        yield Finding(f"Ignored {count}, hidden or not this task's data", some_of(ignored))
     if empty := [name for name, domain in listing.domains.items() if not domain.entries]:
-        yield f"Left out for having no labelled image: {some_of(empty)}."
+        yield Finding(f"Left out for having no labelled image: {some_of(empty)}.")
 
 
 def about_images(images: DomainImages) -> Iterator[str]:
     """Say which images are damaged, blank or read only in part."""
     if damaged := images.damaged:
-        yield (
-            f"Skipped {counted(len(damaged), 'damaged image')} in '{images.name}': "
-            f"{name_problems(damaged)}."
+        yield Finding(
+            f"Skipped {counted(len(damaged), 'damaged image')} in '{images.name}'",
+            name_problems(damaged),
         )
     yield from _about_faults(images.faults())
     if flat := images.paths_with("constant"):
-        yield f"'{images.name}' has {counted(len(flat), 'image')} of one colour: {some_of(flat)}."
+        yield Finding(
+            f"'{images.name}' has {counted(len(flat), 'image')} of one colour", some_of(flat)
+        )
     if stacks := images.paths_with("several_frames"):
-        yield f"Only the first frame is read of {counted(len(stacks), 'file')}: {some_of(stacks)}."
+        yield Finding(
+            f"Only the first frame is read of {counted(len(stacks), 'file')}", some_of(stacks)
+        )
 
 
 def about_classes(images: DomainImages, classes: Sequence[str]) -> Iterator[str]:
@@ -52,14 +75,16 @@ def about_classes(images: DomainImages, classes: Sequence[str]) -> Iterator[str]
     counts = images.per_class()
     absent = [name for name in classes if not counts[class_key(name)]]
     if unlabelled := int((~images.has_label()).sum()):
-        yield (
+        yield Finding(
             f"'{images.name}' has {counted(unlabelled, 'unlabelled image')}, which only the "
             "recipes fixmatch, semifl, byol and mocosfl learn from."
         )
     if absent and images.labels_images:
-        yield f"'{images.name}' has no image of: {some_of(absent, 8)}. Each class keeps its index."
+        yield Finding(
+            f"'{images.name}' has no image of: {some_of(absent, 8)}. Each class keeps its index."
+        )
     elif absent:
-        yield (
+        yield Finding(
             f"'{images.name}' has no annotation of {len(absent):,} of the {len(classes):,} "
             f"classes: {some_of(absent)}. Each class keeps its index."
         )
@@ -67,7 +92,7 @@ def about_classes(images: DomainImages, classes: Sequence[str]) -> Iterator[str]
     shown = [name for name in images.named_classes if counts[class_key(name)]]
     unknown = [name for name in shown if class_key(name) not in known]
     if unknown:
-        yield f"'{images.name}' has classes that no site trains on: {some_of(unknown, 8)}."
+        yield Finding(f"'{images.name}' has classes that no site trains on: {some_of(unknown, 8)}.")
 
 
 def about_numbers(classes: Sequence[str]) -> Iterator[str]:
@@ -77,7 +102,9 @@ def about_numbers(classes: Sequence[str]) -> Iterator[str]:
         if number := re.fullmatch(r"0*([0-9]+)([.,]0+)?", name):
             spellings.setdefault(number[1], []).append(name)
     if alike := [" and ".join(names) for names in spellings.values() if len(names) > 1]:
-        yield f"These are different classes: {some_of(alike)}. If they are one, spell them alike."
+        yield Finding(
+            f"These are different classes: {some_of(alike)}. If they are one, spell them alike."
+        )
 
 
 def about_size(domains: Sequence[DomainImages], image_size: int) -> Iterator[str]:
@@ -85,7 +112,7 @@ def about_size(domains: Sequence[DomainImages], image_size: int) -> Iterator[str
     facts = np.concatenate([images.cache.facts[images.rows] for images in domains])
     typical = int(np.median(np.minimum(facts["width"], facts["height"])))
     if typical >= _MUCH_LARGER * image_size:
-        yield (
+        yield Finding(
             f"Images of about {typical} px are shrunk to {image_size} px. "
             "If fine detail matters, raise data.image_size."
         )
@@ -95,9 +122,10 @@ def about_leaks(carved: Carved) -> Iterator[str]:
     """Say which images were left out to keep the splits apart."""
     leaking = np.flatnonzero(carved.splits == LEFT_OUT)
     if paths := sorted(carved.images.entries[index].path for index in leaking):
-        yield (
+        yield Finding(
             f"Left out {counted(len(paths), 'image')} of '{carved.images.name}' with a copy or a "
-            f"group in a split that is not trained on: {some_of(paths)}."
+            "group in a split that is not trained on",
+            some_of(paths),
         )
 
 
@@ -105,7 +133,7 @@ def about_splits(domains: Sequence[Carved], options: DataOptions) -> Iterator[st
     """Say where too few images or groups left a split empty, or a class without training."""
     for split in shares_to_carve((), options):
         if empty := [each.images.name for each in domains if split not in each.splits]:
-            yield (
+            yield Finding(
                 f"No image of {some_of(empty)} fell in the {SPLITS[split]} split. Add images or "
                 f"groups, or raise data.{SPLITS[split]}_share."
             )
@@ -116,7 +144,7 @@ def about_splits(domains: Sequence[Carved], options: DataOptions) -> Iterator[st
         shown |= {class_key(names[i]): names[i] for i in np.unique(labels[each.images.has_label()])}
         trained |= {class_key(names[i]) for i in np.unique(labels[each.splits == TRAIN])}
     if untrained := [name for key, name in shown.items() if key not in trained]:
-        yield (
+        yield Finding(
             f"No image of {some_of(untrained, 8)} fell in the train split. Add images or groups "
             "of each class."
         )
@@ -128,7 +156,7 @@ def about_overlap(domains: Sequence[DomainImages]) -> Iterator[str]:
     values, counts = np.unique(digests, return_counts=True)
     if len(repeated := values[counts > 1]):
         names = [images.name for images in domains if np.isin(images.digests, repeated).any()]
-        yield (
+        yield Finding(
             f"Found {counted(len(repeated), 'image')} in more than one domain ({some_of(names)}), "
             "which can flatter scores. `fedwild inspect` lists them."
         )
@@ -138,12 +166,13 @@ def about_holdout(holdout: Domain, training: Sequence[Domain]) -> Iterator[str]:
     """Say when the held-out domain is not wholly unseen."""
     trained_on = {entry.group for domain in training for entry in domain.entries}
     if both := sorted({entry.group for entry in holdout.entries if entry.group} & trained_on):
-        yield (
+        yield Finding(
             f"Held-out '{holdout.name}' shares {counted(len(both), 'group')} with other domains, "
-            f"which can flatter its score: {some_of(both)}."
+            "which can flatter its score",
+            some_of(both),
         )
 
 
 def _about_faults(faults: list[Problem]) -> Iterator[str]:
     if faults:
-        yield f"Handled {counted(len(faults), 'annotation fault')}: {name_problems(faults)}."
+        yield Finding(f"Handled {counted(len(faults), 'annotation fault')}", name_problems(faults))

@@ -1,6 +1,7 @@
 """What one site holds: views of the cached images, which load only the batch that is asked for."""
 
 import hashlib
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -110,6 +111,11 @@ class Site:
     def count(self, split: Split) -> int:
         """Return how many readable images the split holds, whatever their class."""
         return sum(len(portion.indices) for portion in self.portions.get(split, ()))
+
+    def per_class(self) -> Counter[str]:
+        """Return how many of the site's images show each class, by its `class_key`."""
+        portions = (each for split in self.portions.values() for each in split)
+        return sum((images.per_class(indices) for images, indices in portions), Counter())
 
     def examples(self, split: Split, classes: Sequence[str]) -> CachedExamples:
         """Return the split's images of these classes, matched by name."""

@@ -27,3 +27,8 @@ class Selected:
     def annotations(self, indices: NDArray[np.int64]) -> Annotations:
         """Return new arrays of these images' annotations."""
         return self.source.annotations(self.rows[indices])
+
+
+def first(examples: Examples, count: int) -> Selected:
+    """Return at most so many of the examples, under their own labels."""
+    return Selected(examples, np.arange(len(examples))[:count], examples.labels[:count])

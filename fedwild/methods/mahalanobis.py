@@ -18,7 +18,7 @@ class Card(MethodCard):
     def sends(self) -> tuple[ChannelSpec, ...]:
         description = (
             "each class's number of images, and sums and summed products of the final model's "
-            "responses to them"
+            "responses to them; rare classes are summed together"
         )
         return (
             ChannelSpec(

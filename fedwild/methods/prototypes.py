@@ -11,8 +11,8 @@ class Card(MethodCard):
     """Classifies by the distance to each class's mean latent, over all sites.
 
     In training the means come from the sites' models of the round before. At the end they are
-    measured on the finished model. A class with one image at a site shows that image's latent,
-    unless sums are masked.
+    measured on the finished model. A site sends no mean of fewer than `min_images` images, and a
+    class that is so rare at every site has its centre learnt by descent.
     """
 
     task_needs = (Need.LABELS,)

@@ -1,21 +1,24 @@
 """Randomness for differential privacy, kept apart from the experiment's generators."""
 
 import hashlib
+import hmac
 import math
 import os
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fedwild.privacy.keystream import KEY_BYTES, Keystream
+from fedwild.storage import write_atomically
 
 _BLOCK = 8192  # Values drawn at a time, so that the temporaries stay in the processor's cache.
 
 
 class Noise:
-    """A source of Gaussian noise and of sampling draws. Make one with `secret` or `seeded`."""
+    """A source of Gaussian noise and of sampling draws. Make one with a class method."""
 
     def __init__(self, seeded_stream: Keystream | None) -> None:
         self._seeded_stream = seeded_stream
@@ -26,8 +29,13 @@ class Noise:
         return cls(None)
 
     @classmethod
+    def keyed(cls, secret: bytes, release: str) -> Self:
+        """Return a release's noise, which only the holder of the secret can repeat."""
+        return cls(Keystream(hmac.digest(secret, release.encode(), "sha256")))
+
+    @classmethod
     def seeded(cls, seed: int) -> Self:
-        """Return repeatable noise for a simulation. Whoever knows the seed can subtract it."""
+        """Return repeatable noise for public data. Whoever knows the seed can subtract it."""
         return cls(Keystream(hashlib.sha256(f"fedwild noise {int(seed)}".encode()).digest()))
 
     def uniform(self, count: int) -> NDArray[np.float64]:
@@ -48,6 +56,14 @@ class Noise:
     def _stream(self) -> Keystream:
         # A new key for each call: a forked process then cannot repeat its parent's noise.
         return self._seeded_stream or Keystream(os.urandom(KEY_BYTES))
+
+
+def kept_secret(file: Path) -> bytes:
+    """Return the secret in a file, which is made on first use."""
+    if not file.exists():
+        file.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+        write_atomically(file, os.urandom(KEY_BYTES), mode=0o600)
+    return file.read_bytes()
 
 
 def _uniform(stream: Keystream, count: int) -> NDArray[np.float64]:

@@ -96,6 +96,8 @@ class Trainer:
     """Multiplies the whole loss, weight decay included. A method may set it in `set_up`."""
     kept: Channel = field(default_factory=dict)
     """The received model's channels that the current one has. Empty: all."""
+    stepped_on: set[int] = field(default_factory=set)
+    """The examples that a step has used so far."""
 
     def fit(self) -> Payload:
         """Train for the round's epochs, and return what the methods export."""
@@ -111,6 +113,7 @@ class Trainer:
         for epoch in range(1, self.options.epochs + 1):
             for indices in self.stepper.epoch(self):
                 self.stepper.step(self, indices)
+                self.stepped_on.update(indices.tolist())
                 for hooks in self.hooks:
                     hooks.after_step(self)
             for hooks in self.hooks:

@@ -9,6 +9,9 @@ from fedwild.payload import Channel, Payload
 RIDGE = 1e-3
 ALL_DEPTHS_RIDGE = 0.1
 """Larger, because those points have several times the dimensions."""
+IMAGES_PER_VECTOR = 40
+"""A mean or a direction leans towards the images that it was fitted to, and a full covariance of
+few images tells them from all others. This many images for each keeps that near chance."""
 
 
 def all_depths(latents: Tensor, spreads: Tensor) -> Tensor:
@@ -24,13 +27,37 @@ def class_moments(points: Tensor, labels: Tensor, classes: int) -> Channel:
     return {"counts": members.sum(dim=0), "sums": members.T @ points, "outer": points.T @ points}
 
 
-def fit_gaussians(moments: Channel, ridge: float = RIDGE) -> Channel:
-    """Return the means of the classes that have examples, and the covariance's Cholesky factor."""
+def with_small_classes_pooled(moments: Channel, least: float) -> Channel:
+    """Return the moments with no row of fewer than `least` examples, unless that is all of them.
+
+    Small classes share the last row. If that is still too small, it joins the largest.
+    """
+    counts = moments["counts"].round()
+    rows, last = torch.arange(len(counts)), len(counts) - 1
+    rows[counts < least] = last
+    if counts[rows == last].sum() < least:
+        rows[rows == last] = counts.argmax()
+    return moments | {
+        name: torch.zeros_like(moments[name]).index_add_(0, rows, moments[name])
+        for name in ("counts", "sums")
+    }
+
+
+def fit_gaussians(moments: Channel, ridge: float = RIDGE, vectors: int | None = None) -> Channel:
+    """Return the means of the classes that have examples, and the covariance's Cholesky factor.
+
+    `vectors` caps the number of means and principal directions together. All other directions
+    then share one variance, as in probabilistic PCA (Tipping and Bishop, 1999).
+    """
     present = moments["counts"] > 0.5
     counts = moments["counts"][present, None]
     means = moments["sums"][present] / counts
     scatter = moments["outer"] - means.T @ (counts * means)
     covariance = scatter / (counts.sum() - len(means)).clamp_min(1)
+    if vectors is not None and (others := len(covariance) - max(0, vectors - len(means))) > 0:
+        variances, axes = torch.linalg.eigh(covariance)
+        axes, excess = axes[:, others:], variances[others:] - (rest := variances[:others].mean())
+        covariance = (axes * excess) @ axes.T + rest * torch.eye(len(covariance))
     floor = (ridge * covariance.trace() / len(covariance)).clamp_min(1e-7)
     factor = torch.linalg.cholesky(covariance + floor * torch.eye(len(covariance)))
     return {"means": means, "cholesky": factor.contiguous()}
@@ -38,13 +65,16 @@ def fit_gaussians(moments: Channel, ridge: float = RIDGE) -> Channel:
 
 def gaussian_channels(moments: Channel, latent_size: int) -> Payload:
     """Return the guard's Gaussians over all depths and, if those differ, over the latents alone."""
+    vectors = round(float(moments["counts"].sum())) // IMAGES_PER_VECTOR
+    # So the means take at most half of the vectors.
+    moments = with_small_classes_pooled(moments, 2 * IMAGES_PER_VECTOR)
     if moments["sums"].shape[1] == latent_size:
-        return {"gaussians": fit_gaussians(moments)}
+        return {"gaussians": fit_gaussians(moments, RIDGE, vectors)}
     last = slice(-latent_size, None)
     marginal = {"sums": moments["sums"][:, last], "outer": moments["outer"][last, last]}
     return {
-        "gaussians": fit_gaussians(moments, ALL_DEPTHS_RIDGE),
-        "latent_gaussians": fit_gaussians(moments | marginal),
+        "gaussians": fit_gaussians(moments, ALL_DEPTHS_RIDGE, vectors),
+        "latent_gaussians": fit_gaussians(moments | marginal, RIDGE, vectors),
     }
 
 

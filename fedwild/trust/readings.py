@@ -29,6 +29,10 @@ class Reading(NamedTuple):
     spreads: Tensor
     """How much each channel varies across the image, at unit length for each probed layer."""
 
+    def on_cpu(self) -> "Reading":
+        """Return the same, where guards are."""
+        return Reading(*(each.cpu() for each in self))
+
 
 class Probe(nn.Module):
     """Runs a network in eval mode. Transformers and frozen encoders give no spreads."""
@@ -69,7 +73,7 @@ class Probe(nn.Module):
     @torch.no_grad()
     def read(self, inputs: Tensor) -> Reading:
         """Return the reading of one batch, on the CPU."""
-        return Reading(*(each.cpu() for each in self(inputs)))
+        return self.observe(inputs)[1].on_cpu()
 
     def read_labelled(self, task: Task[Any], examples: Examples) -> tuple[Reading, Tensor]:
         """Return the reading of all examples, and their labels."""

@@ -32,7 +32,7 @@ def answer(
     forward, reading = probe.observe(images)
     probabilities = log_probabilities(reading.draws, guard.temperature).exp()
     predictions = task.predict(probe.network, forward) | {"probabilities": probabilities}
-    return predictions, Reading(*(each.cpu() for each in reading))
+    return predictions, reading.on_cpu()
 
 
 def score(probe: Probe, guard: Guard, task: Task[Any], examples: Examples) -> Scored:

@@ -29,6 +29,12 @@ def no_losses() -> Channel:
 
 def temperature_channels(sums: Channel, warn: Callable[[str], None]) -> Payload:
     """Return the guard's temperature: the vertex of the parabola through the lowest losses."""
+    if not sums["losses"].any():
+        warn(
+            "No site has validation images enough for its min_images, so the temperature stays 1. "
+            "Add images, or raise data.val_share."
+        )
+        return {}
     if sums["errors"] < 0.5:
         warn(
             "No validation image is misclassified, so nothing says how confident the model "

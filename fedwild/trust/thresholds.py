@@ -37,8 +37,8 @@ def threshold_channels(
     images = round(float(counts["ood"].sum()))
     if not images:
         warn(
-            "No site has calibration images, so the model flags nothing and gives no "
-            f"prediction sets. {REMEDY}"
+            "No site has calibration images enough for its min_images, so the model flags nothing "
+            f"and gives no prediction sets. {REMEDY}"
         )
         return {}
     # The pooled quantile: with a rank for each site added, many small sites would blind the

@@ -11,13 +11,13 @@ from strategies.contracts import Federation, Query, Release, Stage
 
 
 class ClassGaussians(Stage):
-    """Gives the same Gaussians as pooling the images would."""
+    """The summed products name their images, so only a few of their directions are released."""
 
     def release(self, federation: Federation, release: Release) -> None:
         blueprint = federation.blueprint
         network = blueprint.loaded(release.weights, torch.device("cpu"))
         size = network.latent_size + Probe(network).spread_size(blueprint.image_size)
-        template = class_moments(torch.zeros(0, size), torch.arange(0), blueprint.labels)
+        template = class_moments(torch.zeros(0, size), torch.arange(0), blueprint.labels + 1)
         query = Query(
             "mahalanobis.fit",
             expect={"class_moments": template},

@@ -15,11 +15,11 @@ from strategies.contracts import Federation, Query, RoundResult, Stage
 
 
 class PooledCentres(Stage):
-    """A class that a round's sites lack keeps its centre, until the end."""
+    """A class of which no site sends a mean keeps the centre that training gave it."""
 
     def __init__(self, head: str, template: Channel) -> None:
         super().__init__()
-        self._centres, self._known = f"{head}.centres", f"{head}.known"
+        self._centres = f"{head}.centres"
         self._template = self._latest = template
 
     def sums(self) -> Payload:
@@ -32,13 +32,13 @@ class PooledCentres(Stage):
     def revise(self, weights: Channel) -> Channel:
         means, known = group_means(self._latest)
         centres = torch.where(known[:, None], means.float(), weights[self._centres])
-        return weights | {self._centres: centres, self._known: weights[self._known] | known}
+        return weights | {self._centres: centres}
 
     def finish(self, federation: Federation, weights: Channel) -> Channel:
         query = Query(STEP, expect=self.sums(), send=Query.to_all({"weights": weights}))
         total = federation.total(query, federation.full_model_members())
-        means, known = group_means(total.sums["class_sums"])
-        return weights | {self._centres: means.float(), self._known: known.long()}
+        self._latest = total.sums["class_sums"]
+        return self.revise(weights)
 
 
 def stages(options: Card, blueprint: Blueprint, seed: int) -> list[Stage]:

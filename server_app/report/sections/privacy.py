@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from fedwild.channels import ACTIVATIONS, SAMPLES
 from fedwild.documents import Notes
-from fedwild.runs.folder import lineage
+from fedwild.runs.folder import lineage, stated_delta
 from server_app.report.blocks import Block, Bullets, Text, note
 from server_app.report.cautions import ACTIVATIONS_LEFT
 from server_app.report.record import Record
@@ -16,11 +16,14 @@ IMAGES_LEFT = {
     SAMPLES: "Pictures of a few test images left the sites whose policies allow that.",
 }
 
+MEMBERSHIP_SCORES = {"ood_score": "the OOD score", "loss": "the loss"}
+
 
 def blocks(record: Record) -> Iterator[Block]:
     """Yield epsilon, its limits, and how each thing that may leave a site was protected."""
     privacy = record.summary["privacy"]
     yield Text(in_words(record))
+    yield from map(Text, _membership(privacy))
     yield Bullets(list(_limits(record)), "caution", "What is not covered")
     groups = defaultdict(list)
     for name in [*privacy["covered_by_dp"], *privacy["not_covered_by_dp"]]:
@@ -51,9 +54,12 @@ def in_words(record: Record) -> str:
             if images
             else "No image left its site, but nothing that did leave was differentially private."
         )
-        if earlier := max(run["epsilon"] for run in [{"epsilon": 0}, *lineage(record.summary)[1:]]):
+        parents = [(run["epsilon"], run["privacy"]["delta"]) for run in lineage(record.summary)[1:]]
+        earlier, delta = max(parents, default=(0, 0))
+        if earlier:
             text += (
-                f" That is this run; in those that it began from, sites spent ε = {earlier:.2f}."
+                " That is this run; in those that it began from, sites spent "
+                f"ε = {earlier:.2f} at δ = {delta:g}."
             )
         return text
     spent = [site["epsilon"] for site in record.summary["sites"].values()]
@@ -64,10 +70,33 @@ def in_words(record: Record) -> str:
         else "That covers everything that this run sent about the images."
     )
     images = images or "No image left its site."
+    spenders = [site for site in record.summary["sites"].values() if site["epsilon"]]
+    stated = sorted({stated_delta(record.summary, site) for site in spenders}) or [privacy["delta"]]
+    deltas = " or ".join(f"{each:g}" for each in stated)
+    deltas += " (the table of sites says which)" * (len(stated) > 1)
     return (
         f"{images} Each training site has spent ε = {least}"
-        f"{'' if least == most else f' to {most}'} at δ = {privacy['delta']:g}, counting its "
+        f"{'' if least == most else f' to {most}'} at δ = {deltas}, counting its "
         f"earlier runs on the same data; lower is more private. {covered}"
+    )
+
+
+def _membership(privacy: Notes) -> Iterator[str]:
+    if "membership_auroc" not in privacy:
+        return
+    errors = privacy["membership_error"]
+    figures = [
+        f"{auroc:.2f} ± {2 * errors[name]:.2f} from {MEMBERSHIP_SCORES[name]}"
+        for name, auroc in privacy["membership_auroc"].items()
+        if auroc is not None
+    ]
+    if not figures:
+        yield "No site sent the counts that show whether the model gives its training images away."
+        return
+    yield (
+        "Can someone with the model tell whether an image was trained on? The membership AUROC is "
+        f"{' and '.join(figures)}, where 0.5 is a coin toss and 1 is certainty. It compares each "
+        "site's training images with its other images. Stronger attacks than these exist."
     )
 
 
@@ -85,8 +114,10 @@ def _limits(record: Record) -> Iterator[str]:
         yield "The results on this page are exact counts of the sites' images, with no noise."
     if privacy["covered_by_dp"]:
         yield "ε protects one image, not one person. For a person with ten, it is about tenfold."
+        if not privacy.get("division_is_covered"):
+            yield "ε is understated: the images were split by a rule under which one moves others."
         if not privacy["noise_is_secret"]:
-            yield "This was a simulation. Its noise comes from the seed, so it protects no one."
+            yield "This simulation's noise came from the seed, so it protects no one."
     if record.summary.get("parent"):
         yield "This run began from another run's model, which is only as private as that run was."
     yield "A site's name, domain, device, refusals and response times are never hidden."

@@ -22,16 +22,15 @@ def blocks(record: Record) -> Iterator[Block]:
     if record.samples_file is None:
         yield note(_why_none(record))
         return
-    samples, senders = load_samples(record.samples_file), about["sent_by"]
+    samples = load_samples(record.samples_file)
     origin = (
-        f"The policies of {listed(senders)} let them out."
-        if senders
-        else "This was a simulation, so the server drew them from its own data."
+        "They are from the simulation's data."
+        if record.summary.get("simulated")
+        else f"The policies of {listed(about['sent_by'])} let them out."
     )
     yield Text(
         f"These are real images. {origin} For a page without them, use “fedwild report RUN "
-        "--no-samples”. They are also in the run's samples.json, which you may delete. A run with "
-        "report.samples=0 makes none.",
+        "--no-samples”. They are also in the run's samples.json, which you may delete.",
         "caution",
     )
     classes = record.summary["classes"]
@@ -61,8 +60,10 @@ def _legend(classes: list[str]) -> Legend:
 def _why_none(record: Record) -> str:
     if record.summary["samples"]["images"]:
         return "The run's pictures of test images were left out of this page."
-    if record.summary.get("simulated") or record.summary["samples"]["sent_by"]:
+    if record.summary["samples"]["sent_by"]:
         return "No test image could be drawn."
+    if record.summary.get("simulated"):
+        return "This page shows no test images. To see some, run with “sites.send_samples=true”."
     return (
         "No site sent pictures of its test images. A site does so only if its policy has "
         "“send_samples: true”."

@@ -1,6 +1,7 @@
 """Fits from sites' sums equal independent fits on the pooled images, under any partition."""
 
 import math
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -70,7 +71,9 @@ def pooled_gaussians(points, ridge):
 def test_gaussians_equal_the_pooled_ones_and_give_scipys_distances(partition):
     points = all_depths(torch.tensor(LATENTS), torch.tensor(SPREADS))
     total = summed(partition, lambda r: class_moments(points[r], torch.tensor(LABELS[r]), 4))
-    channels = gaussian_channels(total, latent_size=5)
+    # As for data that is plentiful. test_membership.py has the other case.
+    with patch("fedwild.trust.gaussians.IMAGES_PER_VECTOR", 1):
+        channels = gaussian_channels(total, latent_size=5)
     scores = Guard(channels).scores(reading())
 
     both = unit(np.hstack([SPREADS, unit(LATENTS)]))
