@@ -1,8 +1,9 @@
 """New thresholds for one site, from labelled images of its own, in a copy of a run."""
 
+import hashlib
 import shutil
 import uuid
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from dataclasses import replace
 from itertools import count
 
@@ -11,12 +12,15 @@ import numpy as np
 from fedwild.data.holdings import CachedExamples, Portion, Site
 from fedwild.data.listing import some_of
 from fedwild.data.scoring import scoring_sets
+from fedwild.data.sources import absolute_source
+from fedwild.data.used import Digests, UsedImages
 from fedwild.documents import Notes
 from fedwild.errors import FedWildError, InputError, suggest
 from fedwild.methods.calibration import Card
 from fedwild.runs.assessment import Labelled
 from fedwild.runs.folder import RunFolder
 from fedwild.runs.predictor import Predictor
+from fedwild.runs.scored_data import about_used_images, already_seen
 from fedwild.runs.trained_model import TrainedModel
 from fedwild.trust.guard import Guard
 from fedwild.trust.quantiles import conformal_rank
@@ -34,12 +38,9 @@ def recalibrate_run(
     domain: str | None,
     keep_detector: bool,
     warn: Warn,
-    trained_on: Collection[int] = (),
+    used: UsedImages,
 ) -> Notes:
-    """Write the recalibrated copy, and return its summary's `recalibrated`.
-
-    `trained_on` holds the digests of images that the run is known to have trained on.
-    """
+    """Write the recalibrated copy, and return its summary's `recalibrated`."""
     trained, run = TrainedModel.load(source), source.whole_summary()["run"]
     if target.path.resolve().is_relative_to(source.path.resolve()):
         raise InputError(f"{source.path} must stay as it is. Give --out a folder outside it.")
@@ -47,7 +48,13 @@ def recalibrate_run(
     predictor = Predictor(trained)
     _require_thresholds_to_fit(predictor, keep_detector)
     site = _chosen_site(scoring_sets(data, trained.config.data, predictor.reader), domain)
-    examples = _local_images(site, trained.classes, trained_on, warn)
+    sample, left_out = sample_of(site, used)
+    seen = already_seen([left_out], used)
+    for warning in (*site.warnings, *about_used_images(seen)):
+        warn(warning)
+    examples = CachedExamples([sample], trained.classes, site.image_size)
+    if strange := len(sample.indices) - len(examples):
+        warn(f"{site.name}: left out {strange} images of classes that the model does not know.")
     local = predictor.read_labelled(examples)
     result = recalibrated(trained, local, keep_detector, warn)
     absent = [name for i, name in enumerate(trained.classes) if i not in examples.labels]
@@ -58,6 +65,10 @@ def recalibrate_run(
         )
     notes: Notes = {
         "run": run,
+        "path": str(source.path),
+        "data": absolute_source(data),
+        "data_stamp": stamp_of_sample(sample.images.digests[sample.indices]),
+        "already_seen": seen,
         "domain": site.name,
         "n": len(local[1]),
         "kept_detector": keep_detector,
@@ -110,6 +121,23 @@ def recalibrated(
     return replace(trained, guard=guard)
 
 
+def sample_of(site: Site, used: UsedImages) -> tuple[Portion, dict[str, int]]:
+    """Return the images to fit thresholds to, and how many were left out for each reason.
+
+    A test split is spared where there are other images, so that `evaluate` can check the result.
+    Images that only set the old thresholds are as good as new, since those are replaced.
+    """
+    [(images, scored)] = site.portions["test"]
+    others = np.flatnonzero(~np.isin(images.digests, images.digests[scored]))
+    fresh, left_out = used.without("calibrated").sift(images, others if len(others) else scored)
+    return Portion(images, fresh), left_out
+
+
+def stamp_of_sample(digests: Digests) -> str:
+    """Return what tells whether a folder still holds the same sample."""
+    return hashlib.sha256(np.sort(digests).tobytes()).hexdigest()
+
+
 def _require_thresholds_to_fit(predictor: Predictor, keep_detector: bool) -> None:
     predictor.require_detector("Recalibration")
     if keep_detector and not predictor.gives_labels:
@@ -129,24 +157,6 @@ def _chosen_site(sites: list[Site], domain: str | None) -> Site:
     if domain is not None and domain not in by_name:
         raise InputError(f"The data has no domain '{domain}'. {suggest(domain, by_name)}")
     return sites[0] if domain is None else by_name[domain]
-
-
-def _local_images(
-    site: Site, classes: list[str], trained_on: Collection[int], warn: Warn
-) -> CachedExamples:
-    """Spare a test split where there are other images, so that `evaluate` can check the result."""
-    for warning in site.warnings:
-        warn(warning)
-    [(images, scored)] = site.portions["test"]
-    others = np.flatnonzero(~np.isin(images.digests, images.digests[scored]))
-    chosen = others if len(others) else scored
-    if (is_old := np.isin(images.digests[chosen], np.fromiter(trained_on, np.uint64))).any():
-        warn(f"{site.name}: left out {is_old.sum()} images that the model was trained on.")
-        chosen = chosen[~is_old]
-    examples = CachedExamples([Portion(images, chosen)], classes, site.image_size)
-    if left_out := len(chosen) - len(examples):
-        warn(f"{site.name}: left out {left_out} images of classes that the model does not know.")
-    return examples
 
 
 def _metrics(trained: TrainedModel, local: Labelled) -> dict[str, float | None]:

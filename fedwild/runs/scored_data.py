@@ -1,47 +1,87 @@
 """The examples that a finished run is scored on, and what could mislead about them."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
-from functools import cache
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from fedwild.data.annotations import classes_present
 from fedwild.data.classes import class_key
 from fedwild.data.contract import Examples
-from fedwild.data.holdings import Site
+from fedwild.data.holdings import Portion, Site
 from fedwild.data.listing import some_of
 from fedwild.data.scoring import scoring_sets
+from fedwild.data.used import REASONS, SAME_GROUP, UsedImages
+from fedwild.documents import Notes
 from fedwild.errors import InputError
 from fedwild.runs.predictor import Predictor
+from fedwild.text import counted
 
-Digests = Callable[[], Collection[int]]
+WHY_LEFT_OUT = {
+    "trained": "trained it",
+    "validated": "validated it",
+    "calibrated": "set its thresholds",
+    SAME_GROUP: "share a group, such as a patient, with one that did",
+}
 
 
 def scored_examples(
-    predictor: Predictor, data: str, trained_on: Digests, warn: Callable[[str], None]
-) -> dict[str, Examples]:
-    """Return each domain's test examples, under the model's classes.
-
-    `trained_on` gives the digests of the run's training images, or none if they are unknown. It
-    reads the run's data, so it is called only for a domain without a test split.
-    """
-    classes, trained_on = predictor.classes, cache(trained_on)
-    sites = scoring_sets(data, predictor.options, predictor.reader)
+    predictor: Predictor, data: str, used: UsedImages, warn: Callable[[str], None]
+) -> tuple[dict[str, Examples], Notes]:
+    """Return each domain's fresh test examples, under the model's classes, and `already_seen`."""
+    classes, sites = predictor.classes, scoring_sets(data, predictor.options, predictor.reader)
     domains: dict[str, Examples] = {}
+    left_out = []
     for site in sites:
-        for warning in (*site.warnings, *_about_unknown_classes(site, classes)):
+        [(images, scored)] = site.portions["test"]
+        fresh, counts = used.sift(images, scored)
+        left_out.append(counts)
+        rest = replace(site, portions={"test": [Portion(images, fresh)]})
+        for warning in (*site.warnings, *_about_unknown_classes(rest, classes)):
             warn(warning)
-        if len(examples := site.examples("test", classes)):
+        if len(examples := rest.examples("test", classes)):
             domains[site.name] = examples
-            for warning in _about_training_images(site, trained_on):
-                warn(warning)
+        elif any(counts.values()):
+            warn(f"{site.name} is not scored: none of its images is new to the model.")
+    seen = already_seen(left_out, used)
+    if not domains and seen["left_out"]:
+        raise InputError(
+            f"{data} has nothing left to score. {' '.join(about_used_images(seen))} Give images "
+            "that the model has not seen. The run's own report has its results on test images."
+        )
     if not domains:
         raise InputError(
             f"{data} has no image of the model's classes ({some_of(classes)}). "
             "Name its class folders after them, or pass it as --ood."
         )
     _require_a_known_class(sites, classes, data)
-    return domains
+    return domains, seen
+
+
+def already_seen(domains: Sequence[Mapping[str, int]], used: UsedImages) -> Notes:
+    """Return how many images were left out and why, and how much could be checked."""
+    counts = {reason: sum(each[reason] for each in domains) for reason in REASONS}
+    checks = {"checked": used.checked, "unchecked": list(dict.fromkeys(used.unknown))}
+    return {"left_out": sum(counts.values()), **counts, **checks}
+
+
+def about_used_images(seen: Notes) -> Iterator[str]:
+    """Yield `already_seen` in words, unless all was checked and nothing found."""
+    if seen["left_out"]:
+        parts = (f"{seen[reason]:,} {why}" for reason, why in WHY_LEFT_OUT.items() if seen[reason])
+        count = counted(seen["left_out"], "image")
+        yield f"Left out {count} as not new to the model: {', '.join(parts)}."
+    if seen["checked"] == "none":
+        yield (
+            "Nothing could be checked: which images the run used is not known here. If it used "
+            "any of these, the figures are too good. At one of its sites, add --state with the "
+            "site's state folder."
+        )
+    elif seen["checked"] == "some":
+        yield (
+            f"Not checked against the images of: {some_of(seen['unchecked'], 6)}. If any of those "
+            "are among these, the figures are too good."
+        )
 
 
 def _require_a_known_class(sites: Sequence[Site], classes: Sequence[str], data: str) -> None:
@@ -69,18 +109,4 @@ def _about_unknown_classes(site: Site, classes: Sequence[str]) -> Iterator[str]:
         yield (
             f"{site.name}: {len(found)} images are annotated with classes that the model does not "
             f"know: {names}. Those annotations are left out, and the images are scored."
-        )
-
-
-def _about_training_images(site: Site, trained_on: Digests) -> Iterator[str]:
-    [(images, scored)] = site.portions["test"]
-    if images.entries[scored[0]].split == "test":
-        return
-    opening = f"{site.name} has no test split, so all {len(scored)} of its images are scored."
-    if not (digests := trained_on()):
-        yield f"{opening} If the run trained on any of them, the scores are too good."
-    elif seen := np.isin(images.digests[scored], np.fromiter(digests, np.uint64)).sum():
-        yield (
-            f"{opening} The run trained on {seen} of them, which flatters the scores. Its "
-            "summary.json has those on held-out images."
         )

@@ -9,7 +9,7 @@ import typer
 
 from fedwild.errors import InputError
 from fedwild.text import print_warning
-from fedwild_cli.commands.options import Adapt, listed
+from fedwild_cli.commands.options import Adapt, SiteState, listed
 from fedwild_cli.score_tables import score_lines
 
 
@@ -32,16 +32,17 @@ def evaluate(
         list[str] | None, typer.Option(metavar="N,M", help="Only these severities, from 1 to 5.")
     ] = None,
     adapt: Adapt = None,
+    state: SiteState = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
-    """Score a finished run on labelled data."""
+    """Score a finished run on labelled data, less the images that it is known to have used."""
     from fedwild.runs.assessment import assess
     from fedwild.runs.folder import RunFolder
     from fedwild.runs.predictor import Predictor
     from fedwild.runs.robustness import CorruptionSuite
-    from fedwild.runs.scored_data import scored_examples
+    from fedwild.runs.scored_data import about_used_images, scored_examples
     from fedwild.runs.trained_model import TrainedModel
-    from fedwild_cli.monitoring.references import trained_digests
+    from fedwild_cli.used_images import used_images
 
     kinds, severities = listed(only_corruption), _severities(listed(severity))
     folder, suite = RunFolder(run), None
@@ -50,8 +51,10 @@ def evaluate(
         predictor.require_detector("--ood")
     if corruptions or only_corruption or severity:
         suite = CorruptionSuite.of(predictor, kinds, severities, print_warning)
-    domains = scored_examples(predictor, data, lambda: trained_digests(folder), print_warning)
-    result = assess(predictor, domains, ood, print_warning)
+    domains, seen = scored_examples(predictor, data, used_images(folder, state), print_warning)
+    for warning in about_used_images(seen):
+        print_warning(warning)
+    result = assess(predictor, domains, ood, print_warning) | {"already_seen": seen}
     if suite:
         result["corruptions"] = suite.score(predictor, list(domains.values()))
     if "adapted_by" in result:

@@ -20,6 +20,14 @@ ConfigFile = Annotated[
     Path | None,
     typer.Option("--config", help="A run's config.yaml, or your own YAML file of settings."),
 ]
+SiteState = Annotated[
+    Path | None,
+    typer.Option(
+        "--state",
+        metavar="DIR",
+        help="At a deployed site: its state folder, which knows the images that the run used.",
+    ),
+]
 
 
 def listed(given: list[str] | None) -> list[str]:

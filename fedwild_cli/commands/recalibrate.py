@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from fedwild.text import percent, print_warning, printable, table
+from fedwild_cli.commands.options import SiteState
 
 
 def recalibrate(
@@ -23,16 +24,17 @@ def recalibrate(
     keep_detector: Annotated[
         bool, typer.Option("--keep-detector", help="Change the prediction sets, not the flags.")
     ] = False,
+    state: SiteState = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Fit a model's thresholds to a new site, from a few of its labelled images."""
     from fedwild.runs.folder import RunFolder
     from fedwild.runs.recalibration import recalibrate_run
-    from fedwild_cli.monitoring.references import trained_digests
+    from fedwild_cli.used_images import used_images
 
     source, target = RunFolder(run), RunFolder(out)
     notes = recalibrate_run(
-        source, target, data, domain, keep_detector, print_warning, trained_digests(source)
+        source, target, data, domain, keep_detector, print_warning, used_images(source, state)
     )
     print(json.dumps({"format": 1, **notes}) if as_json else "\n".join(_lines(notes, out)))
 
@@ -52,7 +54,8 @@ def _lines(notes: dict[str, Any], out: Path) -> list[str]:
     if not (has_sets := notes["after"]["set_size"] is not None):
         header, *rows = ([row[0], row[header.index("Flagged")]] for row in [header, *rows])
     return [
-        f"On the {notes['n']} images of {printable(notes['domain'])} that set the thresholds:",
+        f"On the {notes['n']} images of {printable(notes['domain'])} that set the thresholds, "
+        "so the last row meets its targets by construction:",
         "",
         *table(header, rows),
         "",

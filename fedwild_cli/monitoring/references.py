@@ -9,12 +9,10 @@ import numpy as np
 from fedwild.data.classes import class_key
 from fedwild.data.holdings import Site
 from fedwild.data.listing import some_of
-from fedwild.data.sites import simulate
 from fedwild.drift.cases import Cases, portions_of, whole_sources
 from fedwild.errors import InputError, suggest
 from fedwild.runs.folder import RunFolder
-from server_app.checkpoint import Checkpoint
-from server_app.preparation import check_data
+from fedwild_cli.used_images import simulation_of, used_images
 
 OWN_REFERENCE = (
     "--reference FOLDER, with earlier images of the site that the model never trained on"
@@ -56,25 +54,10 @@ def site_of(folder: RunFolder, data: Path, asked: str | None) -> str:
     return likely[0]
 
 
-def trained_digests(folder: RunFolder) -> list[int]:
-    """Return the digests of the run's training images, if its data is here."""
-    portions = portions_of(run_sites(folder) or [], ["train"])
-    return [digest for images, indices in portions for digest in images.digests[indices].tolist()]
-
-
 def run_sites(folder: RunFolder) -> list[Site] | None:
     """Return the run's simulated sites, if their data is here and is as it was."""
-    config = folder.config()
-    try:
-        stamp = (
-            folder.checkpoint_file.exists() and Checkpoint.load(folder.checkpoint_file).data_stamp
-        )
-        if stamp and check_data(config).stamp == stamp:
-            simulation = simulate(config.data, config.data_seed, config.task_card.reader())
-            return cast(list[Site], simulation.sites)
-    except InputError:
-        pass
-    return None
+    simulation = simulation_of(folder)
+    return cast(list[Site], simulation.sites) if simulation else None
 
 
 def run_reference(folder: RunFolder, site: str, classes: Sequence[str], new: Cases) -> Reference:
@@ -101,5 +84,6 @@ def given_reference(
 ) -> Reference:
     """Return the user's reference, less any images that the run is known to have trained on."""
     trained = Cases.of(portions_of(run_sites(folder) or [], ["train"]), classes)
-    is_trained = np.isin(cases.images, trained.images) | np.isin(cases.groups, trained.groups)
+    is_trained = np.isin(cases.images, used_images(folder)["trained"])
+    is_trained |= np.isin(cases.groups, np.append(trained.groups, cases.groups[is_trained]))
     return Reference(cases[~is_trained], trained, origin)

@@ -120,7 +120,8 @@ def test_a_given_reference_loses_what_was_trained_on_and_cannot_change(
     check, command, run, new, data
 ):
     result = check(new(), "--reference", data / "paper")
-    assert result["tests"]["input"]["reference"] == 72
+    trained_on = json.loads((run / "summary.json").read_text())["sites"]["paper-0"]["train_images"]
+    assert result["tests"]["input"]["reference"] == 120 - trained_on
     assert check(new(seed=2))["tests"]["input"]["waiting"] == 120
     code, _, errors = command("monitor", run, new(), "--reference", data / "rust")
     assert (code, "began with another reference" in errors) == (2, True)

@@ -203,12 +203,11 @@ def test_evaluate_agrees_with_the_run_on_the_unseen_domain(task, task_run, comma
     result, own = json.loads(out), run.summary["domains"]["zoo"]
     assert result["domains"]["zoo"]["metrics"] == pytest.approx(own["metrics"], abs=1e-4)
     assert result["domains"]["zoo"].get("by_class", {}).keys() == own.get("by_class", {}).keys()
-    assert result["n"] == 3 * own["n"]
+    assert result["n"] == sum(each["n"] for each in run.summary["domains"].values())
     for name, row in result.get("by_class", {}).items():
         assert row["n"] == sum(each["by_class"][name]["n"] for each in result["domains"].values())
     assert code == 0
-    assert "dusk has no test split" in err
-    assert "zoo has no test split" not in err
+    assert f"Left out {3 * own['n'] - result['n']} images" in err
 
 
 def test_evaluate_prints_classes_detectors_and_corruptions(task_run, command, photo, tmp_path):
@@ -246,8 +245,9 @@ def test_recalibration_changes_the_flags_and_not_the_predictions(task_run, print
     assert "Coverage" not in text
     before, after = (fedwild.load(each).predict(zoo) for each in (run.folder.path, new))
     assert [each["joints"] for each in before] == [each["joints"] for each in after]
+    moved = zoo.rename(tmp_path / "moved")  # Or the copy would know its sample, and leave it out.
     flagged = [
-        json.loads(printed("evaluate", each, zoo, "--json"))["metrics"]["flagged"]
+        json.loads(printed("evaluate", each, moved, "--json"))["metrics"]["flagged"]
         for each in (run.folder.path, new)
     ]
     assert flagged[0] > 0.5

@@ -32,7 +32,8 @@ def test_sites_that_disagree_each_get_a_model_that_suits_them(train, rival_label
     for site, own, other in (("east-0", "east", "west"), ("west-1", "west", "east")):
         result = json.loads(command("evaluate", personal_folder(run, site), data, "--json")[1])
         accuracy = {name: each["metrics"]["accuracy"] for name, each in result["domains"].items()}
-        assert accuracy[own] > 0.95 > 0.4 > accuracy[other]
+        assert accuracy[own] > 0.95 > 0.5 > accuracy[other]
+        assert (result["n"], result["already_seen"]["checked"]) == (score["n"], "all")
 
 
 def test_ifca_finds_the_planted_clusters_and_averages_within_each(train, rival_labels):

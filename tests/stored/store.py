@@ -2,7 +2,8 @@
 
 python -m tests.stored.store WORK     # a new folder, whose path the stored configs will name
 
-Every key that is stored was made for the purpose, and guards nothing.
+Every key that is stored was made for the purpose, and guards nothing. Add the new folder with
+`git add -f`: .gitignore hides its deepest files, which Flower would refuse to bundle.
 """
 
 import json
@@ -92,6 +93,8 @@ def store_runs(work):
 
 def store_kits(work):
     command("provision", "--sites=dusk,paper,rust", "--host=fl.example.org", "--out", work / "kits")
+    command("keygen", *sorted((work / "kits/sites").iterdir()))
+    command("provision", "--out", work / "kits")
 
 
 def store_monitor(work):

@@ -182,3 +182,9 @@ def test_a_deployment_can_still_be_changed(stored, command):
         for name in ("server/server.crt", "sites/rust/ca.crt")
     )
     issued.verify_directly_issued_by(authority)
+
+
+def test_a_run_that_kept_no_record_of_its_images_is_not_scored_on_them(stored, command):
+    result = json.loads(command("evaluate", stored / "finished", stored / "data/rust", "--json")[1])
+    then = read(stored / "finished/summary.json")["domains"]["rust"]
+    assert (result["n"], result["confusion"]) == (then["n"], then["confusion"])

@@ -237,7 +237,8 @@ def test_recalibration_names_missing_classes_and_leaves_out_training_images(
     arguments = run.folder.path, tmp_path / "site", "--out", tmp_path / "out", "--json"
     _, out, err = command("recalibrate", *arguments)
     config = run.folder.config()
-    old = len(simulate(config.data, 0).site("rust-0").examples("train", ["down", "across"]))
+    site = simulate(config.data, 0).site("rust-0")
+    old = sum(len(site.examples(split, ["down", "across"])) for split in ("train", "val"))
     assert (json.loads(out)["n"], "no image of checks" in err) == (60 - old, True)
     assert old > 0
 

@@ -1,0 +1,104 @@
+"""Finds, on this machine, the images that shaped a finished run or one that it descends from."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from fedwild.data.scoring import scoring_sets
+from fedwild.data.sites import Simulation, simulate
+from fedwild.data.used import UsedImages, recorded_use
+from fedwild.documents import Notes
+from fedwild.errors import InputError
+from fedwild.runs.folder import RunFolder
+from fedwild.runs.recalibration import sample_of, stamp_of_sample
+from server_app.checkpoint import Checkpoint
+from server_app.preparation import check_data
+
+SERVER = "the server"
+OTHER_SITES = "the run's other sites"
+SAMPLE = "the recalibration"
+
+
+def used_images(folder: RunFolder, state: Path | None = None) -> UsedImages:
+    """Return what the sites' own records say, and else what the run's unchanged data says."""
+    states = [_site_state(state.expanduser())] if state else []
+    summary = folder.summary()
+    if not summary.get("model_only"):
+        return _of_run(summary, folder, states)
+    # A cluster's model lies inside its run, and a site's own model inside that site's state.
+    for above in folder.path.parents:
+        if run := _opened(above, summary["run"]):
+            return _of_run(run.summary(), run, states)
+    own, _ = recorded_use([*states, folder.path.parent.parent], summary["run"])
+    return UsedImages(own.digests, [OTHER_SITES if own.digests["trained"].size else "the run"])
+
+
+def simulation_of(folder: RunFolder) -> Simulation | None:
+    """Return the run's simulated sites, if their data is here and is as it was."""
+    with suppress(InputError):
+        config, file = folder.config(), folder.checkpoint_file
+        stamp = file.exists() and Checkpoint.load(file).data_stamp
+        if stamp and check_data(config).stamp == stamp:
+            return simulate(config.data, config.data_seed, config.task_card.reader())
+    return None
+
+
+def _site_state(path: Path) -> Path:
+    if not (path / "egress.jsonl").exists():
+        raise InputError(
+            f"--state: {path} is not a site's state folder, as it has no egress.jsonl. Give the "
+            "`state` of the site's policy."
+        )
+    return path
+
+
+def _of_run(about: Notes, folder: RunFolder | None, states: Sequence[Path]) -> UsedImages:
+    """`about` is the run's summary or, if its folder is gone, what a descendant noted of it."""
+    if folder:
+        shared = folder.config().sites.state
+        states = [*states, *(Path(shared) if shared else folder.sites_folder).glob("*/")]
+    if folder and (notes := about.get("recalibrated")):
+        source = {key: about.get(key) for key in ("sites", "parent")} | notes
+        earlier = _of_ancestor(source, states)
+        return UsedImages.joined(earlier, _of_recalibration(notes, folder, earlier))
+    own = _of_training(about, folder, states)
+    parents = [_of_ancestor(about["parent"], states)] if about.get("parent") else []
+    return UsedImages.joined(own, *parents)
+
+
+def _of_ancestor(noted: Notes, states: Sequence[Path]) -> UsedImages:
+    folder = _opened(Path(noted["path"]), noted["run"]) if "path" in noted else None
+    return _of_run(folder.summary() if folder else noted, folder, states)
+
+
+def _opened(path: Path, run: str) -> RunFolder | None:
+    """Return the folder, if that run is still in it and can be read."""
+    with suppress(InputError, OSError):
+        if (folder := RunFolder(path)).whole_summary().get("run") == run:
+            folder.config()
+            return folder
+    return None
+
+
+def _of_training(about: Notes, folder: RunFolder | None, states: Sequence[Path]) -> UsedImages:
+    recorded, found = recorded_use(dict.fromkeys(states), about["run"])
+    unknown = [site for site in about.get("sites") or ["an earlier run"] if site not in found]
+    if folder:
+        data = folder.config().data
+        unknown += [SERVER] * bool(data.server_path or (data.server_labels and about["simulated"]))
+        if unknown and (simulation := simulation_of(folder)):
+            return UsedImages.of([*simulation.sites, *filter(None, [simulation.server])])
+    return UsedImages(recorded.digests, unknown)
+
+
+def _of_recalibration(notes: Notes, folder: RunFolder, earlier: UsedImages) -> UsedImages:
+    """A recalibrated copy is handed on whole, so it holds no digests. Its data is read again."""
+    config = folder.config()
+    with suppress(InputError):
+        reader = config.task_card.reader()
+        sites = scoring_sets(notes["data"], config.data, reader) if "data" in notes else []
+        for site in (each for each in sites if each.name == notes["domain"]):
+            (images, indices), _ = sample_of(site, earlier)
+            if stamp_of_sample(digests := images.digests[indices]) == notes["data_stamp"]:
+                return UsedImages({"calibrated": digests})
+    return UsedImages(unknown=[SAMPLE])
