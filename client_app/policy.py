@@ -35,7 +35,7 @@ ALWAYS_PERMITTED = ("profile", "refusal", "budget")
 NOISE_SECRET = "noise.key"
 STATE_FILES = (
     *("cache", "drift", "egress.*", ".egress.lock", "ledger", "markers", "personal"),
-    *("secure_sum", "work", NOISE_SECRET),
+    *("secure_sum", "used", "work", NOISE_SECRET),
 )
 APPS_CHECKED = "FEDWILD_APPS_CHECKED"
 """Set in the environment by `fedwild serve`, which is what enforces `apps`."""

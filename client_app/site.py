@@ -93,7 +93,10 @@ class Site:
     def masking_keys(self, members: Sequence[str]) -> tuple[bytes, dict[str, bytes]]:
         """Return the site's private key for secure sums, and the public keys that it trusts."""
         if (keys := self.policy.secure_sum) is None:
-            raise Refusal("Its policy has no keys for secure_sum. Provision the site again.")
+            raise Refusal(
+                "Its policy has no keys for secure_sum. Run `fedwild keygen` and `fedwild peers` "
+                "at the site."
+            )
         peers = {name: bytes.fromhex(key) for name, key in keys.peers.items()}
         return bytes.fromhex(keys.key.read_text()), peers
 

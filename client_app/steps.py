@@ -10,6 +10,7 @@ from client_app.resources import measure_device
 from client_app.usage import with_usage
 from client_app.visit import Visit
 from fedwild.data.classes import class_key
+from fedwild.data.used import record_use
 from fedwild.errors import Refusal
 from fedwild.methods import Trait
 from fedwild.payload import Payload, pack_json, scalars, weights_of
@@ -27,6 +28,8 @@ def answer_for(visit: Visit, parts: Parts) -> Callable[[], Payload]:
         steps[ENCODER_STEP] = lambda: receive_encoder(encoder, visit.inbox, visit.site.cache)
     # A held-out site must not shape the model in any way.
     if not visit.site.held_out:
+        if visit.request.step in ("enrol", "train", "evaluate"):
+            record_use(visit.site.policy.state, visit.request.run, visit.site.data)
         if visit.request.step not in ("hello", "enrol", "evaluate", ENCODER_STEP):
             _require_enough(visit, _training_images(visit))
         steps["enrol"] = lambda: _enrol(visit)

@@ -50,6 +50,8 @@ def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("FEDWILD_CACHE", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("FLWR_TELEMETRY_ENABLED", "0")
+        # Workers that the clock started would miss the tests' patches.
+        patch.setattr("fedwild_cli.launch.worker_link.SECONDS_ALONE", float("inf"))
         patch.setenv("FEDWILD_APPS_CHECKED", "1")  # As for the sites that `fedwild serve` starts.
         yield
 
