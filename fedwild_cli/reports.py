@@ -10,11 +10,13 @@ from fedwild.runs.folder import RunFolder
 from fedwild.storage import write_atomically
 from fedwild.text import percent, print_warning, printable, table
 from server_app.report.comparability import mismatches
-from server_app.report.comparison import RESULTS, comparison_page, results
+from server_app.report.comparison import RESULTS, comparison_page, results, reviews
 from server_app.report.csv_tables import csv_files
+from server_app.report.estimates import Estimate
 from server_app.report.page import COMPARISON, REPORT, is_page_of, run_page
 from server_app.report.record import Record
 from server_app.report.sections.verdict import in_words
+from server_app.report.wording import for_review
 from server_app.samples_file import load_samples
 
 
@@ -52,7 +54,7 @@ def write_reports(
         _write(Path(csv or "", name), content)
     print("\n".join([printable(in_words(runs[0]))] if alone else _side_by_side(runs)))
     for text in mismatches(runs):
-        print_warning(f"not scored on the same data: {text}")
+        print_warning(f"perhaps not scored on the same data: {text}")
     also = f", and {', '.join(tables)} in {csv}" if csv else ""
     print(printable(f"Wrote {page_file}{also}"), file=sys.stderr)
 
@@ -90,11 +92,15 @@ def _write(path: Path, content: bytes) -> None:
         ) from None
 
 
+def _cell(result: tuple[str, Estimate] | None, review: float | None) -> str:
+    if result is None:
+        return "n/a"
+    text = f"{percent(result[1].value)} {result[0]}".strip()
+    return text if review is None else f"{text} ({for_review(review)})"
+
+
 def _side_by_side(runs: Sequence[Record]) -> list[str]:
-    rows = [
-        [run.name, *(f"{percent(each[1].value)} {each[0]}" if each else "n/a" for each in figures)]
-        for run, figures in zip(runs, map(results, runs), strict=True)
-    ]
+    rows = [[run.name, *map(_cell, results(run), reviews(run))] for run in runs]
     if all(run.has_labels for run in runs):
         return table(["Run", *RESULTS], rows)
     named = [[row[0], run.metric.title, *row[1:]] for run, row in zip(runs, rows, strict=True)]

@@ -7,6 +7,7 @@ from fedwild.text import percent, table
 
 Score = dict[str, Any]
 MOST_METRICS_ACROSS = 7
+REVIEW = "Needs review"
 
 
 def score_lines(result: Score, has_labels: bool) -> list[str]:
@@ -25,22 +26,24 @@ def score_lines(result: Score, has_labels: bool) -> list[str]:
 
 def _label_lines(scores: list[tuple[str, Score]]) -> list[str]:
     rows = [_label_row(name, score) for name, score in scores]
-    return table(["Domain", "Images", "Accuracy", "ECE", "Coverage", "Set size", "Flagged"], rows)
+    header = ["Domain", "Images", "Accuracy", REVIEW, "ECE", "Coverage", "Set size", "Flagged"]
+    return table(header, rows)
 
 
 def _label_row(name: str, score: Score) -> list[str]:
     metrics = score["metrics"]
     size = "n/a" if metrics["set_size"] is None else f"{metrics['set_size']:.2f}"
-    shares = [percent(metrics[key]) for key in ("accuracy", "ece", "coverage")]
+    shares = [percent(metrics[key]) for key in ("accuracy", "needs_review", "ece", "coverage")]
     return [name, str(score["n"]), *shares, size, percent(metrics["flagged"])]
 
 
 def _metric_lines(scores: list[tuple[str, Score]]) -> list[str]:
     keys = task_metrics(score["metrics"] for _, score in scores)
-    cells = [["Domain", "Images", *_titles(keys), "Flagged"]]
+    cells = [["Domain", "Images", *_titles(keys), REVIEW, "Flagged"]]
     for name, score in scores:
         metrics = score["metrics"]
-        cells.append([name, str(score["n"]), *_values(metrics, keys), percent(metrics["flagged"])])
+        shares = [percent(metrics[key]) for key in ("needs_review", "flagged")]
+        cells.append([name, str(score["n"]), *_values(metrics, keys), *shares])
     if len(keys) > MOST_METRICS_ACROSS:
         cells = [list(column) for column in zip(*cells, strict=True)]
     return table(cells[0], cells[1:])
@@ -64,13 +67,15 @@ def _corruption_lines(corrupted: Score, headline: str) -> list[str]:
     kinds = corrupted["kinds"]
     severities = [f"Severity {each}" for each in next(iter(kinds.values()))["severities"]]
     rows = [
-        [name, *map(percent, [*each["severities"].values(), each[headline]])]
+        [name, *map(percent, [*each["severities"].values(), each[headline], each["needs_review"]])]
         for name, each in kinds.items()
     ]
     title = f"{headline_named(headline).title} under corruption"
     title += " (ACC-IN-C)" * (headline == "accuracy")
     closing = f"{title}: {percent(corrupted[headline])}"
-    return [*table(["Corruption", *severities, "Mean"], rows), "", closing]
+    if (review := corrupted["needs_review"]) is not None:
+        closing += f", and {percent(review)} need review"
+    return [*table(["Corruption", *severities, "Mean", REVIEW], rows), "", closing]
 
 
 def _titles(keys: list[str]) -> list[str]:

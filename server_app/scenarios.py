@@ -33,4 +33,5 @@ def scenario_remarks(summary: Mapping[str, Any]) -> Iterator[str]:
         listed = (f"{name}: {some_of(sites, MOST_SITES_NAMED)}" for name, sites in groups.items())
         yield f"Clusters, whose models are in the run's models/: {' | '.join(listed)}."
     if (forgetting := summary.get("continual", {}).get("forgetting")) is not None:
-        yield f"By the end, earlier stages' classes had lost {100 * forgetting:.1f} points."
+        change = f"{'gained' if forgetting < 0 else 'lost'} {100 * abs(forgetting):.1f} points"
+        yield f"By the end, earlier stages' classes had {change} on average."

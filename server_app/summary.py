@@ -99,11 +99,11 @@ def domain_table(summary: Notes) -> Table:
             str(score["n"]),
             *(metric.text(score["metrics"].get(key)) for key, metric in metrics.items()),
             *(percent(score.get("shared_metrics", {}).get(headline)) for _ in before),
-            percent(score["metrics"].get("flagged")),
+            *(percent(score["metrics"].get(key)) for key in ("needs_review", "flagged")),
         ]
         for name, score in scores
     ]
-    blanks = [""] * (len(metrics) + len(before))
+    blanks = [""] * (len(metrics) + len(before) + 1)
     rows += [
         [name, "should be flagged", str(score["n"]), *blanks, percent(score["flagged"])]
         for name, score in summary.get("ood", {}).items()
@@ -111,7 +111,8 @@ def domain_table(summary: Notes) -> Table:
     noised = " (noised)" if summary["privacy"]["metrics_noise"] else ""
     examples = f"{task_card_type(summary['task']).example_noun.capitalize()}s"
     figures = [examples, *(metric.title for metric in metrics.values()), *before]
-    return Table(["Domain", "Role", *(title + noised for title in figures), "Flagged"], rows)
+    titles = [title + noised for title in figures]
+    return Table(["Domain", "Role", *titles, "Needs review", "Flagged"], rows)
 
 
 def target_table(summary: Notes) -> Table:
@@ -198,13 +199,13 @@ def _shift_remarks(shift: Notes) -> Iterator[str]:
         return
     blurred, groups = shift["too_small_to_compare"]["value"], defaultdict(list)
     for site, domain in shift["found_domains"]["value"].items():
-        if site not in blurred:
-            groups[domain or site].append(site)
-    if len(groups) == sum(map(len, groups.values())) > 1:
-        yield "By their DP descriptors, no two sites' images look alike."
+        if domain and site not in blurred:
+            groups[domain].append(site)
+    listed = " | ".join(", ".join(sites) for sites in groups.values())
+    if len(groups) > 1:
+        yield f"Sites as their DP descriptors group them: {listed}."
     elif sum(map(len, groups.values())) > 1:
-        listed = " | ".join(", ".join(sites) for sites in groups.values())
-        yield f"Sites whose images look alike, by their DP descriptors: {listed}."
+        yield f"Sites that their DP descriptors cannot tell apart: {listed}."
     if blurred:
         yield f"Too few images to compare through the descriptors' noise: {', '.join(blurred)}."
 

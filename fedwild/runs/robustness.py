@@ -11,6 +11,7 @@ from fedwild.runs.assessment import Warn, merged
 from fedwild.runs.predictor import Predictor
 from fedwild.tasks.cards import Need, TaskCard
 from fedwild.trust.corruptions import CORRUPTIONS, SEVERITIES, Corrupted
+from fedwild.trust.tallies import trust_metrics, trust_tally
 
 MOVE_PIXELS = ("zoom_blur", "elastic")
 
@@ -46,20 +47,20 @@ class CorruptionSuite:
 
     def score(self, predictor: Predictor, domains: Sequence[Examples]) -> dict[str, Any]:
         """Return the headline metric at each severity, for each corruption, and over all."""
-        metric, kinds = predictor.task.headline, {}
+        metric = predictor.task.headline
+        kinds: dict[str, dict[str, Any]] = {}
         for kind in self.kinds:
-            kinds[kind] = {
-                str(severity): _headline(
-                    predictor, [Corrupted(each, kind, severity) for each in domains]
-                )
-                for severity in self.severities
-            }
+            scores, reviews = {}, []
+            for severity in self.severities:
+                copies = [Corrupted(each, kind, severity) for each in domains]
+                scores[str(severity)], review = _figures(predictor, copies)
+                reviews.append(review)
+            means = {metric: _mean(scores.values()), "needs_review": _mean(reviews)}
+            kinds[kind] = means | {"severities": scores}
         return {
-            metric: _mean(each for scores in kinds.values() for each in scores.values()),
-            "kinds": {
-                kind: {metric: _mean(scores.values()), "severities": scores}
-                for kind, scores in kinds.items()
-            },
+            metric: _mean(each for kind in kinds.values() for each in kind["severities"].values()),
+            "needs_review": _mean(kind["needs_review"] for kind in kinds.values()),
+            "kinds": kinds,
         }
 
 
@@ -73,9 +74,13 @@ def _require_corruptible(card: TaskCard) -> None:
     raise InputError(f"Corruptions {why}. Drop --corruptions, --only-corruption and --severity.")
 
 
-def _headline(predictor: Predictor, domains: Sequence[Examples]) -> float | None:
-    tally = merged([predictor.score(each) for each in domains]).tally
-    return predictor.task.metrics(tally)[predictor.task.headline]
+def _figures(
+    predictor: Predictor, domains: Sequence[Examples]
+) -> tuple[float | None, float | None]:
+    """Return the headline metric, and the share that needs review."""
+    scored, guard = merged([predictor.score(each) for each in domains]), predictor.guard
+    trust = trust_metrics(trust_tally(guard, guard(scored.reading), scored.labels))
+    return predictor.task.metrics(scored.tally)[predictor.task.headline], trust["needs_review"]
 
 
 def _mean(scores: Iterable[float | None]) -> float | None:

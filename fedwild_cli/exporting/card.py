@@ -48,7 +48,10 @@ def model_card(about: dict[str, Any], record: Record) -> str:
         trained_on=sorted({*record.domains(seen=True), *earlier.get("trained_on", ())}),
         rounds=sum(run["rounds"] for run in lineage(summary)),
         domains=_domains(record),
+        review=record.review(summary["domains"]),
+        noised=bool(record.noise),
         classes=_classes(record),
+        counted_by_class=[name for name, each in summary["domains"].items() if "by_class" in each],
         cautions=cautions(record),
         privacy=_privacy(summary),
     )
@@ -103,18 +106,19 @@ def _privacy(summary: dict[str, Any]) -> dict[str, Any]:
     reports = [run["privacy"] for run in runs]
     bare = {name for each in reports for name in each["not_covered_by_dp"]}
     return {
-        "epsilon": _epsilon(summary),
-        "delta": min(each["delta"] for each in reports),
+        **_spent(summary),
         "covered": sorted({name for each in reports for name in each["covered_by_dp"]} - bare),
         "bare": sorted(bare),
         "simulated": not all(each["noise_is_secret"] for each in reports),
     }
 
 
-def _epsilon(summary: dict[str, Any]) -> float:
+def _spent(summary: dict[str, Any]) -> dict[str, float]:
     """Return a bound on what a site spent in all. Runs that shared no ledger add up."""
-    ledgers = [max(site["epsilon"] for site in summary["sites"].values())]
+    most = max(site["epsilon"] for site in summary["sites"].values())
+    ledgers = [(most, summary["privacy"]["delta"])]
     for run in lineage(summary)[1:]:
-        later = ledgers.pop() if run["same_ledgers"] else 0
-        ledgers.append(max(later, run["epsilon"]))
-    return float(sum(ledgers))
+        later = ledgers.pop() if run["same_ledgers"] else (0, 0)
+        ledgers.append(max(later, (run["epsilon"], run["privacy"]["delta"])))
+    spent = [each for each in ledgers if each[0]]
+    return {"epsilon": float(sum(e for e, _ in spent)), "delta": sum(d for _, d in spent)}

@@ -27,8 +27,12 @@ def federation_lines(result: Result, retrain_command: Sequence[str]) -> Iterator
     answered = sum(map(bool, sites.values()))
     if alarmed:
         yield f"ALARM at {len(alarmed)} of the {answered} sites that answered."
-    elif any(site and any((site["windows_tested"] or {"": 1}).values()) for site in sites.values()):
-        yield f"No drift found at the {answered} sites that answered."
+    elif tested := sum(map(_has_tested, sites.values())):
+        some = f"{tested} of " * (tested < answered)
+        yield f"No drift found at {some}the {answered} sites that answered."
+        if some:
+            yield "The others have tested nothing yet."
+        yield from _untested(sites)
     else:
         yield "Nothing tested yet: no site has a full window of new images."
     if alarmed and retrain_command:
@@ -36,6 +40,17 @@ def federation_lines(result: Result, retrain_command: Sequence[str]) -> Iterator
         yield printable(f"  {shlex.join(retrain_command)}")
     rows = [[name, *_site_cells(site)] for name, site in sites.items()]
     yield from ["", *table(["Site", "Windows", "Alarm"], rows)]
+
+
+def _has_tested(site: Result | None) -> bool:
+    """A site that withholds its counts of windows is taken at its word."""
+    return site is not None and any((site["windows_tested"] or {"": 1}).values())
+
+
+def _untested(sites: dict[str, Result | None]) -> Iterator[str]:
+    counts = {name: site["windows_tested"] for name, site in sites.items() if site}
+    if names := [name for name, each in counts.items() if each and not each["concept"]]:
+        yield printable(f"Concept drift is untested at: {', '.join(names)}.")
 
 
 def _kind(found: Result) -> str:

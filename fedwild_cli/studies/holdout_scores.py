@@ -71,17 +71,19 @@ def _variant(plan: Plan, name: str, results: Results) -> Notes:
 def _overall(runs: dict[str, list[Notes]]) -> Notes:
     by_domain = {domain: fmean(map(_score, each)) for domain, each in runs.items()}
     worst = min(by_domain, key=by_domain.__getitem__)
+    reviews = [run["metrics"].get("needs_review") for each in runs.values() for run in each]
     return {
         "mean": fmean(by_domain.values()),
         "worst": by_domain[worst],
         "worst_domain": worst,
+        "needs_review": None if None in reviews else _mean(reviews),
         "validation": _mean(run["validation"] for each in runs.values() for run in each),
         "intervals": _intervals(list(runs.values())),
     }
 
 
 def _undefined() -> Notes:
-    figures = dict.fromkeys(("mean", "worst", "worst_domain", "validation"))
+    figures = dict.fromkeys(("mean", "worst", "worst_domain", "needs_review", "validation"))
     return figures | {"intervals": {"seeds": None, "images": None}}
 
 

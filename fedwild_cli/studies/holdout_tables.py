@@ -10,6 +10,7 @@ from fedwild.tasks.metric_names import Metric, headline_named, main_metrics, tas
 from fedwild.text import as_cell, printable, table
 
 Table = tuple[list[str], list[list[str]]]
+REVIEW = "Needs review"
 
 
 def plain(summary: Notes) -> str:
@@ -33,7 +34,7 @@ def comma_separated(summary: Notes) -> str:
     writer = csv.writer(text, lineterminator="\n")
     figures = ["n", "validation", "cpu_seconds", "bytes_up"]
     defined = task_metrics(run.get("metrics", {}) for run in _runs(summary))
-    others = [name for name in defined if name != summary["headline"]]
+    others = [*(name for name in defined if name != summary["headline"]), "needs_review"]
     writer.writerow(["variant", "domain", "seed", "status", "score", *figures, *others])
     for name, variant in summary["variants"].items():
         for domain, fold in variant["folds"].items():
@@ -60,12 +61,13 @@ def _by_domain(summary: Notes) -> Table:
             str(fold["n"] or "n/a"),
             _points(fold["metrics"].get(headline)),
             *(_span(fold["intervals"][over]) for over in ("seeds", "images")),
+            _review(fold["metrics"]),
             _points(fold["validation"]),
             *(_figure(metric, fold["metrics"].get(name)) for name, metric in others.items()),
         ]
         for domain, fold in summary["folds"].items()
     ]
-    header = ["Unseen domain", "Images", title, "Over seeds", "Over images"]
+    header = ["Unseen domain", "Images", title, "Over seeds", "Over images", REVIEW]
     header += ["Source validation", *(metric.title for metric in others.values())]
     return _without_blank_columns(header, rows)
 
@@ -79,13 +81,14 @@ def _side_by_side(summary: Notes) -> Table:
 
 
 def _overview(summary: Notes) -> Table:
-    header = ["Variant", "Mean", "Over seeds", "Over images", "Worst"]
+    header = ["Variant", "Mean", "Over seeds", "Over images", REVIEW, "Worst"]
     header += [f"Gain on {summary['baseline']}", "Wins", "Source validation", "CPU s", "MB up"]
     rows = [
         [
             name,
             _points(variant["mean"]),
             *(_span(variant["intervals"][over]) for over in ("seeds", "images")),
+            _review(variant),
             _points(variant["worst"]),
             *_gain(variant["difference"]),
             _points(variant["validation"]),
@@ -95,6 +98,10 @@ def _overview(summary: Notes) -> Table:
         for name, variant in summary["variants"].items()
     ]
     return _without_blank_columns(header, rows)
+
+
+def _review(figures: Notes) -> str:
+    return "" if (share := figures.get("needs_review")) is None else _points(share)
 
 
 def _gain(difference: Notes | None) -> list[str]:
@@ -113,6 +120,8 @@ def _notes(summary: Notes) -> Iterator[str]:
         f"Percent {label} on the domain that was left out, "
         f"{f'averaged over {seeds} seeds' if seeds > 1 else 'with one seed'}. Costs are per fold."
     )
+    if any(run.get("metrics", {}).get("needs_review") is not None for run in runs):
+        yield f"{REVIEW}: the percent of that domain's images that the model leaves to a person."
     if seeds > 1 or summary["headline"] in (None, "accuracy"):
         yield "Intervals are 95%, and hold for these domains: a new site can fall outside them."
     if summary["headline"] not in (None, "accuracy"):

@@ -11,6 +11,7 @@ from server_app.report.wording import listed
 
 FEW_IMAGES = 100
 """Below this, an interval around 50% is wider than 20 points."""
+MOST_FOR_REVIEW = 0.5
 ACTIVATIONS_LEFT = (
     "Every training image left its site as the first layers' output, from which the server can "
     "rebuild it."
@@ -19,8 +20,8 @@ ACTIVATIONS_LEFT = (
 
 def cautions(record: Record) -> list[str]:
     """Return a sentence or two for each limit that applies to this run."""
-    checks = [_demo, _activations, _no_unseen, _inherited, _recalibrated, _noise]
-    checks += [_guessing, _support, _missing, _coverage, _warnings]
+    checks = [_demo, _activations, _no_unseen, _inherited, _recalibrated, _other_models, _noise]
+    checks += [_review, _guessing, _support, _missing, _coverage, _warnings]
     return [text for check in checks for text in check(record)]
 
 
@@ -35,7 +36,11 @@ def _activations(record: Record) -> Iterator[str]:
 
 
 def _no_unseen(record: Record) -> Iterator[str]:
-    if not record.domains(seen=False):
+    if record.domains(seen=False):
+        return
+    if holdout := record.settings.get("data.holdout"):
+        yield f"{holdout} was to be kept out of training, but no site of that domain took part."
+    else:
         yield (
             "No domain was kept out of training. Results at a new site are usually lower, often "
             "by far. To measure that, run with data.holdout=DOMAIN, or use “fedwild holdout”."
@@ -61,6 +66,25 @@ def _recalibrated(record: Record) -> Iterator[str]:
                 f"{percent(notes['before']['flagged'])}. It may now pass most foreign images: "
                 "check it with “fedwild evaluate --ood”."
             )
+
+
+def _other_models(record: Record) -> Iterator[str]:
+    if record.summary.get("personalised_by") or record.summary.get("clusters"):
+        yield (
+            "Training sites were scored with their own or their cluster's model. Their results are "
+            "not those of the shared model, which is the one that the run holds."
+        )
+    if record.summary.get("adapted_by"):
+        yield (
+            "Each site adapted the model to its test images before scoring it. Without that step, "
+            "results may differ."
+        )
+
+
+def _review(record: Record) -> Iterator[str]:
+    shares = {name: record.review([name]) or 0 for name in record.summary["domains"]}
+    if most := [f"{percent(s)} on {name}" for name, s in shares.items() if s > MOST_FOR_REVIEW]:
+        yield f"The model leaves most images for a person to review: {listed(most, 6)}."
 
 
 def _noise(record: Record) -> Iterator[str]:

@@ -24,6 +24,9 @@ def _differences(first: Record, second: Record) -> Iterator[str]:
     yield from (
         key for key in DECIDE_TEST_IMAGES if first.config.get(key) != second.config.get(key)
     )
+    # A config without the key is from the release that had only this rule.
+    if len({run.config.get("data.split_rule", "balanced") for run in (first, second)}) > 1:
+        yield "data.split_rule"
     if first.task == second.task:
         yield from (
             key for key in DECIDE_THE_HEADLINE if first.config.get(key) != second.config.get(key)

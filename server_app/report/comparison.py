@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import accumulate, cycle
 from statistics import fmean
 
+from fedwild.runs.folder import stated_delta
 from fedwild.text import percent
 from server_app.report.blocks import (
     Block,
@@ -25,11 +26,22 @@ from server_app.report.plot import STYLES, Axis, Plot, Series
 from server_app.report.record import Record
 from server_app.report.sections.metrics import side_by_side
 from server_app.report.sections.training import validation_curve
-from server_app.report.wording import listed, memory, points, role, seconds, setting, size
+from server_app.report.wording import (
+    REVIEW,
+    for_review,
+    listed,
+    memory,
+    points,
+    role,
+    seconds,
+    setting,
+    size,
+)
 
 Runs = Sequence[Record]
 RESULTS = ("Worst unseen domain", "Worst training domain", "All training domains")
 TRUST_METRICS = {
+    "needs_review": REVIEW,
     "coverage": "Coverage",
     "set_size": "Mean set size",
     "flagged": "Flagged as unfamiliar",
@@ -61,6 +73,12 @@ def results(run: Record) -> list[tuple[str, Estimate] | None]:
     return [run.worst(seen=False), run.worst(seen=True), ("", pooled) if pooled else None]
 
 
+def reviews(run: Record) -> list[float | None]:
+    """Return the share that needs review behind each of `results`."""
+    domains = [[each[0]] if (each := run.worst(seen=seen)) else [] for seen in (False, True)]
+    return [*map(run.review, domains), run.review(run.domains(seen=True))]
+
+
 def differing_settings(runs: Runs) -> list[str]:
     """Return the keys whose values differ. A method's options count among the runs that use it."""
     keys = dict.fromkeys(key for run in runs for key in run.config)
@@ -72,15 +90,15 @@ def differing_settings(runs: Runs) -> list[str]:
 def _verdict(runs: Runs) -> Iterator[Block]:
     first, *others = runs
     if unlike := mismatches(runs):
-        yield Bullets(unlike, "caution", "These runs were not all scored on the same data")
+        yield Bullets(unlike, "caution", "These runs may not have been scored on the same data")
     for run in others:
         yield Text(_against(run, first), "lead" if len(others) < 3 else "plain")
     rows: Rows = [
         (
             Name(run.name, _about(run)),
             *(
-                Share(each[1], index == 0, about=each[0]) if each else Share(None)
-                for index, each in enumerate(results(run))
+                Share(each[1], index == 0, about=_joined(each[0], review)) if each else Share(None)
+                for index, (each, review) in enumerate(zip(results(run), reviews(run), strict=True))
             ),
         )
         for run in runs
@@ -98,6 +116,10 @@ def _verdict(runs: Runs) -> Iterator[Block]:
     )
     if limits := _cautions(runs):
         yield Bullets(limits, "caution", "Before you rely on this")
+
+
+def _joined(about: str, review: float | None) -> str:
+    return ", ".join(filter(None, [about, for_review(review)]))
 
 
 def _about(run: Record) -> str:
@@ -152,7 +174,8 @@ def _domain_table(runs: Runs) -> Table:
     def cell(run: Record, name: str) -> Share:
         if (score := run.summary["domains"].get(name)) is None:
             return Share(None)
-        return Share(run.result([name]), not score["seen"], about=run.support(score))
+        about = _joined(run.support(score), run.review([name]))
+        return Share(run.result([name]), not score["seen"], about=about)
 
     roles: dict[str, set[bool]] = {}
     for run in runs:
@@ -213,9 +236,15 @@ def _trust(runs: Runs) -> Iterator[Block]:
         for seen in (False, True)
     ]
     rows = [row for row in rows if set(row[1:]) != {percent(None)}]
-    spent = (max(site["epsilon"] for site in run.summary["sites"].values()) for run in runs)
+    spent = (
+        max((site["epsilon"], stated_delta(run.summary, site)) for site in sites.values())
+        for run in runs
+        for sites in [run.summary["sites"]]
+    )
     covers = ("weights" in run.summary["privacy"]["covered_by_dp"] for run in runs)
-    rows.append((Name("Highest ε of a site"), *(f"{e:.2f}" if e else "none" for e in spent)))
+    rows.append(
+        (Name("Highest ε of a site"), *(f"{e:.2f} at δ = {d:g}" if e else "none" for e, d in spent))
+    )
     rows.append((Name("ε covers the model"), *("yes" if each else "no" for each in covers)))
     yield Table(["Measure", *(run.name for run in runs)], rows)
     yield note("Each run's own report explains these, and says what its ε leaves out.")

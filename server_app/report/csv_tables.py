@@ -30,7 +30,9 @@ def _runs(run: Record) -> Iterator[Notes]:
     for label, seen in (("worst_unseen", False), ("worst_seen", True)):
         name, result = run.worst(seen=seen) or (None, None)
         row |= {f"{label}_domain": name, **_spelt(label, result)}
+        row[f"{label}_needs_review"] = run.review([name] if name else [])
     row |= _spelt("seen", run.result(run.domains(seen=True)))
+    row["seen_needs_review"] = run.review(run.domains(seen=True))
     row |= {"noised": bool(run.noise)} | run.summary.get("usage", {})
     yield row | {"task": run.task, "headline": run.headline} | _merged_metrics(run)
 

@@ -168,6 +168,15 @@ class Record:
         sites = [site for name, site in self.scorers().items() if self.domain_of(name) in chosen]
         return self._allowing_for_noise(pooled, sites)
 
+    def review(self, domains: Iterable[str]) -> float | None:
+        """Return the share of these domains' test images that need review, where it was counted."""
+        share = share_of([self.summary["domains"][name] for name in domains], "needs_review")
+        return share.value if share else None
+
+    def scored(self, *, seen: bool) -> list[str]:
+        """Return the domains of that role that have a result."""
+        return [name for name in self.domains(seen=seen) if self.result([name])]
+
     def site_result(self, site: Notes) -> Estimate | None:
         """Return the headline metric at one site."""
         if not self.has_labels:

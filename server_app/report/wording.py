@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from fedwild.text import duration, percent
 from server_app.report.estimates import Estimate
 
+REVIEW = "Needs review"
 JOINERS = "\u200c\u200d"
 """Invisible, but part of the spelling of Persian and of Indic scripts."""
 
@@ -32,6 +33,11 @@ def interval(estimate: Estimate) -> str:
 def with_interval(estimate: Estimate) -> str:
     """Return a share, with its interval in brackets."""
     return percent(estimate.value) + (f" ({interval(estimate)})" if estimate.interval else "")
+
+
+def for_review(share: float | None) -> str:
+    """Return what stands beside a score to say how much is left to a person, if that is known."""
+    return "" if share is None else f"{percent(share)} need review"
 
 
 def points(gap: float) -> str:

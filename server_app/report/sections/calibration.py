@@ -64,7 +64,7 @@ def _means(bins: Bins) -> tuple[float, float]:
 
 def _in_words(bins: Bins, seen: bool) -> str:
     confidence, accuracy = _means(bins)
-    where = "Where it was trained, it" if seen else "On unseen data, the model"
+    where = "Where it was trained, the model" if seen else "On unseen data, the model"
     return f"{where} was {confidence:.0%} sure on average, and right {accuracy:.0%} of the time."
 
 

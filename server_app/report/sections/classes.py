@@ -26,7 +26,7 @@ def blocks(record: Record) -> Iterator[Block]:
     if not (rates := {seen: each for seen, each in rates.items() if each}):
         yield note("There are no results by class: the sites did not send such counts in this run.")
         return
-    yield Text(" ".join(_weakest(each, seen) for seen, each in rates.items()))
+    yield Text(" ".join(_weakest(each, _where(record, seen)) for seen, each in rates.items()))
     yield Row([_table(each, group_title(record, seen), seen) for seen, each in rates.items()])
     yield note(
         "Sensitivity: of a class's images, the share that the model named as that class. "
@@ -65,15 +65,24 @@ def _worst_first(rates: Rates) -> list[str]:
     return sorted(rates, key=order)
 
 
-def _weakest(rates: Rates, seen: bool) -> str:
+def _where(record: Record, seen: bool) -> str:
+    """Name the domains, if only some of them sent counts by class."""
+    domains = record.domains(seen=seen)
+    if len(sent := [name for name in domains if domains[name].get("by_class")]) < len(domains):
+        return f"On {listed(sent)}"
+    return "Where it was trained" if seen else "On unseen data"
+
+
+def _weakest(rates: Rates, where: str) -> str:
     label = _worst_first(rates)[0]
     sensitivity = rates[label][0]
     assert sensitivity is not None
-    where = "Where it was trained" if seen else "On unseen data"
+    absent = [f"“{name}”" for name, (each, _) in rates.items() if each is None]
+    untested = f" There was no test image of {listed(absent)}." if absent else ""
     if sensitivity.value == 1:
-        return f"{where}, the model found every image of every class."
+        return f"{where}, the model got every test image right.{untested}"
     found = f"{sensitivity.value * sensitivity.n:,.0f} of {counted(sensitivity.n, 'image')}"
-    return f"{where}, the class found least often is “{label}”: {found}."
+    return f"{where}, the class found least often is “{label}”: {found}.{untested}"
 
 
 def _table(rates: Rates, title: str, seen: bool) -> Table:

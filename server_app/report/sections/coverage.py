@@ -1,12 +1,14 @@
 """How often each site's prediction sets held the true class."""
 
 from collections.abc import Iterator
+from statistics import fmean
 
+from fedwild.documents import Notes
 from fedwild.text import counted, percent
 from server_app.report.blocks import Block, Name, Share, Table, Text, note
 from server_app.report.estimates import Estimate, share_of
 from server_app.report.record import Record
-from server_app.report.wording import role, with_interval
+from server_app.report.wording import REVIEW, role, with_interval
 
 
 def blocks(record: Record) -> Iterator[Block]:
@@ -43,11 +45,22 @@ def blocks(record: Record) -> Iterator[Block]:
 def _in_words(record: Record, target: float | None) -> str:
     text = "For each image the model gives a set of classes that should hold the true one"
     text += f" {100 * target:g}% of the time." if target else "."
-    for seen, where in ((True, "At the training sites"), (False, "At unseen sites")):
+    for seen, kind in ((True, "training"), (False, "unseen")):
         sites = [site for site in record.scorers().values() if site["seen"] == seen]
-        if covered := share_of(sites, "coverage"):
-            text += f" {where} it did so for {with_interval(covered)}."
+        counting = [site for site in sites if share_of([site], "coverage")]
+        if covered := share_of(counting, "coverage"):
+            some = f"{len(counting)} of " * (len(counting) < len(sites))
+            where = f"{some}the {len(sites)} {kind} sites" if sites[1:] else f"the {kind} site"
+            text += f" At {where} it did so for {with_interval(covered)}{_sizes(counting)}."
     return text
+
+
+def _sizes(sites: list[Notes]) -> str:
+    known = [site for site in sites if site["metrics"].get("set_size") is not None]
+    if not known:
+        return ""
+    size = fmean([site["metrics"]["set_size"] for site in known], [site["n"] for site in known])
+    return f", with {size:.1f} classes in a set on average"
 
 
 def _table(record: Record, covered: dict[str, Estimate], target: float | None) -> Table:
@@ -64,4 +77,4 @@ def _table(record: Record, covered: dict[str, Estimate], target: float | None) -
                 percent(site["metrics"].get("needs_review")),
             )
         )
-    return Table(["Site", "Coverage", "Mean set size", "Sent for review"], rows)
+    return Table(["Site", "Coverage", "Mean set size", REVIEW], rows)

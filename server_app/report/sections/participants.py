@@ -3,19 +3,24 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
+from fedwild.runs.folder import stated_delta
 from fedwild.text import counted, percent
 from server_app.report.blocks import Block, Name, Rows, Share, Table, Text, note
 from server_app.report.plot import STYLES, Axis, Plot, Series
 from server_app.report.record import Record
-from server_app.report.wording import listed
+from server_app.report.wording import REVIEW, listed
 
 
 def blocks(record: Record) -> Iterator[Block]:
     """Yield every site's part and result, and each absence with its reason."""
     sites, absences = record.summary["sites"], _absences(record)
     full = all(len(line["contributed"]) == len(sites) for line in record.lines)
-    text = f"{counted(len(sites), 'site')} {'trained' if record.lines else 'took part'}"
+    idle = [name for name, site in sites.items() if record.lines and not site["rounds_joined"]]
+    count = counted(len(sites) - len(idle), "site")
+    text = f"{count} {'trained' if record.lines else 'took part'}"
     text += ", and each contributed to every round." if full and record.lines else "."
+    if idle:
+        text += f" Enrolled, but in no round: {listed(idle)}."
     if held_out := list(record.summary.get("held_out_sites", ())):
         text += f" Held out, only to score the finished model: {listed(held_out)}."
     yield Text(text)
@@ -52,12 +57,15 @@ def _site_table(record: Record) -> Table:
                 str(site["rounds_joined"]),
                 percent(site["weight"]),
             ]
-        figures.append(f"{site['epsilon']:.2f}" if site.get("epsilon") else "–")
+        spent = site.get("epsilon")
+        figures.append(
+            f"{spent:.2f} at δ = {stated_delta(record.summary, site):g}" if spent else "–"
+        )
         about = Name(name, ", ".join(filter(None, [_other_name(name, site.get("domain")), part])))
         share = Share(results[name], not site["seen"], about=record.support(site))
-        rows.append((about, share, *figures))
-    header = ["Site", f"Test {record.metric.label}", "Training images", "Rounds", "Weight", "ε"]
-    return Table(header, rows)
+        rows.append((about, share, percent(site["metrics"].get("needs_review")), *figures))
+    header = ["Site", f"Test {record.metric.label}", REVIEW]
+    return Table([*header, "Training images", "Rounds", "Weight", "ε"], rows)
 
 
 def _other_name(site: str, domain: str | None) -> str | None:

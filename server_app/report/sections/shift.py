@@ -28,16 +28,19 @@ def blocks(record: Record) -> Iterator[Block]:
         return
     if distances := shift.get("mmd"):
         names = sorted(distances, key=lambda name: (record.domain_of(name), name))
-        yield Text(_in_words(record, distances, shift))
+        yield Text(" ".join(_in_words(record, distances, shift)))
         yield Row([_map(record, distances, names), _heatmap(record, distances, names)])
         yield note(
-            "Distance is the maximum mean discrepancy between two sites' images: 0 is alike. It "
-            "comes from noised summaries of colour and texture, so small distances may be noise "
-            "alone. The map flattens the distances to two dimensions. Held-out sites send no "
-            "summary, and are not on it."
+            "Distance is the maximum mean discrepancy between two sites' noised summaries of "
+            f"{_described(record)}. A small one may be noise alone, and sites at 0 may still "
+            "differ in what the summaries miss. The map flattens the distances to two dimensions. "
+            "Held-out sites send no summary, and are not on it."
         )
     elif "mmd" in shift:
-        yield note("There is no map: it needs 2 to 100 sites that have enough images to compare.")
+        yield Text(
+            "This run does not show how its sites' images differ. That needs 2 to 100 sites with "
+            "enough images to compare."
+        )
     if blurred := shift.get("too_small_to_compare"):
         yield note(
             f"{counted(len(blurred), 'site has', 'sites have')} too few images to show through "
@@ -58,19 +61,40 @@ def layout(distances: Distances, names: Sequence[str]) -> list[Point]:
     return [(x, y) for x, y in (points - points.min(axis=0)).tolist()]
 
 
-def _in_words(record: Record, distances: Distances, shift: Mapping[str, Any]) -> str:
-    pairs = ((a, b) for a in distances for b in distances if a < b)
+def _in_words(record: Record, distances: Distances, shift: Mapping[str, Any]) -> Iterator[str]:
+    yield from _who_was_compared(record, sorted(distances))
+    pairs = [(a, b) for a in distances for b in distances if a < b]
     first, second = max(pairs, key=lambda pair: distances[pair[0]][pair[1]])
-    furthest = distances[first][second]
-    text = f"The sites whose images differ most are {first} and {second}, at {furthest:.2f}."
-    if not furthest:
-        text = "No two sites' images differ by more than the privacy noise."
+    if not (furthest := distances[first][second]):
+        yield "Their summaries differ by no more than the privacy noise would make them."
+    elif len(pairs) == 1:
+        yield f"Their summaries lie {furthest:.2f} apart."
+    else:
+        yield f"The summaries furthest apart are those of {first} and {second}, at {furthest:.2f}."
     if record.has_labels and (index := shift.get("non_iid_index")) is not None:
-        text += (
-            f" The sites' mixes of classes differ by {index:.2f}, where 0 is the same mix and 1 "
-            "is no class in common; the noise adds to that."
+        yield (
+            f"For each of these sites to have their joint mix of classes, {index:.0%} of their "
+            "images would have to change class; the noise adds to that."
         )
-    return text
+
+
+def _who_was_compared(record: Record, names: Sequence[str]) -> Iterator[str]:
+    sites = record.summary["sites"]
+    if len(names) == len(sites):
+        yield f"All {len(names)} training sites were compared."
+    else:
+        some = f"{len(names)} of the {len(sites)} training sites"
+        yield f"Only {some} were compared: {listed(names)}."
+    compared = {record.domain_of(name) for name in names}
+    if len(compared) == 1:
+        yield f"They are all of one domain, {min(compared)}, so no two domains were compared."
+    elif missing := sorted(set(map(record.domain_of, sites)) - compared):
+        yield f"Nothing here shows how {listed(missing)} may differ."
+
+
+def _described(record: Record) -> str:
+    has_encoder = record.settings.get("dp_descriptors.encoder")
+    return "an encoder's features" if has_encoder else "colour and texture"
 
 
 def _map(record: Record, distances: Distances, names: Sequence[str]) -> Plot:
@@ -88,7 +112,9 @@ def _map(record: Record, distances: Distances, names: Sequence[str]) -> Plot:
         for domain, style in sorted(record.domain_styles().items())
     ]
     labels = _labels(places, scale.high) if len(names) <= MOST_LABELS else []
-    return Plot("Map: near means alike", scale, scale, series, labels=labels, square=True)
+    return Plot(
+        "Map: near means similar summaries", scale, scale, series, labels=labels, square=True
+    )
 
 
 def _labels(places: Mapping[str, Point], extent: float) -> list[tuple[Point, str]]:
@@ -123,4 +149,6 @@ def _distance_table(apart: Mapping[str, float]) -> Table:
         (Name(name), Bar(f"{value:.3f}", value / top))
         for name, value in sorted(apart.items(), key=lambda item: -item[1])
     ]
-    return Table(["Site", "Sliced Wasserstein distance"], rows, "Each site against all the others")
+    return Table(
+        ["Site", "Sliced Wasserstein distance"], rows, "Each of these sites against the others"
+    )

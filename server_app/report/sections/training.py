@@ -58,11 +58,11 @@ def weights(record: Record) -> Iterator[Block]:
         series = {"domain": _series(record, by_domain, "domain"), "site": _alike(record, by_site)}
     if "group_dro" in record.settings.get("methods", ()):
         yield Text(
-            "Each round averages the sites' models. Group DRO moves weight towards those where "
-            f"the shared model does worst. {_heaviest(record, by_domain)}".strip()
+            "Each round gives the sites' updates these weights. Group DRO is meant to move weight "
+            f"to where the shared model does worst. {_heaviest(record, by_domain)}".strip()
         )
     else:
-        yield Text("Each round averages the sites' models with these weights. Group DRO was off.")
+        yield Text("Each round gives the sites' updates these weights. Group DRO was off.")
     yield Row([_weight_plot(record, each, noun) for noun, each in series.items()])
 
 

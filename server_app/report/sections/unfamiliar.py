@@ -27,6 +27,9 @@ class _Group:
 def blocks(record: Record) -> Iterator[Block]:
     """Yield the histograms, and the share flagged in each domain and foreign set."""
     rows = list(_flagged(record))
+    if record.summary.get("recalibrated"):
+        yield note("This copy has new thresholds. To measure them, use “fedwild evaluate”.")
+        return
     if not rows:
         yield note(
             "There is nothing to show: this run set no threshold for unfamiliar images, or the "
@@ -48,9 +51,9 @@ def blocks(record: Record) -> Iterator[Block]:
 
 
 def _in_words(record: Record) -> str:
-    text = "A detector flags images that are unlike the training sites' own."
+    text = "A detector is meant to flag images that are unlike the training sites' own."
     if rate := record.guard.get("false_alarms"):
-        text += f" Its threshold is set to flag {100 * rate:g}% of familiar ones."
+        text += f" Its threshold aims to flag {100 * rate:g}% of familiar ones."
     found = {
         "at the training domains": share_of(record.domains(seen=True).values(), "flagged"),
         "on unseen data": share_of(record.domains(seen=False).values(), "flagged"),
@@ -59,7 +62,12 @@ def _in_words(record: Record) -> str:
         ),
     }
     parts = [f"{each.value:.1%} {where}" for where, each in found.items() if each]
-    return f"{text} It flagged {'; '.join(parts)}."
+    text += f" It flagged {'; '.join(parts)}."
+    if record.has_labels and (review := record.review(record.summary["domains"])) is not None:
+        text += (
+            f" With those that the model is unsure of, {review:.1%} of all test images need review."
+        )
+    return text
 
 
 def _flagged(record: Record) -> Iterator[tuple[Name, Estimate, bool]]:

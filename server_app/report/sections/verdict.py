@@ -7,9 +7,8 @@ from server_app.report.blocks import Block, Bullets, Name, Row, Share, Table, Te
 from server_app.report.cautions import cautions
 from server_app.report.estimates import Estimate, difference
 from server_app.report.record import Record
-from server_app.report.wording import interval, points, role, with_interval
+from server_app.report.wording import REVIEW, for_review, interval, points, role, with_interval
 
-REVIEW = "Sent for review"
 DOMAIN_NOTE = "A domain is one source of images, such as a hospital, a scanner or a camera."
 INTERVAL_NOTE = (
     "Ranges are 95% intervals for the luck of which images were tested. They take images to be "
@@ -31,7 +30,7 @@ def blocks(record: Record) -> Iterator[Block]:
 
 def in_words(record: Record) -> str:
     """Return the verdict in a few sentences."""
-    sentences = [*_on_unseen(record), *_on_weakest(record)]
+    sentences = [*_on_unseen(record), *_on_review(record), *_on_weakest(record)]
     return " ".join(sentences)
 
 
@@ -49,7 +48,10 @@ def _small_print(record: Record, reviews: bool) -> Iterator[str]:
         )
     if reviews:
         unsure = ", or cannot settle on one class" if record.has_labels else ""
-        yield f"The model sends an image for review if it finds it unfamiliar{unsure}."
+        yield (
+            f"An image needs review if the model finds it unfamiliar{unsure}. "
+            "Every result counts those images too."
+        )
 
 
 def _on_unseen(record: Record) -> Iterator[str]:
@@ -59,11 +61,20 @@ def _on_unseen(record: Record) -> Iterator[str]:
         if seen:
             yield f"Where it was trained, it {_scored(record, seen)}."
         return
-    (name, result), count = worst, len(record.domains(seen=False))
+    (name, result), count = worst, len(record.scored(seen=False))
     which = "a domain" if count == 1 else f"the worst of {count} domains"
     yield f"On {name}, {which} that it never trained on, the model {_scored(record, result)}."
     if seen:
         yield _against(result, seen)
+
+
+def _on_review(record: Record) -> Iterator[str]:
+    places = {"where it was trained": record.review(record.domains(seen=True))}
+    if worst := record.worst(seen=False):
+        places = {f"on {worst[0]}": record.review([worst[0]])} | places
+    parts = [f"{percent(share)} {where}" for where, share in places.items() if share is not None]
+    if parts:
+        yield f"The share of images that need a person's review is {', and '.join(parts)}."
 
 
 def _against(unseen: Estimate, seen: Estimate) -> str:
@@ -77,10 +88,15 @@ def _against(unseen: Estimate, seen: Estimate) -> str:
 
 
 def _on_weakest(record: Record) -> Iterator[str]:
-    worst, count = record.worst(seen=True), len(record.domains(seen=True))
+    worst, count = record.worst(seen=True), len(record.scored(seen=True))
     if worst and count > 1:
         name, result = worst
-        yield f"Of the {count} training domains, {name} scored lowest: {with_interval(result)}."
+        among = f"{count} training domains{_with_a_result(record)}"
+        yield f"Of the {among}, {name} scored lowest: {with_interval(result)}."
+
+
+def _with_a_result(record: Record) -> str:
+    return " with a result" * (len(record.scored(seen=True)) < len(record.domains(seen=True)))
 
 
 def _scored(record: Record, result: Estimate) -> str:
@@ -91,23 +107,25 @@ def _scored(record: Record, result: Estimate) -> str:
 
 
 def _tiles(record: Record) -> Iterator[Tile]:
-    unseen, seen = record.domains(seen=False), record.domains(seen=True)
+    unseen, seen = record.scored(seen=False), record.scored(seen=True)
     if worst := record.worst(seen=False):
         label = "Unseen domain" if len(unseen) == 1 else "Worst unseen domain"
-        yield _tile(record, f"{label}: {worst[0]}", worst[1], unseen=True)
+        yield _tile(record, f"{label}: {worst[0]}", worst[1], [worst[0]], unseen=True)
     else:
         yield Tile("Unseen domain", "Not tested", unseen=True)
     if len(seen) > 1 and (worst := record.worst(seen=True)):
-        yield _tile(record, f"Worst training domain: {worst[0]}", worst[1])
-    if pooled := record.result(seen):
-        label = "All training domains" if len(seen) > 1 else f"Training domain: {min(seen)}"
-        yield _tile(record, label, pooled)
+        yield _tile(record, f"Worst training domain: {worst[0]}", worst[1], [worst[0]])
+    if seen and (pooled := record.result(record.domains(seen=True))):
+        together = f"All training domains{_with_a_result(record)}"
+        yield _tile(record, together if seen[1:] else f"Training domain: {seen[0]}", pooled, seen)
 
 
-def _tile(record: Record, label: str, result: Estimate, unseen: bool = False) -> Tile:
+def _tile(
+    record: Record, label: str, result: Estimate, domains: list[str], unseen: bool = False
+) -> Tile:
     support = counted(result.n, "test image") + (", noised" if record.noise else "")
-    about = interval(result) or record.metric.title
-    return Tile(label, percent(result.value), [about, support], unseen)
+    details = [interval(result) or record.metric.title, support, for_review(record.review(domains))]
+    return Tile(label, percent(result.value), list(filter(None, details)), unseen)
 
 
 def _domain_table(record: Record) -> Table:
