@@ -109,6 +109,11 @@ def _privacy(summary: dict[str, Any]) -> dict[str, Any]:
         **_spent(summary),
         "covered": sorted({name for each in reports for name in each["covered_by_dp"]} - bare),
         "bare": sorted(bare),
+        "membership": {
+            name: auroc
+            for name, auroc in summary["privacy"].get("membership_auroc", {}).items()
+            if auroc is not None
+        },
         "simulated": not all(each["noise_is_secret"] for each in reports),
     }
 

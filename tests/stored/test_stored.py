@@ -154,6 +154,16 @@ def test_a_study_is_taken_up_again_without_training(stored, command, kind, key):
     assert_holds(json.loads(output)[key], then[key])
 
 
+def test_a_stored_holdout_study_gives_the_share_that_needs_review(stored, command):
+    out = stored / "studies/holdout"
+    shares = [
+        each["metrics"]["needs_review"] for each in read(out / "summary.json")["folds"].values()
+    ]
+    arguments = (*expected(stored / "studies", "holdout"), f"data.path={stored / 'stripes.zip'}")
+    assert command("holdout", *arguments, "--out", out)[1].count("  Needs review  ") == 2
+    assert read(out / "summary.json")["needs_review"] == pytest.approx(np.mean(shares))
+
+
 def test_a_kits_policy_and_keys_still_fit_the_servers_list(stored):
     peers = load_registry(stored / "kits/server/sites.json").peers()
     policy = load_policy(stored / "kits/sites/rust/policy.yaml")

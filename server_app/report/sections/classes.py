@@ -81,6 +81,9 @@ def _weakest(rates: Rates, where: str) -> str:
     untested = f" There was no test image of {listed(absent)}." if absent else ""
     if sensitivity.value == 1:
         return f"{where}, the model got every test image right.{untested}"
+    missed = [f"“{name}”" for name, (each, _) in rates.items() if each and not each.value]
+    if len(missed) > 1:
+        return f"{where}, the model found no image of {listed(missed, 6)}.{untested}"
     found = f"{sensitivity.value * sensitivity.n:,.0f} of {counted(sensitivity.n, 'image')}"
     return f"{where}, the class found least often is “{label}”: {found}.{untested}"
 

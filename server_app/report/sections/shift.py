@@ -66,9 +66,9 @@ def _in_words(record: Record, distances: Distances, shift: Mapping[str, Any]) ->
     pairs = [(a, b) for a in distances for b in distances if a < b]
     first, second = max(pairs, key=lambda pair: distances[pair[0]][pair[1]])
     if not (furthest := distances[first][second]):
-        yield "Their summaries differ by no more than the privacy noise would make them."
+        yield "The compared summaries differ by no more than the privacy noise would make them."
     elif len(pairs) == 1:
-        yield f"Their summaries lie {furthest:.2f} apart."
+        yield f"The two sites' summaries lie {furthest:.2f} apart."
     else:
         yield f"The summaries furthest apart are those of {first} and {second}, at {furthest:.2f}."
     if record.has_labels and (index := shift.get("non_iid_index")) is not None:

@@ -33,8 +33,8 @@ def learning(record: Record) -> Iterator[Block]:
     if plots := [plot for plot in (validation, losses) if plot]:
         yield Row(plots)
     notes = [
-        "Validation images come from the training sites, and are never trained on. Unseen data "
-        "is scored once, after the last round."
+        "Validation images come from the training sites, and this run never trains on them. Test "
+        "images are scored once, after the last round."
         if validation
         else "There is no validation curve: the sites sent no validation results while training."
     ]

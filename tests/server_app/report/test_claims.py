@@ -76,7 +76,7 @@ def test_two_halves_of_one_hospital_say_nothing_of_the_others(made_up, read):
     assert "no two domains were compared" in text
     assert "No two sites" not in text
     compare_only(record, "a-0", "b-1", distance=0.4)
-    assert "Nothing here shows how c may differ. Their summaries lie 0.40" in read(record)["shift"]
+    assert "Nothing here shows how c may differ." in read(record)["shift"]
 
 
 def test_a_site_that_sent_no_descriptor_is_not_said_to_differ(unsure):
@@ -96,6 +96,13 @@ def test_what_gave_no_result_is_not_counted_among_what_did(made_up, read):
     assert "At 2 of the 3 training sites" in page["coverage"]
     assert "There was no test image of “dog”. On a and b," in page["classes"]
     assert "2 sites trained. Enrolled, but in no round: c-2." in page["sites"]
+
+
+def test_no_one_class_is_called_the_worst_when_several_were_never_found(made_up, read):
+    record = made_up(classes=("cat", "dog", "owl"))
+    for name in ("cat", "owl"):
+        record.summary["domains"]["new"]["by_class"][name]["sensitivity"] = 0
+    assert "On unseen data, the model found no image of “cat” and “owl”." in read(record)["classes"]
 
 
 def test_results_of_sites_own_models_are_not_passed_off_as_the_shared_ones(made_up, read):

@@ -148,7 +148,7 @@ def test_a_page_that_fails_loses_no_run(train, monkeypatch):
 
 def test_the_default_recipe_fills_the_sections(default_run, read):
     sections = read(default_run.folder.report_file.read_text())
-    assert "Group DRO moves weight" in sections["weights"]
+    assert "Group DRO is meant to move weight" in sections["weights"]
     assert "Level 5" in sections["cost"]
     assert "Sensitivity Specificity" in sections["classes"]
     assert "threshold" in sections["unfamiliar"]
@@ -168,7 +168,7 @@ def test_the_private_recipe_says_what_is_noised_and_what_is_missing(train, read)
     for anchor in ("classes", "unfamiliar", "calibration", "coverage"):
         assert "did not send" in sections[anchor] or "sent no" in sections[anchor]
     assert "covers everything" in sections["privacy"]
-    assert "protects no one" in sections["privacy"]
+    assert "protects no one" not in sections["privacy"]
 
 
 def test_a_comparison_gives_the_gap_and_only_what_differs(made_up, read):

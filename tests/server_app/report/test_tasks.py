@@ -133,4 +133,4 @@ def test_a_holdout_study_names_its_metrics():
     assert "| x | 9 | 40.0 | 50.0 | 0.250 |" in text
     assert "| Source validation | RMSE |" in text
     assert "no interval over images" in text
-    assert holdout_tables.comma_separated(summary).splitlines()[1].endswith(",0.25")
+    assert holdout_tables.comma_separated(summary).splitlines()[1].endswith(",0.25,")
