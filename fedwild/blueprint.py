@@ -99,7 +99,11 @@ class Blueprint:
         if options.backbone_name == PRETRAINED:
             return backbone_of(options, self.cache, pretrained=pretrained)
         module = load_part("models.backbones", options.backbone_name, "model")
-        backbone: Backbone = module.build(self._shape)
+        as_written = options.keeps_own_norm and options.backbone_name in added_parts(
+            "models.backbones"
+        )
+        shape = replace(self._shape, norm="batch") if as_written else self._shape
+        backbone: Backbone = module.build(shape)
         return backbone
 
     @property

@@ -24,13 +24,11 @@ class PrivateStepper(Stepper):
         self._mechanism, self._clip_norm, self._noise = mechanism, clip_norm, noise
 
     def attach(self, trainer: Trainer) -> None:
-        from opacus import GradSampleModule
-
         from fedwild.privacy.private_optimizer import PrivateOptimizer
 
         _make_convolutions_contiguous(trainer.model)
         groups = parameter_groups(trainer)
-        self._recorder = GradSampleModule(trainer.model)
+        self._watch(trainer.model)
         self._private = PrivateOptimizer(
             torch_optimizer_for(groups, trainer.options, trainer.lr, trainer.loss_scale),
             self._noise,
@@ -54,6 +52,30 @@ class PrivateStepper(Stepper):
             warnings.filterwarnings("ignore", "Full backward hook is firing")
             trainer.loss(indices).backward()
         self._private.step()
+
+    def _watch(self, model: nn.Module) -> None:
+        from opacus import GradSampleModule
+
+        self._recorder = GradSampleModule(model)
+
+
+class OneByOneStepper(PrivateStepper):
+    """Takes the same steps with a pass for each image, which is right for any module and loss.
+
+    Opacus's hooks are right only for the layers that it knows, used as it expects.
+    """
+
+    def step(self, trainer: Trainer, indices: Tensor) -> None:
+        self._private.zero_grad()
+        state = {name: each.clone() for name, each in trainer.model.state_dict().items()}
+        for index in indices:
+            self._private.add_example(trainer.loss(index[None]))
+            # Only the noised gradient may change what leaves, or what the next image meets.
+            trainer.model.load_state_dict(state)
+        self._private.step_without_examples()
+
+    def _watch(self, model: nn.Module) -> None:
+        """It needs no hooks."""
 
 
 def _make_convolutions_contiguous(model: nn.Module) -> None:
@@ -79,4 +101,5 @@ class Part(SitePart[Card]):
         return Cost(charged, self.options.privatises(config))
 
     def stepper(self) -> Stepper:
-        return PrivateStepper(self._mechanism, self.options.clip_norm, self.visit.noise("dp_sgd"))
+        kind = OneByOneStepper if self.visit.config.plugins else PrivateStepper
+        return kind(self._mechanism, self.options.clip_norm, self.visit.noise("dp_sgd"))

@@ -87,7 +87,9 @@ def simulate(options: DataOptions, seed: int, reader: Reader = LABELLED_IMAGES) 
     if holdout:
         warnings += findings.about_holdout(holdout, training)
     if idle := [site.name for site in dealt if not _can_train(site)]:
-        warnings.append(f"Left out for having no training image: {some_of(idle, 8)}.")
+        warnings.append(
+            findings.Finding(f"Left out for having no training image: {some_of(idle, 8)}.")
+        )
     return Simulation(list(sites), warnings, server)
 
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from pydantic import Field
 
+from fedwild.discovery import added_parts
 from fedwild.methods import MethodCard, Trait
 from fedwild.privacy.accounting import Mechanism, calibrate_noise
 from fedwild.tasks.cards import Need
@@ -62,6 +63,8 @@ class Card(MethodCard):
                 "dp_sgd needs each image's gradient to depend on that image alone, and BatchNorm "
                 "mixes a batch. Set model.norm=group."
             )
+        elif config.model.backbone_name in added_parts("models.backbones"):
+            yield from _about_plugin_model(config)
         for other in config.providers(Trait.COUPLES_EXAMPLES):
             yield (
                 f"dp_sgd needs each image's gradient to depend on that image alone, and {other} "
@@ -71,3 +74,18 @@ class Card(MethodCard):
     def _other_releases(self, config: "Config") -> list[Mechanism]:
         others = [card for card in config.methods.values() if card is not self]
         return [release for card in others for release in card.planned_releases(config)]
+
+
+def _about_plugin_model(config: "Config") -> Iterator[str]:
+    # The plug-in has already imported torch.
+    from fedwild.blueprint import Blueprint
+    from fedwild.privacy.fitness import unfit_for_dp
+    from fedwild.seeding import seeded_initialisation
+
+    with seeded_initialisation(0, "model"):
+        backbone = Blueprint.of(config, classes=2).backbone()
+    if reason := unfit_for_dp(backbone, config.data.image_size):
+        yield (
+            f"dp_sgd cannot train {config.model.backbone_name}: {reason}. Use layers that keep no "
+            "statistics and treat each image by itself, such as GroupNorm or LayerNorm."
+        )

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -11,6 +12,10 @@ from models.backbones import Backbone, BackboneShape
 
 CLASS_COUNTS = ("num_classes", "n_classes", "classes")
 NOMINAL_CLASSES = 2
+# Not their subclasses, which may do more than normalise.
+BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm)
+LEAST_IN_GROUP = 3
+"""Normalising one value leaves nothing, and two leave only a sign."""
 
 
 class _ToUnitRange(nn.Module):
@@ -33,7 +38,10 @@ def backbone_from(make: Callable[..., nn.Module], shape: BackboneShape) -> Backb
             module = make(**counts)
             if counts:
                 _remove_head(module)
-            features = module.eval()(torch.zeros(2, 3, shape.image_size, shape.image_size))
+            blank = torch.zeros(2, 3, shape.image_size, shape.image_size)
+            features = module.eval()(blank)
+            if shape.norm == "group":
+                _normalise_by_group(module, blank)
     except (TypeError, RuntimeError, ValueError) as error:
         raise InputError(
             f"{make.__name__} must need no argument but num_classes, and take RGB images of "
@@ -45,6 +53,28 @@ def backbone_from(make: Callable[..., nn.Module], shape: BackboneShape) -> Backb
         if isinstance(layer, nn.Conv2d):
             layer.register_forward_hook(_in_plain_layout)
     return Backbone(_ToUnitRange(), module.train(), out_channels=features.shape[1])
+
+
+def _normalise_by_group(module: nn.Module, blank: Tensor) -> None:
+    """Put one-group GroupNorm in the place of each BatchNorm that would train on its batch."""
+
+    def require_values(path: str, layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+        if (values := inputs[0][0].numel()) < LEAST_IN_GROUP:
+            raise InputError(
+                f"model.norm=group would erase the input of the model's '{path}', which has "
+                f"{values} for each image, too few values to normalise. Remove that layer."
+            )
+
+    checks, swapped = [], {}
+    for path, old in list(module.train().named_modules(remove_duplicate=False)):
+        if isinstance(old, BATCH_NORMS) and type(old) in BATCH_NORMS and old.training:
+            new = swapped.setdefault(old, nn.GroupNorm(1, old.num_features, old.eps, old.affine))
+            new.weight, new.bias = old.weight, old.bias
+            checks.append(new.register_forward_pre_hook(partial(require_values, path)))
+            module.set_submodule(path, new)
+    module.eval()(blank)
+    for check in checks:
+        check.remove()
 
 
 def _remove_head(module: nn.Module) -> None:

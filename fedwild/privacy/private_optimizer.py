@@ -26,8 +26,15 @@ class PrivateOptimizer(DPOptimizer):
         )
         self._noise = noise
 
+    def add_example(self, loss: torch.Tensor) -> None:
+        """Clip the gradient of one example's loss, and add it to the next step's sum."""
+        gradients = torch.autograd.grad(loss, self.params, materialize_grads=True)
+        for parameter, gradient in zip(self.params, gradients, strict=True):
+            parameter.grad_sample = gradient[None].clone(memory_format=torch.contiguous_format)
+        self.clip_and_accumulate()
+
     def step_without_examples(self) -> None:
-        """Take the step of an empty Poisson batch, which is noise alone."""
+        """Step by what was added and the noise. For an empty Poisson batch that is noise alone."""
         for parameter in self.params:
             parameter.grad_sample = parameter.new_zeros(1, *parameter.shape)
         self.step()

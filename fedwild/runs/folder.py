@@ -124,7 +124,7 @@ class RunFolder:
 
     def config_from(self, stored: dict[str, Any]) -> Config:
         """Return the config that one of the run's files holds, whichever release wrote it."""
-        return Config.from_document(with_its_split_rule(stored), self.load_plugins)
+        return Config.from_document(_with_its_norm(with_its_split_rule(stored)), self.load_plugins)
 
     def load_plugins(self, entries: list[str]) -> list[str]:
         """Load the plug-ins that the run names, if the user trusts them."""
@@ -259,6 +259,14 @@ def with_its_split_rule(stored: dict[str, Any]) -> dict[str, Any]:
     return (
         stored | {"data": {"split_rule": "balanced"} | data} if isinstance(data, dict) else stored
     )
+
+
+def _with_its_norm(stored: dict[str, Any]) -> dict[str, Any]:
+    """In 0.1.0, `model.norm` did not reach into a plug-in."""
+    model = stored.get("model")
+    if stored.get("plugins") and isinstance(model, dict) and model.get("norm") == "group":
+        return stored | {"model": {"keeps_own_norm": True} | model}
+    return stored
 
 
 def require_format(version: object, path: Path) -> None:

@@ -3,7 +3,7 @@ import pytest
 import torch
 from torch.nn import functional
 
-from client_app.methods.dp_sgd import PrivateStepper
+from client_app.methods.dp_sgd import OneByOneStepper, PrivateStepper
 from fedwild.blueprint import Blueprint
 from fedwild.config.compose import compose_config
 from fedwild.config.sections import ModelOptions, TrainOptions
@@ -43,10 +43,10 @@ def flat(model):
     return torch.cat([each.detach().flatten() for each in model.parameters()])
 
 
-def private_change(model, count, mechanism, clip_norm=0.1, batch_size=1):
+def private_change(model, count, mechanism, clip_norm=0.1, batch_size=1, kind=PrivateStepper):
     """Return the parameters' change under plain SGD with a learning rate of 1."""
     options = TrainOptions(epochs=1, batch_size=batch_size, momentum=0, weight_decay=0)
-    stepper, before = PrivateStepper(mechanism, clip_norm, Noise.seeded(0)), flat(model)
+    stepper, before = kind(mechanism, clip_norm, Noise.seeded(0)), flat(model)
     Trainer(model, TASK, Images(count), options, 1.0, torch.Generator(), CPU, (), stepper).fit()
     return flat(model) - before
 
@@ -60,8 +60,9 @@ def test_every_model_steps_by_the_sum_of_gradients_clipped_one_image_at_a_time(n
         gradient = torch.cat([each.grad.flatten() for each in model.parameters()])
         assert gradient.norm() > 0.1
         expected -= gradient * 0.1 / gradient.norm() / 4
-    change = private_change(new_model(name), 4, Mechanism(1e-9), batch_size=4)
-    torch.testing.assert_close(change, expected, atol=1e-6, rtol=1e-3)
+    for kind in (PrivateStepper, OneByOneStepper):
+        change = private_change(new_model(name), 4, Mechanism(1e-9), batch_size=4, kind=kind)
+        torch.testing.assert_close(change, expected, atol=1e-6, rtol=1e-3)
 
 
 @pytest.mark.parametrize("name", part_names("models.backbones"))
@@ -88,8 +89,10 @@ def test_a_model_that_gives_nan_gradients_cannot_expose_an_image():
     assert (change(1) - change(0)).norm() <= 0.1 + 1e-5
 
 
-def test_empty_batches_still_add_noise_at_every_step():
-    change = private_change(new_model(), 20, Mechanism(3.0, sample_rate=1e-6, steps=25), 0.5, 2)
+@pytest.mark.parametrize("kind", [PrivateStepper, OneByOneStepper])
+@pytest.mark.parametrize("rate", [1e-6, 0.1])
+def test_every_step_adds_the_noise_once_even_to_an_empty_batch(kind, rate):
+    change = private_change(new_model(), 20, Mechanism(3.0, rate, steps=25), 0.5, 2, kind)
     assert float(change.std()) == pytest.approx(3.0 * 0.5 * 25**0.5 / 2, rel=0.03)
 
 

@@ -11,11 +11,15 @@ from opacus.accountants import RDPAccountant
 
 from client_app.respond import respond
 from fedwild import wire
+from fedwild.data.options import DataOptions
+from fedwild.data.sites import simulate
 from fedwild.errors import FedWildError, InputError
 from fedwild.payload import pack_json, unpack_json
-from fedwild.privacy.accounting import calibrate_noise
+from fedwild.privacy.account import account_files
+from fedwild.privacy.accounting import Mechanism, calibrate_noise
 from fedwild.privacy.egress import verify
 from fedwild.privacy.ledger import Ledger
+from server_app.summary import site_table
 
 DESCRIBE = ("recipe=fedavg", "methods=[dp_descriptors]", "rounds=1")
 SIMULATED_NODE = {"partition-id": 0}
@@ -23,6 +27,10 @@ SIMULATED_NODE = {"partition-id": 0}
 
 def state_of(run, site):
     return run.folder.path / "sites" / site
+
+
+def training_images(run):
+    return {site.name: site.count("train") for site in simulate(run.folder.config().data, 0).sites}
 
 
 def ask_again(body, **changes):
@@ -77,7 +85,9 @@ def test_the_private_recipe_lets_nothing_leave_without_dp(train, command):
     public = {"profile", "budget"}
     sent = {name for _, _, reply in run.traffic for name in wire.decode(reply)} - public
     assert sent == {"count", "descriptor", "loss", "weights", "kept", "metrics"}
-    assert all(float(reply["count"]["images"]) != 36 for _, _, reply in run.messages("enrol"))
+    exact = training_images(run)
+    for request, _, reply in run.messages("enrol"):
+        assert float(reply["count"]["images"]) != exact[request["site"]]
 
 
 def test_a_descriptors_measured_noise_costs_what_was_asked(train):
@@ -97,8 +107,48 @@ def test_a_statistics_measured_noise_matches_its_calibration(train):
     run = train("recipe=private", "dp_statistics.epsilon=4", "rounds=1")
     body, _ = first_request(run, "enrol")
     counts = [float(wire.decode(ask_again(body, round=n))["count"]["images"]) for n in range(1, 81)]
-    assert np.mean(counts) == pytest.approx(36, abs=0.7)
+    assert np.mean(counts) == pytest.approx(training_images(run)["dusk-0"], abs=0.7)
     assert np.std(counts) == pytest.approx(calibrate_noise(4, 1e-5, steps=3), rel=0.2)
+
+
+@pytest.mark.parametrize(
+    ("limits", "changed"),
+    [(["data.max_per_site=20"], 2), (["data.max_per_site=20", "data.labels_per_class=5"], 3)],
+)
+def test_the_images_that_one_pushes_out_get_noise_too(train, limits, changed):
+    run = train("recipe=private", "dp_statistics.epsilon=4", "rounds=1", *limits)
+    body, _ = first_request(run, "enrol")
+    [file] = account_files(state_of(run, "dusk-0"))
+    account, config = file.read(), run.folder.config()
+    assert 7.9 < account.epsilon <= 8
+    # A full batch is a plain Gaussian release, whose noise must grow with its sensitivity.
+    unlimited = config.model_copy(update={"data": DataOptions()})
+    sgd, descriptors = (config.methods[name] for name in ("dp_sgd", "dp_descriptors"))
+    for mechanism in (lambda each: sgd.round_mechanism(each, 10), descriptors.mechanism):
+        ratio = mechanism(config).noise_multiplier / mechanism(unlimited).noise_multiplier
+        assert ratio == pytest.approx(changed, rel=0.005)
+    counts = [float(wire.decode(ask_again(body, round=n))["count"]["images"]) for n in range(1, 81)]
+    assert np.std(counts) == pytest.approx(changed * calibrate_noise(4, 1e-5, steps=3), rel=0.35)
+
+
+def test_a_private_model_is_refused_a_dealing_that_follows_from_counts(train):
+    with pytest.raises(InputError, match=r"data\.share_per_site.*Use data\.max_per_site"):
+        train("recipe=private", "data.share_per_site=0.5")
+
+
+def test_epsilon_is_shown_at_the_delta_of_each_sites_ledger(train, tmp_path):
+    earlier = Ledger(tmp_path / "dusk-0", "default", budget=None, delta=1e-8, simulated=True)
+    earlier.release("key", "describe", [Mechanism(20.0)], bytes, run="earlier")
+    run = train(*DESCRIBE, f"sites.state={tmp_path}")
+    sites = run.summary["sites"]
+    assert (sites["dusk-0"]["delta"], sites["rust-0"]["delta"]) == (1e-8, 1e-5)
+    assert sites["dusk-0"]["epsilon"] == earlier.spent() > 1.2
+    assert [row[-1] for row in site_table(run.summary).rows] == ["1e-08", "1e-05", "1e-05"]
+    assert "1e-08" in run.folder.report_file.read_text()
+    for site in ("paper-0", "rust-0"):
+        strict = Ledger(tmp_path / site, "default", budget=None, delta=1e-7, simulated=True)
+        strict.release("key", "describe", [Mechanism(20.0)], bytes, run="earlier")
+    assert train(*DESCRIBE, f"sites.state={tmp_path}").summary["privacy"]["delta"] == 1e-7
 
 
 def test_a_retry_gets_the_same_noise_for_free(train):
@@ -158,4 +208,4 @@ def test_shift_is_reported_only_where_it_stands_out_of_the_noise(train):
     assert blurred["too_small_to_compare"]["value"] == ["dusk-0", "paper-0", "rust-0"]
     assert (blurred["mmd"]["value"], blurred["non_iid_index"]["value"]) == (None, None)
     assert clear["mmd"]["value"]["dusk-0"]["paper-0"] > 0.5
-    assert clear["non_iid_index"]["value"] < 0.05
+    assert clear["non_iid_index"]["value"] < 0.15

@@ -1,6 +1,7 @@
 import pytest
 import torch
 
+from fedwild.data.sites import simulate
 from fedwild.errors import FedWildError
 from fedwild.payload import pack_json, scalars
 from fedwild.runs.folder import RunFolder
@@ -68,9 +69,10 @@ def test_a_bad_statistic_is_left_out_of_the_sum(train):
     def poison(reply):
         return {"histograms": {name: -each - 1 for name, each in reply["histograms"].items()}}
 
-    sound = train("recipe=fedavg").summary["guard"]["calibration_images"]
     run = train("recipe=fedavg", tamper=at("rust-0", "calibration.count", poison))
-    assert run.summary["guard"]["calibration_images"] == sound * 2 // 3
+    held = {s.name: s.count("calibration") for s in simulate(run.folder.config().data, 0).sites}
+    assert held.pop("rust-0") > 0
+    assert run.summary["guard"]["calibration_images"] == sum(held.values())
 
 
 def test_a_round_without_a_quorum_fails_the_run_and_keeps_earlier_rounds(train, tmp_path):

@@ -80,7 +80,8 @@ def test_a_crash_between_two_members_changes_nothing(train, ensemble, tmp_path, 
 def test_every_members_training_is_charged_within_the_runs_epsilon(train):
     pair = train("recipe=fedavg", "methods=[dp_sgd,deep_ensemble]", "deep_ensemble.size=2")
     (file,) = account_files(pair.folder.sites_folder / "dusk-0")
-    members, rounds, epochs, batches = 2, 2, 2, math.ceil(36 / 16)
+    members, rounds, epochs = 2, 2, 2
+    batches = math.ceil(pair.summary["sites"]["dusk-0"]["train_images"] / 16)
     assert [each.steps for each in file.read().history] == [members * rounds * epochs * batches]
     assert 7.5 < pair.summary["sites"]["dusk-0"]["epsilon"] <= 8
 

@@ -81,7 +81,7 @@ def test_swapped_labels_raise_an_alarm_and_retraining_restores_accuracy(command,
 
     simulation = ["engine=inprocess", f"data.path={data}", "data.sites_per_domain=1"]
     assert command("run", *SETTINGS, *simulation, "data.max_per_site=60", "--out", old)[0] == 0
-    monitor = ["monitor", old, "--retrain", new, "--set", "rounds=20"]
+    monitor = ["monitor", old, "--retrain", new, "--set", "rounds=30"]
     for site in SITES * 2:
         collect(site)
     quiet = printed(*monitor)

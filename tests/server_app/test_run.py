@@ -146,7 +146,8 @@ def test_descriptors_give_dro_its_groups_when_domains_are_not_declared(
     run = train("recipe=group_dro", "methods=[dp_descriptors]", "dp_descriptors.epsilon=8", *source)
     line = run.folder.metrics()[0]
     assert list(line["group_losses"]) == ["like fleet-s0", "like fleet-s2"]
-    assert line["weights"]["fleet-s2"] == pytest.approx(0.9 / 2 + 0.1 / 3)
+    sizes = [site["train_images"] for site in run.summary["sites"].values()]
+    assert line["weights"]["fleet-s2"] == pytest.approx(0.9 / 2 + 0.1 * sizes[2] / sum(sizes))
 
 
 @pytest.mark.parametrize(("count", "size"), [(33, 32), (33, 8), (1, 8)])
