@@ -39,7 +39,10 @@ class Part(SitePart[Card]):
         self._check_count()
         if "weights" in hidden:
             hidden["weights"] = self._dense_update(reply, terms)
-            weighting = Weighting(stamp_of(reply["weights"]), _digest(terms.shares, terms.levels))
+            # A study's simulated runs share their sites' state, and weigh the same updates anew.
+            scope = request.config if self.visit.site.is_simulated else None
+            origin = _digest(stamp_of(reply["weights"]), scope)
+            weighting = Weighting(origin, _digest(terms.shares, terms.levels))
         values = {name: each.double().numpy() for name, each in nest(**hidden).items()}
         # Masks cancel only among sites that were sent the same, so none can be singled out.
         asked = request.model_dump(include={"turn", "classes", "arguments"})

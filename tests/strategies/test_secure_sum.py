@@ -180,6 +180,13 @@ def test_an_opened_step_is_not_masked_again_in_any_disguise(with_dropout, disgui
     assert "already opened" in reason(reply)
 
 
+def test_a_studys_trials_may_weigh_the_same_updates_differently(train, tmp_path):
+    shared = ("recipe=fedavg", "methods=[group_dro,secure_sum]", f"sites.state={tmp_path}")
+    low, high = (train(*shared, f"group_dro.step_size={size}").folder.metrics() for size in (1, 5))
+    assert low[0]["weights"] == high[0]["weights"]
+    assert low[1]["weights"] != pytest.approx(high[1]["weights"])
+
+
 def test_a_resumed_server_may_ask_the_same_again_with_another_deadline(with_dropout):
     request, body = first(with_dropout, "train")
     config = request["config"] | {"round": request["config"]["round"] | {"deadline": 5}}
