@@ -81,6 +81,8 @@ def load_stored(entries: Sequence[str], copies: Path) -> list[str]:
 
 def store_copies(entries: Sequence[str], copies: Path) -> None:
     """Keep with a run the files that it was trained with."""
+    # Reading an earlier run's config may have loaded that run's version of a file.
+    load_trusted([each for each in entries if each.endswith(SUFFIX)])
     for name in map(plugin_name, entries):
         if source := _SOURCES.get(name):
             copies.mkdir(exist_ok=True)

@@ -66,6 +66,7 @@ def test_resuming_says_how_to_use_a_mended_plugin(command, plugin, stripes, tmp_
     assert "own copy of mine.py" in errors
     again = [Path(sys.executable).with_name("fedwild"), "run", named, "--resume", *out]
     assert subprocess.run(again, capture_output=True).returncode == 0
+    assert (tmp_path / "run/plugins/mine.py").read_text() == (tmp_path / "mine.py").read_text()
 
 
 def test_the_dials_example_learns_its_own_task(command, monkeypatch, tmp_path):
