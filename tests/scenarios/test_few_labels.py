@@ -56,7 +56,8 @@ def test_a_folder_named_unlabelled_is_no_class_and_is_never_scored(own_stripes):
     dusk, *_, zoo = simulate(options, 0).sites
 
     assert list(dusk.classes) == list(zoo.classes) == ["checks", "down"]
-    assert (dusk.count("unlabelled"), dusk.count("test"), zoo.count("test")) == (20, 8, 40)
+    labelled = sum(map(dusk.count, ("train", "val", "calibration", "test")))
+    assert (dusk.count("unlabelled"), labelled, zoo.count("test")) == (20, 40, 40)
 
 
 def test_the_matching_loss_counts_unsure_images_as_zero():

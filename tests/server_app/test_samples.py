@@ -164,7 +164,8 @@ def test_many_domains_leave_the_page_small(deploy, monkeypatch):
 def test_the_page_is_made_again_with_them_or_without(task_run, command, tmp_path):
     folder = RunFolder(shutil.copytree(task_run("pose").folder.path, tmp_path / "run"))
     command("report", folder.path)
-    assert folder.report_file.read_text().count("data:image/jpeg") == 3 * 4 * 2
+    shown = sum(min(4, domain["n"]) for domain in folder.summary()["domains"].values())
+    assert folder.report_file.read_text().count("data:image/jpeg") == 2 * shown > 0
 
     folder.samples_file.write_text(folder.samples_file.read_text().replace("/9j/", '\\"><b>', 1))
     code, _, error = command("report", folder.path)

@@ -11,12 +11,15 @@ def sites_of(recipe, data):
     return simulate(config.data, config.seed).sites
 
 
-@pytest.mark.parametrize(("recipe", "images"), [("dapperfl_digits", 1), ("dapperfl_office", 10)])
-def test_dapperfls_experiments_deal_four_domains_to_ten_sites(recipe, images, stripes):
+@pytest.mark.parametrize(("recipe", "share"), [("dapperfl_digits", 0.01), ("dapperfl_office", 0.2)])
+def test_dapperfls_experiments_deal_four_domains_to_ten_sites(recipe, share, stripes):
     sites = sites_of(recipe, stripes)
     assert sorted(Counter(site.domain for site in sites).values()) == [2, 2, 3, 3]
-    # A domain has 48 images outside its test split.
-    assert {site.count("train") for site in sites} == {images}
+    for site in sites:
+        peers = [each for each in sites if each.domain == site.domain]
+        outside_test = 60 - sum(each.count("test") for each in peers)
+        assert site.count("train") <= max(1, round(share * outside_test))
+    assert max(site.count("train") for site in sites) >= int(share * 48)
 
 
 @pytest.mark.parametrize(

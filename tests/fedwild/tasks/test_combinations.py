@@ -20,7 +20,8 @@ def test_resuming_changes_nothing(train, train_with_a_cut, task_overrides, task)
 
 @pytest.mark.parametrize("task", ["detection", "segmentation"])
 def test_the_default_recipe_does_all_of_its_work(train, task_overrides, task):
-    run = train(*task_overrides(task), *QUICK, "methods=[random_conv,fedprox,weight_averaging]")
+    methods = "methods=[random_conv,fedprox,weight_averaging]"
+    run = train(*task_overrides(task), *QUICK, methods, "data.max_per_site=16")
 
     wide, narrow = run.summary["sites"].values()
     assert narrow["parameters"] < 0.65 * wide["parameters"]
