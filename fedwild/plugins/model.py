@@ -65,7 +65,7 @@ def _normalise_by_group(module: nn.Module, blank: Tensor) -> None:
                 f"{values} for each image, too few values to normalise. Remove that layer."
             )
 
-    checks, swapped = [], {}
+    checks, swapped = [], dict[nn.Module, nn.GroupNorm]()
     for path, old in list(module.train().named_modules(remove_duplicate=False)):
         if isinstance(old, BATCH_NORMS) and type(old) in BATCH_NORMS and old.training:
             new = swapped.setdefault(old, nn.GroupNorm(1, old.num_features, old.eps, old.affine))

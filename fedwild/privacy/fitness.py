@@ -43,4 +43,4 @@ def _faults(backbone: Backbone, images: Tensor) -> Iterator[str]:
     if differ(first, beside_another):
         yield "its answer for an image depends on the others in the batch"
     if backbone.training and (alone := features(0)).requires_grad:
-        alone.sum().backward()  # type: ignore[no-untyped-call]
+        alone.sum().backward()
