@@ -12,6 +12,8 @@ ALL_DEPTHS_RIDGE = 0.1
 IMAGES_PER_VECTOR = 40
 """A mean or a direction leans towards the images that it was fitted to, and a full covariance of
 few images tells them from all others. This many images for each keeps that near chance."""
+FEWEST_VECTORS = 5
+"""With fewer, strange inputs lie nearer to the one mean than familiar ones do."""
 
 
 def all_depths(latents: Tensor, spreads: Tensor) -> Tensor:
@@ -65,7 +67,7 @@ def fit_gaussians(moments: Channel, ridge: float = RIDGE, vectors: int | None = 
 
 def gaussian_channels(moments: Channel, latent_size: int) -> Payload:
     """Return the guard's Gaussians over all depths and, if those differ, over the latents alone."""
-    vectors = round(float(moments["counts"].sum())) // IMAGES_PER_VECTOR
+    vectors = max(FEWEST_VECTORS, round(float(moments["counts"].sum())) // IMAGES_PER_VECTOR)
     # So the means take at most half of the vectors.
     moments = with_small_classes_pooled(moments, 2 * IMAGES_PER_VECTOR)
     if moments["sums"].shape[1] == latent_size:
