@@ -28,7 +28,9 @@ def main() -> None:
     parser.add_argument("--jobs", type=int, default=2)
     args = parser.parse_args()
 
-    common = ["recipe=private", *digits_protocol(args.data), *args.overrides]
+    # A cap on a site's images would double the noise.
+    common = ["recipe=private", *digits_protocol(args.data), "data.max_per_site=null"]
+    common += args.overrides
     runs = {args.out / name: [*common, *overrides] for name, overrides in VARIANTS.items()}
     rows = []
     for folder in train_all(runs, args.jobs):

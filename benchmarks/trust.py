@@ -1,6 +1,6 @@
 """Detection, false alarms, coverage and calibration, on digits and on CIFAR-10.
 
-    python benchmarks/trust.py DATA [--digits RUN] [--cifar RUN] [--only digits cifar dropout]
+    python benchmarks/trust.py DATA [--digits RUN] [--cifar RUN] [--only PART ...]
 
 A run that is not given is trained into --out, and kept. Exits with 1 if a requirement is missed.
 """
@@ -33,7 +33,7 @@ from fedwild.trust.thresholds import calibration_counts, threshold_channels
 
 RESAMPLINGS = 200
 LOCAL_LABELS = 200
-PARTS = ("digits", "cifar", "dropout")
+PARTS = ("digits", "membership", "cifar", "dropout")
 Checks = dict[str, bool]
 
 
@@ -190,11 +190,31 @@ def on_digits(run: Path, data: Path) -> Checks:
     flags(guard, {name: each[0] for name, each in domains.items()} | corrupted | foreign)
     show_calibration({"digits": subject})
     return coverage(subject, domains) | {
-        "digits: AUROC is at least 0.92": found >= 0.92,
+        "digits: AUROC is at least 0.95": found >= 0.95,
         "3% to 7% of seen domains' test images are flagged": (
             0.03 <= metrics_of(guard, subject.seen)["flagged"] <= 0.07
         ),
     }
+
+
+def on_membership(out: Path, data: Path) -> Checks:
+    """Set each run's own figures beside those from every image's score."""
+    rows, checks = [], {}
+    for images in (300, 2000):
+        shape = ["data.sites_per_domain=1", f"data.max_per_site={round(images / 3)}"]
+        summary = train(run := out / f"digits-{images}", [*digits_protocol(data), *shape])
+        subject, stated = Subject(run, data / "digits.zip"), summary["privacy"]["membership_auroc"]
+        fresh = pool([*subject.read("val"), *subject.read("calibration")])[0]
+        members = separation(subject.guard, pool(subject.read("train"))[0], fresh)
+        foreign = read_foreign(subject.predictor, data / "ood.zip", print)
+        found = separation(subject.guard, subject.seen[0], foreign)[subject.guard.detector]
+        figures = [stated["ood_score"], stated["loss"]]
+        figures += [members[name]["auroc"] for name in (subject.guard.detector, "score_norm")]
+        rows.append([images, *(f"{each:.3f}" for each in (*figures, found["auroc"]))])
+        checks[f"membership AUROC is at most 0.62 at {images} images"] = max(figures[::2]) <= 0.62
+    header = ["Images", "ood_score", "loss", "ood_score, pooled", "score_norm, pooled", "OOD"]
+    show("Membership AUROC, and the detector's own", header, rows)
+    return checks
 
 
 def on_cifar(run: Path, data: Path) -> Checks:
@@ -248,6 +268,8 @@ def main() -> None:
     data, out, checks = options.data.absolute(), options.out, {}
     if "digits" in options.only:
         checks |= on_digits(finished(options.digits, out / "digits", digits_protocol(data)), data)
+    if "membership" in options.only:
+        checks |= on_membership(out, data)
     if "cifar" in options.only:
         sites = ["data.sites_per_domain=4", "data.max_per_site=1000", "rounds=6"]
         overrides = [f"data.path={data / 'cifar10.zip'}", *sites]
