@@ -36,7 +36,7 @@ class Pool:
         cases = Cases.of(whole_sources(sites), trained.classes).independent()
         used = Cases.of(portions_of(sites, ["train"]), trained.classes)
         cases = cases[~np.isin(cases.images, used.images)]
-        network = trained.blueprint.loaded(trained.weights, torch.device("cpu"))
+        network = trained.model_spec.loaded(trained.weights, torch.device("cpu"))
         self.answer = model_of(network, load_task(config, trained.classes))(cases)
         self.table = cases.table.copy()
         self.table["row"] = np.arange(len(cases))

@@ -9,27 +9,27 @@ from collections.abc import Callable
 from statistics import median
 
 import torch
+from fedwild.model_spec import ModelSpec
 from torch.nn import functional
 
 from fedwild import wire
-from fedwild.blueprint import Blueprint
 from fedwild.config.sections import ModelOptions, TrainOptions
 from fedwild.levels import PRUNING_RATIOS
 from fedwild.payload import Channel, weights_of
-from fedwild.tasks.cards.classification import Card as Classes
+from fedwild.tasks.cards.classification import ClassificationOptions as Classes
 from fedwild.text import table
 from fedwild.training.arithmetic import speed_up
 from models.pruning.selection import strongest_channels
 from models.pruning.slicing import slice_weights
 
-BLUEPRINT = Blueprint(Classes(), ModelOptions(name="resnet10", neck=None), 32, 10)
+MODEL_SPEC = ModelSpec(Classes(), ModelOptions(name="resnet10", neck=None), 32, 10)
 BATCH_SIZE, REPEATS = 64, 7
 CPU = torch.device("cpu")
 
 
 def timed_step(weights: Channel) -> Callable[[], float]:
     """Return a function that takes one SGD step, and returns its seconds."""
-    model = BLUEPRINT.loaded(weights, CPU)
+    model = MODEL_SPEC.loaded(weights, CPU)
     speed_up(model, TrainOptions(), CPU)
     optimizer = torch.optim.SGD(model.parameters(), lr=0.01, momentum=0.9)
     images = torch.rand(BATCH_SIZE, 32, 32, 3).permute(0, 3, 1, 2)
@@ -48,7 +48,7 @@ def timed_step(weights: Channel) -> Callable[[], float]:
 
 def main() -> None:
     torch.set_num_threads(1)
-    full, plan = weights_of(BLUEPRINT.initialised(0)), BLUEPRINT.plan()
+    full, plan = weights_of(MODEL_SPEC.initialised(0)), MODEL_SPEC.plan()
     steps, sizes = {}, {}
     for level, ratio in PRUNING_RATIOS.items():
         kept = strongest_channels(plan, full, ratio)

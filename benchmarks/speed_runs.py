@@ -104,7 +104,7 @@ def deployed_rounds(workload: Path, overrides: Sequence[str], rounds: int) -> tu
     about = json.loads((workload / "workload.json").read_text())
     provision_trial(DEPLOYED, workload / "kits")
     with Loopback(workload / "kits" / "compose.yaml", workload / "logs") as project:
-        _deal_images(workload, project)
+        _assign_images(workload, project)
         project.start_server()
         for site in DEPLOYED:
             project.start(f"site-{site}")
@@ -135,7 +135,7 @@ def _times(marks: Path) -> list[float]:
     return [float(each) for each in marks.read_text().split()]
 
 
-def _deal_images(workload: Path, project: Loopback) -> None:
+def _assign_images(workload: Path, project: Loopback) -> None:
     pixels, labels, ends = (np.load(workload / f"{n}.npy") for n in ("pixels", "labels", "ends"))
     for site, start, end in zip(DEPLOYED, ends, ends[1:], strict=False):
         for split in ("train", "val"):

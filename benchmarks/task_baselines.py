@@ -3,10 +3,10 @@
 from collections.abc import Callable, Sequence
 
 import torch
+from fedwild.model_spec import ModelSpec
 from torch import Tensor
 from torch.nn import functional
 
-from fedwild.blueprint import Blueprint
 from fedwild.config.schema import Config
 from fedwild.data.contract import SiteData, Split
 from fedwild.data.sites import simulate
@@ -14,7 +14,7 @@ from fedwild.payload import Channel, add_into
 from fedwild.runs.folder import RunFolder
 from fedwild.tasks.batch import Batch
 from fedwild.tasks.contract import Metrics, Predictions, Task, load_task
-from fedwild.training.inference import batches, tally_of
+from fedwild.training.inference import batches, metric_state_of
 
 CPU = torch.device("cpu")
 
@@ -23,28 +23,30 @@ def baselines(folder: RunFolder, split: Split = "test") -> dict[str, Metrics]:
     """Score the trivial predictor and the untrained model on the unseen domain, else the seen."""
     config, classes = folder.config(), folder.summary()["classes"]
     task = load_task(config, classes)
-    sites = simulate(config.data, config.data_seed, config.task_card.reader()).sites
+    sites = simulate(config.data, config.data_seed, config.task_options.reader()).sites
     judges = [site for site in sites if site.held_out and split == "test"] or sites
     trivial, model = _trivial_predictor(task, sites), _untrained(config, len(classes))
 
-    def metrics(tally: Callable[[SiteData], Channel]) -> Metrics:
-        total = task.empty_tally()
+    def metrics(metric_state: Callable[[SiteData], Channel]) -> Metrics:
+        total = task.empty_metric_state()
         for site in judges:
-            add_into(total, tally(site))
+            add_into(total, metric_state(site))
         return task.metrics(total)
 
     def guessed(site: SiteData) -> Channel:
         test = batches(task, site.examples(split, classes), CPU)
-        return task.tally((trivial(batch), batch) for batch in test)
+        return task.metric_state((trivial(batch), batch) for batch in test)
 
     return {
         "trivial": metrics(guessed),
-        "untrained": metrics(lambda site: tally_of(model, task, site.examples(split, classes))),
+        "untrained": metrics(
+            lambda site: metric_state_of(model, task, site.examples(split, classes))
+        ),
     }
 
 
 def _untrained(config: Config, classes: int) -> torch.nn.Module:
-    return Blueprint.of(config, classes).initialised(config.seed)
+    return ModelSpec.of(config, classes).initialised(config.seed)
 
 
 def _trivial_predictor(task: Task, sites: Sequence[SiteData]) -> Callable[[Batch], Predictions]:

@@ -17,7 +17,7 @@ from torch import Tensor
 from fedwild.data.contract import Split
 from fedwild.data.scoring import scoring_sets
 from fedwild.data.sites import simulate
-from fedwild.methods.calibration import Card
+from fedwild.methods.calibration import CalibrationOptions
 from fedwild.runs.assessment import Labelled, pool, read_foreign, separation
 from fedwild.runs.folder import RunFolder
 from fedwild.runs.predictor import Predictor
@@ -27,7 +27,7 @@ from fedwild.trust.corruptions import Corrupted
 from fedwild.trust.guard import Guard
 from fedwild.trust.metrics import auroc
 from fedwild.trust.readings import Reading, joined
-from fedwild.trust.tallies import trust_metrics, trust_tally
+from fedwild.trust.tallies import trust_counts, trust_metrics
 from fedwild.trust.temperature import grid_losses, temperature_channels
 from fedwild.trust.thresholds import calibration_counts, threshold_channels
 
@@ -69,7 +69,7 @@ def rows_of(labelled: Labelled, rows: Tensor) -> Labelled:
 def metrics_of(guard: Guard, labelled: Labelled) -> dict[str, float]:
     verdict, labels = guard(labelled[0]), labelled[1]
     truth = verdict.probabilities.gather(1, labels[:, None])
-    return trust_metrics(trust_tally(guard, verdict, labels)) | {
+    return trust_metrics(trust_counts(guard, verdict, labels)) | {
         "accuracy": float((verdict.probabilities.argmax(dim=1) == labels).float().mean()),
         "nll": float(-truth.clamp_min(1e-30).log().mean()),
     }
@@ -109,7 +109,9 @@ def resampled(guard: Guard, sites: Sequence[Labelled], sizes: Sequence[int]) -> 
             ]
         )
         counts = calibration_counts(guard, *rows_of(everything, drawn))
-        limit = threshold_channels(counts, len(sites), Card(), print)["thresholds"]["conformal"]
+        limit = threshold_channels(counts, len(sites), CalibrationOptions(), print)["thresholds"][
+            "conformal"
+        ]
         others = torch.ones(len(labels), dtype=torch.bool).index_fill(0, drawn, False)
         sets = (scores[others] <= limit).float()
         results.append([sets.gather(1, labels[others, None]).mean(), sets.sum(dim=1).mean()])

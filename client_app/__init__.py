@@ -1,1 +1,1 @@
-"""What runs at a site: the ClientApp, the site's policy, and methods' client halves. Internal."""
+"""What runs at a site: the ClientApp, the site's policy, and methods' client sides. Internal."""

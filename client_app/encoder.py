@@ -4,10 +4,10 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from fedwild.model_spec import ModelSpec
 from numpy.typing import NDArray
 from torch import Tensor
 
-from fedwild.blueprint import Blueprint
 from fedwild.config.sections import ResolvedEncoder
 from fedwild.encoders import store
 from fedwild.encoders.features import FeatureCache
@@ -28,14 +28,14 @@ def receive_encoder(encoder: ResolvedEncoder, inbox: Payload, cache: Path) -> Pa
 
 
 def feature_cache(
-    encoder: ResolvedEncoder, blueprint: Blueprint, cache: Path, device: torch.device
+    encoder: ResolvedEncoder, model_spec: ModelSpec, cache: Path, device: torch.device
 ) -> FeatureCache:
     """Return the site's cache of the encoder's features."""
 
     def encode(pixels: NDArray[np.uint8]) -> Tensor:
         if not store.holds(encoder, cache):
             raise Refusal("It has not been sent the run's encoder yet.")
-        backbone = blueprint.backbone()
+        backbone = model_spec.backbone()
         # Singly on a CPU, which is no slower, so that no image's rounding depends on its batch.
         size = 1 if device.type == "cpu" else GPU_BATCH_SIZE
         batches = (pixels[start : start + size] for start in range(0, len(pixels), size))

@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from client_app.methods import SitePart
+from client_app.context import SiteContext
+from client_app.methods import ClientMethod
 from client_app.personal import personal_model
-from client_app.visit import Visit
 from fedwild.adaptation import Adaptation, sample_of
 from fedwild.channels import SAMPLES, SHARED_METRICS
 from fedwild.data.contract import Examples, Split
@@ -17,61 +17,65 @@ from fedwild.methods import Trait
 from fedwild.payload import Channel, Payload, nest, scalars
 from fedwild.samples import Sheet, draw_samples
 from fedwild.tasks.cards import Need
-from fedwild.training.inference import batches, measure_batch_norm, tally_of
+from fedwild.training.inference import batches, measure_batch_norm, metric_state_of
 from fedwild.trust.guard import Guard
 from fedwild.trust.membership import SCORES, rank_counts
 from fedwild.trust.readings import Probe
 from fedwild.trust.scoring import score
-from fedwild.trust.tallies import confusion_counts, trust_tally
+from fedwild.trust.tallies import confusion_counts, trust_counts
 from models.network import Network
 
 MOST_IMAGES_RANKED = 500
 """Of each split. More would narrow the membership figure's interval by little."""
 
 
-def evaluate(visit: Visit, parts: Sequence[SitePart[Any]]) -> Payload:
+def evaluate(context: SiteContext, methods: Sequence[ClientMethod[Any]]) -> Payload:
     """Answer the run's last step, with the model as the site would use it."""
-    config, shared = visit.config, visit.model()
-    model, guard, reply = shared, Guard.of(config, visit.inbox), Payload()
-    if not config.holds_full_model(visit.request.level):
+    config, shared = context.config, context.model()
+    model, guard, reply = shared, Guard.of(config, context.inbox), Payload()
+    if not config.holds_full_model(context.request.level):
         # The full model's statistics are wrong for a slice of it.
-        measure_batch_norm(shared, visit.task, visit.examples("train"))
-    elif not (visit.site.held_out or config.providers(Trait.NOISES_STATISTICS)):
-        reply["membership"] = _membership(visit, Probe(shared), guard)
-    if config.providers(Trait.PERSONALISES) and not visit.site.held_out:
-        model, guard = personal_model(visit, parts)
-    probe, images = Probe(model), visit.all_images("test")
+        measure_batch_norm(shared, context.task, context.examples("train"))
+    elif not (context.site.held_out or config.providers(Trait.NOISES_STATISTICS)):
+        reply["membership"] = _membership(context, Probe(shared), guard)
+    if config.providers(Trait.PERSONALISES) and not context.site.held_out:
+        model, guard = personal_model(context, methods)
+    probe, images = Probe(model), context.all_images("test")
     if adaptation := Adaptation.of(config):
         probe = adaptation.probe(model, sample_of(images))
-    test, reading, labels = score(probe, guard, visit.task, visit.as_inputs(images))
+    test, reading, labels = score(probe, guard, context.task, context.as_inputs(images))
     verdict = guard(reading)
-    trust = trust_tally(guard, verdict, labels)
-    trust["reliability"] = _without_lone_confidences(trust["reliability"], visit.min_images)
-    val = split_tally(visit, model, "val")
-    reply["metrics"] = nest(val=val, test=_sendable(visit, test, len(images)))
-    reply["trust"] = trust | scalars(left_out=visit.site.data.count("test") - len(labels))
+    trust = trust_counts(guard, verdict, labels)
+    trust["reliability"] = _without_lone_confidences(trust["reliability"], context.min_images)
+    val = sendable_metric_state(context, model, "val")
+    reply["metrics"] = nest(val=val, test=_sendable(context, test, len(images)))
+    reply["trust"] = trust | scalars(left_out=context.site.data.count("test") - len(labels))
     if SHARED_METRICS.name in config.channels():
-        reply[SHARED_METRICS.name] = split_tally(visit, shared, "test")
+        reply[SHARED_METRICS.name] = sendable_metric_state(context, shared, "test")
     # It would show how many images of each class the site has, which secure sums hide.
-    if model.classes and not visit.config.providers(Trait.MASKS_SUMS):
+    if model.classes and not context.config.providers(Trait.MASKS_SUMS):
         reply["confusion"] = confusion_counts(verdict.probabilities, labels)
-    if (spec := config.channels().get(SAMPLES)) and visit.site.policy.permits(spec):
-        reply[SAMPLES] = draw_samples(Sheet.of(config), probe.network, visit.task, images)
-    visit.forget_run()
+    if (spec := config.channels().get(SAMPLES)) and context.site.policy.permits(spec):
+        reply[SAMPLES] = draw_samples(Sheet.of(config), probe.network, context.task, images)
+    context.forget_run()
     return reply
 
 
-def split_tally(visit: Visit, model: Network, split: Split) -> Channel:
+def sendable_metric_state(context: SiteContext, model: Network, split: Split) -> Channel:
     """Return the state of the model's metrics on a split, as it may leave."""
-    images = visit.all_images(split)
-    return _sendable(visit, tally_of(model, visit.task, visit.as_inputs(images)), len(images))
+    images = context.all_images(split)
+    return _sendable(
+        context, metric_state_of(model, context.task, context.as_inputs(images)), len(images)
+    )
 
 
-def _sendable(visit: Visit, tally: Channel, images: int) -> Channel:
+def _sendable(context: SiteContext, metric_state: Channel, images: int) -> Channel:
     """Counts may leave however few the images are. A sum, such as of depth errors, may not."""
-    if images >= visit.min_images or all(each.equal(each.round()) for each in tally.values()):
-        return tally
-    return visit.task.empty_tally()
+    if images >= context.min_images or all(
+        each.equal(each.round()) for each in metric_state.values()
+    ):
+        return metric_state
+    return context.task.empty_metric_state()
 
 
 def _without_lone_confidences(reliability: Tensor, least: int) -> Tensor:
@@ -81,24 +85,26 @@ def _without_lone_confidences(reliability: Tensor, least: int) -> Tensor:
     return torch.stack([images, confidence.where(images >= least, images * middles), right])
 
 
-def _membership(visit: Visit, probe: Probe, guard: Guard) -> Channel:
+def _membership(context: SiteContext, probe: Probe, guard: Guard) -> Channel:
     """Rank training images among those that no weight and no detector was fitted to."""
     others: tuple[Split, ...] = ("val", "calibration", "test")
-    trained = _scores(visit, probe, guard, visit.images("train"))
-    fresh = torch.cat([_scores(visit, probe, guard, visit.all_images(each)) for each in others], 1)
+    trained = _scores(context, probe, guard, context.images("train"))
+    fresh = torch.cat(
+        [_scores(context, probe, guard, context.all_images(each)) for each in others], 1
+    )
     return {name: rank_counts(*pair) for name, *pair in zip(SCORES, trained, fresh, strict=True)}
 
 
 @torch.no_grad()
-def _scores(visit: Visit, probe: Probe, guard: Guard, images: Examples) -> Tensor:
+def _scores(context: SiteContext, probe: Probe, guard: Guard, images: Examples) -> Tensor:
     """Return a row for each of `SCORES`, with a column for each of a sample of the images."""
-    order = torch.randperm(len(images), generator=visit.generator("membership"))
+    order = torch.randperm(len(images), generator=context.generator("membership"))
     rows = order[:MOST_IMAGES_RANKED].numpy()
-    sample = visit.as_inputs(Selected(images, rows, images.labels[rows]))
-    has_loss, columns = Need.PLAIN_LOSS in visit.task.card.meets(), [torch.zeros(2, 0)]
-    for batch in batches(visit.task, sample, probe.device):
+    sample = context.as_inputs(Selected(images, rows, images.labels[rows]))
+    has_loss, columns = Need.PLAIN_LOSS in context.task.options.meets(), [torch.zeros(2, 0)]
+    for batch in batches(context.task, sample, probe.device):
         forward, reading = probe.observe(batch.images)
         ood_score = guard.thresholded_scores(reading.on_cpu())[0]
-        loss = visit.task.losses(probe.network, forward, batch) if has_loss else 0 * ood_score
+        loss = context.task.losses(probe.network, forward, batch) if has_loss else 0 * ood_score
         columns.append(torch.stack([ood_score, loss.cpu()]))
     return torch.cat(columns, dim=1)

@@ -5,9 +5,9 @@ import json
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
-from client_app.methods import SitePart
+from client_app.context import SiteContext
+from client_app.methods import ClientMethod
 from client_app.policy import Policy
-from client_app.visit import Visit
 from fedwild import wire
 from fedwild.channels import ANY_STEP, ChannelSpec
 from fedwild.errors import Refusal
@@ -17,45 +17,47 @@ from fedwild.privacy.egress import EgressLog, Entry, Protection
 from fedwild.protocol import Request
 
 
-def release(visit: Visit, parts: Sequence[SitePart[Any]], answer: Callable[[], Payload]) -> bytes:
+def release(
+    context: SiteContext, methods: Sequence[ClientMethod[Any]], answer: Callable[[], Payload]
+) -> bytes:
     """Return the bytes of the reply that `answer` makes, once they may be sent."""
-    request, specs = visit.request, visit.config.channels()
+    request, specs = context.request, context.config.channels()
     if request.step == "enrol":
-        _check_whole_run(visit)
-    costs = [cost for part in parts if (cost := part.cost())]
+        _check_whole_run(context)
+    costs = [cost for method in methods if (cost := method.cost())]
     private = {channel for cost in costs for channel in cost.channels}
 
     def protected() -> Payload:
-        reply = _permitted(visit, answer(), private)
-        for part in parts:
-            reply = part.protect(reply)
+        reply = _permitted(context, answer(), private)
+        for method in methods:
+            reply = method.protect(reply)
         return reply
 
     if costs:
         mechanisms = [cost.mechanism for cost in costs]
-        body = visit.ledger.release(
-            _retry_key(visit),
+        body = context.ledger.release(
+            _retry_key(context),
             request.step,
             mechanisms,
             lambda: wire.encode(protected()),
             run=request.run,
         )
-        spent = scalars(epsilon=visit.ledger.spent(), delta=visit.ledger.stated_delta())
+        spent = scalars(epsilon=context.ledger.spent(), delta=context.ledger.stated_delta())
         reply = wire.decode(body) | {"budget": spent}
         # The policy may have changed since a kept output was made.
-        reply = _permitted(visit, reply, private)
+        reply = _permitted(context, reply, private)
     else:
         reply = protected()
     protections: dict[str, Protection] = {}
-    for part in parts:
-        reply, masked = part.conceal(reply)
+    for method in methods:
+        reply, masked = method.conceal(reply)
         protections |= dict.fromkeys(masked, "masked")
-    if visit.site.policy.privacy.require_secure_sum:
+    if context.site.policy.privacy.require_secure_sum:
         for name in sorted(reply.keys() - protections.keys()):
             if specs[name].summed:
                 raise Refusal(f"The channel '{name}' may not leave this site unmasked.")
     protections |= dict.fromkeys(private, "dp")
-    return send(visit.site.policy, request, reply, specs, protections, visit.site.is_simulated)
+    return send(context.site.policy, request, reply, specs, protections, context.site.is_simulated)
 
 
 def send(
@@ -87,14 +89,14 @@ def send(
     return b"".join(frames.values())
 
 
-def _permitted(visit: Visit, reply: Payload, private: Collection[str]) -> Payload:
+def _permitted(context: SiteContext, reply: Payload, private: Collection[str]) -> Payload:
     """Return the reply without optional channels that may not leave; refuse for any other."""
-    policy, specs = visit.site.policy, visit.config.channels()
-    only_dp = policy.privacy.require_dp or visit.config.providers(Trait.NOISES_STATISTICS)
+    policy, specs = context.site.policy, context.config.channels()
+    only_dp = policy.privacy.require_dp or context.config.providers(Trait.NOISES_STATISTICS)
     permitted = {}
     for name, channel in reply.items():
         spec = specs.get(name)
-        if spec is None or spec.step not in (visit.request.step, ANY_STEP):
+        if spec is None or spec.step not in (context.request.step, ANY_STEP):
             raise Refusal(f"The channel '{name}' is not declared for this step.")
         if policy.permits(spec) and (spec.public or name in private or not only_dp):
             permitted[name] = channel
@@ -103,16 +105,16 @@ def _permitted(visit: Visit, reply: Payload, private: Collection[str]) -> Payloa
     return permitted
 
 
-def _check_whole_run(visit: Visit) -> None:
+def _check_whole_run(context: SiteContext) -> None:
     """Refuse at the start a run that the budget would stop halfway."""
-    admitted = visit.work_dir / "admitted"
+    admitted = context.work_dir / "admitted"
     if not admitted.exists():
-        if planned := visit.config.planned_releases():
-            visit.ledger.check(planned)
+        if planned := context.config.planned_releases():
+            context.ledger.check(planned)
         admitted.touch()
 
 
-def _retry_key(visit: Visit) -> str:
+def _retry_key(context: SiteContext) -> str:
     """Return what makes two requests the same question, however the answer is delivered."""
-    question = visit.request.model_dump(exclude={"config", "delivery"})
-    return json.dumps([question, visit.stamps], sort_keys=True)
+    question = context.request.model_dump(exclude={"config", "delivery"})
+    return json.dumps([question, context.stamps], sort_keys=True)

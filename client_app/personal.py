@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from client_app.methods import SitePart
-from client_app.visit import Visit
+from client_app.context import SiteContext
+from client_app.methods import ClientMethod
 from fedwild.errors import InputError
 from fedwild.payload import Payload, stamp_of, weights_of
 from fedwild.runs.folder import RunFolder
@@ -16,17 +16,19 @@ from models.network import Network
 FOLDER = "personal"
 
 
-def personal_model(visit: Visit, parts: Sequence[SitePart[Any]]) -> tuple[Network, Guard]:
+def personal_model(
+    context: SiteContext, methods: Sequence[ClientMethod[Any]]
+) -> tuple[Network, Guard]:
     """Return the site's own model and guard, which are stored like a run in its state folder."""
-    folder = RunFolder(visit.site.policy.state / FOLDER / visit.request.run)
-    shared = stamp_of(visit.inbox["weights"])
+    folder = RunFolder(context.site.policy.state / FOLDER / context.request.run)
+    shared = stamp_of(context.inbox["weights"])
     if (trained := _stored(folder, shared)) is None:
-        trained = _fitted(visit, parts)
+        trained = _fitted(context, methods)
         folder.path.mkdir(parents=True, exist_ok=True, mode=0o700)
-        about = {"site": visit.site.policy.name, "made_from": shared}
-        trained.save_alone(folder, visit.request.run, visit.site.cache, **about)
-    model = visit.blueprint.loaded(trained.weights, visit.device)
-    return model, Guard.of(visit.config, trained.guard)
+        about = {"site": context.site.policy.name, "made_from": shared}
+        trained.save_alone(folder, context.request.run, context.site.cache, **about)
+    model = context.model_spec.loaded(trained.weights, context.device)
+    return model, Guard.of(context.config, trained.guard)
 
 
 def _stored(folder: RunFolder, shared: str) -> TrainedModel | None:
@@ -37,13 +39,13 @@ def _stored(folder: RunFolder, shared: str) -> TrainedModel | None:
         return None
 
 
-def _fitted(visit: Visit, parts: Sequence[SitePart[Any]]) -> TrainedModel:
-    for part in parts:
-        visit.weights = part.adopt(visit.weights)
-    model = visit.model()
-    for part in parts:
-        part.personalise(model)
+def _fitted(context: SiteContext, methods: Sequence[ClientMethod[Any]]) -> TrainedModel:
+    for method in methods:
+        context.weights = method.adopt(context.weights)
+    model = context.model()
+    for method in methods:
+        method.personalise(model)
     guard: Payload = {}
-    for part in parts:
-        guard |= part.fit_guard(Probe(model), guard)
-    return TrainedModel(visit.config, visit.request.classes, weights_of(model), guard)
+    for method in methods:
+        guard |= method.fit_guard(Probe(model), guard)
+    return TrainedModel(context.config, context.request.classes, weights_of(model), guard)

@@ -10,10 +10,10 @@ from typing import Any
 
 import psutil
 import torch
+from fedwild.model_spec import ModelSpec
 from torch import Tensor
 
-from client_app.visit import Visit
-from fedwild.blueprint import Blueprint
+from client_app.context import SiteContext
 from fedwild.errors import Refusal
 from fedwild.levels import FULL_LEVEL, PRUNING_RATIOS
 from fedwild.methods import Trait
@@ -26,31 +26,31 @@ TIMED_STEPS = 2
 COPIES_OF_WEIGHTS = 7
 
 
-def measure_device(visit: Visit) -> dict[str, Any]:
+def measure_device(context: SiteContext) -> dict[str, Any]:
     """Return the profile's level, memory, cores, and speed at each level that the run may use."""
-    config, device = visit.config, visit.site.policy.device
+    config, device = context.config, context.site.policy.device
     memory_mb = min(filter(None, [device.memory_mb, _machine_megabytes()]))
     free_mb = memory_mb - psutil.Process().memory_info().rss / MEGABYTE
     levels = list(PRUNING_RATIOS) if config.providers(Trait.PRUNES) else [FULL_LEVEL]
     usable = [level for level in levels if level >= device.level]
     if not config.providers(Trait.WITHHOLDS_FULL_MODEL):
-        _require_memory(visit, FULL_LEVEL, free_mb, "Use recipe=edge, or a smaller model.")
+        _require_memory(context, FULL_LEVEL, free_mb, "Use recipe=edge, or a smaller model.")
         measured = {FULL_LEVEL, *usable}
     else:
-        _require_memory(visit, usable[-1], free_mb, "Use a smaller model or train.batch_size.")
-        usable = [level for level in usable if training_megabytes(visit, level) <= free_mb]
+        _require_memory(context, usable[-1], free_mb, "Use a smaller model or train.batch_size.")
+        usable = [level for level in usable if training_megabytes(context, level) <= free_mb]
         measured = set(usable)
     return {
         "level": usable[0],
         "memory_mb": memory_mb,
         "cores": len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count(),
-        "speeds": {level: _images_per_second(visit, level) for level in sorted(measured)},
+        "speeds": {level: _images_per_second(context, level) for level in sorted(measured)},
     }
 
 
-def training_megabytes(visit: Visit, level: int) -> float:
+def training_megabytes(context: SiteContext, level: int) -> float:
     """Estimate a training step's memory, without allocating it."""
-    model = _stand_in(visit, level).skeleton().to("meta")
+    model = _stand_in(context, level).skeleton().to("meta")
     saved = 0
 
     def count(tensor: Tensor) -> Tensor:
@@ -59,7 +59,7 @@ def training_megabytes(visit: Visit, level: int) -> float:
         return tensor
 
     with torch.autograd.graph.saved_tensors_hooks(count, lambda tensor: tensor):
-        model(_images(visit, torch.device("meta")))
+        model(_images(context, torch.device("meta")))
     weights = sum(parameter.nbytes for parameter in model.parameters())
     return (COPIES_OF_WEIGHTS * weights + saved) / MEGABYTE
 
@@ -71,17 +71,17 @@ def _machine_megabytes() -> int:
     return min(total, int(limit) if limit.isdigit() else total) // MEGABYTE
 
 
-def _require_memory(visit: Visit, level: int, free_mb: float, remedy: str) -> None:
-    if (needed := training_megabytes(visit, level)) > free_mb:
+def _require_memory(context: SiteContext, level: int, free_mb: float, remedy: str) -> None:
+    if (needed := training_megabytes(context, level)) > free_mb:
         raise Refusal(
             f"Training needs about {math.ceil(needed)} MB, and its memory budget leaves "
             f"{max(0, int(free_mb))} MB. {remedy}"
         )
 
 
-def _images_per_second(visit: Visit, level: int) -> float:
-    model = _stand_in(visit, level).stand_in().to(visit.device)
-    images = _images(visit, visit.device)
+def _images_per_second(context: SiteContext, level: int) -> float:
+    model = _stand_in(context, level).stand_in().to(context.device)
+    images = _images(context, context.device)
     seconds = []
     for _ in range(1 + TIMED_STEPS):
         started = time.perf_counter()
@@ -92,16 +92,16 @@ def _images_per_second(visit: Visit, level: int) -> float:
     return len(images) * TIMED_STEPS / sum(seconds[1:])
 
 
-def _stand_in(visit: Visit, level: int) -> Blueprint:
+def _stand_in(context: SiteContext, level: int) -> ModelSpec:
     """Return a model that costs what the pruned one does, without building the full one."""
-    options = visit.config.model
+    options = context.config.model
     width = options.width * math.sqrt(1 - PRUNING_RATIOS[level])
     narrow = options.model_copy(update={"width": width})
-    return replace(visit.blueprint, options=narrow, classes=NOMINAL_CLASSES)
+    return replace(context.model_spec, options=narrow, classes=NOMINAL_CLASSES)
 
 
-def _images(visit: Visit, device: torch.device) -> Tensor:
-    size, count = visit.config.data.image_size, max(2, visit.config.train.batch_size)
-    if encoder := visit.config.model.frozen_encoder:
+def _images(context: SiteContext, device: torch.device) -> Tensor:
+    size, count = context.config.data.image_size, max(2, context.config.train.batch_size)
+    if encoder := context.config.model.frozen_encoder:
         return torch.ones(count, encoder.features, device=device)
     return torch.ones(count, size, size, 3, device=device).permute(0, 3, 1, 2)

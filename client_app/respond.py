@@ -9,11 +9,11 @@ from functools import lru_cache
 from pathlib import Path
 
 from client_app import gate
-from client_app.methods import parts_of
+from client_app.context import SiteContext
+from client_app.methods import client_methods
 from client_app.policy import Policy, load_policy
 from client_app.site import NO_POLICY, NodeConfig, SimulatedSite, Site
 from client_app.steps import answer_for
-from client_app.visit import Visit
 from fedwild import parcels, wire
 from fedwild.channels import CORE_CHANNELS
 from fedwild.config.assembly import require_sound
@@ -29,7 +29,7 @@ BAD_DATA = "Its data or records cannot be used. The reason is in the site's own 
 
 
 def respond_to_all(body: bytes, node_config: NodeConfig) -> bytes:
-    """Answer a message or, on a simulated node, a parcel of them."""
+    """Answer a message or, on a simulated node, a batch of them."""
     if _is_simulated(node_config) and body.startswith(parcels.MARK):
         return parcels.pack([respond(each, node_config) for each in parcels.unpack(body)])
     return respond(body, node_config)
@@ -48,9 +48,9 @@ def respond(body: bytes, node_config: NodeConfig) -> bytes:
         policy = site.policy
         with policy.private_state():
             policy.admit(config)
-            visit = Visit(request, inbox, site)
-            parts = parts_of(visit)
-            return gate.release(visit, parts, answer_for(visit, parts))
+            context = SiteContext(request, inbox, site)
+            methods = client_methods(context)
+            return gate.release(context, methods, answer_for(context, methods))
     except Refusal as refusal:
         reason = str(refusal)
     except InputError as error:

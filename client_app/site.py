@@ -65,7 +65,7 @@ class Site:
             self.config.data_seed,
             held_out=self.held_out,
             cache_dir=self.cache,
-            reader=self.config.task_card.reader(),
+            reader=self.config.task_options.reader(),
         )
 
     def report_data_problems(self) -> None:
@@ -113,7 +113,7 @@ class SimulatedSite(Site):
             request.run,
             config.data,
             config.data_seed,
-            config.task_card.reader(),
+            config.task_options.reader(),
             *config.sites.levels,
         )
         self.data = simulation.site(request.site)
@@ -192,8 +192,8 @@ def _simulation(
             turns[site.name] = seen[site.domain]
             seen[site.domain] += 1
     order = sorted(turns, key=turns.__getitem__)
-    dealt = {name: levels[position % len(levels)] for position, name in enumerate(order)}
-    return simulation, {site.name: dealt.get(site.name, FULL_LEVEL) for site in simulation.sites}
+    assigned = {name: levels[position % len(levels)] for position, name in enumerate(order)}
+    return simulation, {site.name: assigned.get(site.name, FULL_LEVEL) for site in simulation.sites}
 
 
 @lru_cache(maxsize=4096)

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from client_app.memory import Memory
-from client_app.methods import SitePart, parts_of
+from client_app.methods import ClientMethod, client_methods
 from client_app.usage import with_usage
 from fedwild.errors import Refusal
-from fedwild.families.split import SplitCard
+from fedwild.families.split import SplitLearningOptions
 from fedwild.payload import Channel, Payload, weights_of
 from fedwild.seeding import generator_for
 from fedwild.tasks.batch import Batch
@@ -20,30 +20,30 @@ from fedwild.training.trainer import epoch_batches
 from models.halves import Front
 from models.pruning.slicing import load_resized
 
-CardType = TypeVar("CardType", bound=SplitCard)
+OptionsType = TypeVar("OptionsType", bound=SplitLearningOptions)
 
 
-class SplitPart(SitePart[CardType]):
+class SplitPart(ClientMethod[OptionsType]):
     """The front, its optimiser and the batch under way wait in the site's state folder.
 
     The site never builds more of the model than its front.
     """
 
     def steps(self) -> dict[str, Callable[[], Payload]]:
-        return {"train": lambda: with_usage(self.visit.config, self._turn)}
+        return {"train": lambda: with_usage(self.context.config, self._turn)}
 
     def beside_activations(self, batch: Batch) -> Payload:
         """Return what else the server needs of a batch."""
         return {}
 
     def _turn(self) -> Payload:
-        visit, turn = self.visit, self.visit.request.turn
-        memory = Memory(visit.work_dir / "split", turn)
+        context, turn = self.context, self.context.request.turn
+        memory = Memory(context.work_dir / "split", turn)
         if turn and memory.last_round != turn - 1:
             raise Refusal("It does not have the step that these gradients are for.")
-        kept = memory.recall() if turn else {"front": visit.weights, "optimiser": {}}
-        front = visit.blueprint.front(self.options.cut)
-        load_resized(front, kept["front"], visit.device)
+        kept = memory.recall() if turn else {"front": context.weights, "optimiser": {}}
+        front = context.model_spec.front(self.options.cut)
+        load_resized(front, kept["front"], context.device)
         moments = self._descend(front, kept) if turn else {}
         weights = weights_of(front)
         if (batch := self._batch()) is None:
@@ -57,15 +57,15 @@ class SplitPart(SitePart[CardType]):
 
     def _descend(self, front: Front, kept: Payload) -> Channel:
         """Repeat the last message's forward pass, take its step, and return the new moments."""
-        visit, train = self.visit, self.visit.config.train
+        context, train = self.context, self.context.config.train
         named = dict(front.named_parameters())
-        lr = train.lr_in(visit.request.round, visit.config.rounds)
+        lr = train.lr_in(context.request.round, context.config.rounds)
         optimizer = torch_optimizer_for(named.values(), train, lr)
         for key, moment in kept["optimiser"].items():
             name, kind = key.split(":")
-            optimizer.state[named[name]][kind] = moment.to(visit.device if moment.ndim else "cpu")
-        activations = front(kept["batch"]["images"].to(visit.device))
-        activations.backward(visit.inbox["gradients"]["values"].to(visit.device))
+            optimizer.state[named[name]][kind] = moment.to(context.device if moment.ndim else "cpu")
+        activations = front(kept["batch"]["images"].to(context.device))
+        activations.backward(context.inbox["gradients"]["values"].to(context.device))
         clipped_step(optimizer, train)
         return {
             f"{name}:{kind}": moment
@@ -76,15 +76,19 @@ class SplitPart(SitePart[CardType]):
 
     def _batch(self) -> Batch | None:
         """Return the batch that unsplit training would take at this step, if there is one."""
-        visit, config, examples = self.visit, self.visit.config, self.visit.examples("train")
-        order = generator_for(config.seed, visit.site.policy.name, visit.request.round, "order")
+        context, config, examples = (
+            self.context,
+            self.context.config,
+            self.context.examples("train"),
+        )
+        order = generator_for(config.seed, context.site.policy.name, context.request.round, "order")
         epochs = (
             epoch_batches(len(examples), config.train, order) for _ in range(config.train.epochs)
         )
-        indices = next(islice(chain.from_iterable(epochs), visit.request.turn, None), None)
+        indices = next(islice(chain.from_iterable(epochs), context.request.turn, None), None)
         if indices is None:
             return None
-        batch = visit.task.collate(examples, indices, visit.device)
-        for part in parts_of(visit):
-            batch = part.transform(batch)
+        batch = context.task.collate(examples, indices, context.device)
+        for method in client_methods(context):
+            batch = method.transform(batch)
         return batch

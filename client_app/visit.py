@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from fedwild.model_spec import ModelSpec
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -14,7 +15,6 @@ from client_app.encoder import feature_cache
 from client_app.memory import Memory
 from client_app.site import Site
 from fedwild import wire
-from fedwild.blueprint import Blueprint
 from fedwild.config.schema import Config
 from fedwild.data.contract import Examples, Split
 from fedwild.data.selected import first
@@ -36,7 +36,7 @@ LARGEST_HIDING_EPSILON = 10
 
 
 @dataclass
-class Visit:
+class SiteContext:
     """The request, the tensors that came with it, and the site's means to answer."""
 
     request: Request
@@ -46,7 +46,7 @@ class Visit:
     def __post_init__(self) -> None:
         self.config: Config = self.site.config
         self.task = load_task(self.config, self.request.classes)
-        self.blueprint = Blueprint.of(self.config, len(self.request.classes), self.site.cache)
+        self.model_spec = ModelSpec.of(self.config, len(self.request.classes), self.site.cache)
         self.weights = self.inbox.get("weights", {})
         """Those that were sent, until a method adopts others."""
         threads = self.site.policy.device.threads or self.config.threads
@@ -140,7 +140,7 @@ class Visit:
         """Return any of the site's images as the model takes them."""
         if not (self.config.caches_features and (encoder := self.config.model.frozen_encoder)):
             return images
-        cache = feature_cache(encoder, self.blueprint, self.site.cache, self.device)
+        cache = feature_cache(encoder, self.model_spec, self.site.cache, self.device)
         return EncodedExamples(images, cache)
 
     def memory(self, name: str) -> Memory:
@@ -150,7 +150,7 @@ class Visit:
 
     def model(self) -> Network:
         """Return a new model with the `weights`."""
-        return self.blueprint.loaded(self.weights, self.device)
+        return self.model_spec.loaded(self.weights, self.device)
 
     def training_answers(self) -> Answers:
         """Return the frozen model's answers on the training images, which the site keeps.

@@ -1,4 +1,4 @@
-"""Writes config.md, method-cards.md and task-matrix.md: python docs/make_reference.py"""
+"""Writes config.md, method-options.md and task-matrix.md: python docs/make_reference.py"""
 
 import inspect
 import json
@@ -14,8 +14,8 @@ from fedwild.config.schema import Config
 from fedwild.config.validation import dotted_keys
 from fedwild.discovery import part_names
 from fedwild.errors import InputError
-from fedwild.methods import card_type
-from fedwild.tasks.cards import Need, task_card_type
+from fedwild.methods import method_options_type
+from fedwild.tasks.cards import Need, task_options_type
 
 CONFIG_HEAD = """\
 # Config reference
@@ -24,10 +24,10 @@ CONFIG_HEAD = """\
 recipe in `conf/recipe/` may set others. A run's `config.yaml` has every value that it used.
 
 Besides these keys, `methods=[a,b]` adds methods to the recipe, `without=[a,b]` removes some, and
-`model=NAME` chooses the model. Each method's own keys are on its [card](method-cards.md).
+`model=NAME` chooses the model. Each method's own keys are on its [card](method-options.md).
 """
 CARDS_HEAD = """\
-# Method cards
+# Method options
 
 `docs/make_reference.py` generates this page from the code. What a method cannot be combined with is
 found by trying each pair at its default options, and other options may lift it: `recipe=pretrained`
@@ -67,10 +67,10 @@ def channel_list(specs: tuple[ChannelSpec, ...]) -> Iterator[str]:
 
 @cache
 def is_sound(methods: frozenset[str], *overrides: str) -> bool:
-    if any(Need.TARGETS in card_type(name).task_needs for name in methods):
+    if any(Need.TARGETS in method_options_type(name).task_needs for name in methods):
         methods |= {"mahalanobis"} if "calibration" in methods else set()
         overrides = ("task=multitask", "multitask.targets=[depth,normals]", *overrides)
-    elif any(Need.NO_LOSS in card_type(name).task_needs for name in methods):
+    elif any(Need.NO_LOSS in method_options_type(name).task_needs for name in methods):
         methods |= {"mahalanobis"} if "calibration" in methods else set()
         overrides = ("task=representation", *overrides)
     if "lora" in methods:
@@ -98,11 +98,13 @@ def exclusions(name: str) -> Iterator[str]:
 
 
 def card_text(name: str) -> Iterator[str]:
-    card = card_type(name)
-    yield from (f"## `{name}`\n", inspect.cleandoc(card.__doc__ or ""), "")
-    yield from key_table(card, name)
-    yield from [f"- Source: {card.source}."] * bool(card.source)
-    yield from channel_list(card().sends()) if card().sends() else ["- Sends nothing of its own."]
+    method = method_options_type(name)
+    yield from (f"## `{name}`\n", inspect.cleandoc(method.__doc__ or ""), "")
+    yield from key_table(method, name)
+    yield from [f"- Source: {method.source}."] * bool(method.source)
+    yield from (
+        channel_list(method().sends()) if method().sends() else ["- Sends nothing of its own."]
+    )
     yield from (f"- Needs `{other}`." for other in with_needs(name) - {name})
     excluded = list(exclusions(name))
     if len(excluded) > len(METHODS) / 2:
@@ -141,7 +143,7 @@ def task_matrix() -> Iterator[str]:
 
 
 def pages() -> dict[str, str]:
-    own = [line for task in TASKS for line in key_table(task_card_type(task), task)]
+    own = [line for task in TASKS for line in key_table(task_options_type(task), task)]
     config = [
         CONFIG_HEAD,
         *key_table(Config),

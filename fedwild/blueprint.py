@@ -14,10 +14,10 @@ from fedwild.discovery import added_parts, load_part, part_names
 from fedwild.encoders.backbones import backbone_of
 from fedwild.errors import InputError
 from fedwild.levels import FULL_LEVEL, PRUNING_RATIOS
-from fedwild.methods import MethodCard
+from fedwild.methods import MethodOptions
 from fedwild.payload import Channel
 from fedwild.seeding import seeded_initialisation
-from fedwild.tasks.cards import Need, TaskCard
+from fedwild.tasks.cards import Need, TaskOptions
 from models.backbones import Backbone, BackboneShape
 from models.cloning import twin_of
 from models.halves import Front, block_ends
@@ -30,24 +30,26 @@ MODEL_METHODS = "fedwild.model_methods"
 
 
 @dataclass(frozen=True)
-class Blueprint:
+class ModelSpec:
     """All that decides a model's architecture."""
 
-    task: TaskCard
+    task: TaskOptions
     options: ModelOptions
     image_size: int
     classes: int
-    methods: tuple[tuple[str, MethodCard], ...] = ()
+    methods: tuple[tuple[str, MethodOptions], ...] = ()
     """Those of the run's methods that change the architecture."""
     cache: Path | None = field(default=None, compare=False)
     """Where a pretrained encoder is kept, if not in the user's cache."""
 
     @classmethod
     def of(cls, config: Config, classes: int, cache: Path | None = None) -> Self:
-        """Return the blueprint of a run with this many classes."""
+        """Return the model spec of a run with this many classes."""
         known = part_names(MODEL_METHODS)
-        methods = tuple((name, card) for name, card in config.methods.items() if name in known)
-        return cls(config.task_card, config.model, config.data.image_size, classes, methods, cache)
+        methods = tuple((name, method) for name, method in config.methods.items() if name in known)
+        return cls(
+            config.task_options, config.model, config.data.image_size, classes, methods, cache
+        )
 
     @property
     def labels(self) -> int:
@@ -129,26 +131,26 @@ class Blueprint:
             return model
 
         build: Callable[[], Network] = plain
-        for name, card in self.methods:
-            build = partial(load_part(MODEL_METHODS, name, "method").build, card, build)
+        for name, method in self.methods:
+            build = partial(load_part(MODEL_METHODS, name, "method").build, method, build)
         return build()
 
 
 @lru_cache(maxsize=4)
-def _skeleton(blueprint: Blueprint, cache: Path | None) -> Network:
-    return blueprint._on_meta()
+def _skeleton(model_spec: ModelSpec, cache: Path | None) -> Network:
+    return model_spec._on_meta()
 
 
 @lru_cache(maxsize=4)
-def _plan(blueprint: Blueprint) -> ChannelPlan:
-    if blueprint.options.backbone_name not in added_parts("models.backbones"):
-        return plan_channels(blueprint.stand_in(), blueprint.image_size)
+def _plan(model_spec: ModelSpec) -> ChannelPlan:
+    if model_spec.options.backbone_name not in added_parts("models.backbones"):
+        return plan_channels(model_spec.stand_in(), model_spec.image_size)
     try:
-        plan = plan_channels(model := blueprint.stand_in(), blueprint.image_size)
-        narrow_model(model, plan, max(PRUNING_RATIOS.values()), blueprint.image_size)
+        plan = plan_channels(model := model_spec.stand_in(), model_spec.image_size)
+        narrow_model(model, plan, max(PRUNING_RATIOS.values()), model_spec.image_size)
     except (RuntimeError, ValueError, IndexError, KeyError, TypeError):
         raise InputError(
-            f"model={blueprint.options.backbone_name} cannot be pruned: that takes plain "
+            f"model={model_spec.options.backbone_name} cannot be pruned: that takes plain "
             "convolutions, and a global pool before any linear layer. Add without=[dapperfl], or "
             "use recipe=fedavg."
         ) from None

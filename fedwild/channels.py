@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
-from fedwild.tasks.cards import Need, TaskCard
+from fedwild.tasks.cards import Need, TaskOptions
 
 
 @dataclass(frozen=True)
@@ -109,7 +109,7 @@ SHARED_METRICS = ChannelSpec(
 
 
 @lru_cache(maxsize=8)
-def core_channels(task: TaskCard, samples: int) -> tuple[ChannelSpec, ...]:
+def core_channels(task: TaskOptions, samples: int) -> tuple[ChannelSpec, ...]:
     """Return the channels of every run, with what they hold in this task."""
     specs = {spec.name: spec for spec in CORE_CHANNELS}
     for name, images, model in (

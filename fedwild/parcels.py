@@ -12,7 +12,7 @@ SIZE_BYTES = 8
 
 
 def pack(bodies: Sequence[bytes]) -> bytes:
-    """Return a parcel of well-formed messages."""
+    """Return a batch of well-formed messages."""
     frames: list[memoryview] = []
     latest: dict[bytes, int] = {}
 
@@ -29,10 +29,10 @@ def pack(bodies: Sequence[bytes]) -> bytes:
     return b"".join([MARK, len(index).to_bytes(SIZE_BYTES), index, *frames])
 
 
-def unpack(parcel: bytes) -> list[bytes]:
-    """Return the messages in a parcel."""
+def unpack(batch: bytes) -> list[bytes]:
+    """Return the messages in a batch."""
     start = len(MARK) + SIZE_BYTES
-    end = start + int.from_bytes(parcel[len(MARK) : start])
-    lengths, contents = json.loads(parcel[start:end])
-    frames = [memoryview(parcel)[a:b] for a, b in pairwise(accumulate(lengths, initial=end))]
+    end = start + int.from_bytes(batch[len(MARK) : start])
+    lengths, contents = json.loads(batch[start:end])
+    frames = [memoryview(batch)[a:b] for a, b in pairwise(accumulate(lengths, initial=end))]
     return [b"".join(frames[index] for index in own) for own in contents]

@@ -16,7 +16,7 @@ from fedwild.data.annotations import NO_CLASS, Annotations
 from fedwild.data.contract import Examples
 from fedwild.data.holdings import CachedExamples
 from fedwild.drawing import draw, draw_map
-from fedwild.families.dense import DenseCard
+from fedwild.families.dense import DenseOptions
 from fedwild.payload import Channel
 from fedwild.tasks.contract import Task
 from models.network import Network
@@ -35,9 +35,10 @@ class Sheet(NamedTuple):
     @classmethod
     def of(cls, config: Config) -> "Sheet":
         """Return the sheet of a run that has samples."""
-        card = config.task_card
+        options = config.task_options
         return cls(
-            card.target_names() if isinstance(card, DenseCard) else (), config.report.samples
+            options.target_names() if isinstance(options, DenseOptions) else (),
+            config.report.samples,
         )
 
     @property
@@ -111,7 +112,7 @@ def _fitted(size: NDArray[Any], side: int) -> tuple[int, int]:
 def _confident(said: Annotations, task: Task[Any]) -> Annotations:
     if "box_scores" not in said:
         return said
-    is_shown = (said["box_scores"] >= task.card.threshold) & (said["box_classes"] != NO_CLASS)
+    is_shown = (said["box_scores"] >= task.options.threshold) & (said["box_classes"] != NO_CLASS)
     return {name: each[is_shown] for name, each in said.items()}
 
 

@@ -39,7 +39,7 @@ def simulation_of(folder: RunFolder) -> Simulation | None:
         config, file = folder.config(), folder.checkpoint_file
         stamp = file.exists() and Checkpoint.load(file).data_stamp
         if stamp and check_data(config).stamp == stamp:
-            return simulate(config.data, config.data_seed, config.task_card.reader())
+            return simulate(config.data, config.data_seed, config.task_options.reader())
     return None
 
 
@@ -95,7 +95,7 @@ def _of_recalibration(notes: Notes, folder: RunFolder, earlier: UsedImages) -> U
     """A recalibrated copy is handed on whole, so it holds no digests. Its data is read again."""
     config = folder.config()
     with suppress(InputError):
-        reader = config.task_card.reader()
+        reader = config.task_options.reader()
         sites = scoring_sets(notes["data"], config.data, reader) if "data" in notes else []
         for site in (each for each in sites if each.name == notes["domain"]):
             (images, indices), _ = sample_of(site, earlier)

@@ -10,7 +10,7 @@ from fedwild.errors import InputError
 from fedwild.payload import BadPayload, Channel, Payload, pack_json, stamp_of, unpack_json
 from fedwild.runs.folder import FORMAT, require_format
 from fedwild.storage import write_atomically
-from server_app.roster import Member, Roster
+from server_app.registry import SiteRecord, SiteRegistry
 from strategies.contracts import Stage
 
 
@@ -20,7 +20,7 @@ class Checkpoint:
 
     round: int = 0
     weights: Channel = field(default_factory=dict)
-    roster: Roster = field(default_factory=Roster)
+    registry: SiteRegistry = field(default_factory=SiteRegistry)
     stage_states: dict[str, Payload] = field(default_factory=dict)
     line: dict[str, Any] | None = None
     """The round's line in `metrics.jsonl`."""
@@ -46,9 +46,9 @@ class Checkpoint:
         about = {
             "format": FORMAT,
             "round": self.round,
-            "classes": self.roster.classes,
-            "inherited": self.roster.inherited,
-            "members": [vars(member) for member in self.roster.everyone()],
+            "classes": self.registry.classes,
+            "inherited": self.registry.inherited,
+            "members": [vars(member) for member in self.registry.everyone()],
             "line": self.line,
             "warnings": self.warnings,
             "data_stamp": self.data_stamp,
@@ -73,12 +73,12 @@ class Checkpoint:
         for key, channel in channels.items():
             _, stage, name = key.split("/", 2)
             states.setdefault(stage, {})[name] = channel
-        members = {each["name"]: Member(**each) for each in about["members"]}
-        roster = Roster(members, about["classes"], about.get("inherited", []))
+        members = {each["name"]: SiteRecord(**each) for each in about["members"]}
+        registry = SiteRegistry(members, about["classes"], about.get("inherited", []))
         return cls(
             about["round"],
             weights,
-            roster,
+            registry,
             states,
             about["line"],
             about["warnings"],

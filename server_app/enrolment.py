@@ -1,4 +1,4 @@
-"""Takes sites that have said hello into the roster."""
+"""Takes sites that have said hello into the registry."""
 
 from collections.abc import Callable, Mapping, Sequence
 
@@ -11,7 +11,7 @@ from fedwild.payload import BadPayload, Payload, scalars, unpack_json
 from fedwild.protocol import Name, Profile
 from fedwild.screening import screen_reply
 from server_app.exchange import SiteExchange
-from server_app.roster import Member, Roster
+from server_app.registry import SiteRecord, SiteRegistry
 from strategies.contracts import Query
 
 MOST_IMAGES = 1e9
@@ -20,44 +20,46 @@ CLASS_NAMES = TypeAdapter(list[Name])
 
 def enrol(
     arrivals: Sequence[tuple[Profile, int]],
-    roster: Roster,
+    registry: SiteRegistry,
     config: Config,
-    open_exchange: Callable[[Mapping[str, Member]], SiteExchange],
+    open_exchange: Callable[[Mapping[str, SiteRecord]], SiteExchange],
     warn: Callable[[str], None],
 ) -> SiteExchange:
-    """Add newcomers to the roster, refit those that are back, and return the exchange's record.
+    """Add newcomers to the registry, refit those that are back, and return the exchange's record.
 
     The first sites to join settle the class list, unless the config has.
     """
     newcomers = {
-        profile.name: Member(profile.name, 0, profile.domain, held_out=profile.held_out)
+        profile.name: SiteRecord(profile.name, 0, profile.domain, held_out=profile.held_out)
         for profile, _ in arrivals
-        if profile.name not in roster.members
+        if profile.name not in registry.members
     }
     exchange = open_exchange(newcomers)
-    class_names, has_classes = {}, config.task_card.has_classes()
+    class_names, has_classes = {}, config.task_options.has_classes()
     withholding: list[str] = []
     trainers = [newcomers[name] for name in sorted(newcomers) if not newcomers[name].held_out]
     for site, reply in exchange.ask(Query("enrol"), trainers):
         try:
             site.count = _count(reply, config)
-            class_names[site.name] = roster.classes or (_class_names(reply) if has_classes else [])
+            class_names[site.name] = registry.classes or (
+                _class_names(reply) if has_classes else []
+            )
         except BadPayload as fault:
             exchange.reject(site, str(fault))
         else:
             withholding += [site.name] * _withholds_classes(reply)
-    roster.members |= {
+    registry.members |= {
         name: each for name, each in newcomers.items() if name not in exchange.failures
     }
-    if class_names and not roster.classes:
-        roster.classes[:] = _with_inherited(merge_classes(class_names), roster.inherited)
+    if class_names and not registry.classes:
+        registry.classes[:] = _with_inherited(merge_classes(class_names), registry.inherited)
     if withholding:
         warn(
             f"{', '.join(withholding)} kept back the names of classes with too few images. Such a "
             "class is learnt only if another site names it, or the run does: classes=[a,b]."
         )
     for profile, size in arrivals:
-        if member := roster.members.get(profile.name):
+        if member := registry.members.get(profile.name):
             member.bytes_up += size
             member.fit_to(profile, config)
     return exchange

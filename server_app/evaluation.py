@@ -22,9 +22,9 @@ from fedwild.tasks.contract import Task
 from fedwild.trust.guard import Guard
 from fedwild.trust.membership import SCORES, membership_auroc, no_ranks
 from fedwild.trust.quantiles import histogram
-from fedwild.trust.tallies import breakdown, empty_confusion, empty_trust_tally, trust_metrics
+from fedwild.trust.tallies import breakdown, empty_confusion, empty_trust_counts, trust_metrics
 from server_app.federation import SiteFederation
-from server_app.roster import Member
+from server_app.registry import SiteRecord
 from strategies.aggregation import Aggregation
 from strategies.contracts import Query, Release
 
@@ -35,27 +35,27 @@ class Scoreboard:
     def __init__(self, task: Task[Any]) -> None:
         self._task, self._classes = task, task.classes
         self.replies: dict[str, Payload] = {}
-        has_labels = Need.LABELS in task.card.meets()
+        has_labels = Need.LABELS in task.options.meets()
         self.template = {
-            "metrics": nest(val=task.empty_tally(), test=task.empty_tally()),
-            SHARED_METRICS.name: task.empty_tally(),
-            "trust": empty_trust_tally(),
+            "metrics": nest(val=task.empty_metric_state(), test=task.empty_metric_state()),
+            SHARED_METRICS.name: task.empty_metric_state(),
+            "trust": empty_trust_counts(),
             "membership": no_ranks(),
             "confusion": empty_confusion(len(task.classes) * has_labels),
         }
 
-    def validation(self, sites: list[Member]) -> dict[str, float | None]:
+    def validation(self, sites: list[SiteRecord]) -> dict[str, float | None]:
         """Return the metrics on the sites' validation images."""
         return self._task.metrics(unnest(self._total(sites)["metrics"], "val"))
 
-    def score(self, sites: list[Member]) -> Notes:
+    def score(self, sites: list[SiteRecord]) -> Notes:
         """Return the summary's entry for the sites' test images."""
         total = self._total(sites)
-        tally, trust = unnest(total["metrics"], "test"), total["trust"]
+        metric_state, trust = unnest(total["metrics"], "test"), total["trust"]
         score: Notes = {
             "seen": not all(site.held_out for site in sites),
-            "n": self._task.support(tally),
-            "metrics": self._task.metrics(tally) | trust_metrics(trust),
+            "n": self._task.support(metric_state),
+            "metrics": self._task.metrics(metric_state) | trust_metrics(trust),
         }
         if not score["n"]:
             answered = any(site.name in self.replies for site in sites)
@@ -64,7 +64,7 @@ class Scoreboard:
             score["left_out"] = left_out
         if self._task.support(shared := total[SHARED_METRICS.name]):
             score[SHARED_METRICS.name] = self._task.metrics(shared)
-        if by_class := self._task.by_class(tally):
+        if by_class := self._task.by_class(metric_state):
             score["by_class"] = by_class
         return score | breakdown(trust, total["confusion"], self._classes)
 
@@ -77,7 +77,7 @@ class Scoreboard:
             "membership_error": {name: error for name, (_, error) in figures.items()},
         }
 
-    def _total(self, sites: list[Member]) -> Payload:
+    def _total(self, sites: list[SiteRecord]) -> Payload:
         total = {name: dict(channel) for name, channel in self.template.items()}
         for site in sites:
             for name, channel in self.replies.get(site.name, {}).items():
@@ -89,7 +89,7 @@ def evaluate_at_sites(
     federation: SiteFederation, aggregation: Aggregation, release: Release
 ) -> tuple[Notes, dict[str, Channel]]:
     """Return the summary's scores and `guard`, and the samples of each site that let some out."""
-    config, members = federation.config, federation.roster.everyone()
+    config, members = federation.config, federation.registry.everyone()
     others = {"others": nest(**release.others)} if release.others else {}
 
     def model_for(site: Participant) -> Payload:
@@ -132,7 +132,7 @@ def flag_foreign_inputs(trained: TrainedModel) -> Notes:
     if not guard.is_calibrated or (options.ood is None and options.path is not None):
         return {}
     source = Path(options.ood) if options.ood else demo_ood()
-    found = read_images([source], options, trained.config.task_card.reader())
+    found = read_images([source], options, trained.config.task_options.reader())
     images = ((path, each) for path, each in found if not isinstance(each, str))
     scores = defaultdict(list)
     for paths, reading in Predictor(trained).read_images(images):
@@ -152,7 +152,7 @@ def _foreign_score(guard: Guard, rows: list[list[torch.Tensor]]) -> Notes:
     }
 
 
-def _by_domain(members: list[Member]) -> Iterator[tuple[str, list[Member]]]:
+def _by_domain(members: list[SiteRecord]) -> Iterator[tuple[str, list[SiteRecord]]]:
     domains = defaultdict(list)
     for site in members:
         domains[site.domain or site.name].append(site)

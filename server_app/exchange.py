@@ -12,7 +12,7 @@ from fedwild.screening import screen_channel
 from server_app.link import Failure
 from server_app.messenger import Messenger, read_reply
 from server_app.presence import Presence
-from server_app.roster import Member
+from server_app.registry import SiteRecord
 from strategies.contracts import Query
 
 BUDGET, USAGE = scalars(epsilon=0, delta=0), scalars(cpu_seconds=0, peak_memory_mb=0)
@@ -27,7 +27,7 @@ class SiteExchange:
         self,
         messenger: Messenger,
         presence: Presence,
-        members: Mapping[str, Member],
+        members: Mapping[str, SiteRecord],
         specs: Mapping[str, ChannelSpec],
         needed: int,
     ) -> None:

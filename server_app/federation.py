@@ -6,7 +6,8 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self, TypeVar
 
-from fedwild.blueprint import Blueprint
+from fedwild.model_spec import ModelSpec
+
 from fedwild.config.schema import Config
 from fedwild.errors import FedWildError
 from fedwild.participant import Participant
@@ -18,8 +19,8 @@ from server_app.exchange import SiteExchange, list_reasons
 from server_app.link import Failure
 from server_app.messenger import Messenger
 from server_app.presence import Presence
+from server_app.registry import SiteRecord, SiteRegistry
 from server_app.reporting import Reporter
-from server_app.roster import Member, Roster
 from server_app.server_training import ServerImages
 from strategies.collection import Collect, screened
 from strategies.contracts import Query, Total
@@ -35,18 +36,18 @@ class SiteFederation:
     def __init__(
         self,
         config: Config,
-        roster: Roster,
+        registry: SiteRegistry,
         messenger: Messenger,
         presence: Presence,
         reporter: Reporter,
     ) -> None:
-        self.config, self.roster, self.presence = config, roster, presence
+        self.config, self.registry, self.presence = config, registry, presence
         self.collect = Collect()
         self.server = ServerImages(config, simulated=messenger.link.is_simulated)
         self._reporter = reporter
         self._messenger = messenger
         self._not_enrolled: dict[str, str] = {}
-        messenger.classes = roster.classes
+        messenger.classes = registry.classes
 
     @property
     def round(self) -> int:
@@ -57,13 +58,13 @@ class SiteFederation:
         self._messenger.round = number
 
     @property
-    def blueprint(self) -> Blueprint:
-        return Blueprint.of(self.config, len(self.roster.classes))
+    def model_spec(self) -> ModelSpec:
+        return ModelSpec.of(self.config, len(self.registry.classes))
 
     @property
     def task(self) -> Task[Any]:
         """The run's task, for the classes that are known so far."""
-        return load_task(self.config, self.roster.classes)
+        return load_task(self.config, self.registry.classes)
 
     @property
     def is_simulated(self) -> bool:
@@ -73,27 +74,27 @@ class SiteFederation:
         """Return the same sites, addressed under another config, such as an ensemble member's."""
         view = copy.copy(self)
         view.config, view._messenger = config, messenger
-        messenger.classes = self.roster.classes
+        messenger.classes = self.registry.classes
         return view
 
-    def everyone(self) -> list[Member]:
-        return self.roster.everyone()
+    def everyone(self) -> list[SiteRecord]:
+        return self.registry.everyone()
 
-    def members(self) -> list[Member]:
-        return self.roster.training()
+    def members(self) -> list[SiteRecord]:
+        return self.registry.training()
 
-    def full_model_members(self) -> list[Member]:
+    def full_model_members(self) -> list[SiteRecord]:
         return [site for site in self.members() if self.config.holds_full_model(site.level)]
 
     def stand_down(self, site: Participant) -> None:
-        self.roster.members[site.name].held_out = True
+        self.registry.members[site.name].held_out = True
 
     def warn(self, text: str) -> None:
         self._reporter.warn(text)
 
     def present(self, sites: Sequence[Participant]) -> list[Participant]:
         """Return those of the sites that are within reach."""
-        return self._exchange(self.roster.members, needed=0).reachable(sites)
+        return self._exchange(self.registry.members, needed=0).reachable(sites)
 
     def absent(self) -> dict[str, str]:
         """Return why each site that is out of reach, or could not join, is so."""
@@ -116,7 +117,7 @@ class SiteFederation:
         )
 
     def each(self, query: Query, sites: Sequence[Participant]) -> dict[str, Payload]:
-        exchange = self._exchange(self.roster.members, needed=0)
+        exchange = self._exchange(self.registry.members, needed=0)
         replies = {site.name: reply for site, reply in screened(exchange, query, sites)}
         self.report_failures(query.step, exchange.reasons())
         return replies
@@ -136,11 +137,11 @@ class SiteFederation:
         """Return the first attempt with enough good replies. Raise if none can be expected."""
         needed = max(1, math.ceil(self.config.round.quorum * wanted - 1e-9))
         for attempts_left in reversed(range(ATTEMPTS)):
-            exchange = self._exchange(self.roster.members, needed)
+            exchange = self._exchange(self.registry.members, needed)
             result, good = attempt(exchange)
             if good >= exchange.needed:
                 return result, exchange
-            away = self.absent().keys() & self.roster.members.keys()
+            away = self.absent().keys() & self.registry.members.keys()
             if not (
                 attempts_left and (away or any(f.may_pass for f in exchange.failures.values()))
             ):
@@ -171,7 +172,7 @@ class SiteFederation:
             # Sites that are here, but refused or were rejected, are likely to do so again.
             return sites - sum(not each.may_pass for each in failures.values()) >= needed
 
-        held_out = [site for site in self.roster.everyone() if site.held_out]
+        held_out = [site for site in self.registry.everyone() if site.held_out]
         self._wait_until(lambda here: is_enough(here - len(self.present(held_out))))
         return self.is_simulated or is_enough(len(self.present(self.members())))
 
@@ -180,7 +181,7 @@ class SiteFederation:
         until = time.monotonic() + self.config.round.patience
         arrivals = self.presence.arrivals(urgent=True)
         while not self.is_simulated and time.monotonic() < until:
-            known = {*self.roster.members, *self._not_enrolled}
+            known = {*self.registry.members, *self._not_enrolled}
             known |= {profile.name for profile, _ in arrivals}
             if is_enough(sum(self.presence.node_of(name) is not None for name in known)):
                 break
@@ -193,11 +194,11 @@ class SiteFederation:
         if not arrivals:
             return
         record = enrol(
-            arrivals, self.roster, self.config, lambda new: self._exchange(new, 0), self.warn
+            arrivals, self.registry, self.config, lambda new: self._exchange(new, 0), self.warn
         )
         self._not_enrolled |= record.reasons()
-        for name in self._not_enrolled.keys() & self.roster.members.keys():
+        for name in self._not_enrolled.keys() & self.registry.members.keys():
             del self._not_enrolled[name]
 
-    def _exchange(self, members: Mapping[str, Member], needed: int) -> SiteExchange:
+    def _exchange(self, members: Mapping[str, SiteRecord], needed: int) -> SiteExchange:
         return SiteExchange(self._messenger, self.presence, members, self.config.channels(), needed)

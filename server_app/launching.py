@@ -107,8 +107,8 @@ def _inherited(parent: Config, given: dict[str, Any]) -> Config:
         return parent
     kept = {key: getattr(parent, key) for key in KEPT_UNDER_ANOTHER_RECIPE}
     # Features that were learnt without labels are there to be used in another task.
-    task = given.get("task") if parent.task_card.is_pretraining else parent.task
+    task = given.get("task") if parent.task_options.is_pretraining else parent.task
     fresh = compose_config([f"recipe={recipe}", *([f"task={task}"] if task else [])])
     if fresh.task == parent.task:
-        kept["task_card"] = parent.task_card
+        kept["task_options"] = parent.task_options
     return fresh.model_copy(update=kept)

@@ -20,7 +20,7 @@ class Learner:
     def __init__(self, federation: SiteFederation, checkpoint: Checkpoint, prefix: str) -> None:
         self._federation, self._checkpoint, self._prefix = federation, checkpoint, prefix
         config = federation.config
-        stages = stages_of(config, federation.blueprint)
+        stages = stages_of(config, federation.model_spec)
         stages += [Screen(config.round.max_update_ratio), ValidationCurve(federation.task)]
         checkpoint.share_state_with(stages, prefix)
         federation.collect = stage_in(Collect, stages)
@@ -41,7 +41,7 @@ class Learner:
     def initial_weights(self) -> Channel:
         """Return a new model's weights, named as in the run's whole model."""
         federation = self._federation
-        return self._prefixed(weights_of(federation.blueprint.initialised(federation.config.seed)))
+        return self._prefixed(weights_of(federation.model_spec.initialised(federation.config.seed)))
 
     def take_round(self, number: int) -> Notes:
         """Train for a round, and return its notes."""

@@ -17,8 +17,8 @@ from server_app.link import Link
 from server_app.messenger import Messenger
 from server_app.preparation import check_data, with_site_state
 from server_app.presence import Presence, SimulatedPresence
+from server_app.registry import SiteRegistry
 from server_app.reporting import Reporter
-from server_app.roster import Roster
 from strategies.methods.drift import alarms_query
 
 SiteAlarms = dict[str, dict[str, Any] | None]
@@ -37,9 +37,9 @@ def ask_for_alarms(folder: RunFolder, link: Link, reporter: Reporter) -> SiteAla
     trained, config = TrainedModel.load(folder), folder.config()
     require_labels(config)
     _require_references(folder, config, link)
-    roster = Checkpoint.load(folder.checkpoint_file).roster
-    members = roster.training()
-    federation = _connect(_for_checking(config), folder, roster, link, reporter)
+    registry = Checkpoint.load(folder.checkpoint_file).registry
+    members = registry.training()
+    federation = _connect(_for_checking(config), folder, registry, link, reporter)
     reporter.progress(f"Asking {len(members)} sites about their new images.")
     federation.wait_for_sites(len(members))
     capable = [site for site in members if config.holds_full_model(site.level)]
@@ -55,7 +55,7 @@ def ask_for_alarms(folder: RunFolder, link: Link, reporter: Reporter) -> SiteAla
 
 def require_labels(config: Config) -> None:
     """Raise InputError for a task whose drift cannot be tested."""
-    if Need.LABELS not in config.task_card.meets():
+    if Need.LABELS not in config.task_options.meets():
         raise InputError(
             f"The tests for drift need one class for each example, and task={config.task} gives "
             "none. Follow the share of `is_ood` in `fedwild predict`, or the metrics of "
@@ -87,17 +87,17 @@ def _for_checking(config: Config) -> Config:
 
 
 def _connect(
-    config: Config, folder: RunFolder, roster: Roster, link: Link, reporter: Reporter
+    config: Config, folder: RunFolder, registry: SiteRegistry, link: Link, reporter: Reporter
 ) -> SiteFederation:
     presence: Presence
     if link.is_simulated:
         check_data(config)
         messenger = Messenger(link, uuid.uuid4().hex, with_site_state(config, folder))
-        presence = SimulatedPresence(messenger, [site.name for site in roster.training()])
+        presence = SimulatedPresence(messenger, [site.name for site in registry.training()])
     else:
         messenger = Messenger(link, uuid.uuid4().hex, config)
         presence = DeployedPresence(messenger)
-    return SiteFederation(config, roster, messenger, presence, reporter)
+    return SiteFederation(config, registry, messenger, presence, reporter)
 
 
 def _alarms_in(reply: Payload) -> dict[str, Any] | None:

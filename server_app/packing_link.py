@@ -1,4 +1,4 @@
-"""Packs simulated sites' requests into parcels of even work, since each message costs time."""
+"""Packs simulated sites' requests into batches of even work, since each message costs time."""
 
 import heapq
 import itertools
@@ -10,7 +10,7 @@ from server_app.link import Failure, Link, Node
 
 MOST_REQUESTS = 64
 MOST_BYTES = 2**25
-"""In a parcel, unless it has one request."""
+"""In a batch, unless it has one request."""
 WAVES = 2
 """Parcels under way for each node: it works on one while the server reads the other's replies."""
 
@@ -22,7 +22,7 @@ class _Waiting(NamedTuple):
 
 
 @dataclass
-class _Parcel:
+class _Batch:
     ticket: str
     contents: list[str]
 
@@ -36,7 +36,7 @@ class PackingLink:
         self._link, self._tickets = link, map(str, itertools.count())
         self._nodes: list[int] = []
         self._step, self._waiting = "", dict[str, _Waiting]()
-        self._sent: dict[str, _Parcel] = {}
+        self._sent: dict[str, _Batch] = {}
         self._answered: dict[str, bytes | Failure] = {}
 
     def nodes(self) -> dict[int, Node]:
@@ -57,12 +57,12 @@ class PackingLink:
         if ticket in self._waiting:
             self._dispatch()
         if ticket not in self._answered:
-            parcel = self._sent[ticket]
-            if (outcome := self._link.collect(parcel.ticket, until)) is None:
+            batch = self._sent[ticket]
+            if (outcome := self._link.collect(batch.ticket, until)) is None:
                 return None
-            failed = [outcome] * len(parcel.contents)
+            failed = [outcome] * len(batch.contents)
             replies = parcels.unpack(outcome) if isinstance(outcome, bytes) else failed
-            self._answered |= zip(parcel.contents, replies, strict=True)
+            self._answered |= zip(batch.contents, replies, strict=True)
         del self._sent[ticket]
         return self._answered.pop(ticket)
 
@@ -83,5 +83,5 @@ class PackingLink:
         self._waiting.clear()
         for node, own in shares.items():
             ticket = self._link.send(node, self._step, parcels.pack([e.body for e in own]), None, 1)
-            parcel = _Parcel(ticket, [each.ticket for each in own])
-            self._sent |= dict.fromkeys(parcel.contents, parcel)
+            batch = _Batch(ticket, [each.ticket for each in own])
+            self._sent |= dict.fromkeys(batch.contents, batch)

@@ -6,8 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 
 import torch
+from fedwild.model_spec import ModelSpec
 
-from fedwild.blueprint import Blueprint
 from fedwild.config.schema import Config
 from fedwild.data.listing import some_of
 from fedwild.documents import Notes
@@ -19,7 +19,7 @@ from fedwild.runs.folder import RunFolder
 from fedwild.runs.trained_model import TrainedModel
 from models.pruning.selection import strongest_channels
 from models.pruning.slicing import slice_weights
-from server_app.roster import Roster
+from server_app.registry import SiteRegistry
 
 
 class Parent:
@@ -29,9 +29,9 @@ class Parent:
         self._folder, self._config, self._simulated = RunFolder(Path(path)), config, simulated
         self._trained = TrainedModel.load(self._folder)
         before = self._trained.config
-        self._lends_backbone = before.task_card.is_pretraining and before.task != config.task
+        self._lends_backbone = before.task_options.is_pretraining and before.task != config.task
         self._gains_classes = bool(config.providers(Trait.LEARNS_NEW_CLASSES))
-        self.classes = [] if before.task_card.is_pretraining else self._trained.classes
+        self.classes = [] if before.task_options.is_pretraining else self._trained.classes
         self.record = self._describe(self._folder.whole_summary())
         self._require(list(self._misfits()))
 
@@ -39,12 +39,12 @@ class Parent:
         """Return the weights to start from. A narrower level gets the strongest channels."""
         weights, level = self._trained.weights, self._config.model.level
         if level > self._trained.config.model.level:
-            blueprint = self._trained.blueprint
-            full = blueprint.options.model_copy(update={"level": FULL_LEVEL})
-            plan = replace(blueprint, options=full).plan()
+            model_spec = self._trained.model_spec
+            full = model_spec.options.model_copy(update={"level": FULL_LEVEL})
+            plan = replace(model_spec, options=full).plan()
             kept = strongest_channels(plan, weights, PRUNING_RATIOS[level])
             weights = slice_weights(plan, weights, kept)
-        wanted = Blueprint.of(self._config, len(self.classes) or 1).skeleton().state_dict()
+        wanted = ModelSpec.of(self._config, len(self.classes) or 1).skeleton().state_dict()
         if self._lends_backbone:
             weights, wanted = _encoder_in(weights), _encoder_in(wanted)
         if not wanted or _shapes(weights) != _shapes(wanted):
@@ -141,8 +141,8 @@ class Parent:
             )
 
     def _other_architecture(self) -> str:
-        old = dict(self._trained.blueprint.methods)
-        new = dict(Blueprint.of(self._config, len(self.classes)).methods)
+        old = dict(self._trained.model_spec.methods)
+        new = dict(ModelSpec.of(self._config, len(self.classes)).methods)
         changed = [name for name in sorted(old | new) if old.get(name) != new.get(name)]
         if self._lends_backbone:  # Its own method only added layers that are dropped.
             changed = [n for n in changed if Trait.IGNORES_LABELS not in (old | new)[n].provides()]
@@ -159,13 +159,13 @@ class Parent:
             raise InputError("\n".join([f"Cannot start from {self._folder.path}.", *misfits]))
 
 
-def inherited_into(fresh: Channel, inherited: Channel, roster: Roster) -> Channel:
+def inherited_into(fresh: Channel, inherited: Channel, registry: SiteRegistry) -> Channel:
     """Return new weights, with whatever a parent has of them. New classes' rows stay new."""
     weights = dict(fresh)
     for name, tensor in inherited.items():
         grows = tensor.shape != fresh[name].shape
         weights[name] = (
-            torch.cat([tensor, fresh[name][len(roster.inherited) :]]) if grows else tensor
+            torch.cat([tensor, fresh[name][len(registry.inherited) :]]) if grows else tensor
         )
     return weights
 

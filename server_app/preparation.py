@@ -32,10 +32,10 @@ class SimulatedData:
 def settle(config: Config, folder: RunFolder) -> Config:
     """Return the config with the demo's defaults, and paths that every process reads alike."""
     given = config.data
-    if given.path is None and not isinstance(config.task_card.reader(), LabelledImages):
+    if given.path is None and not isinstance(config.task_options.reader(), LabelledImages):
         raise InputError(
             f"The demo is for classification. For task={config.task}, set data.path to a folder "
-            f"or zip that holds {config.task_card.reader().layout}."
+            f"or zip that holds {config.task_options.reader().layout}."
         )
     data = given.model_copy(
         update={
@@ -70,8 +70,8 @@ def with_site_state(config: Config, folder: RunFolder) -> Config:
 
 def check_data(config: Config) -> SimulatedData:
     """Decode and divide the data, or raise InputError for what is wrong with it."""
-    _require_accountable_dealing(config)
-    simulation = simulate(config.data, config.data_seed, config.task_card.reader())
+    _require_accountable_partition(config)
+    simulation = simulate(config.data, config.data_seed, config.task_options.reader())
     training = [site for site in simulation.sites if not site.held_out]
     require_suitable_sites(config, list(islice(cycle(config.sites.levels), len(training))))
     holders = [*simulation.sites, *filter(None, [simulation.server])]
@@ -84,7 +84,7 @@ def check_data(config: Config) -> SimulatedData:
     )
 
 
-def _require_accountable_dealing(config: Config) -> None:
+def _require_accountable_partition(config: Config) -> None:
     """Refuse to call a model private where one image can change what many sites hold."""
     data = config.data
     if data.split_rule != "hashed" or not config.providers(Trait.TRAINS_PRIVATELY):
@@ -94,7 +94,7 @@ def _require_accountable_dealing(config: Config) -> None:
         "data.share_per_site": data.share_per_site and "Use data.max_per_site.",
         "data.attributes": len(data.attributes) > 1 and "Name one attribute.",
         f"data.partition={data.partition}": by_class
-        and not config.task_card.reader().labels_images
+        and not config.task_options.reader().labels_images
         and "For this task, use the domain, iid or quantity partition.",
     }
     for setting, remedy in remedies.items():
@@ -113,7 +113,9 @@ def require_affordable(config: Config, *, simulated: bool) -> None:
     )
     if simulated and budget is not None and cost > budget:
         keys = [
-            f"{name}.epsilon" for name, card in config.methods.items() if card.privatises(config)
+            f"{name}.epsilon"
+            for name, method in config.methods.items()
+            if method.privatises(config)
         ]
         raise InputError(
             f"This run costs each site epsilon {cost:.3g}, more than privacy.budget={budget:g}. "
@@ -123,14 +125,16 @@ def require_affordable(config: Config, *, simulated: bool) -> None:
 
 def require_suitable_sites(config: Config, levels: list[int]) -> None:
     """Raise InputError if training sites of these levels are too few, or too weak, for a method."""
-    for name, card in config.methods.items():
-        if len(levels) < card.min_sites:
+    for name, method in config.methods.items():
+        if len(levels) < method.min_sites:
             raise InputError(
-                f"{name} needs at least {card.min_sites} training sites, and there are "
+                f"{name} needs at least {method.min_sites} training sites, and there are "
                 f"{len(levels)}. Add sites, or without=[{name}]."
             )
     needy = [
-        name for name, card in config.methods.items() if Trait.RUNS_FULL_MODEL in card.provides()
+        name
+        for name, method in config.methods.items()
+        if Trait.RUNS_FULL_MODEL in method.provides()
     ]
     if needy and not any(map(config.holds_full_model, levels)):
         raise InputError(

@@ -11,7 +11,7 @@ from fedwild.payload import Channel, Payload, add_into
 from fedwild.tasks.contract import Task
 from fedwild.tasks.metric_names import headline_named
 from fedwild.text import duration, percent
-from server_app.roster import Member
+from server_app.registry import SiteRecord
 from strategies.contracts import RoundResult, Stage
 
 MOST_SITES_NAMED = 12
@@ -26,13 +26,13 @@ class ValidationCurve(Stage):
         self._task = task
 
     def reports(self) -> Payload:
-        return {"progress": self._task.empty_tally()}
+        return {"progress": self._task.empty_metric_state()}
 
     def observe(self, sites: Sequence[Participant], result: RoundResult) -> Notes:
-        tally: Channel = self._task.empty_tally()
+        metric_state: Channel = self._task.empty_metric_state()
         for site in sites:
-            add_into(tally, result.reports[site.name].get("progress", {}))
-        return {"validation_before": self._task.metrics(tally)}
+            add_into(metric_state, result.reports[site.name].get("progress", {}))
+        return {"validation_before": self._task.metrics(metric_state)}
 
 
 def round_text(line: Notes, rounds: int, headline: str, seconds_per_round: float) -> str:
@@ -46,7 +46,7 @@ def round_text(line: Notes, rounds: int, headline: str, seconds_per_round: float
     return f"Round {line['round']}/{rounds}: {', '.join(parts)}"
 
 
-def sites_text(members: Sequence[Member], config: Config) -> str:
+def sites_text(members: Sequence[SiteRecord], config: Config) -> str:
     """Return who takes part."""
     training = [site for site in members if not site.held_out]
     count = "noised count" if config.providers(Trait.NOISES_STATISTICS) else "images"
@@ -58,7 +58,7 @@ def sites_text(members: Sequence[Member], config: Config) -> str:
     return text
 
 
-def too_few_steps(members: Sequence[Member], config: Config) -> str | None:
+def too_few_steps(members: Sequence[SiteRecord], config: Config) -> str | None:
     """Return advice if the sites are so small that the model will barely train."""
     batches = config.train.steps_in_epoch(max(site.count for site in members))
     steps = batches * config.train.epochs * config.rounds

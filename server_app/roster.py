@@ -13,7 +13,7 @@ TRAINING_SHARE_OF_DEADLINE = 0.5
 
 
 @dataclass
-class Member(Participant):
+class SiteRecord(Participant):
     """A site, with what it has done so far."""
 
     held_out: bool = False
@@ -52,18 +52,18 @@ class Member(Participant):
 
 
 @dataclass
-class Roster:
+class SiteRegistry:
     """The members, and the one class list."""
 
-    members: dict[str, Member] = field(default_factory=dict)
+    members: dict[str, SiteRecord] = field(default_factory=dict)
     classes: list[str] = field(default_factory=list)
     inherited: list[str] = field(default_factory=list)
     """The classes that the run's parent had learnt."""
 
-    def everyone(self) -> list[Member]:
+    def everyone(self) -> list[SiteRecord]:
         """Return all members in order of name, which is the order of every sum."""
         return [self.members[name] for name in sorted(self.members)]
 
-    def training(self) -> list[Member]:
+    def training(self) -> list[SiteRecord]:
         """Return the members that are not held out."""
         return [member for member in self.everyone() if not member.held_out]

@@ -43,7 +43,7 @@ class ServerRound:
         return _by_name(chosen)
 
     def model(self) -> Network:
-        return self._federation.blueprint.loaded(self.weights, torch.device("cpu"))
+        return self._federation.model_spec.loaded(self.weights, torch.device("cpu"))
 
     def use(self, model: nn.Module) -> None:
         weights = weights_of(model)

@@ -50,7 +50,7 @@ class Rounds:
             self._reporter.progress(f"Resuming after round {checkpoint.round}.")
         else:
             fresh = {k: v for each in self._learners for k, v in each.initial_weights().items()}
-            checkpoint.weights = inherited_into(fresh, checkpoint.weights, checkpoint.roster)
+            checkpoint.weights = inherited_into(fresh, checkpoint.weights, checkpoint.registry)
             checkpoint.save(self._folder.checkpoint_file)
         started, first = time.monotonic(), checkpoint.round + 1
         for number in range(first, self._config.rounds + 1):
@@ -70,38 +70,38 @@ class Rounds:
         expected = 1 if federation.is_simulated or resumed else options.sites.expected
         if not federation.is_simulated:
             self._reporter.progress("Waiting for sites to join.")
-        federation.wait_for_sites(max(expected, len(federation.roster.members)))
-        if len(federation.roster.members) < expected or not federation.members():
+        federation.wait_for_sites(max(expected, len(federation.registry.members)))
+        if len(federation.registry.members) < expected or not federation.members():
             heading = f"{len(federation.members())} sites joined, and the run needs {expected}."
             hint = ["Check that they are running and registered, or raise round.patience."]
             raise FedWildError("\n".join([heading, *(list_reasons(federation.absent()) or hint)]))
-        self._check_roster()
-        self._reporter.progress(sites_text(federation.roster.everyone(), options))
+        self._check_registry()
+        self._reporter.progress(sites_text(federation.registry.everyone(), options))
         if not options.start_from and (advice := too_few_steps(federation.members(), options)):
             self._reporter.warn(advice)
 
-    def _check_roster(self) -> None:
-        roster, holdout = self._federation.roster, self._config.data.holdout
-        if len(roster.classes) < (least := self._config.task_card.reader().least_classes):
+    def _check_registry(self) -> None:
+        registry, holdout = self._federation.registry, self._config.data.holdout
+        if len(registry.classes) < (least := self._config.task_options.reader().least_classes):
             needed = "two classes or more" if least > 1 else "a class"
-            raise InputError(f"Training needs {needed}, and the sites have {roster.classes}.")
-        if holdout is not None and not any(site.held_out for site in roster.everyone()):
-            domains = {site.domain for site in roster.everyone() if site.domain}
+            raise InputError(f"Training needs {needed}, and the sites have {registry.classes}.")
+        if holdout is not None and not any(site.held_out for site in registry.everyone()):
+            domains = {site.domain for site in registry.everyone() if site.domain}
             raise InputError(
                 f"data.holdout: no site has the domain '{holdout}'. {suggest(holdout, domains)}"
             )
-        require_suitable_sites(self._config, [site.level for site in roster.training()])
+        require_suitable_sites(self._config, [site.level for site in registry.training()])
 
     def _round(self, number: int) -> Notes:
         federation = self._federation
-        meter = Meter(federation.roster)
+        meter = Meter(federation.registry)
         federation.round = number
         federation.take_in_arrivals()
         members = [learner.take_round(number) for learner in self._learners]
         notes: Notes = joined(members) | ({"members": members} if len(members) > 1 else {})
         for name, weight in notes.get("weights", {}).items():
-            federation.roster.members[name].rounds_joined += 1
-            federation.roster.members[name].weight = weight
+            federation.registry.members[name].rounds_joined += 1
+            federation.registry.members[name].weight = weight
         usage = meter.read()
         return {"round": number, "seconds": usage["seconds"], "usage": usage, **notes}
 

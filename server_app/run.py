@@ -25,9 +25,9 @@ from server_app.messenger import Messenger
 from server_app.parent import Parent
 from server_app.preparation import check_data, require_affordable, settle, with_site_state
 from server_app.presence import SimulatedPresence
+from server_app.registry import SiteRegistry
 from server_app.report import write_report
 from server_app.reporting import Reporter
-from server_app.roster import Roster
 from server_app.rounds import Rounds
 from server_app.samples import keep_samples
 from server_app.summary import result_lines, summarise
@@ -74,10 +74,10 @@ def _train(run: str, config: Config, folder: RunFolder, link: Link, reporter: Re
     require_affordable(config, simulated=link.is_simulated)
     checkpoint, parent = _starting_point(config, folder, link)
     checkpoint.warnings = reporter.warnings = [*checkpoint.warnings, *reporter.warnings]
-    meter = Meter(checkpoint.roster, earlier=folder.metrics())
+    meter = Meter(checkpoint.registry, earlier=folder.metrics())
     federation = _connect(run, config, folder, link, reporter, checkpoint, parent)
-    if federation.server.are_given and not checkpoint.roster.classes:
-        checkpoint.roster.classes[:] = federation.server.data.classes
+    if federation.server.are_given and not checkpoint.registry.classes:
+        checkpoint.registry.classes[:] = federation.server.data.classes
     folder.write_summary(run, "running")
     folder.write_config(config)
     if parent:
@@ -87,13 +87,13 @@ def _train(run: str, config: Config, folder: RunFolder, link: Link, reporter: Re
         parent.hand_down_site_state(folder.sites_folder)
     members = {
         prefix: federation.speaking(member, Messenger(link, run, with_site_state(member, folder)))
-        for card in config.methods.values()
-        for prefix, member in card.members(config).items()
+        for method in config.methods.values()
+        for prefix, member in method.members(config).items()
     }
     with Tracking(run, config, folder, reporter.warn) as tracking:
         rounds = Rounds(federation, members, checkpoint, folder, reporter)
         release = rounds.run(on_round=tracking.round)
-        trained = TrainedModel(config, checkpoint.roster.classes, release.weights, release.guard)
+        trained = TrainedModel(config, checkpoint.registry.classes, release.weights, release.guard)
         trained.save(folder)
         for name, weights in release.others.items():
             other = replace(trained, weights=weights, guard={})
@@ -121,10 +121,10 @@ def _starting_point(
     if config.start_from is None:
         if not config.rounds:
             raise InputError("rounds=0 would leave the model untrained. Add --from RUN, or rounds.")
-        return Checkpoint(roster=Roster(classes=list(config.classes or ()))), None
+        return Checkpoint(registry=SiteRegistry(classes=list(config.classes or ()))), None
     parent = Parent(config.start_from, config, simulated=link.is_simulated)
-    roster = Roster(classes=parent.starting_classes(), inherited=list(parent.classes))
-    return Checkpoint(weights=parent.weights(), roster=roster, parent=parent.record), parent
+    registry = SiteRegistry(classes=parent.starting_classes(), inherited=list(parent.classes))
+    return Checkpoint(weights=parent.weights(), registry=registry, parent=parent.record), parent
 
 
 def _origin(federation: SiteFederation, checkpoint: Checkpoint, members: int) -> Notes:
@@ -144,14 +144,14 @@ def _connect(
     checkpoint: Checkpoint,
     parent: Parent | None,
 ) -> SiteFederation:
-    roster = checkpoint.roster
+    registry = checkpoint.registry
     if not link.is_simulated:
         if config.data.pool:
             raise InputError("Only a simulation can pool data. Drop data.pool and `pooled`.")
-        if config.providers(Trait.NOISES_STATISTICS) and not roster.classes:
+        if config.providers(Trait.NOISES_STATISTICS) and not registry.classes:
             raise InputError("No DP covers sites' class names. Give the list: classes=[a,b].")
         messenger = Messenger(link, run, config)
-        return SiteFederation(config, roster, messenger, DeployedPresence(messenger), reporter)
+        return SiteFederation(config, registry, messenger, DeployedPresence(messenger), reporter)
     data = check_data(config)
     if checkpoint.data_stamp not in ("", data.stamp):
         raise InputError("The data has changed since this run began. Restore it, or start anew.")
@@ -162,10 +162,10 @@ def _connect(
         reporter.warn(warning, kept_as=without_names(warning))
     if config.providers(Trait.NOISES_STATISTICS):
         # A deployment's operator would give this list.
-        roster.classes = roster.classes or data.classes
+        registry.classes = registry.classes or data.classes
     messenger = Messenger(link, run, with_site_state(config, folder))
     return SiteFederation(
-        config, roster, messenger, SimulatedPresence(messenger, data.sites), reporter
+        config, registry, messenger, SimulatedPresence(messenger, data.sites), reporter
     )
 
 

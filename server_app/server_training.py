@@ -10,7 +10,7 @@ from fedwild.data.contract import SiteData
 from fedwild.data.server_images import own_images
 from fedwild.data.sites import simulate
 from fedwild.errors import InputError
-from fedwild.families.views import ViewCard
+from fedwild.families.views import ViewOptions
 from fedwild.seeding import generator_for
 from fedwild.tasks.batch import Batch
 from fedwild.tasks.contract import Task
@@ -34,7 +34,7 @@ class ServerImages:
     @cached_property
     def data(self) -> SiteData:
         """The images."""
-        config, reader = self._config, self._config.task_card.reader()
+        config, reader = self._config, self._config.task_options.reader()
         if config.data.server_path:
             return own_images(config.data.server_path, config.data, reader)
         if self.are_given and (server := simulate(config.data, config.data_seed, reader).server):
@@ -47,7 +47,7 @@ class ServerImages:
     def train(self, model: Network, task: Task[Any], epochs: int, number: int, turn: int) -> None:
         """Train the model in place, with the sites' options and that round's learning rate."""
         config, generator = self._config, generator_for(self._config.seed, "server", number, turn)
-        views = [card for card in config.methods.values() if isinstance(card, ViewCard)]
+        views = [method for method in config.methods.values() if isinstance(method, ViewOptions)]
         Trainer(
             model=model,
             task=task,
@@ -56,12 +56,12 @@ class ServerImages:
             lr=config.train.lr_in(number, config.rounds),
             generator=generator,
             device=next(model.parameters()).device,
-            hooks=[_WeakViews(card, generator) for card in views[:1]],
+            hooks=[_WeakViews(method, generator) for method in views[:1]],
         ).fit()
 
 
 class _WeakViews(Hooks):
-    def __init__(self, options: ViewCard, generator: torch.Generator) -> None:
+    def __init__(self, options: ViewOptions, generator: torch.Generator) -> None:
         self._options, self._generator = options, generator
 
     def transform(self, batch: Batch) -> Batch:

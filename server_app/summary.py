@@ -10,7 +10,7 @@ from fedwild.documents import Notes
 from fedwild.levels import FULL_LEVEL, PRUNING_RATIOS
 from fedwild.methods import Trait
 from fedwild.runs.folder import stated_delta
-from fedwild.tasks.cards import task_card_type
+from fedwild.tasks.cards import task_options_type
 from fedwild.tasks.metric_names import by_target, main_metrics, metric_named
 from fedwild.text import percent, table
 from models.pruning.selection import count_parameters, narrow_widths
@@ -60,7 +60,7 @@ def summarise(
         "finished": datetime.now(UTC).isoformat(timespec="seconds"),
         "simulated": federation.is_simulated,
         "rounds": sum(bool(line["contributed"]) for line in lines),
-        "classes": federation.roster.classes,
+        "classes": federation.registry.classes,
         "task": config.task,
         "headline": federation.task.headline,
         **findings,
@@ -73,7 +73,7 @@ def summarise(
                 "delta": site.delta,
                 **site_scores[site.name],
             }
-            for site in federation.roster.everyone()
+            for site in federation.registry.everyone()
             if site.held_out
         },
         "absent": federation.absent(),
@@ -109,7 +109,7 @@ def domain_table(summary: Notes) -> Table:
         for name, score in summary.get("ood", {}).items()
     ]
     noised = " (noised)" if summary["privacy"]["metrics_noise"] else ""
-    examples = f"{task_card_type(summary['task']).example_noun.capitalize()}s"
+    examples = f"{task_options_type(summary['task']).example_noun.capitalize()}s"
     figures = [examples, *(metric.title for metric in metrics.values()), *before]
     titles = [title + noised for title in figures]
     return Table(["Domain", "Role", *titles, "Needs review", "Flagged"], rows)
@@ -212,16 +212,16 @@ def _shift_remarks(shift: Notes) -> Iterator[str]:
 
 def _parameters(federation: SiteFederation, level: int) -> int:
     if level == FULL_LEVEL:
-        return sum(each.numel() for each in federation.blueprint.skeleton().parameters())
-    plan = federation.blueprint.plan()
+        return sum(each.numel() for each in federation.model_spec.skeleton().parameters())
+    plan = federation.model_spec.plan()
     return count_parameters(plan, narrow_widths(plan, PRUNING_RATIOS[level]))
 
 
 def _privacy(federation: SiteFederation, sent_samples: Sequence[str]) -> Notes:
     config = federation.config
-    covered = {name for card in config.methods.values() for name in card.privatises(config)}
+    covered = {name for method in config.methods.values() for name in method.privatises(config)}
     only_dp = config.providers(Trait.NOISES_STATISTICS)
-    was_sent = {SAMPLES: bool(sent_samples), "classes": bool(federation.roster.classes)}
+    was_sent = {SAMPLES: bool(sent_samples), "classes": bool(federation.registry.classes)}
     about_records = [
         name
         for name, spec in config.channels().items()
@@ -231,7 +231,7 @@ def _privacy(federation: SiteFederation, sent_samples: Sequence[str]) -> Notes:
     masks = config.providers(Trait.MASKS_SUMS)
     return {
         "masked": [name for name, spec in config.channels().items() if spec.summed and masks],
-        "metrics_noise": sum(card.metrics_noise(config) for card in config.methods.values()),
+        "metrics_noise": sum(method.metrics_noise(config) for method in config.methods.values()),
         # An epsilon holds at any larger delta, so every site's holds at this one.
         "delta": max(deltas, default=config.privacy.delta),
         "division_is_covered": config.data.split_rule == "hashed",

@@ -10,7 +10,7 @@ from fedwild.participant import Participant
 from fedwild.payload import BadPayload, Channel, Payload, add_into
 from fedwild.screening import screen_reply
 from strategies.contracts import RoundResult, Stage
-from strategies.slots import Carry, Contribution, Optimise, Recover, Reduce, Reject, Screen, Weigh
+from strategies.slots import Codec, Contribution, Optimise, Recover, Reduce, Reject, Screen, Weigh
 
 Slot = TypeVar("Slot", bound=Stage)
 Replies = Iterable[tuple[Participant, Payload]]
@@ -27,7 +27,7 @@ class Aggregation:
     def __init__(self, stages: Sequence[Stage], specs: Mapping[str, ChannelSpec]) -> None:
         self.stages = list(stages)
         self.specs = specs
-        self.carry = stage_in(Carry, stages)
+        self.codec = stage_in(Codec, stages)
         self.recover = stage_in(Recover, stages)
         self.screen = stage_in(Screen, stages)
         self.weigh = stage_in(Weigh, stages)
@@ -37,7 +37,7 @@ class Aggregation:
     def outgoing(self, base: Channel, site: Participant) -> Payload:
         """Return all that a site is sent for training."""
         shared = _merged(stage.broadcast(site) for stage in self.stages)
-        return {"weights": self.carry.pack(self.recover.outgoing(base, site)), **shared}
+        return {"weights": self.codec.pack(self.recover.outgoing(base, site)), **shared}
 
     def reports(self) -> Payload:
         """Return templates of the channels that stages need from each site."""
@@ -86,7 +86,7 @@ class Aggregation:
         for site, reply in replies:
             try:
                 sent = partial(self.recover.outgoing, base, site)
-                weights = self.carry.unpack(sent, reply.get("weights", {}))
+                weights = self.codec.unpack(sent, reply.get("weights", {}))
                 update = self.recover.recover(base, site, reply | {"weights": weights})
                 channels = screen_reply(reply, templates, self.specs)
             except BadPayload as fault:

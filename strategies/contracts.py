@@ -1,10 +1,11 @@
-"""What the server half of a method may do, and what it is given to do it with."""
+"""What the server side of a method may do, and what it is given to do it with."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Protocol
 
-from fedwild.blueprint import Blueprint
+from fedwild.model_spec import ModelSpec
+
 from fedwild.config.schema import Config
 from fedwild.documents import Notes
 from fedwild.participant import Participant
@@ -78,13 +79,13 @@ class Federation(Protocol):
     def round(self) -> int: ...
 
     @property
-    def blueprint(self) -> Blueprint: ...
+    def model_spec(self) -> ModelSpec: ...
 
     @property
     def is_simulated(self) -> bool: ...
 
     @property
-    def roster(self) -> ClassLists: ...
+    def registry(self) -> ClassLists: ...
 
     def members(self) -> Sequence[Participant]:
         """Return the training sites that have joined, present or not, in order of name."""
@@ -109,7 +110,7 @@ class Federation(Protocol):
 
 
 class Stage:
-    """The server half of a method. Every hook is optional.
+    """The server side of a method. Every hook is optional.
 
     All that a stage remembers is in `state`, which is checkpointed after each round. It is
     changed in place, and a method's stages share it. Each member of an ensemble has stages of its

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from fedwild.errors import InputError
-from fedwild.methods.continual import Card
+from fedwild.methods.continual import ContinualOptions
 from strategies.contracts import Federation
 
 
@@ -23,12 +23,12 @@ class Curriculum:
     @classmethod
     def of(cls, federation: Federation) -> Self:
         """Return the run's."""
-        config, classes = federation.config, federation.roster.classes
-        if inherited := federation.roster.inherited:
+        config, classes = federation.config, federation.registry.classes
+        if inherited := federation.registry.inherited:
             return cls(
                 -torch.tensor([name in inherited for name in classes]).long(), 1, config.rounds
             )
-        if (stages := cast(Card, config.methods["continual"]).stages) > len(classes):
+        if (stages := cast(ContinualOptions, config.methods["continual"]).stages) > len(classes):
             raise InputError(f"continual.stages={stages} is more than there are classes. Lower it.")
         return cls(torch.arange(len(classes)) * stages // len(classes), stages, config.rounds)
 

@@ -124,13 +124,13 @@ class GroupDRO(StagedStrategy):
     def __init__(
         self,
         *,
-        step_size: float = group_dro.Card().step_size,
-        size_share: float = group_dro.Card().size_share,
-        max_loss: float = group_dro.Card().max_loss,
+        step_size: float = group_dro.GroupDROOptions().step_size,
+        size_share: float = group_dro.GroupDROOptions().size_share,
+        max_loss: float = group_dro.GroupDROOptions().max_loss,
         **fedavg: Any,
     ) -> None:
         options = {"step_size": step_size, "size_share": size_share, "max_loss": max_loss}
-        self._options = validate(group_dro.Card, options)
+        self._options = validate(group_dro.GroupDROOptions, options)
         super().__init__([WorstGroupWeights(self._options)], **fedavg)
 
     def _read_extras(self, site: Participant, values: dict[str, Any], payload: Payload) -> None:
@@ -156,7 +156,7 @@ class FOOGD(StagedStrategy):
 
 
 class DapperFL(StagedStrategy):
-    """Aggregates models of unequal width. `levels` are dealt to nodes as they are first sampled.
+    """Aggregates models of unequal width. `levels` are assigned to nodes as they are first sampled.
 
     A node's config has `pruning-ratio` and `fusion-alpha`. By default it is sent compact arrays and
     returns the same shapes, so it needs no code of FedWild. With `prune_at="site"`, it is sent the
@@ -174,7 +174,9 @@ class DapperFL(StagedStrategy):
         aggregation: Literal["recovery", "coverage"] = "recovery",
         **fedavg: Any,
     ) -> None:
-        self._options = validate(dapperfl.Card, {"prune_at": prune_at, "aggregation": aggregation})
+        self._options = validate(
+            dapperfl.DapperFLOptions, {"prune_at": prune_at, "aggregation": aggregation}
+        )
         self._levels = validate(SitesOptions, {"levels": levels}).levels
         self._node_levels: dict[int, int] = {}
         self._plan = checked_plan(model, image_size, colours)

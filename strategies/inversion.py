@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from fedwild.methods.target import Card
+from fedwild.methods.target import TARGETOptions
 from fedwild.training.distillation import divergences
 from fedwild.training.geometry import small_warp
 from models.image_generator import NOISE, ImageGenerator
@@ -20,7 +20,7 @@ JITTER = 0.08
 
 
 def made_images(
-    teacher: Network, student: Network, classes: Tensor, size: int, options: Card
+    teacher: Network, student: Network, classes: Tensor, size: int, options: TARGETOptions
 ) -> Iterator[Tensor]:
     """Yield batches of images of the teacher's `classes`, for ever. It uses the global generator.
 

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from fedwild.families.server_optimisers import AdaptiveCard
+from fedwild.families.server_optimisers import AdaptiveOptions
 from fedwild.payload import Channel, scalars
 from fedwild.updates import RUNNING_STATISTICS
 from strategies.contracts import Federation
@@ -16,7 +16,8 @@ class ServerOptimiser(Optimise):
     def before_round(self, federation: Federation) -> None:
         config = federation.config
         if any(
-            card.restarts_optimiser(config, federation.round) for card in config.methods.values()
+            method.restarts_optimiser(config, federation.round)
+            for method in config.methods.values()
         ):
             self.state.clear()
 
@@ -45,7 +46,7 @@ class ServerOptimiser(Optimise):
 class Adaptive(ServerOptimiser):
     """Adam, whose rule for the mean square a subclass may change."""
 
-    def __init__(self, options: AdaptiveCard) -> None:
+    def __init__(self, options: AdaptiveOptions) -> None:
         super().__init__()
         self.options = options
 

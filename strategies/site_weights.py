@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from fedwild.families.weighing import WeighingCard
+from fedwild.families.weighing import WeighingOptions
 from fedwild.participant import Participant
 from fedwild.payload import Payload, scalars
 from strategies.slots import Weigh
@@ -17,7 +17,7 @@ MIN_WEIGHT = 1e-9
 class SiteWeights(Weigh):
     """The weights start equal. Those of absent sites stay as they are."""
 
-    def __init__(self, options: WeighingCard) -> None:
+    def __init__(self, options: WeighingOptions) -> None:
         super().__init__()
         self._size_share = options.size_share
 

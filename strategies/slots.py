@@ -27,7 +27,7 @@ class Contribution(NamedTuple):
     channels: Payload
 
 
-class Carry(Stage):
+class Codec(Stage):
     """Decides the form in which weights travel in training."""
 
     def pack(self, weights: Channel) -> Channel:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from fedwild.documents import Notes
-from fedwild.families.split import SplitCard
+from fedwild.families.split import SplitLearningOptions
 from fedwild.participant import Participant
 from fedwild.payload import BadPayload, Channel, Payload, weights_of
 from fedwild.screening import screen_channel
@@ -31,7 +31,7 @@ class SplitTraining(Collect):
     views: ClassVar[int] = 1
     """How many rows of activations an image gives."""
 
-    def __init__(self, options: SplitCard) -> None:
+    def __init__(self, options: SplitLearningOptions) -> None:
         super().__init__()
         self._cut = options.cut
         self._losses: list[float] = []
@@ -47,7 +47,7 @@ class SplitTraining(Collect):
         raise NotImplementedError
 
     def before_round(self, federation: Federation) -> None:
-        self._config, self._blueprint = federation.config, federation.blueprint
+        self._config, self._model_spec = federation.config, federation.model_spec
         self._round = federation.round
 
     def train(
@@ -57,8 +57,8 @@ class SplitTraining(Collect):
         base: Channel,
         sites: Sequence[Participant],
     ) -> RoundResult:
-        back, size = self._blueprint.loaded(base, CPU), self._blueprint.image_size
-        front = Front(back, len(self._blueprint.front(self._cut).backbone))
+        back, size = self._model_spec.loaded(base, CPU), self._model_spec.image_size
+        front = Front(back, len(self._model_spec.front(self._cut).backbone))
         with torch.no_grad():
             self._shape = front.eval()(torch.zeros(1, 3, size, size)).shape[1:]
         remove_front(back, len(front.backbone))

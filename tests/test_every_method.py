@@ -4,13 +4,17 @@ import pytest
 import torch
 
 from fedwild.discovery import part_names
-from fedwild.methods import Trait, card_type
+from fedwild.methods import Trait, method_options_type
 from fedwild.tasks.cards import Need
 
 # These need a task, a model or data of their own, and have the same checks in tests/scenarios.
 OF_SCENARIOS = {"byol", "lora", "mocosfl", "semifl", "split", "target"}
 # The methods for several targets have them in tests/fedwild/tasks.
-METHODS = [n for n in part_names("fedwild.methods") if Need.TARGETS not in card_type(n).task_needs]
+METHODS = [
+    n
+    for n in part_names("fedwild.methods")
+    if Need.TARGETS not in method_options_type(n).task_needs
+]
 METHODS = [name for name in METHODS if name not in OF_SCENARIOS]
 PLAIN = ("recipe=fedavg", "rounds=3", "data.val_share=0.05", "data.calibration_share=0.05")
 PLAIN += ("data.test_share=0.05", "train.batch_size=26")
@@ -62,7 +66,7 @@ def distance(weights, plain):
 @pytest.mark.parametrize("pruned", [False, True], ids=["alone", "pruned"])
 @pytest.mark.parametrize("name", METHODS)
 def test_it_trains_and_resuming_changes_nothing(train, fedavg, tmp_path, name, pruned):
-    if pruned and Trait.PRUNES in card_type(name)().conflicts():
+    if pruned and Trait.PRUNES in method_options_type(name)().conflicts():
         pytest.skip("it is refused beside pruning")
     overrides = [*settings(name, "dapperfl"), *PRUNING] if pruned else settings(name)
     if pruned and name == "quantise":
@@ -82,7 +86,7 @@ def test_it_trains_and_resuming_changes_nothing(train, fedavg, tmp_path, name, p
     assert resumed.folder.model_file.read_bytes() == unbroken.folder.model_file.read_bytes()
     assert all(not line["absent"] for line in unbroken.folder.metrics())
     assert all(torch.isfinite(each).all() for each in unbroken.weights.values())
-    if card_type(name).neutral and not pruned:
+    if method_options_type(name).neutral and not pruned:
         # A method that wraps the head renames its weights.
         shared = {key: each for key, each in fedavg().items() if key in unbroken.weights}
         assert distance(unbroken.weights, shared) > 1e-6, "the method did nothing"
@@ -90,7 +94,7 @@ def test_it_trains_and_resuming_changes_nothing(train, fedavg, tmp_path, name, p
 
 @pytest.mark.parametrize("name", sorted(set(METHODS) - NEVER_FEDAVG))
 def test_at_zero_strength_it_is_fedavg(train, fedavg, name):
-    neutral = {} if name in IDLE_ALONE else card_type(name).neutral
+    neutral = {} if name in IDLE_ALONE else method_options_type(name).neutral
     assert neutral is not None, "the card must say at which options it is FedAvg"
     extra = ONE_SITE if name in IDLE_ALONE else AT_ZERO.get(name, ())
     zeroed = [f"{name}.{key}={value}" for key, value in neutral.items()]

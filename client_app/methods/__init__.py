@@ -1,4 +1,4 @@
-"""The client halves of methods. A module defines `Part`, a subclass of `SitePart`."""
+"""The client sides of methods. A module defines `Part`, a subclass of `ClientMethod`."""
 
 from collections.abc import Callable
 from functools import cached_property
@@ -7,16 +7,16 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import torch
 
-from client_app.visit import Visit
+from client_app.context import SiteContext
 from fedwild.discovery import part_names
-from fedwild.methods import MethodCard
+from fedwild.methods import MethodOptions
 from fedwild.payload import Channel, Payload
 from fedwild.privacy.accounting import Mechanism
 from fedwild.training.trainer import Hooks, Stepper, Trainer
 from fedwild.trust.readings import Probe
 from models.network import Network
 
-CardType = TypeVar("CardType", bound=MethodCard)
+OptionsType = TypeVar("OptionsType", bound=MethodOptions)
 
 
 class Cost(NamedTuple):
@@ -27,20 +27,20 @@ class Cost(NamedTuple):
     """The channels that it makes differentially private."""
 
 
-class SitePart(Hooks, Generic[CardType]):
+class ClientMethod(Hooks, Generic[OptionsType]):
     """A method at a site, for one request: training hooks, steps of its own, and protection."""
 
-    def __init__(self, options: CardType, visit: Visit) -> None:
+    def __init__(self, options: OptionsType, context: SiteContext) -> None:
         self.options = options
-        self.visit = visit
+        self.context = context
 
     @cached_property
     def generator(self) -> torch.Generator:
         """The method's own randomness, for this site and round."""
-        return self.visit.generator(self.options.halves())
+        return self.context.generator(self.options.module_name())
 
     def steps(self) -> dict[str, Callable[[], Payload]]:
-        """Return the answers to steps that the method's server half asks for."""
+        """Return the answers to steps that the method at the server asks for."""
         return {}
 
     def adopt(self, weights: Channel) -> Channel:
@@ -75,11 +75,11 @@ class SitePart(Hooks, Generic[CardType]):
         return reply, set()
 
 
-def parts_of(visit: Visit) -> list[SitePart[Any]]:
-    """Return the client halves of the run's methods, in their order."""
+def client_methods(context: SiteContext) -> list[ClientMethod[Any]]:
+    """Return the client sides of the run's methods, in their order."""
     with_client_half = part_names(__name__)
     return [
-        import_module(f"{__name__}.{options.halves()}").Part(options, visit)
-        for options in visit.config.methods.values()
-        if options.halves() in with_client_half
+        import_module(f"{__name__}.{options.module_name()}").Part(options, context)
+        for options in context.config.methods.values()
+        if options.module_name() in with_client_half
     ]

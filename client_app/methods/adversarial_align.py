@@ -4,8 +4,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from client_app.methods import SitePart
-from fedwild.methods.adversarial_align import Card
+from client_app.methods import ClientMethod
+from fedwild.methods.adversarial_align import AdversarialAlignOptions
 from fedwild.payload import Payload, weights_of
 from fedwild.seeding import seeded_initialisation
 from fedwild.tasks.batch import Batch
@@ -44,20 +44,20 @@ def reversed_gradient(values: Tensor, weight: float) -> Tensor:
     return values.detach() - weight * (values - values.detach())
 
 
-class Part(SitePart[Card]):
+class AdversarialAlignClient(ClientMethod[AdversarialAlignOptions]):
     """One backward pass serves the critic and, reversed, the encoder."""
 
     def set_up(self, trainer: Trainer) -> None:
-        answers, classes = trainer.first_answers, self.visit.blueprint.classes
-        summed = self.visit.in_large_groups(answers.labels)
+        answers, classes = trainer.first_answers, self.context.model_spec.classes
+        summed = self.context.in_large_groups(answers.labels)
         self._moments = class_moments(answers.latents[summed], answers.labels[summed], classes)
-        self._memory = self.visit.memory("adversarial_align")
-        with seeded_initialisation(self.visit.config.seed, "critic"):
+        self._memory = self.context.memory("adversarial_align")
+        with seeded_initialisation(self.context.config.seed, "critic"):
             self._critic = Critic(answers.latents.shape[1], classes).to(trainer.device)
         if earlier := self._memory.recall():
             self._critic.load_state_dict(earlier["critic"])
         self._optimizer = torch.optim.Adam(self._critic.parameters(), lr=CRITIC_LR)
-        pooled = self.visit.inbox.get("latent_moments")
+        pooled = self.context.inbox.get("latent_moments")
         self._gaussians = pooled and (*group_means(pooled), fit_gaussians(pooled)["cholesky"])
 
     def penalty(self, trainer: Trainer, batch: Batch, forward: Forward) -> Tensor | None:

@@ -1,5 +1,5 @@
 """Agnostic learning asks of a site what Group DRO does."""
 
-from client_app.methods.group_dro import Part
+from client_app.methods.group_dro import GroupDROClient
 
-__all__ = ["Part"]
+__all__ = ["GroupDROClient"]

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from client_app.methods import SitePart
+from client_app.methods import ClientMethod
 from client_app.sharing import fixed_groups, padded_rows
-from fedwild.methods.amplitude_mix import ROWS, Card
+from fedwild.methods.amplitude_mix import ROWS, AmplitudeMixOptions
 from fedwild.payload import Payload
 from fedwild.tasks.batch import Batch
 from fedwild.training.augmentation import draw_subset
@@ -13,12 +13,12 @@ from fedwild.training.inference import BATCH_SIZE
 from fedwild.training.trainer import Trainer
 
 
-class Part(SitePart[Card]):
+class AmplitudeMixClient(ClientMethod[AmplitudeMixOptions]):
     """Mixes from its second round on, once other sites have reported."""
 
     def transform(self, batch: Batch) -> Batch:
         chosen = draw_subset(len(batch.images), self.options.probability, self.generator)
-        if not (len(chosen) and (peers := self.visit.inbox.get("amplitudes"))):
+        if not (len(chosen) and (peers := self.context.inbox.get("amplitudes"))):
             return batch
         rows = torch.randint(len(peers["counts"]), (len(chosen),), generator=self.generator)
         shares = torch.rand(len(chosen), generator=self.generator)
@@ -30,13 +30,13 @@ class Part(SitePart[Card]):
 
     def export(self, trainer: Trainer) -> Payload:
         one_class = torch.zeros(len(trainer.examples))
-        if not (groups := fixed_groups(self.visit, one_class, ROWS, self.options.min_images)):
+        if not (groups := fixed_groups(self.context, one_class, ROWS, self.options.min_images)):
             return {}
         averages = [self._mean_amplitudes(trainer, group) for group in groups]
         return {"amplitudes": padded_rows(groups, ROWS, amplitudes=averages)}
 
     def _mean_amplitudes(self, trainer: Trainer, group: Tensor) -> Tensor:
-        radius, parts = self.options.radius(self.visit.blueprint.image_size), []
+        radius, parts = self.options.radius(self.context.model_spec.image_size), []
         for indices in group.split(BATCH_SIZE):
             images = trainer.task.collate(trainer.examples, indices, trainer.device).images
             parts.append(torch.fft.rfft2(images)[_window(radius)].abs())

@@ -6,8 +6,8 @@ from contextlib import suppress
 import torch
 from torch import Tensor, nn
 
-from client_app.methods import SitePart
-from fedwild.methods.bn_recalibration import Card
+from client_app.methods import ClientMethod
+from fedwild.methods.bn_recalibration import BNRecalibrationOptions
 from fedwild.payload import Channel, Payload, add_into, weighted_by
 from fedwild.training.inference import batches
 
@@ -16,7 +16,7 @@ class LayerReached(Exception):
     """Ends a forward pass whose remaining layers are not needed."""
 
 
-class Part(SitePart[Card]):
+class BNRecalibrationClient(ClientMethod[BNRecalibrationOptions]):
     """Answers one step."""
 
     def steps(self) -> dict[str, Callable[[], Payload]]:
@@ -24,7 +24,7 @@ class Part(SitePart[Card]):
 
     @torch.no_grad()
     def _measure(self) -> Payload:
-        visit, model = self.visit, self.visit.model().eval()
+        context, model = self.context, self.context.model().eval()
         moments: Channel = {}
 
         def record(layer: nn.Module, inputs: tuple[Tensor]) -> None:
@@ -38,8 +38,10 @@ class Part(SitePart[Card]):
             )
             raise LayerReached
 
-        model.get_submodule(str(visit.request.arguments["layer"])).register_forward_pre_hook(record)
-        for batch in batches(visit.task, visit.examples("train"), visit.device):
+        model.get_submodule(str(context.request.arguments["layer"])).register_forward_pre_hook(
+            record
+        )
+        for batch in batches(context.task, context.examples("train"), context.device):
             with suppress(LayerReached):
                 model(batch.images)
         return {"layer_moments": moments}

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from client_app.methods import SitePart
-from fedwild.methods.byol import Card
+from client_app.methods import ClientMethod
+from fedwild.methods.byol import BYOLOptions
 from fedwild.tasks.batch import Batch
 from fedwild.training.contrast import follow, follower_of
 from fedwild.training.trainer import Trainer
@@ -16,7 +16,7 @@ RIDGE = 0.01
 """Added to every direction's variance before whitening, as a share of their mean."""
 
 
-class Part(SitePart[Card]):
+class BYOLClient(ClientMethod[BYOLOptions]):
     """The slower copy starts from the shared model in each round, so a site keeps nothing."""
 
     def attach(self, trainer: Trainer) -> None:

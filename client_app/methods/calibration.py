@@ -2,35 +2,35 @@
 
 from collections.abc import Callable
 
-from client_app.methods import SitePart
+from client_app.methods import ClientMethod
 from fedwild.data.contract import Examples
-from fedwild.methods.calibration import Card
+from fedwild.methods.calibration import CalibrationOptions
 from fedwild.payload import Channel, Payload, add_into
 from fedwild.trust.guard import Guard
 from fedwild.trust.readings import Probe
 from fedwild.trust.thresholds import calibration_counts, no_counts, threshold_channels
 
 
-class Part(SitePart[Card]):
+class CalibrationClient(ClientMethod[CalibrationOptions]):
     """Answers one step."""
 
     def steps(self) -> dict[str, Callable[[], Payload]]:
         return {"calibration.count": self._count}
 
     def fit_guard(self, probe: Probe, guard: Payload) -> Payload:
-        counts = self._counts(probe, guard, [self.visit.all_images("calibration")])
-        return threshold_channels(counts, 1, self.options, self.visit.site.warn)
+        counts = self._counts(probe, guard, [self.context.all_images("calibration")])
+        return threshold_channels(counts, 1, self.options, self.context.site.warn)
 
     def _count(self) -> Payload:
-        visit = self.visit
-        splits = [visit.all_images("calibration")]
-        splits += [visit.all_images("val")] * visit.lends_validation
-        splits *= sum(map(len, splits)) >= visit.min_images
-        return {"histograms": self._counts(Probe(visit.model()), visit.inbox, splits)}
+        context = self.context
+        splits = [context.all_images("calibration")]
+        splits += [context.all_images("val")] * context.lends_validation
+        splits *= sum(map(len, splits)) >= context.min_images
+        return {"histograms": self._counts(Probe(context.model()), context.inbox, splits)}
 
     def _counts(self, probe: Probe, channels: Payload, splits: list[Examples]) -> Channel:
-        visit, guard, counts = self.visit, Guard.of(self.visit.config, channels), no_counts()
+        context, guard, counts = self.context, Guard.of(self.context.config, channels), no_counts()
         for images in splits:
-            read = probe.read_labelled(visit.task, visit.as_inputs(images))
+            read = probe.read_labelled(context.task, context.as_inputs(images))
             add_into(counts, calibration_counts(guard, *read))
         return counts

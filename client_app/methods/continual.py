@@ -5,34 +5,34 @@ from collections.abc import Callable
 import numpy as np
 import torch
 
-from client_app.methods import SitePart
+from client_app.methods import ClientMethod
 from fedwild.data.selected import Selected
-from fedwild.methods.continual import SCORE_STEP, Card
+from fedwild.methods.continual import SCORE_STEP, ContinualOptions
 from fedwild.payload import Payload
 from fedwild.training.inference import infer
 from fedwild.training.trainer import Trainer
 from models.network import RULED_OUT, Forward
 
 
-class Part(SitePart[Card]):
+class ContinualClient(ClientMethod[ContinualOptions]):
     """A site with too few images of the stage's classes returns the model as it came."""
 
     def steps(self) -> dict[str, Callable[[], Payload]]:
         return {SCORE_STEP: self._score}
 
     def set_up(self, trainer: Trainer) -> None:
-        images, stage = self.visit.images("train"), self.visit.inbox["stage"]
-        rows = self.visit.enough(np.flatnonzero(stage["open"].numpy()[images.labels]))
-        trainer.examples = self.visit.as_inputs(Selected(images, rows, images.labels[rows]))
+        images, stage = self.context.images("train"), self.context.inbox["stage"]
+        rows = self.context.enough(np.flatnonzero(stage["open"].numpy()[images.labels]))
+        trainer.examples = self.context.as_inputs(Selected(images, rows, images.labels[rows]))
         self._is_unknown = ~stage["known"].to(trainer.device)
 
     def revise(self, trainer: Trainer, forward: Forward) -> Forward:
         return forward._replace(outputs=forward.outputs.masked_fill(self._is_unknown, RULED_OUT))
 
     def _score(self) -> Payload:
-        visit, known = self.visit, self.visit.inbox["stage"]["known"]
-        test = visit.as_inputs(visit.all_images("test"))
-        _, logits, labels, _ = infer(visit.model(), visit.task, test)
+        context, known = self.context, self.context.inbox["stage"]["known"]
+        test = context.as_inputs(context.all_images("test"))
+        _, logits, labels, _ = infer(context.model(), context.task, test)
         is_right = logits.masked_fill(~known, RULED_OUT).argmax(dim=1) == labels
         right, wrong = (
             torch.bincount(labels[each], minlength=len(known)).double() * known

@@ -4,9 +4,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from client_app.methods import SitePart
+from client_app.methods import ClientMethod
 from client_app.sharing import fixed_groups, padded_rows
-from fedwild.methods.cross_mixup import ROWS, Card
+from fedwild.methods.cross_mixup import ROWS, CrossMixupOptions
 from fedwild.payload import Payload
 from fedwild.tasks.batch import Batch
 from fedwild.training.augmentation import draw_beta
@@ -14,14 +14,14 @@ from fedwild.training.trainer import Trainer
 from models.network import Forward
 
 
-class Part(SitePart[Card]):
+class CrossMixupClient(ClientMethod[CrossMixupOptions]):
     """The partners are one round old."""
 
     def set_up(self, trainer: Trainer) -> None:
         self._answers = trainer.first_answers
 
     def penalty(self, trainer: Trainer, batch: Batch, forward: Forward) -> Tensor | None:
-        if not (self.options.weight and (peers := self.visit.inbox.get("latent_means"))):
+        if not (self.options.weight and (peers := self.context.inbox.get("latent_means"))):
             return None
         count, latents = len(batch.labels), forward.latents
         rows = torch.randint(len(peers["counts"]), (count,), generator=self.generator)
@@ -32,11 +32,11 @@ class Part(SitePart[Card]):
 
     def export(self, trainer: Trainer) -> Payload:
         latents, targets = self._answers.latents, self._answers.labels
-        if not (groups := fixed_groups(self.visit, targets, ROWS, self.options.min_images)):
+        if not (groups := fixed_groups(self.context, targets, ROWS, self.options.min_images)):
             return {}
         means = [latents[group].mean(dim=0) for group in groups]
         labels = [self._one_hot(targets[group]).mean(dim=0) for group in groups]
         return {"latent_means": padded_rows(groups, ROWS, latents=means, labels=labels)}
 
     def _one_hot(self, targets: Tensor) -> Tensor:
-        return functional.one_hot(targets, self.visit.blueprint.classes).float()
+        return functional.one_hot(targets, self.context.model_spec.classes).float()

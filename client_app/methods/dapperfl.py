@@ -1,12 +1,12 @@
-"""DapperFL's client half (Jia et al., 2024): model fusion pruning, and the latent penalty."""
+"""DapperFL at a site (Jia et al., 2024): model fusion pruning, and the latent penalty."""
 
 import torch
 from torch import Tensor
 
-from client_app.methods import SitePart
+from client_app.methods import ClientMethod
 from fedwild.levels import FULL_LEVEL, PRUNING_RATIOS
 from fedwild.methods import Trait
-from fedwild.methods.dapperfl import Card
+from fedwild.methods.dapperfl import DapperFLOptions
 from fedwild.payload import Channel, Payload, weights_of
 from fedwild.tasks.batch import Batch
 from fedwild.training.trainer import Trainer
@@ -15,7 +15,7 @@ from models.pruning.selection import strongest_channels
 from models.pruning.slicing import slice_weights
 
 
-class Part(SitePart[Card]):
+class DapperFLClient(ClientMethod[DapperFLOptions]):
     """Trains the full model for up to an epoch, then fuses, prunes, and goes on with the rest."""
 
     def set_up(self, trainer: Trainer) -> None:
@@ -24,7 +24,7 @@ class Part(SitePart[Card]):
 
     def after_step(self, trainer: Trainer) -> None:
         self._steps_taken += 1
-        request, share = self.visit.request, self.options.tuning_share
+        request, share = self.context.request, self.options.tuning_share
         # A site that prunes nothing would save nothing by fusing early.
         is_hurried = share < 1 and request.level != FULL_LEVEL
         steps = trainer.options.steps_in_epoch(request.count)
@@ -37,17 +37,17 @@ class Part(SitePart[Card]):
     def _prune(self, trainer: Trainer) -> None:
         if self._pruned:
             return
-        request, blueprint = self.visit.request, self.visit.blueprint
+        request, model_spec = self.context.request, self.context.model_spec
         share = self.options.fusion_share(request.round)
-        weights = fuse(self.visit.weights, trainer.model, share)
+        weights = fuse(self.context.weights, trainer.model, share)
         kept: Channel = {}
         if request.level != FULL_LEVEL:
             # In a secure sum, each site must know which weights the others train.
-            is_masked = self.visit.config.providers(Trait.MASKS_SUMS)
-            ranked = self.visit.inbox["weights"] if is_masked else weights
-            kept = strongest_channels(blueprint.plan(), ranked, PRUNING_RATIOS[request.level])
-            weights = slice_weights(blueprint.plan(), weights, kept)
-        trainer.replace_model(blueprint.loaded(weights, trainer.device), kept)
+            is_masked = self.context.config.providers(Trait.MASKS_SUMS)
+            ranked = self.context.inbox["weights"] if is_masked else weights
+            kept = strongest_channels(model_spec.plan(), ranked, PRUNING_RATIOS[request.level])
+            weights = slice_weights(model_spec.plan(), weights, kept)
+        trainer.replace_model(model_spec.loaded(weights, trainer.device), kept)
         self._pruned = True
 
     def penalty(self, trainer: Trainer, batch: Batch, forward: Forward) -> Tensor | None:

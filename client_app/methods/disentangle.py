@@ -4,15 +4,15 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from client_app.methods import SitePart
-from fedwild.methods.disentangle import Card
+from client_app.methods import ClientMethod
+from fedwild.methods.disentangle import DisentangleOptions
 from fedwild.tasks.batch import Batch
 from fedwild.training.augmentation import random_filter
 from fedwild.training.trainer import Trainer
 from models.network import Forward
 
 
-class Part(SitePart[Card]):
+class DisentangleClient(ClientMethod[DisentangleOptions]):
     """Costs a second pass through the model."""
 
     def penalty(self, trainer: Trainer, batch: Batch, forward: Forward) -> Tensor | None:

@@ -7,8 +7,8 @@ from functools import cached_property
 import torch
 from torch import Tensor, nn
 
-from client_app.methods import Cost, SitePart
-from fedwild.methods.dp_sgd import Card
+from client_app.methods import ClientMethod, Cost
+from fedwild.methods.dp_sgd import DPSGDOptions
 from fedwild.privacy.accounting import Mechanism
 from fedwild.privacy.noise import Noise
 from fedwild.training.optimisers import torch_optimizer_for
@@ -86,20 +86,20 @@ def _make_convolutions_contiguous(model: nn.Module) -> None:
             layer.register_forward_pre_hook(lambda _, inputs: inputs[0].contiguous())
 
 
-class Part(SitePart[Card]):
+class DPSGDClient(ClientMethod[DPSGDOptions]):
     """Uses only the count that the site declared, which may itself be noised."""
 
     @cached_property
     def _mechanism(self) -> Mechanism:
-        return self.options.round_mechanism(self.visit.config, self.visit.request.count)
+        return self.options.round_mechanism(self.context.config, self.context.request.count)
 
     def cost(self) -> Cost | None:
-        if self.visit.request.step != "train":
+        if self.context.request.step != "train":
             return None
-        config = self.visit.config
+        config = self.context.config
         charged = self._mechanism.changing(config.data.images_changed_by_one)
         return Cost(charged, self.options.privatises(config))
 
     def stepper(self) -> Stepper:
-        kind = OneByOneStepper if self.visit.config.plugins else PrivateStepper
-        return kind(self._mechanism, self.options.clip_norm, self.visit.noise("dp_sgd"))
+        kind = OneByOneStepper if self.context.config.plugins else PrivateStepper
+        return kind(self._mechanism, self.options.clip_norm, self.context.noise("dp_sgd"))

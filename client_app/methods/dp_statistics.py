@@ -2,29 +2,29 @@
 
 import math
 
-from client_app.methods import Cost, SitePart
+from client_app.methods import ClientMethod, Cost
 from fedwild.channels import ChannelSpec
-from fedwild.methods.dp_statistics import Card
+from fedwild.methods.dp_statistics import DPStatisticsOptions
 from fedwild.payload import Payload
 from fedwild.privacy.descriptor import add_noise
 
 
-class Part(SitePart[Card]):
+class DPStatisticsClient(ClientMethod[DPStatisticsOptions]):
     """One release covers all such channels of a reply."""
 
     def cost(self) -> Cost | None:
         if not (specs := self._specs()):
             return None
-        mechanism = self.options.mechanism(self.visit.config, self.visit.request.step)
+        mechanism = self.options.mechanism(self.context.config, self.context.request.step)
         return Cost(mechanism, tuple(spec.name for spec in specs))
 
     def protect(self, reply: Payload) -> Payload:
         if (cost := self.cost()) is None:
             return reply
         sensitivity = math.hypot(*(spec.sensitivity or 0 for spec in self._specs()))
-        if self.visit.request.step != "evaluate":  # No cap touches the images that are scored.
-            sensitivity *= self.visit.config.data.images_changed_by_one
-        std, noise = cost.mechanism.noise_multiplier * sensitivity, self.visit.noise("statistics")
+        if self.context.request.step != "evaluate":  # No cap touches the images that are scored.
+            sensitivity *= self.context.config.data.images_changed_by_one
+        std, noise = cost.mechanism.noise_multiplier * sensitivity, self.context.noise("statistics")
         for name in cost.channels:
             # All of these are counts or sums of shares, so a negative value is noise for certain.
             noised = add_noise(reply[name], std, noise)
@@ -32,4 +32,4 @@ class Part(SitePart[Card]):
         return reply
 
     def _specs(self) -> list[ChannelSpec]:
-        return self.options.noised(self.visit.config).get(self.visit.request.step, [])
+        return self.options.noised(self.context.config).get(self.context.request.step, [])

@@ -3,35 +3,35 @@
 from collections.abc import Callable
 from typing import cast
 
-from client_app.methods import SitePart
+from client_app.methods import ClientMethod
 from fedwild.data.holdings import Site
 from fedwild.drift.answers import model_of
 from fedwild.drift.cases import Cases, portions_of, whole_sources
 from fedwild.drift.monitor import SMALLEST_REFERENCE, Model, Monitor
 from fedwild.drift.state import MonitorFile
 from fedwild.errors import Refusal
-from fedwild.methods.drift import STEP, Card
+from fedwild.methods.drift import STEP, DriftOptions
 from fedwild.payload import Payload, scalars, stamp_of
 
 
-class Part(SitePart[Card]):
+class DriftClient(ClientMethod[DriftOptions]):
     """Only alarms and numbers of windows leave. The tests and their figures stay."""
 
     def steps(self) -> dict[str, Callable[[], Payload]]:
         return {STEP: self._check}
 
     def _check(self) -> Payload:
-        visit = self.visit
-        file = MonitorFile(visit.site.policy.state, stamp_of(visit.inbox["weights"]))
-        model, site = model_of(visit.model(), visit.task), cast(Site, visit.site.data)
+        context = self.context
+        file = MonitorFile(context.site.policy.state, stamp_of(context.inbox["weights"]))
+        model, site = model_of(context.model(), context.task), cast(Site, context.site.data)
         with file.locked():
             if monitor := file.load():
-                monitor.observe(Cases.of(portions_of([site]), visit.request.classes), model)
+                monitor.observe(Cases.of(portions_of([site]), context.request.classes), model)
             else:
                 monitor = self._begin(site, model)
             file.save(monitor)
-        if "sites" not in visit.request.arguments:
-            visit.forget_run()  # A check is a run of its own, and this is its last step.
+        if "sites" not in context.request.arguments:
+            context.forget_run()  # A check is a run of its own, and this is its last step.
         return {
             "drift_alarms": scalars(input=monitor.input_shift, concept=monitor.concept_drift),
             "drift_windows": scalars(input=monitor.inputs.windows, concept=monitor.concept.windows),
@@ -39,7 +39,7 @@ class Part(SitePart[Card]):
 
     def _begin(self, site: Site, model: Model) -> Monitor:
         """Only at the release does the site know which of its images the model has not seen."""
-        request = self.visit.request
+        request = self.context.request
         if "sites" not in request.arguments:
             raise Refusal("It has no reference for this model.")
         reference = Cases.of(portions_of([site], ["test"]), request.classes)

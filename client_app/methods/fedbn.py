@@ -2,8 +2,8 @@
 
 from torch import nn
 
-from client_app.methods import SitePart
-from fedwild.methods.fedbn import Card
+from client_app.methods import ClientMethod
+from fedwild.methods.fedbn import FedBNOptions
 from fedwild.payload import Channel
 from fedwild.training.inference import measure_batch_norm
 from fedwild.training.trainer import Trainer
@@ -11,27 +11,27 @@ from models.network import Network
 from models.pruning.slicing import WHOLE, kept_region
 
 
-class Part(SitePart[Card]):
+class FedBNClient(ClientMethod[FedBNOptions]):
     """In place of its own layers, the site returns those that it was sent."""
 
     def adopt(self, weights: Channel) -> Channel:
-        return weights | self.visit.memory("fedbn").recall().get("layers", {})
+        return weights | self.context.memory("fedbn").recall().get("layers", {})
 
     def withhold(self, trainer: Trainer, weights: Channel) -> Channel:
-        sent, own = self.visit.inbox["weights"], {}
+        sent, own = self.context.inbox["weights"], {}
         for name in _batch_norm_tensors(trainer.model):
             region = WHOLE
             if trainer.kept:
-                plan = self.visit.blueprint.plan()
+                plan = self.context.model_spec.plan()
                 region = kept_region(plan, name, sent[name].shape, trainer.kept)
-            own[name] = self.visit.weights[name].clone()
+            own[name] = self.context.weights[name].clone()
             own[name][region], weights = weights[name], weights | {name: sent[name][region]}
-        self.visit.memory("fedbn").keep({"layers": own})
+        self.context.memory("fedbn").keep({"layers": own})
         return weights
 
     def personalise(self, model: Network) -> None:
         """The statistics that the site has are of its last local model, not of the average."""
-        measure_batch_norm(model, self.visit.task, self.visit.examples("train"))
+        measure_batch_norm(model, self.context.task, self.context.examples("train"))
 
 
 def _batch_norm_tensors(model: Network) -> list[str]:

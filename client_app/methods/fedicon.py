@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from client_app.methods import SitePart
-from fedwild.methods.fedicon import Card
+from client_app.methods import ClientMethod
+from fedwild.methods.fedicon import FedICONOptions
 from fedwild.tasks.batch import Batch
 from fedwild.training.contrast import contrastive_loss
 from fedwild.training.trainer import Trainer
@@ -12,7 +12,7 @@ from fedwild.training.views import strong_view
 from models.network import Forward
 
 
-class Part(SitePart[Card]):
+class FedICONClient(ClientMethod[FedICONOptions]):
     """Trains on each image and on a view of it. The head learns from both."""
 
     def transform(self, batch: Batch) -> Batch:

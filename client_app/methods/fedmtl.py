@@ -1,4 +1,4 @@
-"""FedMTL's client half: measures how a step on one target changes the others' losses."""
+"""FedMTL at a site: measures how a step on one target changes the others' losses."""
 
 from collections.abc import Callable
 from typing import cast
@@ -6,33 +6,33 @@ from typing import cast
 import torch
 from torch import Tensor
 
-from client_app.methods import SitePart
-from fedwild.methods.fedmtl import Card
+from client_app.methods import ClientMethod
+from fedwild.methods.fedmtl import FedMTLOptions
 from fedwild.payload import Payload, weighted_by
 from fedwild.tasks.batch import Batch
 from fedwild.tasks.dense import Dense
 from models.dense import DenseNetwork
 
 
-class Part(SitePart[Card]):
+class FedMTLClient(ClientMethod[FedMTLOptions]):
     """Answers one step."""
 
     def steps(self) -> dict[str, Callable[[], Payload]]:
         return {"fedmtl.measure": self._measure}
 
     def _measure(self) -> Payload:
-        visit, examples = self.visit, self.visit.examples("train")
-        model, task = cast(DenseNetwork, visit.model().eval()), cast(Dense, visit.task)
-        order = torch.randperm(len(examples), generator=visit.generator("fedmtl"))
-        size = max(visit.config.train.batch_size, -(-visit.min_images // self.options.batches))
+        context, examples = self.context, self.context.examples("train")
+        model, task = cast(DenseNetwork, context.model().eval()), cast(Dense, context.task)
+        order = torch.randperm(len(examples), generator=context.generator("fedmtl"))
+        size = max(context.config.train.batch_size, -(-context.min_images // self.options.batches))
         measured = [
             affinity(
-                model, task, task.collate(examples, rows, visit.device), self.options.step_size
+                model, task, task.collate(examples, rows, context.device), self.options.step_size
             )
             for rows in order.split(size)[: self.options.batches]
         ]
         mean = torch.stack(measured).mean(dim=0).cpu()
-        return {"affinity": weighted_by(visit.request.count, {"gains": mean})}
+        return {"affinity": weighted_by(context.request.count, {"gains": mean})}
 
 
 def affinity(model: DenseNetwork, task: Dense, batch: Batch, step_size: float) -> Tensor:

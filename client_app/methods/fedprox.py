@@ -3,21 +3,21 @@
 import torch
 from torch import Tensor
 
-from client_app.methods import SitePart
-from fedwild.methods.fedprox import Card
+from client_app.methods import ClientMethod
+from fedwild.methods.fedprox import FedProxOptions
 from fedwild.tasks.batch import Batch
 from fedwild.training.trainer import Trainer
 from models.network import Forward
 from models.pruning.slicing import slice_weights
 
 
-class Part(SitePart[Card]):
+class FedProxClient(ClientMethod[FedProxOptions]):
     """A pruned model is held to the same channels of the global one."""
 
     def attach(self, trainer: Trainer) -> None:
-        anchor = self.visit.weights
+        anchor = self.context.weights
         if trainer.kept:
-            anchor = slice_weights(self.visit.blueprint.plan(), anchor, trainer.kept)
+            anchor = slice_weights(self.context.model_spec.plan(), anchor, trainer.kept)
         self._pairs = [
             (each, anchor[name].to(trainer.device))
             for name, each in trainer.model.named_parameters()

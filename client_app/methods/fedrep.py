@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from client_app.methods import SitePart
-from fedwild.methods.fedrep import Card
+from client_app.methods import ClientMethod
+from fedwild.methods.fedrep import FedRepOptions
 from fedwild.payload import weights_of
 from fedwild.tasks.batch import Batch
 from fedwild.training.inference import Answers, infer
@@ -16,12 +16,12 @@ from fedwild.training.trainer import Trainer, epoch_batches
 from models.network import Forward, Network
 
 
-class Part(SitePart[Card]):
+class FedRepClient(ClientMethod[FedRepOptions]):
     """A site's first head is a copy of the shared one."""
 
     def set_up(self, trainer: Trainer) -> None:
         self._head = self._fitted_head(trainer.model, trainer.first_answers).requires_grad_(False)
-        self.visit.memory("fedrep").keep({"head": weights_of(self._head)})
+        self.context.memory("fedrep").keep({"head": weights_of(self._head)})
 
     def revise(self, trainer: Trainer, forward: Forward) -> Forward:
         return forward._replace(outputs=self._head(forward.latents))
@@ -30,16 +30,16 @@ class Part(SitePart[Card]):
         return functional.cross_entropy(trainer.model.head(forward.latents.detach()), batch.labels)
 
     def personalise(self, model: Network) -> None:
-        answers = infer(model, self.visit.task, self.visit.examples("train"))
+        answers = infer(model, self.context.task, self.context.examples("train"))
         model.head = self._fitted_head(model, answers)
 
     def _fitted_head(self, model: Network, answers: Answers) -> nn.Module:
-        visit, train, head = self.visit, self.visit.config.train, copy.deepcopy(model.head)
-        if earlier := visit.memory("fedrep").recall():
+        context, train, head = self.context, self.context.config.train, copy.deepcopy(model.head)
+        if earlier := context.memory("fedrep").recall():
             head.load_state_dict(earlier["head"])
-        latents, labels = answers.latents.to(visit.device), answers.labels.to(visit.device)
+        latents, labels = answers.latents.to(context.device), answers.labels.to(context.device)
         optimizer = torch.optim.SGD(head.parameters(), self.options.head_lr, momentum=0.5)
-        generator = visit.generator("fedrep", visit.request.step)
+        generator = context.generator("fedrep", context.request.step)
         for _ in range(self.options.head_epochs):
             for rows in epoch_batches(len(labels), train, generator):
                 optimizer.zero_grad()

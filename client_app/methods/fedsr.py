@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from client_app.methods import SitePart
-from fedwild.methods.fedsr import Card
+from client_app.methods import ClientMethod
+from fedwild.methods.fedsr import FedSROptions
 from fedwild.tasks.batch import Batch
 from fedwild.training.trainer import Trainer
 from models.network import Forward
@@ -13,7 +13,7 @@ from models.network import Forward
 MIN_SPREAD = 1e-3
 
 
-class Part(SitePart[Card]):
+class FedSRClient(ClientMethod[FedSROptions]):
     """The model's own latents are the Gaussian's means."""
 
     def revise(self, trainer: Trainer, forward: Forward) -> Forward:

@@ -1,22 +1,22 @@
 """Local fine-tuning of the finished model."""
 
-from client_app.methods import SitePart
-from fedwild.methods.finetune import Card
+from client_app.methods import ClientMethod
+from fedwild.methods.finetune import FinetuneOptions
 from fedwild.training.trainer import Trainer
 from models.network import Network
 
 
-class Part(SitePart[Card]):
+class FinetuneClient(ClientMethod[FinetuneOptions]):
     """Plain training: the other methods serve the shared model."""
 
     def personalise(self, model: Network) -> None:
-        visit, train = self.visit, self.visit.config.train
+        context, train = self.context, self.context.config.train
         Trainer(
             model=model,
-            task=visit.task,
-            examples=visit.examples("train"),
+            task=context.task,
+            examples=context.examples("train"),
             options=train.model_copy(update={"epochs": self.options.epochs}),
             lr=train.lr * self.options.lr_share,
-            generator=visit.generator("finetune"),
-            device=visit.device,
+            generator=context.generator("finetune"),
+            device=context.device,
         ).fit()

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from client_app.methods import SitePart
+from client_app.methods import ClientMethod
 from fedwild.data.contract import Examples
-from fedwild.methods.fixmatch import Card
+from fedwild.methods.fixmatch import FixMatchOptions
 from fedwild.tasks.batch import Batch
 from fedwild.training.optimisers import clipped_step
 from fedwild.training.trainer import Stepper, Trainer, epoch_batches
@@ -19,7 +19,9 @@ from models.network import Forward
 class MatchStepper(Stepper):
     """Its batches index all of the site's images. Other methods act on the labelled ones."""
 
-    def __init__(self, options: Card, images: Examples, generator: torch.Generator) -> None:
+    def __init__(
+        self, options: FixMatchOptions, images: Examples, generator: torch.Generator
+    ) -> None:
         self._options, self._images, self._generator = options, images, generator
 
     def epoch(self, trainer: Trainer) -> Iterator[Tensor]:
@@ -64,9 +66,9 @@ def matching_loss(logits: Tensor, guesses: Tensor, threshold: float) -> Tensor:
     return (losses * (confidence >= threshold)).mean()
 
 
-class Part(SitePart[Card]):
+class FixMatchClient(ClientMethod[FixMatchOptions]):
     """A site may have no labelled image at all."""
 
     def stepper(self) -> Stepper:
-        images = self.visit.site.data.without_labels()
-        return MatchStepper(self.options, images, self.visit.generator("fixmatch"))
+        images = self.context.site.data.without_labels()
+        return MatchStepper(self.options, images, self.context.generator("fixmatch"))

@@ -1,7 +1,7 @@
 """Measures a site's generalization gap (Zhang et al., 2023)."""
 
-from client_app.methods import SitePart
-from fedwild.methods.generalization_adjustment import Card
+from client_app.methods import ClientMethod
+from fedwild.methods.generalization_adjustment import GeneralizationAdjustmentOptions
 from fedwild.payload import Payload, scalars, weights_of
 from fedwild.training.inference import infer
 from fedwild.training.trainer import Trainer
@@ -9,30 +9,30 @@ from models.network import Network
 from models.pruning.slicing import kept_region
 
 
-class Part(SitePart[Card]):
+class GeneralizationAdjustmentClient(ClientMethod[GeneralizationAdjustmentOptions]):
     """Remembers its own model's validation loss, to set against the next global model's."""
 
     def set_up(self, trainer: Trainer) -> None:
-        self._memory = self.visit.memory("generalization_adjustment")
+        self._memory = self.context.memory("generalization_adjustment")
         self._reply: Payload = {}
-        if (own := self._memory.recall()) and len(self.visit.examples("val")):
+        if (own := self._memory.recall()) and len(self.context.examples("val")):
             gap = self._loss(trainer.model) - float(own["own"]["loss"])
             self._reply = {"gap": scalars(loss=gap)}
 
     def export(self, trainer: Trainer) -> Payload:
-        if len(self.visit.examples("val")):
+        if len(self.context.examples("val")):
             self._memory.keep({"own": scalars(loss=self._loss(self._recovered(trainer)))})
         return self._reply
 
     def _loss(self, model: Network) -> float:
-        return float(infer(model, self.visit.task, self.visit.examples("val")).losses.mean())
+        return float(infer(model, self.context.task, self.context.examples("val")).losses.mean())
 
     def _recovered(self, trainer: Trainer) -> Network:
         if not trainer.kept:
             return trainer.model
-        blueprint = self.visit.blueprint
-        weights = {name: each.clone() for name, each in self.visit.weights.items()}
+        model_spec = self.context.model_spec
+        weights = {name: each.clone() for name, each in self.context.weights.items()}
         for name, trained in weights_of(trainer.model).items():
-            region = kept_region(blueprint.plan(), name, weights[name].shape, trainer.kept)
+            region = kept_region(model_spec.plan(), name, weights[name].shape, trainer.kept)
             weights[name][region] = trained
-        return blueprint.loaded(weights, trainer.device)
+        return model_spec.loaded(weights, trainer.device)

@@ -4,15 +4,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from client_app.methods import SitePart
-from fedwild.methods.gradient_align import Card
+from client_app.methods import ClientMethod
+from fedwild.methods.gradient_align import GradientAlignOptions
 from fedwild.payload import Payload, weighted_by
 from fedwild.tasks.batch import Batch
 from fedwild.training.trainer import Trainer
 from models.network import Forward
 
 
-class Part(SitePart[Card]):
+class GradientAlignClient(ClientMethod[GradientAlignOptions]):
     """Reports the head's gradient at the global model, and keeps its own near the shared one."""
 
     def set_up(self, trainer: Trainer) -> None:
@@ -20,10 +20,10 @@ class Part(SitePart[Card]):
         outputs = head(answers.latents.to(trainer.device))
         loss = functional.cross_entropy(outputs, answers.labels.to(trainer.device))
         gradient = head_gradient(head, loss).detach().cpu().double()
-        self._reply = weighted_by(self.visit.request.count, {"gradient": gradient})
+        self._reply = weighted_by(self.context.request.count, {"gradient": gradient})
 
     def penalty(self, trainer: Trainer, batch: Batch, forward: Forward) -> Tensor | None:
-        if not (self.options.weight and (shared := self.visit.inbox.get("head_gradient"))):
+        if not (self.options.weight and (shared := self.context.inbox.get("head_gradient"))):
             return None
         own = head_gradient(trainer.model.head, trainer.task_loss(forward, batch))
         return self.options.weight * (own - shared["gradient"].to(own)).square().sum()

@@ -1,18 +1,18 @@
-"""Group DRO's client half: measures the global model's loss before training changes it."""
+"""Group DRO at a site: measures the global model's loss before training changes it."""
 
 import torch
 from torch import Tensor
 
-from client_app.methods import SitePart
+from client_app.methods import ClientMethod
 from fedwild.data.selected import Selected
-from fedwild.families.weighing import LossWeighingCard
+from fedwild.families.weighing import LossWeighingOptions
 from fedwild.methods import Trait
 from fedwild.payload import Payload, scalars
 from fedwild.training.inference import infer
 from fedwild.training.trainer import Trainer
 
 
-class Part(SitePart[LossWeighingCard]):
+class GroupDROClient(ClientMethod[LossWeighingOptions]):
     """Reports the capped loss as two sums, which one image moves by at most 1."""
 
     def set_up(self, trainer: Trainer) -> None:
@@ -24,10 +24,10 @@ class Part(SitePart[LossWeighingCard]):
 
     def _losses(self, trainer: Trainer) -> Tensor:
         examples = trainer.examples
-        most = max(self.options.sample or len(examples), self.visit.min_images)
+        most = max(self.options.sample or len(examples), self.context.min_images)
         # In a sample, an added image may displace another, which the noise does not allow for.
-        if most >= len(examples) or self.visit.config.providers(Trait.NOISES_STATISTICS):
+        if most >= len(examples) or self.context.config.providers(Trait.NOISES_STATISTICS):
             return trainer.first_answers.losses
         rows = torch.randperm(len(examples), generator=self.generator)[:most].numpy()
         sample = Selected(examples, rows, examples.labels[rows])
-        return infer(trainer.model, trainer.task, self.visit.as_inputs(sample)).losses
+        return infer(trainer.model, trainer.task, self.context.as_inputs(sample)).losses

@@ -1,19 +1,19 @@
-"""IFCA's client half (Ghosh et al., 2020): takes the model with the lowest loss."""
+"""IFCA at a site (Ghosh et al., 2020): takes the model with the lowest loss."""
 
 import torch
 
-from client_app.methods import SitePart
-from fedwild.methods.ifca import Card
+from client_app.methods import ClientMethod
+from fedwild.methods.ifca import IFCAOptions
 from fedwild.payload import Channel, Payload, unnest
 from fedwild.training.inference import infer
 from fedwild.training.trainer import Trainer
 
 
-class Part(SitePart[Card]):
+class IFCAClient(ClientMethod[IFCAOptions]):
     """Until the clusters have settled, the server names the site's own, or sends that alone."""
 
     def adopt(self, weights: Channel) -> Channel:
-        inbox = self.visit.inbox
+        inbox = self.context.inbox
         if "others" not in inbox:
             self._cluster = int(inbox["cluster"]["index"]) if "cluster" in inbox else 0
             return weights
@@ -32,7 +32,7 @@ class Part(SitePart[Card]):
         return {"cluster": {"index": torch.tensor(self._cluster)}}
 
     def _loss(self, weights: Channel) -> float:
-        visit = self.visit
-        model = visit.blueprint.loaded(weights, visit.device)
-        losses = infer(model, visit.task, visit.examples("train")).losses
+        context = self.context
+        model = context.model_spec.loaded(weights, context.device)
+        losses = infer(model, context.task, context.examples("train")).losses
         return float(losses.mean().nan_to_num(torch.inf))

@@ -4,18 +4,20 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from client_app.methods import SitePart
-from fedwild.methods.irm import Card
+from client_app.methods import ClientMethod
+from fedwild.methods.irm import IRMOptions
 from fedwild.tasks.batch import Batch
 from fedwild.training.trainer import Trainer
 from models.network import Forward
 
 
-class Part(SitePart[Card]):
+class IRMClient(ClientMethod[IRMOptions]):
     """Multiplies the slopes of two half-batches, which estimates the squared slope unbiasedly."""
 
     def set_up(self, trainer: Trainer) -> None:
-        self._weight = self.options.weight_in(self.visit.request.round, self.visit.config.rounds)
+        self._weight = self.options.weight_in(
+            self.context.request.round, self.context.config.rounds
+        )
         trainer.loss_scale /= max(self._weight, 1)
 
     def penalty(self, trainer: Trainer, batch: Batch, forward: Forward) -> Tensor | None:

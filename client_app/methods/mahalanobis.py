@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from client_app.methods import SitePart
-from fedwild.methods.mahalanobis import Card
+from client_app.methods import ClientMethod
+from fedwild.methods.mahalanobis import MahalanobisOptions
 from fedwild.payload import Channel, Payload
 from fedwild.trust.gaussians import (
     all_depths,
@@ -14,7 +14,7 @@ from fedwild.trust.gaussians import (
 from fedwild.trust.readings import Probe
 
 
-class Part(SitePart[Card]):
+class MahalanobisClient(ClientMethod[MahalanobisOptions]):
     """Answers one step."""
 
     def steps(self) -> dict[str, Callable[[], Payload]]:
@@ -24,10 +24,10 @@ class Part(SitePart[Card]):
         return gaussian_channels(self._moments(probe), probe.network.latent_size)
 
     def _fit(self) -> Payload:
-        return {"class_moments": self._moments(Probe(self.visit.model()))}
+        return {"class_moments": self._moments(Probe(self.context.model()))}
 
     def _moments(self, probe: Probe) -> Channel:
-        reading, labels = probe.read_labelled(self.visit.task, self.visit.examples("train"))
+        reading, labels = probe.read_labelled(self.context.task, self.context.examples("train"))
         points = all_depths(reading.latents, reading.spreads)
-        moments = class_moments(points, labels, self.visit.blueprint.labels + 1)
-        return with_small_classes_pooled(moments, self.visit.min_images)
+        moments = class_moments(points, labels, self.context.model_spec.labels + 1)
+        return with_small_classes_pooled(moments, self.context.min_images)

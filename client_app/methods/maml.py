@@ -1,13 +1,13 @@
 """Second-order MAML (Finn et al., 2017)."""
 
-from client_app.methods import SitePart
-from fedwild.methods.maml import Card
+from client_app.methods import ClientMethod
+from fedwild.methods.maml import MAMLOptions
 from fedwild.training.episodes import EpisodeStepper
 from fedwild.training.trainer import Stepper
 
 
-class Part(SitePart[Card]):
+class MAMLClient(ClientMethod[MAMLOptions]):
     """Descends the query loss alone."""
 
     def stepper(self) -> Stepper:
-        return EpisodeStepper(self.options, 0.0, self.visit.generator("maml"))
+        return EpisodeStepper(self.options, 0.0, self.context.generator("maml"))

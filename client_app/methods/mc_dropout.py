@@ -1,12 +1,12 @@
 """Makes training's dropout depend on the seed, the site and the round alone."""
 
-from client_app.methods import SitePart
-from fedwild.methods.mc_dropout import Card
+from client_app.methods import ClientMethod
+from fedwild.methods.mc_dropout import MCDropoutOptions
 from fedwild.training.trainer import Trainer
 from models.dropout_head import DropoutHead
 
 
-class Part(SitePart[Card]):
+class MCDropoutClient(ClientMethod[MCDropoutOptions]):
     """Lends the head a generator."""
 
     def attach(self, trainer: Trainer) -> None:

@@ -4,9 +4,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from client_app.methods import SitePart
+from client_app.methods import ClientMethod
 from client_app.sharing import PoolShare
-from fedwild.methods.mmd_align import Card
+from fedwild.methods.mmd_align import MMDAlignOptions
 from fedwild.payload import Payload
 from fedwild.tasks.batch import Batch
 from fedwild.training.sketches import Sketcher, group_means, group_sums, unbiased_distance
@@ -14,19 +14,22 @@ from fedwild.training.trainer import Trainer
 from models.network import Forward
 
 
-class Part(SitePart[Card]):
+class MMDAlignClient(ClientMethod[MMDAlignOptions]):
     """Latents are scaled to unit length, or shrinking them would pass for alignment."""
 
     def set_up(self, trainer: Trainer) -> None:
         options, answers = self.options, trainer.first_answers
         self._sketcher = Sketcher(
-            answers.latents.shape[1], options.frequencies, options.bandwidth, self.visit.config.seed
+            answers.latents.shape[1],
+            options.frequencies,
+            options.bandwidth,
+            self.context.config.seed,
         )
-        count = options.groups(self.visit.blueprint.labels)
+        count = options.groups(self.context.model_spec.labels)
         groups = self._groups(answers.labels)
-        summed = self.visit.in_large_groups(groups)
+        summed = self.context.in_large_groups(groups)
         own = group_sums(self._sketch(answers.latents[summed]), groups[summed], count)
-        self._pool = PoolShare(self.visit, "latent_sketch", own)
+        self._pool = PoolShare(self.context, "latent_sketch", own)
 
     def penalty(self, trainer: Trainer, batch: Batch, forward: Forward) -> Tensor | None:
         if not (self.options.weight and self._pool.others):

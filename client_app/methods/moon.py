@@ -4,23 +4,23 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from client_app.methods import SitePart
-from fedwild.methods.moon import Card
+from client_app.methods import ClientMethod
+from fedwild.methods.moon import MOONOptions
 from fedwild.payload import Payload, weights_of
 from fedwild.tasks.batch import Batch
 from fedwild.training.trainer import Trainer
 from models.network import Forward, Network
 
 
-class Part(SitePart[Card]):
+class MOONClient(ClientMethod[MOONOptions]):
     """Does nothing in a site's first round, when it has no earlier model."""
 
     def set_up(self, trainer: Trainer) -> None:
-        self._memory = self.visit.memory("moon")
+        self._memory = self.context.memory("moon")
         self._rivals: list[Network] = []
         if self.options.weight and (earlier := self._memory.recall()):
-            own = self.visit.blueprint.loaded(earlier["weights"], trainer.device)
-            self._rivals = [self.visit.model().eval(), own.eval()]
+            own = self.context.model_spec.loaded(earlier["weights"], trainer.device)
+            self._rivals = [self.context.model().eval(), own.eval()]
 
     def penalty(self, trainer: Trainer, batch: Batch, forward: Forward) -> Tensor | None:
         if not self._rivals:

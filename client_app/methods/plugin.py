@@ -2,15 +2,15 @@
 
 from torch import Tensor
 
-from client_app.methods import SitePart
+from client_app.methods import ClientMethod
 from fedwild.errors import InputError
-from fedwild.plugins.contracts import Method, PluginCard
+from fedwild.plugins.contracts import Method, PluginOptions
 from fedwild.tasks.batch import Batch
 from fedwild.training.trainer import Trainer
 from models.network import Forward
 
 
-class Part(SitePart[PluginCard]):
+class PluginClient(ClientMethod[PluginOptions]):
     """Torch's own random draws are seeded for the site and round while it trains."""
 
     def transform(self, batch: Batch) -> Batch:

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from client_app.methods import SitePart
-from fedwild.methods.prototypes import STEP, Card
+from client_app.methods import ClientMethod
+from fedwild.methods.prototypes import STEP, PrototypesOptions
 from fedwild.payload import Payload
 from fedwild.training.inference import infer
 from fedwild.training.sketches import group_sums
@@ -11,16 +11,19 @@ from fedwild.training.trainer import Trainer
 from models.network import Network
 
 
-class Part(SitePart[Card]):
+class PrototypesClient(ClientMethod[PrototypesOptions]):
     """Measures its own model after training, and the finished model when asked."""
 
     def steps(self) -> dict[str, Callable[[], Payload]]:
-        return {STEP: lambda: self._sums(self.visit.model())}
+        return {STEP: lambda: self._sums(self.context.model())}
 
     def export(self, trainer: Trainer) -> Payload:
         return self._sums(trainer.model)
 
     def _sums(self, model: Network) -> Payload:
-        answers = infer(model, self.visit.task, self.visit.examples("train"))
-        summed, classes = self.visit.in_large_groups(answers.labels), self.visit.blueprint.classes
+        answers = infer(model, self.context.task, self.context.examples("train"))
+        summed, classes = (
+            self.context.in_large_groups(answers.labels),
+            self.context.model_spec.classes,
+        )
         return {"class_sums": group_sums(answers.latents[summed], answers.labels[summed], classes)}

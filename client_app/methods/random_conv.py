@@ -1,19 +1,19 @@
 """Random convolutions (Xu et al., 2021) and small affine warps."""
 
-from client_app.methods import SitePart
-from fedwild.methods.random_conv import Card
+from client_app.methods import ClientMethod
+from fedwild.methods.random_conv import RandomConvOptions
 from fedwild.tasks.batch import Batch
 from fedwild.training.augmentation import change_some, random_filter
 from fedwild.training.geometry import small_warp
 
 
-class Part(SitePart[Card]):
+class RandomConvClient(ClientMethod[RandomConvOptions]):
     """Changes each image by itself, so it suits DP-SGD."""
 
     def transform(self, batch: Batch) -> Batch:
         if self.options.warp:
             warp = small_warp(batch.images, self.options.warp, self.generator)
-            batch = self.visit.task.moved(batch, warp)
+            batch = self.context.task.moved(batch, warp)
         share = self.options.probability
         images = change_some(batch.images, [random_filter], share, self.generator)
         return batch._replace(images=images)

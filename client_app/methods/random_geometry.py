@@ -5,22 +5,22 @@ import math
 import torch
 from torch import Tensor
 
-from client_app.methods import SitePart
-from fedwild.methods.random_geometry import Card
+from client_app.methods import ClientMethod
+from fedwild.methods.random_geometry import RandomGeometryOptions
 from fedwild.tasks.batch import Batch
 from fedwild.training.geometry import Warp
 
 
-class Part(SitePart[Card]):
+class RandomGeometryClient(ClientMethod[RandomGeometryOptions]):
     """Changes each image by itself, so it suits DP-SGD."""
 
     def transform(self, batch: Batch) -> Batch:
         if not any(self.options.model_dump().values()):
             return batch
-        return self.visit.task.moved(batch, draw_warp(batch.images, self.options, self.generator))
+        return self.context.task.moved(batch, draw_warp(batch.images, self.options, self.generator))
 
 
-def draw_warp(images: Tensor, options: Card, generator: torch.Generator) -> Warp:
+def draw_warp(images: Tensor, options: RandomGeometryOptions, generator: torch.Generator) -> Warp:
     """Return a view of each image, which lies within it but for `shift` and a turn's corners."""
     size = options.crop or images.shape[-1]
     side, turn, angle, zoom, right, down = torch.rand(6, len(images), generator=generator) * 2 - 1

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from client_app.methods import SitePart
+from client_app.methods import ClientMethod
 from fedwild.errors import Refusal
 from fedwild.levels import FULL_LEVEL, PRUNING_RATIOS
 from fedwild.methods import Trait
-from fedwild.methods.secure_sum import REPEATED_STEPS, REVEAL_STEP, Card, Terms
+from fedwild.methods.secure_sum import REPEATED_STEPS, REVEAL_STEP, SecureSumOptions, Terms
 from fedwild.payload import Channel, Payload, nest, stamp_of, unnest
 from fedwild.privacy import shares
 from fedwild.privacy.masking import MaskingSite, SumLabel, Weighting
@@ -24,14 +24,14 @@ from models.pruning.selection import strongest_channels
 from models.pruning.slicing import slice_weights
 
 
-class Part(SitePart[Card]):
+class SecureSumClient(ClientMethod[SecureSumOptions]):
     """In a run with secure sums, no such channel leaves unmasked, whatever the server asks."""
 
     def steps(self) -> dict[str, Callable[[], Payload]]:
         return {REVEAL_STEP: self._reveal}
 
     def conceal(self, reply: Payload) -> tuple[Payload, set[str]]:
-        specs, request = self.visit.config.channels(), self.visit.request
+        specs, request = self.context.config.channels(), self.context.request
         if not (hidden := {name: each for name, each in reply.items() if specs[name].summed}):
             return reply, set()
         terms, weighting = self._terms(), None
@@ -40,14 +40,14 @@ class Part(SitePart[Card]):
         if "weights" in hidden:
             hidden["weights"] = self._dense_update(reply, terms)
             # A study's simulated runs share their sites' state, and weigh the same updates anew.
-            scope = request.config if self.visit.site.is_simulated else None
+            scope = request.config if self.context.site.is_simulated else None
             origin = _digest(stamp_of(reply["weights"]), scope)
             weighting = Weighting(origin, _digest(terms.shares, terms.levels))
         values = {name: each.double().numpy() for name, each in nest(**hidden).items()}
         # Masks cancel only among sites that were sent the same, so none can be singled out.
         asked = request.model_dump(include={"turn", "classes", "arguments"})
         asked |= terms.model_dump(exclude={"attempt"})
-        asked["inbox"] = stamp_of(nest(**self.visit.inbox))
+        asked["inbox"] = stamp_of(nest(**self.context.inbox))
         # A resumed run may ask the same question again.
         free = {key.partition(".")[0] for key in MAY_CHANGE_ON_RESUME}
         fixed = {key: each for key, each in request.config.items() if key not in free}
@@ -68,24 +68,24 @@ class Part(SitePart[Card]):
 
     def _check_count(self) -> None:
         """Methods weigh statistics by the request's count, which would be a share in disguise."""
-        visit, data = self.visit, self.visit.site.data
-        if visit.config.providers(Trait.NOISES_STATISTICS):
+        context, data = self.context, self.context.site.data
+        if context.config.providers(Trait.NOISES_STATISTICS):
             return
-        unlabelled = visit.config.providers(Trait.USES_UNLABELLED)
-        own = len(data.without_labels() if unlabelled else visit.images("train"))
+        unlabelled = context.config.providers(Trait.USES_UNLABELLED)
+        own = len(data.without_labels() if unlabelled else context.images("train"))
         # Images may come and go during a run.
-        if not own / 2 <= visit.request.count <= 2 * max(own, data.count("train")):
+        if not own / 2 <= context.request.count <= 2 * max(own, data.count("train")):
             raise Refusal(
                 "The server counts far more or fewer images than it has. Start a new run."
             )
 
     def _dense_update(self, reply: Payload, terms: Terms) -> Channel:
-        share, level = self._own_share(terms), self.visit.request.level
-        base, trained = self.visit.inbox["weights"], reply["weights"]
+        share, level = self._own_share(terms), self.context.request.level
+        base, trained = self.context.inbox["weights"], reply["weights"]
         if (sent := max(level, shares.opened_level(terms.levels.values()))) == FULL_LEVEL:
             update = Update.of_full(base, trained)
         else:
-            plan = self.visit.blueprint.plan()
+            plan = self.context.model_spec.plan()
             kept = strongest_channels(plan, base, PRUNING_RATIOS[sent])
             own = reply.get("kept") or {group: torch.arange(n) for group, n in plan.widths.items()}
             within = {group: torch.searchsorted(own[group], each) for group, each in kept.items()}
@@ -97,10 +97,10 @@ class Part(SitePart[Card]):
         return dense.as_vectors()
 
     def _own_share(self, terms: Terms) -> float:
-        name, members = self.visit.site.policy.name, set(terms.members)
+        name, members = self.context.site.policy.name, set(terms.members)
         if not terms.shares.keys() == terms.levels.keys() == members:
             raise Refusal("A secure sum of updates must give every member's share and level.")
-        if terms.levels[name] != self.visit.request.level:
+        if terms.levels[name] != self.context.request.level:
             raise Refusal("It was asked to train at another level than the other sites were told.")
         if not shares.are_balanced(terms.shares, terms.levels):
             raise Refusal(
@@ -115,13 +115,13 @@ class Part(SitePart[Card]):
         return {"mask_seed": {"bytes": torch.tensor(list(seed), dtype=torch.uint8)}}
 
     def _terms(self) -> Terms:
-        if not self.visit.request.delivery:
+        if not self.context.request.delivery:
             raise Refusal("This run has secure sums, and the server asked for an unmasked reply.")
-        return Terms.model_validate(self.visit.request.delivery)
+        return Terms.model_validate(self.context.request.delivery)
 
     def _label(self, step: str, terms: Terms) -> SumLabel:
         """Name a sum by the work that the site did for it, and by nothing else in the request."""
-        request, config = self.visit.request, self.visit.config
+        request, config = self.context.request, self.context.config
         if step in REPEATED_STEPS:
             step += f" {request.arguments[REPEATED_STEPS[step]]}"
         if getattr(config.methods.get("deep_ensemble"), "as_member", False):
@@ -129,10 +129,10 @@ class Part(SitePart[Card]):
         return SumLabel(request.run, request.round, step, terms.attempt)
 
     def _site(self, terms: Terms) -> MaskingSite:
-        site = self.visit.site
+        site = self.context.site
         private_key, peers = site.masking_keys(terms.members)
         masking = MaskingSite(site.policy.name, private_key, peers, site.policy.state)
-        masking.checked_roster(terms.members)
+        masking.checked_registry(terms.members)
         return masking
 
 

@@ -1,13 +1,13 @@
-"""SemiFL's client half (Diao et al., 2022): the fix and mix losses, on the round's guesses."""
+"""SemiFL at a site (Diao et al., 2022): the fix and mix losses, on the round's guesses."""
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from client_app.methods import SitePart
+from client_app.methods import ClientMethod
 from fedwild.data.selected import Selected
-from fedwild.methods.semifl import Card
+from fedwild.methods.semifl import SemiFLOptions
 from fedwild.tasks.batch import Batch
 from fedwild.training.augmentation import draw_beta
 from fedwild.training.trainer import Trainer
@@ -17,12 +17,12 @@ from models.network import Forward
 MIX_CONCENTRATION = 0.75
 
 
-class Part(SitePart[Card]):
+class SemiFLClient(ClientMethod[SemiFLOptions]):
     """Only the model that the server has just tuned gives labels. With few sure ones, it stays."""
 
     def set_up(self, trainer: Trainer) -> None:
         confidence, guesses = trainer.first_answers.logits.softmax(dim=1).max(dim=1)
-        sure = self.visit.enough(np.flatnonzero(confidence >= self.options.threshold))
+        sure = self.context.enough(np.flatnonzero(confidence >= self.options.threshold))
         images = trainer.examples
         self._everything = Selected(images, np.arange(len(images)), guesses.numpy())
         trainer.examples = Selected(images, sure, guesses.numpy()[sure])

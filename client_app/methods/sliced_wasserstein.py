@@ -4,15 +4,15 @@ from collections.abc import Callable
 
 from torch import Tensor
 
-from client_app.methods import SitePart
-from fedwild.methods.sliced_wasserstein import COMPARE_STEP, COUNT_STEP, Card
+from client_app.methods import ClientMethod
+from fedwild.methods.sliced_wasserstein import COMPARE_STEP, COUNT_STEP, SlicedWassersteinOptions
 from fedwild.payload import Payload, scalars
 from fedwild.privacy.projections import empty_histograms, projection_histograms, sliced_distances
 from fedwild.privacy.public_features import pixel_features
 from fedwild.training.inference import batches
 
 
-class Part(SitePart[Card]):
+class SlicedWassersteinClient(ClientMethod[SlicedWassersteinOptions]):
     """Answers two steps."""
 
     def steps(self) -> dict[str, Callable[[], Payload]]:
@@ -23,11 +23,11 @@ class Part(SitePart[Card]):
 
     def _compare(self) -> Payload:
         own = self._own()
-        others = self.visit.inbox["projections"]["counts"].round() - own
+        others = self.context.inbox["projections"]["counts"].round() - own
         return {"distance": scalars(value=float(sliced_distances(own, others).mean()))}
 
     def _own(self) -> Tensor:
         counts = empty_histograms()
-        for batch in batches(self.visit.task, self.visit.images("train"), self.visit.device):
+        for batch in batches(self.context.task, self.context.images("train"), self.context.device):
             counts += projection_histograms(pixel_features(batch.images).cpu())
         return counts

@@ -1,12 +1,12 @@
-"""Supervised split learning's client half."""
+"""Supervised split learning at a site."""
 
 from client_app.split import SplitPart
-from fedwild.methods.split import Card
+from fedwild.methods.split import SplitFedOptions
 from fedwild.payload import Payload
 from fedwild.tasks.batch import Batch
 
 
-class Part(SplitPart[Card]):
+class SplitFedClient(SplitPart[SplitFedOptions]):
     """The server takes the loss, and so needs the labels."""
 
     def beside_activations(self, batch: Batch) -> Payload:

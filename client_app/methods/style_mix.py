@@ -6,9 +6,9 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from client_app.methods import SitePart
+from client_app.methods import ClientMethod
 from client_app.sharing import fixed_groups, padded_rows
-from fedwild.methods.style_mix import ROWS, Card
+from fedwild.methods.style_mix import ROWS, StyleMixOptions
 from fedwild.payload import Channel, Payload
 from fedwild.training.augmentation import draw_beta
 from fedwild.training.inference import BATCH_SIZE
@@ -18,22 +18,22 @@ from fedwild.training.trainer import Trainer
 MOST_IMAGES = 256
 
 
-class Part(SitePart[Card]):
+class StyleMixClient(ClientMethod[StyleMixOptions]):
     """Styles are indexed by the full model's channels, of which a pruned model takes its own."""
 
     def set_up(self, trainer: Trainer) -> None:
         one_class = torch.zeros(len(trainer.examples))
-        groups = fixed_groups(self.visit, one_class, ROWS, self.options.min_images)
-        most = max(MOST_IMAGES, self.visit.min_images)
+        groups = fixed_groups(self.context, one_class, ROWS, self.options.min_images)
+        most = max(MOST_IMAGES, self.context.min_images)
         self._reply = {"styles": self._measure(trainer, groups[0][:most])} if groups else {}
 
     def attach(self, trainer: Trainer) -> None:
-        if not (peers := self.visit.inbox.get("styles")):
+        if not (peers := self.context.inbox.get("styles")):
             return
         for name, layer in early_layers(trainer.model, self.options.layers).items():
             mean, std = peers[f"{name}/mean"], peers[f"{name}/std"]
             if trainer.kept:
-                kept = trainer.kept[self.visit.blueprint.plan().axes[f"{name}.weight"][0]]
+                kept = trainer.kept[self.context.model_spec.plan().axes[f"{name}.weight"][0]]
                 mean, std = mean[:, kept], std[:, kept]
             layer.register_forward_hook(partial(self._restyle, mean, std))
 
@@ -54,7 +54,7 @@ class Part(SitePart[Card]):
 
     @torch.no_grad()
     def _measure(self, trainer: Trainer, group: Tensor) -> Channel:
-        model, seen = self.visit.model().eval(), defaultdict(list)
+        model, seen = self.context.model().eval(), defaultdict(list)
 
         def record(name: str, layer: nn.Module, inputs: object, maps: Tensor) -> None:
             for kind, values in zip(("mean", "std"), style_of(maps), strict=True):

@@ -1,10 +1,10 @@
-"""TARGET's client half (Zhang et al., 2023): the stage's images, beside the made ones."""
+"""TARGET at a site (Zhang et al., 2023): the stage's images, beside the made ones."""
 
 import torch
 from torch import Tensor
 
-from client_app.methods import SitePart
-from fedwild.methods.target import Card
+from client_app.methods import ClientMethod
+from fedwild.methods.target import TARGETOptions
 from fedwild.payload import Channel
 from fedwild.tasks.batch import Batch
 from fedwild.training.distillation import divergences
@@ -15,7 +15,9 @@ from models.network import RULED_OUT, Forward
 class RehearsingStepper(Stepper):
     """One pass takes both kinds of image, so that BatchNorm is not left with the new ones'."""
 
-    def __init__(self, options: Card, rehearsal: Channel, generator: torch.Generator) -> None:
+    def __init__(
+        self, options: TARGETOptions, rehearsal: Channel, generator: torch.Generator
+    ) -> None:
         self._options, self._rehearsal, self._generator = options, rehearsal, generator
 
     def attach(self, trainer: Trainer) -> None:
@@ -38,10 +40,10 @@ class RehearsingStepper(Stepper):
         return sum(penalties, loss + self._options.weight * kept)
 
 
-class Part(SitePart[Card]):
+class TARGETClient(ClientMethod[TARGETOptions]):
     """In the first stage there is nothing to keep."""
 
     def stepper(self) -> Stepper | None:
-        if (rehearsal := self.visit.inbox.get("rehearsal")) is None:
+        if (rehearsal := self.context.inbox.get("rehearsal")) is None:
             return None
-        return RehearsingStepper(self.options, rehearsal, self.visit.generator("target"))
+        return RehearsingStepper(self.options, rehearsal, self.context.generator("target"))

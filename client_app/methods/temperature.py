@@ -2,30 +2,32 @@
 
 from collections.abc import Callable
 
-from client_app.methods import SitePart
+from client_app.methods import ClientMethod
 from fedwild.data.contract import Examples
 from fedwild.data.selected import first
-from fedwild.methods.temperature import Card
+from fedwild.methods.temperature import TemperatureOptions
 from fedwild.payload import Channel, Payload
 from fedwild.trust.readings import Probe
 from fedwild.trust.temperature import grid_losses, temperature_channels
 
 
-class Part(SitePart[Card]):
+class TemperatureClient(ClientMethod[TemperatureOptions]):
     """Leaves the calibration images alone: a fit to them would void the sets' guarantee."""
 
     def steps(self) -> dict[str, Callable[[], Payload]]:
         return {"temperature.fit": self._fit}
 
     def fit_guard(self, probe: Probe, guard: Payload) -> Payload:
-        warn = self.visit.site.warn
-        return temperature_channels(self._losses(probe, self.visit.all_images("val")), warn)
+        warn = self.context.site.warn
+        return temperature_channels(self._losses(probe, self.context.all_images("val")), warn)
 
     def _fit(self) -> Payload:
-        visit = self.visit
-        images = first(visit.images("val"), 0) if visit.lends_validation else visit.images("val")
-        return {"temperature_losses": self._losses(Probe(visit.model()), images)}
+        context = self.context
+        images = (
+            first(context.images("val"), 0) if context.lends_validation else context.images("val")
+        )
+        return {"temperature_losses": self._losses(Probe(context.model()), images)}
 
     def _losses(self, probe: Probe, images: Examples) -> Channel:
-        reading, labels = probe.read_labelled(self.visit.task, self.visit.as_inputs(images))
+        reading, labels = probe.read_labelled(self.context.task, self.context.as_inputs(images))
         return grid_losses(reading.draws, labels)

@@ -3,24 +3,24 @@
 import torch
 from torch.nn import functional
 
-from client_app.methods import SitePart
+from client_app.methods import ClientMethod
 from client_app.sharing import PoolShare
-from fedwild.methods.uniqueness import Card
+from fedwild.methods.uniqueness import UniquenessOptions
 from fedwild.payload import Payload, scalars
 from fedwild.training.sketches import Sketcher, group_means, group_sums
 from fedwild.training.trainer import Trainer
 
 
-class Part(SitePart[Card]):
+class UniquenessClient(ClientMethod[UniquenessOptions]):
     """Compares sketches of one round, since latents of different rounds differ anyway."""
 
     def set_up(self, trainer: Trainer) -> None:
         options, points = self.options, functional.normalize(trainer.first_answers.latents, dim=1)
         sketcher = Sketcher(
-            points.shape[1], options.frequencies, options.bandwidth, self.visit.config.seed
+            points.shape[1], options.frequencies, options.bandwidth, self.context.config.seed
         )
         own = group_sums(sketcher(points), torch.zeros(len(points), dtype=torch.int64), 1)
-        self._pool = PoolShare(self.visit, "uniqueness_sketch", own)
+        self._pool = PoolShare(self.context, "uniqueness_sketch", own)
 
     def export(self, trainer: Trainer) -> Payload:
         reply = {"uniqueness_sketch": self._pool.contribution}

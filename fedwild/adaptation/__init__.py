@@ -15,7 +15,7 @@ from fedwild.config.schema import Config
 from fedwild.data.contract import Examples
 from fedwild.discovery import load_part, part_names
 from fedwild.errors import InputError, suggest
-from fedwild.methods import MethodCard, Trait, card_type
+from fedwild.methods import MethodOptions, Trait, method_options_type
 from fedwild.trust.readings import Probe, Reading
 from models.network import Forward, Network
 
@@ -28,7 +28,7 @@ MOST_IMAGES = 1024
 class Adaptation:
     """One method, with its options."""
 
-    options: MethodCard
+    options: MethodOptions
 
     @classmethod
     def of(cls, config: Config, choice: str | None = None) -> Self | None:
@@ -38,8 +38,8 @@ class Adaptation:
             return None
         if name not in (known := part_names(__name__)):
             raise InputError(f"There is no adaptation '{name}'. {suggest(name, [*known, NONE])}")
-        options = config.methods.get(name) or card_type(name)()
-        for need in options.needs() - config.task_card.meets():
+        options = config.methods.get(name) or method_options_type(name)()
+        for need in options.needs() - config.task_options.meets():
             raise InputError(f"{name} does not suit task={config.task}: {need.value}.")
         return cls(options)
 
@@ -47,14 +47,14 @@ class Adaptation:
         """Return a probe of a copy of the model, fitted to these images."""
         if not any(isinstance(layer, nn.BatchNorm2d) for layer in model.modules()):
             raise InputError(
-                f"{self.options.halves()} adapts BatchNorm layers, and this model has none that "
+                f"{self.options.module_name()} adapts BatchNorm layers, and this model has none that "
                 "it trained. Leave it out, or use a convolutional model with model.norm=batch."
             )
         adapted = copy.deepcopy(model)
         if len(pixels):
             # Files come sorted by class, and a batch must be a fair sample.
             shuffled = pixels[np.random.default_rng(0).permutation(len(pixels))]
-            method = load_part(__name__, self.options.halves(), "adaptation")
+            method = load_part(__name__, self.options.module_name(), "adaptation")
             method.adapt(self.options, adapted, shuffled)
         return AdaptedProbe(adapted, Probe(model))
 

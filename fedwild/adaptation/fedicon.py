@@ -3,7 +3,7 @@
 import torch
 
 from fedwild.adaptation import Pixels, bn_adapt
-from fedwild.methods.fedicon import Card
+from fedwild.methods.fedicon import FedICONOptions
 from fedwild.seeding import generator_for, seeded_initialisation
 from fedwild.tasks.batch import Batch, to_images
 from fedwild.training.contrast import contrastive_loss
@@ -13,7 +13,7 @@ from models.network import Network
 BATCH_SIZE = 64
 
 
-def adapt(options: Card, model: Network, pixels: Pixels) -> None:
+def adapt(options: FedICONOptions, model: Network, pixels: Pixels) -> None:
     """Tune all but the head, which stays as labels left it, and then the BatchNorm statistics."""
     statistics = {name: each.clone() for name, each in model.named_buffers()}
     # A few images would be learnt by heart.
@@ -24,7 +24,7 @@ def adapt(options: Card, model: Network, pixels: Pixels) -> None:
     bn_adapt.adapt(options, model, pixels)
 
 
-def _tune(options: Card, model: Network, pixels: Pixels) -> None:
+def _tune(options: FedICONOptions, model: Network, pixels: Pixels) -> None:
     parameters, generator = list(model.parameters()), generator_for(0, "fedicon")
     anchors, optimizer = (
         [each.detach().clone() for each in parameters],

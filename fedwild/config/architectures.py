@@ -6,19 +6,19 @@ from fedwild.config.backbones import WITHOUT_MAPS
 from fedwild.config.sections import PRETRAINED, ModelOptions
 from fedwild.discovery import part_names
 from fedwild.errors import suggest
-from fedwild.tasks.cards import TaskCard, task_card_type
+from fedwild.tasks.cards import TaskOptions, task_options_type
 
 
-def models_of(task: TaskCard) -> list[str]:
+def models_of(task: TaskOptions) -> list[str]:
     """Return the models that a task takes. Those that name none take what no other task claims."""
     if task.models:
         return list(task.models)
-    cards = map(task_card_type, part_names("fedwild.tasks.cards"))
-    claimed = {name for card in cards for name in card.models}
+    cards = map(task_options_type, part_names("fedwild.tasks.cards"))
+    claimed = {name for options in cards for name in options.models}
     return [name for name in (*part_names("models.backbones"), PRETRAINED) if name not in claimed]
 
 
-def model_misfits(task: TaskCard, model: ModelOptions) -> Iterator[str]:
+def model_misfits(task: TaskOptions, model: ModelOptions) -> Iterator[str]:
     """Yield, with a remedy, each reason why the model cannot do the task."""
     wrappers = part_names("models.architectures")
     backbones = [n for n in (*part_names("models.backbones"), PRETRAINED) if n not in WITHOUT_MAPS]

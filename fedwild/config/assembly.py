@@ -34,8 +34,8 @@ def objections(config: Config) -> Iterator[str]:
     """Yield, with a remedy, each reason why the config is unsound."""
     yield from _rivalries(config)
     yield from _about_task(config)
-    for card in config.methods.values():
-        yield from card.objections(config)
+    for method in config.methods.values():
+        yield from method.objections(config)
     yield from _about_latents(config)
     if config.ray_address and config.engine != "flower":
         yield "ray_address is for engine=flower. Set that, or ray_address=null."
@@ -52,9 +52,9 @@ def objections(config: Config) -> Iterator[str]:
 
 
 def _about_task(config: Config) -> Iterator[str]:
-    task = config.task_card
-    for name, card in config.methods.items():
-        for need in sorted(card.needs() - task.meets(), key=lambda each: each.name)[:1]:
+    task = config.task_options
+    for name, method in config.methods.items():
+        for need in sorted(method.needs() - task.meets(), key=lambda each: each.name)[:1]:
             yield f"{name} does not suit task={config.task}: {need.value}. Add without=[{name}]."
     if config.classes and not task.has_classes():
         yield f"task={config.task} has no classes. Set classes=null."
@@ -67,8 +67,8 @@ def _rivalries(config: Config) -> Iterator[str]:
         if len(rivals := config.providers(trait)) > 1:
             choices = " or ".join(f"without=[{name}]" for name in rivals)
             yield f"{' and '.join(rivals)} each {role}. Keep one: add {choices}."
-    for name, card in config.methods.items():
-        for trait, reason in card.conflicts().items():
+    for name, method in config.methods.items():
+        for trait, reason in method.conflicts().items():
             for other in config.providers(trait):
                 yield (
                     f"{name} cannot be combined with {other} as it is set: {reason}. "
@@ -88,7 +88,7 @@ def _about_latents(config: Config) -> Iterator[str]:
 def _about_labels(config: Config) -> Iterator[str]:
     data = config.data
     if (data.server_labels or data.labels_per_class is not None) and not (
-        config.task_card.reader().labels_images
+        config.task_options.reader().labels_images
     ):
         yield (
             f"task={config.task} does not give each image one label. Unset data.labels_per_class "

@@ -16,9 +16,9 @@ from fedwild.discovery import added_parts, part_names
 from fedwild.documents import leaves
 from fedwild.errors import InputError, suggest
 from fedwild.installation import ROOT
-from fedwild.methods import card_type
+from fedwild.methods import method_options_type
 from fedwild.plugins.loading import load_plugins, named_in
-from fedwild.tasks.cards import task_card_type
+from fedwild.tasks.cards import task_options_type
 
 CONF = ROOT / "conf"
 GROUPS = ("recipe", "task", "model")
@@ -61,7 +61,7 @@ def compose_config(overrides: Sequence[str] = (), base: Config | None = None) ->
         _assign(document, "model.frozen", values.get("model.frozen", False))
         _assign(document, "model.encoder", values.get("model.encoder", CONVOLUTIONAL_ENCODER))
     for name in document["methods"]:
-        for key, value in card_type(name).implies.items():
+        for key, value in method_options_type(name).implies.items():
             _assign(document, key, value, replace=False)
     config = Config.from_document(document)
     config = _with_known_parts(config, model_chosen="name" in document.get("model", {}))
@@ -84,7 +84,7 @@ def overrides_for(config: Config) -> list[str]:
     usual, own = dict(leaves(Config.from_document(plain).to_document())), config.to_document()
     own["model"]["resolved"] = None
     # Left unsaid, these would follow other settings, and not their defaults.
-    implied = {key for card in config.methods.values() for key in card.implies}
+    implied = {key for method in config.methods.values() for key in method.implies}
     implied |= {"model.encoder"} if config.model.backbone == PRETRAINED else set()
     changed = {k: value for k, value in leaves(own) if value != usual.get(k) or k in implied}
     lists = {"methods": added, "without": removed}
@@ -121,7 +121,7 @@ def _composition(choices: dict[str, str]) -> dict[str, Any]:
 
 def _from_presets(choices: dict[str, str]) -> dict[str, Any]:
     document = _composition(choices)
-    models = task_card_type(document["task"]).models
+    models = task_options_type(document["task"]).models
     if models and "name" not in document.get("model", {}):
         return _from_presets(choices | {"model": models[0]})
     # A task amends any recipe's list, which Hydra could only replace.

@@ -20,12 +20,12 @@ from fedwild.data.options import DataOptions
 from fedwild.discovery import added_parts, part_names
 from fedwild.errors import InputError
 from fedwild.levels import FULL_LEVEL
-from fedwild.methods import MethodCard, Trait, card_type
+from fedwild.methods import MethodOptions, Trait, method_options_type
 from fedwild.options import Options
 from fedwild.plugins.loading import load_trusted, named_in, plugin_name
 from fedwild.privacy.accounting import Mechanism
 from fedwild.protocol import Name
-from fedwild.tasks.cards import TaskCard, task_card_type
+from fedwild.tasks.cards import TaskOptions, task_options_type
 
 ENGINE_KEYS = ("engine", "ray_address", "workers")
 
@@ -83,8 +83,8 @@ class Config(Options):
     round: RoundOptions = RoundOptions()
     privacy: PrivacyOptions = PrivacyOptions()
     report: ReportOptions = ReportOptions()
-    task_card: TaskCard = Field(default=task_card_type("classification")(), exclude=True)
-    methods: dict[str, MethodCard] = Field(default={}, exclude=True)
+    task_options: TaskOptions = Field(default=task_options_type("classification")(), exclude=True)
+    methods: dict[str, MethodOptions] = Field(default={}, exclude=True)
 
     @classmethod
     def from_document(
@@ -100,16 +100,16 @@ class Config(Options):
             part_names("fedwild.tasks.cards"),
             document.get("task", "classification"),
         )
-        own_keys = cls.model_fields.keys() - {"task_card"}
+        own_keys = cls.model_fields.keys() - {"task_options"}
         reject_unknown_keys(document, [*own_keys, *known_methods, *known_tasks])
         for name in sorted(document.keys() & set(known_tasks) - {task}):
             raise InputError(
                 f"Options are set for {name}, and this run has task={task}. "
                 f"Set task={name}, or remove them."
             )
-        task_card = validate(task_card_type(task), document.get(task, {}), prefix=task)
+        task_options = validate(task_options_type(task), document.get(task, {}), prefix=task)
         cards = {
-            name: validate(card_type(name), document.get(name, {}), prefix=name)
+            name: validate(method_options_type(name), document.get(name, {}), prefix=name)
             for name in document.get("methods", [])
         }
         for name in sorted(document.keys() & set(known_methods) - cards.keys()):
@@ -119,12 +119,12 @@ class Config(Options):
             )
         ordered = dict(sorted(cards.items(), key=lambda item: (item[1].order, item[0])))
         rest = {key: value for key, value in document.items() if key not in (*cards, task)}
-        return validate(cls, {**rest, "task_card": task_card, "methods": ordered})
+        return validate(cls, {**rest, "task_options": task_options, "methods": ordered})
 
     def to_document(self) -> dict[str, Any]:
         """Return the config as plain JSON values, with every default filled in."""
-        cards = {name: card.model_dump(mode="json") for name, card in self.methods.items()}
-        task = {self.task: own} if (own := self.task_card.model_dump(mode="json")) else {}
+        cards = {name: method.model_dump(mode="json") for name, method in self.methods.items()}
+        task = {self.task: own} if (own := self.task_options.model_dump(mode="json")) else {}
         return {**self.model_dump(mode="json"), **task, "methods": list(cards), **cards}
 
     def for_deployment(self) -> Self:
@@ -142,7 +142,7 @@ class Config(Options):
 
     def for_deployed_sites(self) -> Self:
         """Return the config with no path, and without the plug-ins that only the server runs."""
-        methods = {name: card for name, card in self.methods.items() if card.acts_at_sites}
+        methods = {name: method for name, method in self.methods.items() if method.acts_at_sites}
         used = {
             *map(added_parts("fedwild.methods").get, methods),
             added_parts("fedwild.tasks.cards").get(self.task),
@@ -159,12 +159,12 @@ class Config(Options):
         return self.for_deployment().model_copy(update=changes)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Another process must load the plug-ins before it can have their cards."""
+        """Another process must load the plug-ins before it can have their options."""
         return type(self).from_document, (self.to_document(),)
 
     @property
     def data_seed(self) -> int:
-        """What decides the dealing of images to sites, and which of them a cap keeps."""
+        """What decides the assignment of images to sites, and which of them a cap keeps."""
         return self.seed if self.data.seed is None else self.data.seed
 
     @property
@@ -174,23 +174,23 @@ class Config(Options):
 
     def training_rounds(self) -> int:
         """Return how often a site may be asked to train, over all of the run's models."""
-        return self.rounds * math.prod(card.trainings() for card in self.methods.values())
+        return self.rounds * math.prod(method.trainings() for method in self.methods.values())
 
     def providers(self, trait: Trait) -> list[str]:
         """Return the names of the run's methods that have a trait."""
-        return [name for name, card in self.methods.items() if trait in card.provides()]
+        return [name for name, method in self.methods.items() if trait in method.provides()]
 
     def channels(self) -> dict[str, ChannelSpec]:
         """Return every channel that a site may be asked for in this run."""
-        added = [spec for card in self.methods.values() for spec in card.sends()]
-        core = core_channels(self.task_card, self.report.samples)
+        added = [spec for method in self.methods.values() for spec in method.sends()]
+        core = core_channels(self.task_options, self.report.samples)
         if self.providers(Trait.PERSONALISES) or self.providers(Trait.ADAPTS):
             added.append(SHARED_METRICS)
         return {spec.name: spec for spec in [*core, *added]}
 
     def planned_releases(self) -> list[Mechanism]:
         """Return what the run will charge to a site, or raise InputError if no noise can do."""
-        return [each for card in self.methods.values() for each in card.planned_releases(self)]
+        return [each for method in self.methods.values() for each in method.planned_releases(self)]
 
     def holds_full_model(self, level: int) -> bool:
         """Say whether a site of this level is ever sent the full model."""

@@ -144,7 +144,7 @@ class SitesOptions(Options):
     levels: list[Level] = Field(
         default=list(PRUNING_RATIOS),
         min_length=1,
-        description="Simulation: device levels, dealt in turn to each domain's first site, then "
+        description="Simulation: device levels, given in turn to each domain's first site, then "
         "to each one's second, and so on. They apply when a method prunes.",
     )
     state: str | None = Field(

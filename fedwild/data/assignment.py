@@ -1,4 +1,4 @@
-"""From carved domains to training sites: who holds which images, and at most how many."""
+"""From split domains to training sites: who holds which images, and at most how many."""
 
 from collections.abc import Iterator, Sequence
 
@@ -11,25 +11,32 @@ from fedwild.data.domain import DomainImages, Indices
 from fedwild.data.holdings import Portion, Site
 from fedwild.data.listing import Domain, Listing
 from fedwild.data.options import DataOptions
-from fedwild.data.partition import deal
-from fedwild.data.splits import LEFT_OUT, SPLITS, TEST, Carved, carve, settle_shared_groups
+from fedwild.data.partition import partition_units
+from fedwild.data.splits import (
+    LEFT_OUT,
+    SPLITS,
+    TEST,
+    SplitImages,
+    settle_shared_groups,
+    split_domain,
+)
 from fedwild.data.unlabelled import first_of_each_class
 from fedwild.errors import InputError, suggest
 
 POOLED = "pooled"
 
-Holding = tuple[Carved, Indices]
+Holding = tuple[SplitImages, Indices]
 
 
-def carve_domains(
+def split_domains(
     domains: Sequence[DomainImages], options: DataOptions, listed: Sequence[Domain] = ()
-) -> list[Carved]:
+) -> list[SplitImages]:
     """Carve by the run's rule. A group that several `listed` domains have gets one split."""
     if options.split_rule == "balanced":
         settled = balanced.settle_shared_groups(listed, options)
-        return [balanced.carve(images, options, settled) for images in domains]
+        return [balanced.split_domain(images, options, settled) for images in domains]
     settled = settle_shared_groups(listed if len(listed) > 1 else (), options)
-    return [carve(images, options, settled) for images in domains]
+    return [split_domain(images, options, settled) for images in domains]
 
 
 def ranks(portions: Sequence[Portion], options: DataOptions, purpose: str, *key: object) -> Indices:
@@ -55,22 +62,22 @@ def attribute_columns(listing: Listing, options: DataOptions) -> list[int]:
 
 
 def assign_sites(
-    domains: Sequence[Carved], options: DataOptions, columns: Sequence[int], seed: int
+    domains: Sequence[SplitImages], options: DataOptions, columns: Sequence[int], seed: int
 ) -> Iterator[Site]:
-    """Yield every training site, even one that is dealt nothing."""
+    """Yield every training site, even one that is assigned nothing."""
     counts = _site_counts(len(domains), options.sites_per_domain, seed)
     if options.partition == "iid" and len(domains) > 1:
         count = sum(counts)
-        dealt = [_dealt(carved, count, options, columns, seed) for carved in domains]
+        assigned = [_assigned(divided, count, options, columns, seed) for divided in domains]
         for index in range(count):
             # Each domain starts at another site, so that remainders spread evenly.
             turns = [(index - sum(counts[:n])) % count for n in range(len(domains))]
-            holdings = [hands[turn] for hands, turn in zip(dealt, turns, strict=True)]
+            holdings = [hands[turn] for hands, turn in zip(assigned, turns, strict=True)]
             yield training_site(f"{POOLED}-{index}", POOLED, holdings, options, seed)
         return
-    for carved, count in zip(domains, counts, strict=True):
-        for name, holding in _sites_of_domain(carved, count, options, columns, seed):
-            yield training_site(name, carved.images.name, [holding], options, seed)
+    for divided, count in zip(domains, counts, strict=True):
+        for name, holding in _sites_of_domain(divided, count, options, columns, seed):
+            yield training_site(name, divided.images.name, [holding], options, seed)
 
 
 def training_site(
@@ -89,7 +96,9 @@ def training_site(
     pairs = list(zip(portions["train"], kept, strict=True))
     portions["train"] = [Portion(images, rows[keep]) for (images, rows), keep in pairs]
     portions["unlabelled"] = [Portion(images, rows[~keep]) for (images, rows), keep in pairs]
-    classes = distinct_names(name for carved, _ in holdings for name in carved.images.named_classes)
+    classes = distinct_names(
+        name for divided, _ in holdings for name in divided.images.named_classes
+    )
     return Site(name, domain, False, classes, options.image_size, portions)
 
 
@@ -121,28 +130,28 @@ def _most_images(holdings: Sequence[Holding], options: DataOptions) -> int | Non
 
 
 def _sites_of_domain(
-    carved: Carved, count: int, options: DataOptions, columns: Sequence[int], seed: int
+    divided: SplitImages, count: int, options: DataOptions, columns: Sequence[int], seed: int
 ) -> Iterator[tuple[str, Holding]]:
-    domain = carved.images.name
+    domain = divided.images.name
     declared: dict[str, list[int]] = {}
-    for index, entry in enumerate(carved.images.entries):
+    for index, entry in enumerate(divided.images.entries):
         declared.setdefault(entry.site, []).append(index)
     if options.partition == "domain" and "" not in declared:
         for site in sorted(declared, key=natural_order):
             yield (
                 domain if site == domain else f"{domain}-{site}",
-                (carved, np.array(declared[site])),
+                (divided, np.array(declared[site])),
             )
         return
-    hands = _dealt(carved, count, options, columns, seed)
+    hands = _assigned(divided, count, options, columns, seed)
     yield from ((f"{domain}-{index}", hand) for index, hand in enumerate(hands))
 
 
-def _dealt(
-    carved: Carved, count: int, options: DataOptions, columns: Sequence[int], seed: int
+def _assigned(
+    divided: SplitImages, count: int, options: DataOptions, columns: Sequence[int], seed: int
 ) -> list[Holding]:
-    owners = deal(carved, count, options, columns, seed)
-    return [(carved, np.flatnonzero(owners == site)) for site in range(count)]
+    owners = partition_units(divided, count, options, columns, seed)
+    return [(divided, np.flatnonzero(owners == site)) for site in range(count)]
 
 
 def _cap(portions: Sequence[Portion], most: int, order: Indices) -> list[Portion]:

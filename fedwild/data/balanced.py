@@ -15,13 +15,15 @@ from fedwild.data.classes import class_key
 from fedwild.data.domain import DomainImages, Indices
 from fedwild.data.listing import Domain
 from fedwild.data.options import DataOptions
-from fedwild.data.splits import LEFT_OUT, SPLITS, TRAIN, Carved, shares_to_carve
+from fedwild.data.splits import LEFT_OUT, SPLITS, TRAIN, SplitImages, shares_to_split_off
 
 _NOT_GIVEN = -1
 
 
-def carve(images: DomainImages, options: DataOptions, settled: Mapping[str, int]) -> Carved:
-    """Respect the given splits, and carve the missing ones from the training images.
+def split_domain(
+    images: DomainImages, options: DataOptions, settled: Mapping[str, int]
+) -> SplitImages:
+    """Respect the given splits, and split off the missing ones from the training images.
 
     `settled` gives the split of each group that other domains have too.
     """
@@ -30,7 +32,7 @@ def carve(images: DomainImages, options: DataOptions, settled: Mapping[str, int]
     of_unit = np.full(len(images), TRAIN)
     np.maximum.at(of_unit, units, given)
     leaking = (given != _NOT_GIVEN) & (given != of_unit[units])
-    shares = shares_to_carve(set(given.tolist()), options)
+    shares = shares_to_split_off(set(given.tolist()), options)
     free = of_unit == TRAIN
     for unit, entry in zip(units.tolist(), images.entries, strict=True):
         if entry.group in settled:
@@ -41,7 +43,7 @@ def carve(images: DomainImages, options: DataOptions, settled: Mapping[str, int]
     for unit, split in _take_shares(_strata(images, candidates), sizes.tolist(), shares):
         of_unit[unit] = split
     leaking |= ~has_label & (of_unit[units] != TRAIN)
-    return Carved(images, np.where(leaking, LEFT_OUT, of_unit[units]), units)
+    return SplitImages(images, np.where(leaking, LEFT_OUT, of_unit[units]), units)
 
 
 def settle_shared_groups(domains: Sequence[Domain], options: DataOptions) -> dict[str, int]:
@@ -49,7 +51,7 @@ def settle_shared_groups(domains: Sequence[Domain], options: DataOptions) -> dic
     spans = Counter(group for domain in domains for group in {e.group for e in domain.entries})
     given = {(e.group, SPLITS.index(e.split)) for d in domains for e in d.entries if e.split}
     latest = dict(sorted(given))
-    shares = shares_to_carve({split for _, split in given}, options)
+    shares = shares_to_split_off({split for _, split in given}, options)
     return {
         group: _split_by_name(group, shares) if latest.get(group, TRAIN) == TRAIN else latest[group]
         for group, count in spans.items()
@@ -57,14 +59,14 @@ def settle_shared_groups(domains: Sequence[Domain], options: DataOptions) -> dic
     }
 
 
-def deal_units(
-    carved: Carved, strata: Indices, shares: NDArray[np.float64], rng: np.random.Generator
+def assign_units(
+    divided: SplitImages, strata: Indices, shares: NDArray[np.float64], rng: np.random.Generator
 ) -> Indices:
     """Give each whole unit to the site that is owed the most images."""
-    kept = np.flatnonzero(carved.splits != LEFT_OUT)
-    units, first, sizes = np.unique(carved.units[kept], return_index=True, return_counts=True)
-    splits, strata = carved.splits[kept[first]], strata[kept[first]]
-    site_of_unit = np.zeros(len(carved.units), np.int64)
+    kept = np.flatnonzero(divided.splits != LEFT_OUT)
+    units, first, sizes = np.unique(divided.units[kept], return_index=True, return_counts=True)
+    splits, strata = divided.splits[kept[first]], strata[kept[first]]
+    site_of_unit = np.zeros(len(divided.units), np.int64)
     # Debts carry over from one stratum to the next, so that rounding favours no site.
     owed = np.zeros((splits.max() + 1, shares.shape[1]))
     barred = np.where(shares > 0, 0, np.inf)
@@ -73,7 +75,7 @@ def deal_units(
         debts += shares[strata[turn]] * sizes[turn]
         site_of_unit[units[turn]] = site = (debts - barred[strata[turn]]).argmax()
         debts[site] -= sizes[turn]
-    return site_of_unit[carved.units]
+    return site_of_unit[divided.units]
 
 
 def ranks(count: int, purpose: str, *key: object) -> Indices:

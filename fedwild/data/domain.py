@@ -30,7 +30,7 @@ class DomainImages:
     classes: list[str]
     entries: list[Entry]
     labels: Indices
-    """Each image's class. If classes are in annotations, its rarest one, which deals it."""
+    """Each image's class. If classes are in annotations, its rarest one, which assigns it to a site."""
     digests: NDArray[np.uint64]
     rows: Indices
     cache: CachedImages

@@ -10,7 +10,7 @@ from fedwild.data.classes import class_key
 from fedwild.data.domain import DomainImages, name_problems
 from fedwild.data.listing import Domain, Listing, Problem, some_of
 from fedwild.data.options import DataOptions
-from fedwild.data.splits import LEFT_OUT, SPLITS, TRAIN, Carved, shares_to_carve
+from fedwild.data.splits import LEFT_OUT, SPLITS, TRAIN, SplitImages, shares_to_split_off
 from fedwild.text import counted
 
 _MUCH_LARGER = 4
@@ -118,20 +118,20 @@ def about_size(domains: Sequence[DomainImages], image_size: int) -> Iterator[str
         )
 
 
-def about_leaks(carved: Carved) -> Iterator[str]:
+def about_leaks(divided: SplitImages) -> Iterator[str]:
     """Say which images were left out to keep the splits apart."""
-    leaking = np.flatnonzero(carved.splits == LEFT_OUT)
-    if paths := sorted(carved.images.entries[index].path for index in leaking):
+    leaking = np.flatnonzero(divided.splits == LEFT_OUT)
+    if paths := sorted(divided.images.entries[index].path for index in leaking):
         yield Finding(
-            f"Left out {counted(len(paths), 'image')} of '{carved.images.name}' with a copy or a "
+            f"Left out {counted(len(paths), 'image')} of '{divided.images.name}' with a copy or a "
             "group in a split that is not trained on",
             some_of(paths),
         )
 
 
-def about_splits(domains: Sequence[Carved], options: DataOptions) -> Iterator[str]:
+def about_splits(domains: Sequence[SplitImages], options: DataOptions) -> Iterator[str]:
     """Say where too few images or groups left a split empty, or a class without training."""
-    for split in shares_to_carve((), options):
+    for split in shares_to_split_off((), options):
         if empty := [each.images.name for each in domains if split not in each.splits]:
             yield Finding(
                 f"No image of {some_of(empty)} fell in the {SPLITS[split]} split. Add images or "

@@ -89,14 +89,14 @@ class DataOptions(Options):
         "class from the sites' training images.",
     )
     partition: Partition = Field(
-        default="domain", description="How images are dealt to simulated sites."
+        default="domain", description="How images are assigned to simulated sites."
     )
     seed: int | None = Field(
-        default=None, ge=0, description="Decides the dealing, and what a cap keeps. Unset: `seed`."
+        default=None,
+        ge=0,
+        description="Decides the partition, and what a cap keeps. Unset: `seed`.",
     )
-    pool: bool = Field(
-        default=False, description="Simulation: once dealt, all sites' images go to one site."
-    )
+    pool: bool = Field(default=False, description="Simulation: all sites' images go to one site.")
     alpha: float = Field(
         default=0.5,
         gt=0,

@@ -1,7 +1,7 @@
 """Dealing a domain's images to simulated sites.
 
 A partitioner sorts the images into strata and gives each site a share of each stratum. Every split
-is dealt by the same shares, so a site is tested on the mix that it trains on.
+is assigned by the same shares, so a site is tested on the mix that it trains on.
 """
 
 from collections import Counter
@@ -16,31 +16,31 @@ from fedwild.data.cache import short_hash
 from fedwild.data.classes import class_key
 from fedwild.data.domain import DomainImages, Indices
 from fedwild.data.options import DataOptions
-from fedwild.data.splits import Carved, position, unit_names
+from fedwild.data.splits import SplitImages, position, unit_names
 from fedwild.errors import InputError
 
 Shares = NDArray[np.float64]
 """Shaped (strata, sites). Each row sums to one."""
 
 
-def deal(
-    carved: Carved,
+def partition_units(
+    divided: SplitImages,
     sites: int,
     options: DataOptions,
     columns: Sequence[int],
     seed: int,
 ) -> Indices:
     """Return each image's site. `columns` picks the attributes for the attributes partition."""
-    key = short_hash("partition", seed, class_key(carved.images.name))
+    key = short_hash("partition", seed, class_key(divided.images.name))
     rng = np.random.default_rng(key)
     if options.partition == "attributes":
-        strata, shares = _by_attributes(carved.images, columns, sites, options.alpha, rng)
+        strata, shares = _by_attributes(divided.images, columns, sites, options.alpha, rng)
     else:
-        present, strata = np.unique(carved.images.labels, return_inverse=True)
+        present, strata = np.unique(divided.images.labels, return_inverse=True)
         shares = _SHARES_BY_CLASS[options.partition](len(present), sites, options, rng)
     if options.split_rule == "balanced":
-        return balanced.deal_units(carved, strata, shares, rng)
-    return _deal_by_hash(carved, strata, shares, key)
+        return balanced.assign_units(divided, strata, shares, rng)
+    return _assign_by_hash(divided, strata, shares, key)
 
 
 def _even(classes: int, sites: int, options: DataOptions, rng: np.random.Generator) -> Shares:
@@ -86,7 +86,7 @@ def _by_attributes(
 
     Each value of the first attribute is shared among the sites by a Dirichlet draw. Below it, each
     site draws its own mix of the next attribute, with concentrations in proportion to how common
-    the values are. A combination of values is dealt by the product of the draws along its path.
+    the values are. A combination of values is assigned by the product of the draws along its path.
     """
     values = [tuple(entry.attributes[column] for column in columns) for entry in images.entries]
     leaves = sorted(set(values))
@@ -104,10 +104,10 @@ def _by_attributes(
     return np.array([stratum_of[v] for v in values]), shares / shares.sum(axis=1, keepdims=True)
 
 
-def _deal_by_hash(carved: Carved, strata: Indices, shares: Shares, key: int) -> Indices:
+def _assign_by_hash(divided: SplitImages, strata: Indices, shares: Shares, key: int) -> Indices:
     """Give each unit to the site in whose share its own hash falls, so that it moves no other."""
-    units, unit_of_image = np.unique(carved.units, return_inverse=True)
-    names, ends = unit_names(carved.images), shares.cumsum(axis=1)
+    units, unit_of_image = np.unique(divided.units, return_inverse=True)
+    names, ends = unit_names(divided.images), shares.cumsum(axis=1)
     sites = [
         ends[stratum].searchsorted(position(key, names[unit]) * ends[stratum, -1], "right")
         for unit, stratum in zip(units.tolist(), strata[units].tolist(), strict=True)

@@ -5,14 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from fedwild.data.assignment import carve_domains, ranks
+from fedwild.data.assignment import ranks, split_domains
 from fedwild.data.cache import cache_root
 from fedwild.data.classes import distinct_names
 from fedwild.data.domain import usable_domain
 from fedwild.data.holdings import Portion, Site
 from fedwild.data.options import DataOptions
 from fedwild.data.readers.contract import Reader
-from fedwild.data.splits import LEFT_OUT, TRAIN, Carved
+from fedwild.data.splits import LEFT_OUT, TRAIN, SplitImages
 from fedwild.data.unlabelled import first_of_each_class
 from fedwild.errors import InputError
 
@@ -26,32 +26,32 @@ def own_images(path: str, options: DataOptions, reader: Reader) -> Site:
         raise InputError(
             f"data.server_path has the held-out domain '{options.holdout}'. Remove it there."
         )
-    uncarved = options.model_copy(update={"val_share": 0, "calibration_share": 0, "test_share": 0})
+    unsplit = options.model_copy(update={"val_share": 0, "calibration_share": 0, "test_share": 0})
     domains = [
         usable_domain(listing.files, each, options, cache_root(), reader)
         for each in listing.domains.values()
         if each.entries
     ]
-    server = _holding(_drawn(carve_domains(domains, uncarved), None, options, 0), options)
+    server = _holding(_drawn(split_domains(domains, unsplit), None, options, 0), options)
     if not server.count("train"):
         raise InputError(f"data.server_path: {path} has no labelled training image. Add some.")
     return server
 
 
 def set_aside(
-    domains: Sequence[Carved], options: DataOptions, seed: int
-) -> tuple[Site, list[Carved]]:
+    domains: Sequence[SplitImages], options: DataOptions, seed: int
+) -> tuple[Site, list[SplitImages]]:
     """Return `data.server_labels` training images of each class, and the domains without them."""
     drawn, rest = _drawn(domains, options.server_labels, options, seed), []
-    for carved, (_, taken) in zip(domains, drawn, strict=True):
-        splits = carved.splits.copy()
+    for divided, (_, taken) in zip(domains, drawn, strict=True):
+        splits = divided.splits.copy()
         splits[taken] = LEFT_OUT
-        rest.append(replace(carved, splits=splits))
+        rest.append(replace(divided, splits=splits))
     return _holding(drawn, options), rest
 
 
 def _drawn(
-    domains: Sequence[Carved], most: int | None, options: DataOptions, seed: int
+    domains: Sequence[SplitImages], most: int | None, options: DataOptions, seed: int
 ) -> list[Portion]:
     training = [Portion(each.images, np.flatnonzero(each.splits == TRAIN)) for each in domains]
     chosen = first_of_each_class(training, most, ranks(training, options, SERVER, seed))

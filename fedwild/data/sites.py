@@ -12,8 +12,8 @@ from fedwild.data import findings
 from fedwild.data.assignment import (
     assign_sites,
     attribute_columns,
-    carve_domains,
     pooled_site,
+    split_domains,
     training_site,
 )
 from fedwild.data.cache import cache_root
@@ -65,14 +65,14 @@ def simulate(options: DataOptions, seed: int, reader: Reader = LABELLED_IMAGES) 
 
     seen = [usable_domain(listing.files, domain, options, cache_dir, reader) for domain in training]
     unseen = [usable_domain(listing.files, holdout, options, cache_dir, reader)] if holdout else []
-    carved = carve_domains(seen, options, training)
-    server, to_deal = None, carved
+    divided = split_domains(seen, options, training)
+    server, to_assign = None, divided
     if options.server_path:
         server = own_images(options.server_path, options, reader)
     elif options.server_labels:
-        server, to_deal = set_aside(carved, options, seed)
-    dealt = list(assign_sites(to_deal, options, columns, seed))
-    sites = [site for site in dealt if _can_train(site)]
+        server, to_assign = set_aside(divided, options, seed)
+    assigned = list(assign_sites(to_assign, options, columns, seed))
+    sites = [site for site in assigned if _can_train(site)]
     if options.pool and sites:
         sites = [pooled_site(sites)]
     classes = distinct_names(name for site in sites for name in site.classes)
@@ -82,11 +82,11 @@ def simulate(options: DataOptions, seed: int, reader: Reader = LABELLED_IMAGES) 
     _check_sites(sites)
 
     warnings = list(_describe(listing, seen + unseen, classes, options))
-    warnings += [leak for domain in carved for leak in findings.about_leaks(domain)]
-    warnings += findings.about_splits(carved, options)
+    warnings += [leak for domain in divided for leak in findings.about_leaks(domain)]
+    warnings += findings.about_splits(divided, options)
     if holdout:
         warnings += findings.about_holdout(holdout, training)
-    if idle := [site.name for site in dealt if not _can_train(site)]:
+    if idle := [site.name for site in assigned if not _can_train(site)]:
         warnings.append(
             findings.Finding(f"Left out for having no training image: {some_of(idle, 8)}.")
         )
@@ -111,10 +111,10 @@ def local_site(
     if held_out:
         site = held_out_site(name, domain, images, options.image_size)
     else:
-        [carved] = carve_domains([images], options)
-        site = training_site(name, domain, [(carved, np.arange(len(images)))], options, seed)
-        site.warnings.extend(findings.about_leaks(carved))
-        site.warnings.extend(findings.about_splits([carved], options))
+        [divided] = split_domains([images], options)
+        site = training_site(name, domain, [(divided, np.arange(len(images)))], options, seed)
+        site.warnings.extend(findings.about_leaks(divided))
+        site.warnings.extend(findings.about_splits([divided], options))
     site.warnings.extend(_describe(listing, [images], images.named_classes, options))
     return site
 

@@ -25,7 +25,7 @@ _KEY = "split"
 
 
 @dataclass(frozen=True)
-class Carved:
+class SplitImages:
     """For each image: its split (an index in SPLITS, or LEFT_OUT) and its unit.
 
     A unit is the images that go to one site: a group, or else exact copies. It is numbered by its
@@ -37,18 +37,18 @@ class Carved:
     units: Indices
 
 
-def carve(
+def split_domain(
     images: DomainImages, options: DataOptions, settled: Mapping[str, int] | None = None
-) -> Carved:
-    """Respect the given splits, and carve the missing ones from the training images.
+) -> SplitImages:
+    """Respect the given splits, and split off the missing ones from the training images.
 
     An image is left out if it has a copy or a group in a later split. `settled` gives the latest
     split of each group in any domain.
     """
-    carved = _stretches(images.entries, options)
+    divided = _stretches(images.entries, options)
     names, has_label = unit_names(images), images.has_label()
     records = zip(images.entries, names, has_label.tolist(), strict=True)
-    own = np.array([_split_of(e, name, carved if label else {}) for e, name, label in records])
+    own = np.array([_split_of(e, name, divided if label else {}) for e, name, label in records])
     units = _first_alike(names)
     latest = np.array([(settled or {}).get(entry.group, TRAIN) for entry in images.entries])
     for alike in (units, _first_alike(images.digests.tolist())):
@@ -56,17 +56,17 @@ def carve(
         np.maximum.at(of_first, alike, own)
         latest = np.maximum(latest, of_first[alike])
     is_kept = (own == latest) & (has_label | (own == TRAIN))
-    return Carved(images, np.where(is_kept, own, LEFT_OUT), units)
+    return SplitImages(images, np.where(is_kept, own, LEFT_OUT), units)
 
 
 def settle_shared_groups(domains: Sequence[Domain], options: DataOptions) -> dict[str, int]:
     """Return each group's latest split. Domains differ in it only by the splits they were given."""
     latest: dict[str, int] = {}
     for domain in domains:
-        carved = _stretches(domain.entries, options)
+        divided = _stretches(domain.entries, options)
         for entry in domain.entries:
             if entry.group and not (entry.label and means_no_label(entry.label)):
-                split = _split_of(entry, _group_name(entry, domain.name), carved)
+                split = _split_of(entry, _group_name(entry, domain.name), divided)
                 latest[entry.group] = max(split, latest.get(entry.group, TRAIN))
     return latest
 
@@ -88,7 +88,7 @@ def position(*key: object) -> float:
     return (short_hash(*key) >> 11) / 2**53
 
 
-def shares_to_carve(given: Collection[int], options: DataOptions) -> dict[int, float]:
+def shares_to_split_off(given: Collection[int], options: DataOptions) -> dict[int, float]:
     """Return the share of each split that a domain with these given splits lacks."""
     shares = {
         TEST: options.test_share,
@@ -99,8 +99,8 @@ def shares_to_carve(given: Collection[int], options: DataOptions) -> dict[int, f
 
 
 def _stretches(entries: Iterable[Entry], options: DataOptions) -> dict[int, tuple[float, float]]:
-    """Return the positions that fall in each carved split, which no given split shifts."""
-    shares = shares_to_carve((), options)
+    """Return the positions that fall in each drawn split, which no given split shifts."""
+    shares = shares_to_split_off((), options)
     stretches = dict(zip(shares, pairwise([0, *accumulate(shares.values())]), strict=True))
     given = {entry.split for entry in entries}
     return {split: each for split, each in stretches.items() if SPLITS[split] not in given}

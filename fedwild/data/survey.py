@@ -17,7 +17,7 @@ from fedwild.data.listing import Entry, Listing, Problem
 from fedwild.data.options import DataOptions
 from fedwild.data.readers.contract import Reader
 from fedwild.data.readers.labels import LABELLED_IMAGES
-from fedwild.data.splits import carve
+from fedwild.data.splits import split_domain
 
 FORMAT = 1
 
@@ -140,7 +140,7 @@ def _warnings(
             yield f"Training would stop: {reason}"
         if len(images):
             yield from findings.about_classes(images, classes)
-            yield from findings.about_leaks(carve(images, options))
+            yield from findings.about_leaks(split_domain(images, options))
     yield from findings.about_numbers(classes)
     if len(classes) < reader.least_classes:
         needed = "two classes or more" if reader.least_classes > 1 else "a class"

@@ -1,1 +1,1 @@
-"""The bases of cards that several methods share. `fedwild.methods` holds only methods."""
+"""The bases of options that several methods share. `fedwild.methods` holds only methods."""

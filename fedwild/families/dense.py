@@ -1,8 +1,8 @@
-"""What the cards of the tasks with a target at every pixel have in common."""
+"""What the options of the tasks with a target at every pixel have in common."""
 
 from typing import TYPE_CHECKING, Literal
 
-from fedwild.tasks.cards import Need, TaskCard
+from fedwild.tasks.cards import Need, TaskOptions
 
 if TYPE_CHECKING:
     from fedwild.data.readers.contract import Reader
@@ -21,7 +21,7 @@ TargetName = Literal[
 MADE_OF_COLOURS = frozenset({"keypoints2d", "edge_texture", "autoencoder"})
 
 
-class DenseCard(TaskCard):
+class DenseOptions(TaskOptions):
     """Learns the target that the task is named after, unless a subclass names others."""
 
     module = "dense"

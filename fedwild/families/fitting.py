@@ -1,11 +1,11 @@
-"""What the cards of the methods that give each site a model of its own have in common."""
+"""What the options of the methods that give each site a model of its own have in common."""
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from pydantic import Field
 
-from fedwild.methods import MethodCard, Trait
+from fedwild.methods import MethodOptions, Trait
 
 if TYPE_CHECKING:
     from fedwild.config.schema import Config
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 NOT_BOUNDED = "one image could change every answer of the site's model, which no noise covers"
 
 
-class PersonalCard(MethodCard):
+class PersonalOptions(MethodOptions):
     """Each training site ends with its own model, in its state folder."""
 
     def provides(self) -> set[Trait]:
@@ -27,12 +27,12 @@ class PersonalCard(MethodCard):
         }
 
     def objections(self, config: "Config") -> Iterator[str]:
-        for name, card in config.methods.items():
-            if card.trainings() > 1:
-                yield f"{self.halves()} fits one model, and {name} has several. Drop one of them."
+        for name, method in config.methods.items():
+            if method.trainings() > 1:
+                yield f"{self.module_name()} fits one model, and {name} has several. Drop one of them."
 
 
-class AdaptingCard(MethodCard):
+class AdaptingOptions(MethodOptions):
     """Acts on unlabelled test images: at the sites, and in `predict` and `evaluate`."""
 
     prior: float = Field(
@@ -46,7 +46,7 @@ class AdaptingCard(MethodCard):
         return {Trait.NOISES_STATISTICS: NOT_BOUNDED}
 
     def objections(self, config: "Config") -> Iterator[str]:
-        yield from lacks_batch_norm(self.halves(), config)
+        yield from lacks_batch_norm(self.module_name(), config)
 
 
 def lacks_batch_norm(method: str, config: "Config") -> Iterator[str]:

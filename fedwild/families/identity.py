@@ -1,18 +1,18 @@
-"""What the cards of the tasks that tell people apart have in common."""
+"""What the options of the tasks that tell people apart have in common."""
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from pydantic import Field
 
-from fedwild.tasks.cards import Need, TaskCard
+from fedwild.tasks.cards import Need, TaskOptions
 
 if TYPE_CHECKING:
     from fedwild.config.schema import Config
     from fedwild.data.readers.contract import Reader
 
 
-class IdentityCard(TaskCard):
+class IdentityOptions(TaskOptions):
     """Learns an embedding by a cosine margin against a head that each site keeps to itself."""
 
     margin: float = Field(

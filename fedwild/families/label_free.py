@@ -1,9 +1,9 @@
-"""What the cards of the methods under which sites never read a training label have in common."""
+"""What the options of the methods under which sites never read a training label have in common."""
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from fedwild.families.views import ViewCard
+from fedwild.families.views import ViewOptions
 from fedwild.methods import Trait
 from fedwild.tasks.cards import Need
 
@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from fedwild.config.schema import Config
 
 
-class LabelFreeCard(ViewCard):
+class LabelFreeOptions(ViewOptions):
     """Trains on all of a site's images, labelled or not."""
 
     def provides(self) -> set[Trait]:
@@ -24,6 +24,6 @@ class LabelFreeCard(ViewCard):
         }
 
     def objections(self, config: "Config") -> Iterator[str]:
-        for name, card in config.methods.items():
-            if card is not self and card.needs_whole_step and Need.LABELS in card.needs():
-                yield f"{name} needs labels at the sites, and {self.halves()} reads none. Drop one."
+        for name, method in config.methods.items():
+            if method is not self and method.needs_whole_step and Need.LABELS in method.needs():
+                yield f"{name} needs labels at the sites, and {self.module_name()} reads none. Drop one."

@@ -1,12 +1,12 @@
-"""What the cards of the two meta-learning methods have in common."""
+"""What the options of the two meta-learning methods have in common."""
 
 from pydantic import Field
 
-from fedwild.methods import MethodCard, Trait
+from fedwild.methods import MethodOptions, Trait
 from fedwild.tasks.cards import Need
 
 
-class EpisodeCard(MethodCard):
+class EpisodeOptions(MethodOptions):
     """Splits a batch into support and query halves, and looks one step ahead."""
 
     task_needs = (Need.PLAIN_LOSS,)

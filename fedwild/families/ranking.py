@@ -1,9 +1,9 @@
-"""What the cards of the rank-based aggregators have in common."""
+"""What the options of the rank-based aggregators have in common."""
 
-from fedwild.methods import MethodCard, Trait
+from fedwild.methods import MethodOptions, Trait
 
 
-class RankingCard(MethodCard):
+class RankingOptions(MethodOptions):
     """Ranks the sites' changes to each weight."""
 
     source = "Yin et al., Byzantine-Robust Distributed Learning, ICML 2018"

@@ -1,11 +1,11 @@
-"""What the cards of the server's optimisers have in common."""
+"""What the options of the server's optimisers have in common."""
 
 from pydantic import Field
 
-from fedwild.methods import MethodCard, Trait
+from fedwild.methods import MethodOptions, Trait
 
 
-class ServerOptimiserCard(MethodCard):
+class ServerOptimiserOptions(MethodOptions):
     """Treats the sites' mean change as a gradient."""
 
     needs_whole_step = False
@@ -14,7 +14,7 @@ class ServerOptimiserCard(MethodCard):
         return {Trait.OPTIMISES_AT_SERVER}
 
 
-class AdaptiveCard(ServerOptimiserCard):
+class AdaptiveOptions(ServerOptimiserOptions):
     """Scales each weight's step by the size of its past changes."""
 
     source = "Reddi et al., Adaptive Federated Optimization, ICLR 2021; with Adam's bias correction"

@@ -1,11 +1,11 @@
-"""What the cards of methods that pass statistics between sites have in common."""
+"""What the options of methods that pass statistics between sites have in common."""
 
 from pydantic import Field
 
-from fedwild.methods import MethodCard, Trait
+from fedwild.methods import MethodOptions, Trait
 
 
-class SketchCard(MethodCard):
+class SketchOptions(MethodOptions):
     """Compares sites by the kernel mean embeddings of their unit-length latents."""
 
     frequencies: int = Field(default=512, ge=1, description="Random features in a sketch.")
@@ -14,7 +14,7 @@ class SketchCard(MethodCard):
     )
 
 
-class RelayCard(MethodCard):
+class RelayOptions(MethodOptions):
     """Has the server hand one site's averages to other sites."""
 
     def conflicts(self) -> dict[Trait, str]:

@@ -1,4 +1,4 @@
-"""What the cards of split learning have in common."""
+"""What the options of split learning have in common."""
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
@@ -7,13 +7,13 @@ from pydantic import Field
 
 from fedwild.channels import ACTIVATIONS, ChannelSpec
 from fedwild.config.sections import PRETRAINED
-from fedwild.methods import MethodCard, Trait
+from fedwild.methods import MethodOptions, Trait
 
 if TYPE_CHECKING:
     from fedwild.config.schema import Config
 
 
-class SplitCard(MethodCard):
+class SplitLearningOptions(MethodOptions):
     """A site trains the first blocks and the server the rest, with a message for every step."""
 
     order = 45
@@ -25,9 +25,11 @@ class SplitCard(MethodCard):
         return (ChannelSpec(ACTIVATIONS, description, "train", opt_in=True),)
 
     def objections(self, config: "Config") -> Iterator[str]:
-        own = self.halves()
+        own = self.module_name()
         others = [
-            n for n, card in config.methods.items() if card.needs_whole_step and card is not self
+            n
+            for n, method in config.methods.items()
+            if method.needs_whole_step and method is not self
         ]
         if others:
             yield (

@@ -1,11 +1,11 @@
-"""What the cards of the methods that learn from altered views of an image have in common."""
+"""What the options of the methods that learn from altered views of an image have in common."""
 
 from pydantic import Field
 
-from fedwild.methods import MethodCard, Trait
+from fedwild.methods import MethodOptions, Trait
 
 
-class ViewCard(MethodCard):
+class ViewOptions(MethodOptions):
     """Draws weak and strong views; see `fedwild.training.views`."""
 
     flip: bool = Field(

@@ -1,12 +1,12 @@
-"""What the cards of all methods that weigh sites have in common."""
+"""What the options of all methods that weigh sites have in common."""
 
 from pydantic import Field
 
 from fedwild.channels import ChannelSpec
-from fedwild.methods import MethodCard, Trait
+from fedwild.methods import MethodOptions, Trait
 
 
-class WeighingCard(MethodCard):
+class WeighingOptions(MethodOptions):
     """Replaces weights by size with weights of its own."""
 
     order = 10
@@ -29,7 +29,7 @@ class WeighingCard(MethodCard):
         }
 
 
-class LossWeighingCard(WeighingCard):
+class LossWeighingOptions(WeighingOptions):
     """Weighs by the loss of the global model, before local training."""
 
     max_loss: float = Field(

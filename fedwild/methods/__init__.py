@@ -47,7 +47,7 @@ class Trait(Enum):
     ORDERS_ROUND = auto()
 
 
-class MethodCard(Options):
+class MethodOptions(Options):
     """A method's options, and its declarations. The docstring's first line is its summary."""
 
     source: ClassVar[str] = ""
@@ -69,7 +69,7 @@ class MethodCard(Options):
         """Return what the method does, in a line."""
         return (cls.__doc__ or "").split("\n")[0]
 
-    def halves(self) -> str:
+    def module_name(self) -> str:
         """Return the name of the modules that hold the method's halves."""
         return type(self).__module__.rpartition(".")[2]
 
@@ -119,7 +119,7 @@ class MethodCard(Options):
         yield from ()
 
 
-def card_type(name: str) -> type[MethodCard]:
+def method_options_type(name: str) -> type[MethodOptions]:
     """Return the card of the method of that name."""
-    card: type[MethodCard] = load_part(__name__, name, "method").Card
-    return card
+    method: type[MethodOptions] = load_part(__name__, name, "method").Card
+    return method

@@ -1,13 +1,13 @@
-"""The card of adversarial alignment."""
+"""Options for adversarial alignment."""
 
 from pydantic import Field
 
 from fedwild.channels import ChannelSpec
-from fedwild.methods import MethodCard, Trait
+from fedwild.methods import MethodOptions, Trait
 from fedwild.tasks.cards import Need
 
 
-class Card(MethodCard):
+class AdversarialAlignOptions(MethodOptions):
     """Trains the encoder to fool a local critic that tells its latents from the federation's.
 
     A site holds one domain, so it has no domains to classify. The critic instead separates its

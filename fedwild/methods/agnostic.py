@@ -1,11 +1,11 @@
-"""The card of agnostic federated learning."""
+"""Options for agnostic federated learning."""
 
 from pydantic import Field
 
-from fedwild.families.weighing import LossWeighingCard
+from fedwild.families.weighing import LossWeighingOptions
 
 
-class Card(LossWeighingCard):
+class AgnosticOptions(LossWeighingOptions):
     """Moves weight towards the mixture of sites that the global model serves worst.
 
     The weights take a step along the losses, and are projected back onto the simplex. The

@@ -1,15 +1,15 @@
-"""The card of amplitude exchange."""
+"""Options for amplitude exchange."""
 
 from pydantic import Field
 
 from fedwild.channels import ChannelSpec
-from fedwild.families.sharing import RelayCard
+from fedwild.families.sharing import RelayOptions
 from fedwild.methods import Trait
 
 ROWS = 4
 
 
-class Card(RelayCard):
+class AmplitudeMixOptions(RelayOptions):
     """Gives images the light and colour of other sites, by mixing low Fourier amplitudes.
 
     Phase, which holds the shapes, never leaves. The averaged amplitudes still tell other sites

@@ -1,9 +1,9 @@
-"""The card of test-time BatchNorm."""
+"""Options for test-time BatchNorm."""
 
-from fedwild.families.fitting import AdaptingCard
+from fedwild.families.fitting import AdaptingOptions
 
 
-class Card(AdaptingCard):
+class BNAdaptOptions(AdaptingOptions):
     """Measures BatchNorm's statistics on the unlabelled test images, before answering on them."""
 
     source = "Schneider et al., Covariate Shift Adaptation, NeurIPS 2020"

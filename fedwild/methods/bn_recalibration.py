@@ -1,10 +1,10 @@
-"""The card of BatchNorm recalibration."""
+"""Options for BatchNorm recalibration."""
 
 from fedwild.channels import ChannelSpec
-from fedwild.methods import MethodCard, Trait
+from fedwild.methods import MethodOptions, Trait
 
 
-class Card(MethodCard):
+class BNRecalibrationOptions(MethodOptions):
     """Measures the final model's BatchNorm statistics exactly, in one exchange for each layer."""
 
     needs_whole_step = False

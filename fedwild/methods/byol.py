@@ -1,13 +1,13 @@
-"""BYOL's card."""
+"""BYOL's options."""
 
 from pydantic import Field
 
-from fedwild.families.label_free import LabelFreeCard
+from fedwild.families.label_free import LabelFreeOptions
 from fedwild.methods import Trait
 from fedwild.tasks.cards import Need
 
 
-class Card(LabelFreeCard):
+class BYOLOptions(LabelFreeOptions):
     """Learns features without labels: one view of an image predicts a slower copy's of another."""
 
     source = "Grill et al., Bootstrap Your Own Latent, NeurIPS 2020"

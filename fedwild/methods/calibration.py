@@ -1,4 +1,4 @@
-"""The card of threshold calibration."""
+"""Options for threshold calibration."""
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Literal
@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Literal
 from pydantic import Field
 
 from fedwild.channels import ChannelSpec
-from fedwild.methods import MethodCard, Trait
+from fedwild.methods import MethodOptions, Trait
 from fedwild.tasks.cards import Need
 
 if TYPE_CHECKING:
@@ -19,7 +19,7 @@ FITTED_BY = {
 }
 
 
-class Card(MethodCard):
+class CalibrationOptions(MethodOptions):
     """Sets the detector's threshold and the prediction sets' from sites' summed histograms."""
 
     source = "Lu et al., Federated Conformal Predictors, ICML 2023"
@@ -53,7 +53,7 @@ class Card(MethodCard):
         if (method := FITTED_BY.get(self.detector)) and method not in config.methods:
             yield f"calibration.detector={self.detector} needs its fit. Add methods=[{method}]."
         usable = set(FITTED_BY.values()) if self.detector == "auto" else {method}
-        if Need.LABELS not in config.task_card.meets() and not usable & config.methods.keys():
+        if Need.LABELS not in config.task_options.meets() and not usable & config.methods.keys():
             yield (
                 f"task={config.task} has no logits, so calibration needs a fitted detector. Use "
                 "calibration.detector=auto with methods=[mahalanobis], or without=[calibration]."

@@ -1,4 +1,4 @@
-"""The card of class-incremental learning."""
+"""Options for class-incremental learning."""
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from pydantic import Field
 
 from fedwild.channels import ChannelSpec
-from fedwild.methods import MethodCard, Trait
+from fedwild.methods import MethodOptions, Trait
 from fedwild.tasks.cards import Need
 
 if TYPE_CHECKING:
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 SCORE_STEP = "continual.score"
 
 
-class Card(MethodCard):
+class ContinualOptions(MethodOptions):
     """Classes arrive in stages, which share the rounds. A site sees only the stage's classes.
 
     With `--from`, the run is one more stage: the model gains the classes that are new to it, and

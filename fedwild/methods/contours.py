@@ -1,12 +1,12 @@
-"""The card of contour inputs."""
+"""Options for contour inputs."""
 
 from pydantic import Field
 
-from fedwild.methods import MethodCard
+from fedwild.methods import MethodOptions
 from fedwild.tasks.cards import Need
 
 
-class Card(MethodCard):
+class ContoursOptions(MethodOptions):
     """Gives the model an image's edges beside its colours, both at a fixed contrast.
 
     Edges are the same in any light, colour or polarity, so a model from scratch learns shape in

@@ -1,16 +1,16 @@
-"""The card of mixup across sites."""
+"""Options for mixup across sites."""
 
 from pydantic import Field
 
 from fedwild.channels import ChannelSpec
-from fedwild.families.sharing import RelayCard
+from fedwild.families.sharing import RelayOptions
 from fedwild.methods import Trait
 from fedwild.tasks.cards import Need
 
 ROWS = 16
 
 
-class Card(RelayCard):
+class CrossMixupOptions(RelayOptions):
     """Also trains on blends of local latents with other sites' averaged latents and labels.
 
     A site averages over fixed, disjoint groups of images, most of which are of one class.

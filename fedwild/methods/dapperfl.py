@@ -1,14 +1,14 @@
-"""DapperFL's card."""
+"""DapperFL's options."""
 
 from typing import Literal
 
 from pydantic import Field
 
 from fedwild.channels import ChannelSpec
-from fedwild.methods import MethodCard, Trait
+from fedwild.methods import MethodOptions, Trait
 
 
-class Card(MethodCard):
+class DapperFLOptions(MethodOptions):
     """Weak devices train and send a physically smaller model."""
 
     source = "Jia et al., DapperFL, NeurIPS 2024"

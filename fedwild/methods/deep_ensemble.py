@@ -1,11 +1,11 @@
-"""The card of deep ensembles."""
+"""Options for deep ensembles."""
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from pydantic import Field
 
-from fedwild.methods import MethodCard
+from fedwild.methods import MethodOptions
 from fedwild.tasks.cards import Need
 
 if TYPE_CHECKING:
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 MOST_MEMBERS = 100
 
 
-class Card(MethodCard):
+class DeepEnsembleOptions(MethodOptions):
     """Trains several federations from different starts, and averages their probabilities."""
 
     task_needs = (Need.LABELS,)

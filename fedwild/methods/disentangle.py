@@ -1,11 +1,11 @@
-"""The card of disentanglement."""
+"""Options for disentanglement."""
 
 from pydantic import Field
 
-from fedwild.methods import MethodCard, Trait
+from fedwild.methods import MethodOptions, Trait
 
 
-class Card(MethodCard):
+class DisentangleOptions(MethodOptions):
     """Gives an image's style a branch of its own, and keeps it out of the latents.
 
     Each batch is seen again through random filters. A style code must predict that view's colour

@@ -1,4 +1,4 @@
-"""The card of differentially private domain descriptors."""
+"""Options for differentially private domain descriptors."""
 
 import re
 from typing import TYPE_CHECKING
@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from pydantic import Field, field_validator
 
 from fedwild.channels import ChannelSpec
-from fedwild.methods import MethodCard, Trait
+from fedwild.methods import MethodOptions, Trait
 from fedwild.privacy.accounting import Mechanism, calibrate_noise
 from fedwild.tasks.cards import Need
 
@@ -17,7 +17,7 @@ STEP = "dp_descriptors.describe"
 TIMM = "timm/"
 
 
-class Card(MethodCard):
+class DPDescriptorsOptions(MethodOptions):
     """Each site releases noised label shares and image moments, which find and measure shift."""
 
     task_needs = (Need.IMAGES,)

@@ -1,4 +1,4 @@
-"""DP-SGD's card."""
+"""DP-SGD's options."""
 
 import math
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from pydantic import Field
 
 from fedwild.discovery import added_parts
-from fedwild.methods import MethodCard, Trait
+from fedwild.methods import MethodOptions, Trait
 from fedwild.privacy.accounting import Mechanism, calibrate_noise
 from fedwild.tasks.cards import Need
 
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from fedwild.config.schema import Config
 
 
-class Card(MethodCard):
+class DPSGDOptions(MethodOptions):
     """Clips each image's gradient and adds noise, which makes the model updates private."""
 
     task_needs = (Need.PLAIN_LOSS,)
@@ -72,18 +72,18 @@ class Card(MethodCard):
             )
 
     def _other_releases(self, config: "Config") -> list[Mechanism]:
-        others = [card for card in config.methods.values() if card is not self]
-        return [release for card in others for release in card.planned_releases(config)]
+        others = [method for method in config.methods.values() if method is not self]
+        return [release for method in others for release in method.planned_releases(config)]
 
 
 def _about_plugin_model(config: "Config") -> Iterator[str]:
     # The plug-in has already imported torch.
-    from fedwild.blueprint import Blueprint
+    from fedwild.model_spec import ModelSpec
     from fedwild.privacy.fitness import unfit_for_dp
     from fedwild.seeding import seeded_initialisation
 
     with seeded_initialisation(0, "model"):
-        backbone = Blueprint.of(config, classes=2).backbone()
+        backbone = ModelSpec.of(config, classes=2).backbone()
     if reason := unfit_for_dp(backbone, config.data.image_size):
         yield (
             f"dp_sgd cannot train {config.model.backbone_name}: {reason}. Use layers that keep no "

@@ -1,4 +1,4 @@
-"""The card of noised counts, losses and metrics."""
+"""Options for noised counts, losses and metrics."""
 
 import math
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from pydantic import Field
 
 from fedwild.channels import ChannelSpec
-from fedwild.methods import MethodCard, Trait
+from fedwild.methods import MethodOptions, Trait
 from fedwild.privacy.accounting import Mechanism, calibrate_noise
 from fedwild.tasks.cards import Need
 
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from fedwild.config.schema import Config
 
 
-class Card(MethodCard):
+class DPStatisticsOptions(MethodOptions):
     """Noises counts, losses and metrics, and lets nothing leave that DP does not cover."""
 
     task_needs = (Need.LABELS,)
@@ -53,15 +53,15 @@ class Card(MethodCard):
         return self.mechanism(config, "evaluate").noise_multiplier
 
     def objections(self, config: "Config") -> Iterator[str]:
-        covered = {name for card in config.methods.values() for name in card.privatises(config)}
+        covered = {name for method in config.methods.values() for name in method.privatises(config)}
         if "weights" not in covered:
             yield (
                 "dp_statistics lets nothing leave without DP, and the weights would. "
                 "Add methods=[dp_sgd]."
             )
             return
-        for name, card in config.methods.items():
-            bare = [spec for spec in card.sends() if not (spec.public or spec.name in covered)]
+        for name, method in config.methods.items():
+            bare = [spec for spec in method.sends() if not (spec.public or spec.name in covered)]
             if any(not spec.optional for spec in bare):
                 yield (
                     f"dp_statistics lets nothing leave without DP, and {name} sends "

@@ -1,4 +1,4 @@
-"""The card of drift monitoring."""
+"""Options for drift monitoring."""
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from pydantic import Field
 
 from fedwild.channels import ChannelSpec
-from fedwild.methods import MethodCard, Trait
+from fedwild.methods import MethodOptions, Trait
 from fedwild.tasks.cards import Need
 
 if TYPE_CHECKING:
@@ -16,7 +16,7 @@ STEP = "drift.check"
 SMALLEST_WINDOW = 20
 
 
-class Card(MethodCard):
+class DriftOptions(MethodOptions):
     """Has each site keep a reference, so that `fedwild monitor` can ask it for drift alarms."""
 
     task_needs = (Need.LABELS,)

@@ -1,9 +1,9 @@
-"""The card of episodic training."""
+"""Options for episodic training."""
 
-from fedwild.families.meta_learning import EpisodeCard
+from fedwild.families.meta_learning import EpisodeOptions
 
 
-class Card(EpisodeCard):
+class EpisodicOptions(EpisodeOptions):
     """Learns from half of a batch in a way that also helps on the restyled other half.
 
     It minimises the support loss, plus the query loss after a step on the support.

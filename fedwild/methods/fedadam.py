@@ -1,7 +1,7 @@
-"""FedAdam's card."""
+"""FedAdam's options."""
 
-from fedwild.families.server_optimisers import AdaptiveCard
+from fedwild.families.server_optimisers import AdaptiveOptions
 
 
-class Card(AdaptiveCard):
+class FedAdamOptions(AdaptiveOptions):
     """Runs Adam at the server."""

@@ -1,11 +1,11 @@
-"""FedAvgM's card."""
+"""FedAvgM's options."""
 
 from pydantic import Field
 
-from fedwild.families.server_optimisers import ServerOptimiserCard
+from fedwild.families.server_optimisers import ServerOptimiserOptions
 
 
-class Card(ServerOptimiserCard):
+class FedAvgMOptions(ServerOptimiserOptions):
     """Adds momentum at the server."""
 
     source = "Hsu et al., Measuring the Effects of Non-Identical Data Distribution, 2019"

@@ -1,15 +1,15 @@
-"""FedBN's card."""
+"""FedBN's options."""
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from fedwild.families.fitting import PersonalCard, lacks_batch_norm
+from fedwild.families.fitting import PersonalOptions, lacks_batch_norm
 
 if TYPE_CHECKING:
     from fedwild.config.schema import Config
 
 
-class Card(PersonalCard):
+class FedBNOptions(PersonalOptions):
     """Each site keeps its own BatchNorm layers, which never leave it.
 
     The shared model's stay as they began. `bn_recalibration` gives them statistics at the end,

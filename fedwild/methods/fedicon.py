@@ -1,14 +1,14 @@
-"""FedICON's card."""
+"""FedICON's options."""
 
 from pydantic import Field
 
-from fedwild.families.fitting import AdaptingCard
-from fedwild.families.views import ViewCard
+from fedwild.families.fitting import AdaptingOptions
+from fedwild.families.views import ViewOptions
 from fedwild.methods import Trait
 from fedwild.tasks.cards import Need
 
 
-class Card(AdaptingCard, ViewCard):
+class FedICONOptions(AdaptingOptions, ViewOptions):
     """Learns by contrast between classes, and adapts to test images by contrast between views."""
 
     source = "Tan et al., Is Heterogeneity Notorious?, NeurIPS 2023"
@@ -25,4 +25,4 @@ class Card(AdaptingCard, ViewCard):
     )
 
     def provides(self) -> set[Trait]:
-        return AdaptingCard.provides(self) | ViewCard.provides(self)
+        return AdaptingOptions.provides(self) | ViewOptions.provides(self)

@@ -1,4 +1,4 @@
-"""The card of FedMTL."""
+"""Options for FedMTL."""
 
 import math
 from collections.abc import Iterator
@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING
 from pydantic import Field
 
 from fedwild.channels import ChannelSpec
-from fedwild.families.dense import DenseCard
-from fedwild.methods import MethodCard, Trait
+from fedwild.families.dense import DenseOptions
+from fedwild.methods import MethodOptions, Trait
 from fedwild.tasks.cards import Need
 
 if TYPE_CHECKING:
     from fedwild.config.schema import Config
 
 
-class Card(MethodCard):
+class FedMTLOptions(MethodOptions):
     """Trains all targets on one encoder, measures their affinity, then splits them into groups.
 
     Each group goes on from a copy of the shared encoder. The copies travel from round 1, so that
@@ -54,8 +54,8 @@ class Card(MethodCard):
         return {Trait.WITHHOLDS_FULL_MODEL: "every site measures affinity on the full model"}
 
     def objections(self, config: "Config") -> Iterator[str]:
-        task = config.task_card
-        if isinstance(task, DenseCard) and 1 < len(task.target_names()) < self.groups:
+        task = config.task_options
+        if isinstance(task, DenseOptions) and 1 < len(task.target_names()) < self.groups:
             yield f"fedmtl.groups={self.groups} is more than there are targets. Lower it."
         if config.rounds == 1 and not config.start_from:
             yield "fedmtl needs a round before its split and one after. Raise rounds."

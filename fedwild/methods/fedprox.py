@@ -1,11 +1,11 @@
-"""FedProx's card."""
+"""FedProx's options."""
 
 from pydantic import Field
 
-from fedwild.methods import MethodCard, Trait
+from fedwild.methods import MethodOptions, Trait
 
 
-class Card(MethodCard):
+class FedProxOptions(MethodOptions):
     """Keeps each site's weights near the global ones."""
 
     source = "Li et al., Federated Optimization in Heterogeneous Networks, MLSys 2020"

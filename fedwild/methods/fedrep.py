@@ -1,13 +1,13 @@
-"""FedRep's card."""
+"""FedRep's options."""
 
 from pydantic import Field
 
-from fedwild.families.fitting import PersonalCard
+from fedwild.families.fitting import PersonalOptions
 from fedwild.methods import Trait
 from fedwild.tasks.cards import Need
 
 
-class Card(PersonalCard):
+class FedRepOptions(PersonalOptions):
     """Sites share the encoder, and train it through heads of their own, which never leave.
 
     A shared head is trained on the same latents, for sites that took no part. It does not shape

@@ -1,12 +1,12 @@
-"""FedSR's card."""
+"""FedSR's options."""
 
 from pydantic import Field
 
-from fedwild.methods import MethodCard, Trait
+from fedwild.methods import MethodOptions, Trait
 from fedwild.tasks.cards import Need
 
 
-class Card(MethodCard):
+class FedSROptions(MethodOptions):
     """Makes latents short and noisy, and alike within a class, so that they hold little else.
 
     Training draws each latent from a Gaussian. Prediction takes its mean.

@@ -1,7 +1,7 @@
-"""FedYogi's card."""
+"""FedYogi's options."""
 
-from fedwild.families.server_optimisers import AdaptiveCard
+from fedwild.families.server_optimisers import AdaptiveOptions
 
 
-class Card(AdaptiveCard):
+class FedYogiOptions(AdaptiveOptions):
     """Runs Yogi at the server: Adam whose step sizes grow back more slowly."""

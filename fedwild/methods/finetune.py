@@ -1,11 +1,11 @@
-"""The card of local fine-tuning."""
+"""Options for local fine-tuning."""
 
 from pydantic import Field
 
-from fedwild.families.fitting import PersonalCard
+from fedwild.families.fitting import PersonalOptions
 
 
-class Card(PersonalCard):
+class FinetuneOptions(PersonalOptions):
     """Each site goes on training the finished model on its own images, and keeps the result."""
 
     source = "Wang et al., Federated Evaluation of On-device Personalization, 2019"

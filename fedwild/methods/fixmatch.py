@@ -1,13 +1,13 @@
-"""FixMatch's card."""
+"""FixMatch's options."""
 
 from pydantic import Field
 
-from fedwild.families.views import ViewCard
+from fedwild.families.views import ViewOptions
 from fedwild.methods import Trait
 from fedwild.tasks.cards import Need
 
 
-class Card(ViewCard):
+class FixMatchOptions(ViewOptions):
     """Learns from unlabelled images: a sure answer on a weak view is a strong view's label.
 
     An epoch is a pass over all of a site's images. Each step also takes labelled ones.

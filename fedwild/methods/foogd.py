@@ -1,4 +1,4 @@
-"""FOOGD's card."""
+"""FOOGD's options."""
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Literal
@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Literal
 from pydantic import Field
 
 from fedwild.channels import ChannelSpec
-from fedwild.methods import MethodCard, Trait
+from fedwild.methods import MethodOptions, Trait
 
 if TYPE_CHECKING:
     from fedwild.config.schema import Config
 
 
-class Card(MethodCard):
+class FOOGDOptions(MethodOptions):
     """Learns the latents' density, to flag strange inputs and to align augmented ones."""
 
     source = "Liao et al., FOOGD, NeurIPS 2024"

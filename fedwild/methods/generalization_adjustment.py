@@ -1,13 +1,13 @@
-"""The card of generalization adjustment."""
+"""Options for generalization adjustment."""
 
 from pydantic import Field
 
 from fedwild.channels import ChannelSpec
-from fedwild.families.weighing import WeighingCard
+from fedwild.families.weighing import WeighingOptions
 from fedwild.methods import Trait
 
 
-class Card(WeighingCard):
+class GeneralizationAdjustmentOptions(WeighingOptions):
     """Gives more weight to sites where the global model lags their own last model most.
 
     The gap is measured on validation images, and centred over the sites that report one. A pruned

@@ -1,13 +1,13 @@
-"""The card of gradient alignment."""
+"""Options for gradient alignment."""
 
 from pydantic import Field
 
 from fedwild.channels import ChannelSpec
-from fedwild.methods import MethodCard, Trait
+from fedwild.methods import MethodOptions, Trait
 from fedwild.tasks.cards import Need
 
 
-class Card(MethodCard):
+class GradientAlignOptions(MethodOptions):
     """Shapes the latents so that every site asks the same change of the last layer."""
 
     task_needs = (Need.LABELS,)

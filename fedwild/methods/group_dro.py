@@ -1,18 +1,18 @@
-"""Group DRO's card."""
+"""Group DRO's options."""
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Literal
 
 from pydantic import Field
 
-from fedwild.families.weighing import LossWeighingCard
+from fedwild.families.weighing import LossWeighingOptions
 from fedwild.methods import Trait
 
 if TYPE_CHECKING:
     from fedwild.config.schema import Config
 
 
-class Card(LossWeighingCard):
+class GroupDROOptions(LossWeighingOptions):
     """Gives more weight to the groups of sites that the global model serves worst."""
 
     source = "Sagawa et al., Distributionally Robust Neural Networks, ICLR 2020"

@@ -1,13 +1,13 @@
-"""IFCA's card."""
+"""IFCA's options."""
 
 from pydantic import Field
 
 from fedwild.channels import ChannelSpec
-from fedwild.families.fitting import PersonalCard
+from fedwild.families.fitting import PersonalOptions
 from fedwild.methods import Trait
 
 
-class Card(PersonalCard):
+class IFCAOptions(PersonalOptions):
     """Trains a model for each cluster of sites. A site joins the one whose model serves it best.
 
     The clusters begin as groups of sites whose first updates point the same way. The run's own

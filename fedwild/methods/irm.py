@@ -1,17 +1,17 @@
-"""The card of invariant risk minimisation."""
+"""Options for invariant risk minimisation."""
 
 from typing import TYPE_CHECKING
 
 from pydantic import Field
 
-from fedwild.methods import MethodCard, Trait
+from fedwild.methods import MethodOptions, Trait
 from fedwild.tasks.cards import Need
 
 if TYPE_CHECKING:
     from fedwild.config.schema import Config
 
 
-class Card(MethodCard):
+class IRMOptions(MethodOptions):
     """Drops cues whose link to the label differs between sites, by the IRMv1 penalty.
 
     Each site is an environment. It needs large batches and one step a round, since a site that

@@ -1,12 +1,12 @@
-"""The card of the floor: no federation at all."""
+"""Options for floor: no federation at all."""
 
 from pydantic import Field
 
-from fedwild.methods import MethodCard, Trait
+from fedwild.methods import MethodOptions, Trait
 from fedwild.protocol import Name
 
 
-class Card(MethodCard):
+class LocalOnlyOptions(MethodOptions):
     """One site trains alone, and all score its model: the floor that a federation must beat."""
 
     needs_whole_step = False

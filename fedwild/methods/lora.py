@@ -1,17 +1,17 @@
-"""LoRA's card."""
+"""LoRA's options."""
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from pydantic import Field
 
-from fedwild.methods import MethodCard, Trait
+from fedwild.methods import MethodOptions, Trait
 
 if TYPE_CHECKING:
     from fedwild.config.schema import Config
 
 
-class Card(MethodCard):
+class LoRAOptions(MethodOptions):
     """Tunes a frozen transformer by a low-rank term in each attention layer. Only those travel."""
 
     source = "Hu et al., LoRA, ICLR 2022"

@@ -1,10 +1,10 @@
-"""The Mahalanobis detector's card."""
+"""The Mahalanobis detector's options."""
 
 from fedwild.channels import ChannelSpec
-from fedwild.methods import MethodCard, Trait
+from fedwild.methods import MethodOptions, Trait
 
 
-class Card(MethodCard):
+class MahalanobisOptions(MethodOptions):
     """Flags inputs to which the model, at any depth, responds as to no class."""
 
     source = "Lee et al., A Simple Unified Framework for Detecting OOD Samples, NeurIPS 2018"

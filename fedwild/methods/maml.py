@@ -1,9 +1,9 @@
-"""The card of second-order MAML."""
+"""Options for second-order MAML."""
 
-from fedwild.families.meta_learning import EpisodeCard
+from fedwild.families.meta_learning import EpisodeOptions
 
 
-class Card(EpisodeCard):
+class MAMLOptions(EpisodeOptions):
     """Minimises the loss on restyled images after a step on others, with second derivatives.
 
     The finished model is scored as it is. It is not adapted on the new site's labels.

@@ -1,12 +1,12 @@
-"""The card of Monte Carlo dropout."""
+"""Options for Monte Carlo dropout."""
 
 from pydantic import Field
 
-from fedwild.methods import MethodCard
+from fedwild.methods import MethodOptions
 from fedwild.tasks.cards import Need
 
 
-class Card(MethodCard):
+class MCDropoutOptions(MethodOptions):
     """Trains with dropout on the latents, and predicts from several passes that keep it."""
 
     task_needs = (Need.LABELS,)

@@ -1,9 +1,9 @@
-"""The card of the coordinate-wise median."""
+"""Options for coordinate-wise median."""
 
-from fedwild.families.ranking import RankingCard
+from fedwild.families.ranking import RankingOptions
 
 
-class Card(RankingCard):
+class MedianOptions(RankingOptions):
     """Takes each weight's median change, which a minority of bad sites cannot drag far.
 
     Only the sites that trained a weight count, whatever `dapperfl.aggregation` says. The server

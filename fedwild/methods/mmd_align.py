@@ -1,13 +1,13 @@
-"""The card of alignment by federated MMD."""
+"""Options for alignment by federated MMD."""
 
 from pydantic import Field
 
 from fedwild.channels import ChannelSpec
-from fedwild.families.sharing import SketchCard
+from fedwild.families.sharing import SketchOptions
 from fedwild.methods import Trait
 
 
-class Card(SketchCard):
+class MMDAlignOptions(SketchOptions):
     """Pulls each batch's latents towards the distribution of the other sites' latents.
 
     The penalty is an unbiased estimate of the squared maximum mean discrepancy. The other sites'

@@ -1,19 +1,19 @@
-"""MocoSFL's card."""
+"""MocoSFL's options."""
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from pydantic import Field
 
-from fedwild.families.label_free import LabelFreeCard
-from fedwild.families.split import SplitCard
+from fedwild.families.label_free import LabelFreeOptions
+from fedwild.families.split import SplitLearningOptions
 from fedwild.tasks.cards import Need
 
 if TYPE_CHECKING:
     from fedwild.config.schema import Config
 
 
-class Card(SplitCard, LabelFreeCard):
+class MocoSFLOptions(SplitLearningOptions, LabelFreeOptions):
     """Split learning without labels: the server contrasts all sites' images with one another."""
 
     source = "Li et al., MocoSFL, ICLR 2023"
@@ -24,4 +24,4 @@ class Card(SplitCard, LabelFreeCard):
     queue: int = Field(default=1024, ge=1, description="Earlier keys that serve as negatives.")
 
     def objections(self, config: "Config") -> Iterator[str]:
-        return SplitCard.objections(self, config)
+        return SplitLearningOptions.objections(self, config)

@@ -1,11 +1,11 @@
-"""MOON's card."""
+"""MOON's options."""
 
 from pydantic import Field
 
-from fedwild.methods import MethodCard, Trait
+from fedwild.methods import MethodOptions, Trait
 
 
-class Card(MethodCard):
+class MOONOptions(MethodOptions):
     """Draws latents towards the global model's, and away from those of the site's last model.
 
     The site keeps that last model, and runs both others on every batch.

@@ -1,10 +1,10 @@
-"""The card of training each target of a multi-task run apart."""
+"""Options for training each target of a multi-task run apart."""
 
-from fedwild.methods import MethodCard, Trait
+from fedwild.methods import MethodOptions, Trait
 from fedwild.tasks.cards import Need
 
 
-class Card(MethodCard):
+class OneByOneOptions(MethodOptions):
     """Gives each target of `task=multitask` an encoder of its own, so that nothing is shared.
 
     The models train in the same rounds, and are stored as one. A site that cannot hold them all

@@ -1,15 +1,15 @@
-"""The card of the ceiling: all data in one place."""
+"""Options for ceiling: all data in one place."""
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from fedwild.methods import MethodCard, Trait
+from fedwild.methods import MethodOptions, Trait
 
 if TYPE_CHECKING:
     from fedwild.config.schema import Config
 
 
-class Card(MethodCard):
+class PooledOptions(MethodOptions):
     """Trains on all sites' images in one place: what federating gives up. Simulation only."""
 
     needs_whole_step = False

@@ -1,13 +1,13 @@
-"""The card of prototypical classification."""
+"""Options for prototypical classification."""
 
 from fedwild.channels import ANY_STEP, ChannelSpec
-from fedwild.methods import MethodCard, Trait
+from fedwild.methods import MethodOptions, Trait
 from fedwild.tasks.cards import Need
 
 STEP = "prototypes.measure"
 
 
-class Card(MethodCard):
+class PrototypesOptions(MethodOptions):
     """Classifies by the distance to each class's mean latent, over all sites.
 
     In training the means come from the sites' models of the round before. At the end they are

@@ -1,15 +1,15 @@
-"""The card of 8-bit messages."""
+"""Options for 8-bit messages."""
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from fedwild.methods import MethodCard, Trait
+from fedwild.methods import MethodOptions, Trait
 
 if TYPE_CHECKING:
     from fedwild.config.schema import Config
 
 
-class Card(MethodCard):
+class QuantiseOptions(MethodOptions):
     """Sends the model, and each site's change to it, in 8 bits: a quarter of a round's bytes.
 
     The server's own copy stays in float32, so that small changes add up.

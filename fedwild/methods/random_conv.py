@@ -1,11 +1,11 @@
-"""The card of random convolutions."""
+"""Options for random convolutions."""
 
 from pydantic import Field
 
-from fedwild.methods import MethodCard, Trait
+from fedwild.methods import MethodOptions, Trait
 
 
-class Card(MethodCard):
+class RandomConvOptions(MethodOptions):
     """Restyles each image with a random filter and a small warp, so that shape must decide."""
 
     source = "Xu et al., Robust and Generalizable Visual Representation Learning, ICLR 2021"

@@ -1,4 +1,4 @@
-"""The card of random flips, turns, zooms and crops."""
+"""Options for random flips, turns, zooms and crops."""
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING
 from pydantic import Field
 
 from fedwild.config.backbones import OF_ONE_SIZE
-from fedwild.methods import MethodCard, Trait
+from fedwild.methods import MethodOptions, Trait
 from fedwild.tasks.cards import Need
 
 if TYPE_CHECKING:
     from fedwild.config.schema import Config
 
 
-class Card(MethodCard):
+class RandomGeometryOptions(MethodOptions):
     """Flips, turns, zooms and crops each image. Its boxes, masks, joints and normals follow.
 
     A point cloud is moved in x and y, about its upright axis.

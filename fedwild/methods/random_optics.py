@@ -1,11 +1,11 @@
-"""The card of random optics."""
+"""Options for random optics."""
 
 from pydantic import Field
 
-from fedwild.methods import MethodCard, Trait
+from fedwild.methods import MethodOptions, Trait
 
 
-class Card(MethodCard):
+class RandomOpticsOptions(MethodOptions):
     """Shows images as other cameras would: unevenly lit, blurred, faint and noisy."""
 
     needs_whole_step = False

@@ -1,4 +1,4 @@
-"""The card of secure sums."""
+"""Options for secure sums."""
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated
@@ -7,7 +7,7 @@ from pydantic import Field
 
 from fedwild.channels import ANY_STEP, ChannelSpec
 from fedwild.levels import Level
-from fedwild.methods import MethodCard, Trait
+from fedwild.methods import MethodOptions, Trait
 from fedwild.options import Options
 from fedwild.protocol import Name
 
@@ -36,7 +36,7 @@ class Terms(Options):
     with_coverage: bool = False
 
 
-class Card(MethodCard):
+class SecureSumOptions(MethodOptions):
     """Masks updates and additive statistics, so that the server sees only their sum."""
 
     source = "Pairwise and self masks, after Bonawitz et al., CCS 2017"

@@ -1,13 +1,13 @@
-"""SemiFL's card."""
+"""SemiFL's options."""
 
 from pydantic import Field
 
-from fedwild.families.label_free import LabelFreeCard
+from fedwild.families.label_free import LabelFreeOptions
 from fedwild.methods import Trait
 from fedwild.tasks.cards import Need
 
 
-class Card(LabelFreeCard):
+class SemiFLOptions(LabelFreeOptions):
     """Only the server has labels, and trains between rounds. Sites learn from its sure answers.
 
     The server's images are in `data.server_path`, and name the run's classes.

@@ -1,10 +1,10 @@
-"""The card of the sliced Wasserstein distance between sites."""
+"""Options for sliced Wasserstein distance between sites."""
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from fedwild.channels import ChannelSpec
-from fedwild.methods import MethodCard, Trait
+from fedwild.methods import MethodOptions, Trait
 from fedwild.tasks.cards import Need
 
 if TYPE_CHECKING:
@@ -14,7 +14,7 @@ COUNT_STEP = "sliced_wasserstein.count"
 COMPARE_STEP = "sliced_wasserstein.compare"
 
 
-class Card(MethodCard):
+class SlicedWassersteinOptions(MethodOptions):
     """Each site measures how far its images lie from all the others', from a secure sum."""
 
     task_needs = (Need.IMAGES,)

@@ -1,11 +1,11 @@
-"""The card of supervised split learning."""
+"""Options for supervised split learning."""
 
 from fedwild.channels import ChannelSpec
-from fedwild.families.split import SplitCard
+from fedwild.families.split import SplitLearningOptions
 from fedwild.tasks.cards import Need
 
 
-class Card(SplitCard):
+class SplitFedOptions(SplitLearningOptions):
     """A site runs the first layers, and the server the rest. Activations and labels leave."""
 
     source = "Thapa et al., SplitFed, AAAI 2022"

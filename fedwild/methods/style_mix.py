@@ -1,4 +1,4 @@
-"""The card of feature-statistics mixing."""
+"""Options for feature-statistics mixing."""
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
@@ -7,7 +7,7 @@ from pydantic import Field
 
 from fedwild.channels import ChannelSpec
 from fedwild.config.backbones import WITHOUT_MAPS
-from fedwild.families.sharing import RelayCard
+from fedwild.families.sharing import RelayOptions
 from fedwild.methods import Trait
 from fedwild.tasks.cards import Need
 
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 ROWS = 1
 
 
-class Card(RelayCard):
+class StyleMixOptions(RelayOptions):
     """Gives early feature maps the channel means and deviations that other sites' images cause."""
 
     task_needs = (Need.IMAGES,)

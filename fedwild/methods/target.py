@@ -1,4 +1,4 @@
-"""TARGET's card."""
+"""TARGET's options."""
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING
 from pydantic import Field
 
 from fedwild.families.fitting import lacks_batch_norm
-from fedwild.methods import MethodCard, Trait
+from fedwild.methods import MethodOptions, Trait
 from fedwild.tasks.cards import Need
 
 if TYPE_CHECKING:
     from fedwild.config.schema import Config
 
 
-class Card(MethodCard):
+class TARGETOptions(MethodOptions):
     """Keeps earlier classes by distillation, on images that the server makes from the old model.
 
     No site's image is stored or sent. The made images show what that model already held.

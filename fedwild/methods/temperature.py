@@ -1,11 +1,11 @@
-"""The card of temperature scaling."""
+"""Options for temperature scaling."""
 
 from fedwild.channels import ChannelSpec
-from fedwild.methods import MethodCard, Trait
+from fedwild.methods import MethodOptions, Trait
 from fedwild.tasks.cards import Need
 
 
-class Card(MethodCard):
+class TemperatureOptions(MethodOptions):
     """Softens or sharpens probabilities so that they match the accuracy on validation images."""
 
     task_needs = (Need.LABELS,)

@@ -1,11 +1,11 @@
-"""The card of the coordinate-wise trimmed mean."""
+"""Options for coordinate-wise trimmed mean."""
 
 from pydantic import Field
 
-from fedwild.families.ranking import RankingCard
+from fedwild.families.ranking import RankingOptions
 
 
-class Card(RankingCard):
+class TrimmedMeanOptions(RankingOptions):
     """Drops each weight's highest and lowest changes, and averages the rest by the sites' sizes.
 
     Only the sites that trained a weight count, whatever `dapperfl.aggregation` says. The server

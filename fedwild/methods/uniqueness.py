@@ -1,14 +1,14 @@
-"""The card of weighting by uniqueness."""
+"""Options for weighting by uniqueness."""
 
 from pydantic import Field
 
 from fedwild.channels import ChannelSpec
-from fedwild.families.sharing import SketchCard
-from fedwild.families.weighing import WeighingCard
+from fedwild.families.sharing import SketchOptions
+from fedwild.families.weighing import WeighingOptions
 from fedwild.methods import Trait
 
 
-class Card(WeighingCard, SketchCard):
+class UniquenessOptions(WeighingOptions, SketchOptions):
     """Gives more weight to sites whose latents are least like the other sites'.
 
     A site with u times the mean MMD to the others has its weight by size multiplied by

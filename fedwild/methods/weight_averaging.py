@@ -1,13 +1,13 @@
-"""The card of averaging over rounds."""
+"""Options for averaging over rounds."""
 
 import math
 
 from pydantic import Field
 
-from fedwild.methods import MethodCard
+from fedwild.methods import MethodOptions
 
 
-class Card(MethodCard):
+class WeightAveragingOptions(MethodOptions):
     """Releases the mean of the last rounds' global models, which lies in a flatter minimum.
 
     It matters most with `train.schedule=constant`. Add `bn_recalibration` for a model with

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 
-from fedwild.methods.byol import Card
+from fedwild.methods.byol import BYOLOptions
 from models.network import Network
 from models.vector_network import PROJECTION, projector
 
 
-def build(options: Card, inner: Callable[[], Network]) -> Network:
+def build(options: BYOLOptions, inner: Callable[[], Network]) -> Network:
     """Return the model to use."""
     model = inner()
     model.add_module("projector", projector(model.latent_size))

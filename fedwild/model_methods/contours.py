@@ -4,12 +4,12 @@ from collections.abc import Callable
 
 from torch import nn
 
-from fedwild.methods.contours import Card
+from fedwild.methods.contours import ContoursOptions
 from models.contours import CHANNELS, Contours
 from models.network import Network
 
 
-def build(options: Card, inner: Callable[[], Network]) -> Network:
+def build(options: ContoursOptions, inner: Callable[[], Network]) -> Network:
     """Return the model to use."""
     model = inner()
     first = next(iter(model.backbone), None)

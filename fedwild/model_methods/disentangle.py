@@ -4,13 +4,13 @@ from collections.abc import Callable
 
 from torch import nn
 
-from fedwild.methods.disentangle import Card
+from fedwild.methods.disentangle import DisentangleOptions
 from models.network import Network
 
 COLOUR_STATISTICS = 6
 
 
-def build(options: Card, inner: Callable[[], Network]) -> Network:
+def build(options: DisentangleOptions, inner: Callable[[], Network]) -> Network:
     """Return the model to use."""
     model = inner()
     model.branches["style"] = nn.Linear(model.backbone.out_channels, options.style_size)

@@ -4,11 +4,11 @@ from collections.abc import Callable
 
 from torch import nn
 
-from fedwild.methods.fedsr import Card
+from fedwild.methods.fedsr import FedSROptions
 from models.network import Network
 
 
-def build(options: Card, inner: Callable[[], Network]) -> Network:
+def build(options: FedSROptions, inner: Callable[[], Network]) -> Network:
     """Return the model to use."""
     model = inner()
     model.branches["spread"] = nn.Linear(model.backbone.out_channels, model.latent_size)

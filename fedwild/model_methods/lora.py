@@ -3,13 +3,13 @@
 from collections.abc import Callable
 
 from fedwild.errors import InputError
-from fedwild.methods.lora import Card
+from fedwild.methods.lora import LoRAOptions
 from models.encoders import FrozenBackbone
 from models.lora import LoraBackbone
 from models.network import Network
 
 
-def build(options: Card, inner: Callable[[], Network]) -> Network:
+def build(options: LoRAOptions, inner: Callable[[], Network]) -> Network:
     """Return the model to use."""
     model = inner()
     frozen = model.backbone

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 
-from fedwild.methods.mc_dropout import Card
+from fedwild.methods.mc_dropout import MCDropoutOptions
 from models.dropout_head import DropoutHead
 from models.network import Network
 
 
-def build(options: Card, inner: Callable[[], Network]) -> Network:
+def build(options: MCDropoutOptions, inner: Callable[[], Network]) -> Network:
     """Return the model to use."""
     model = inner()
     if options.rate:

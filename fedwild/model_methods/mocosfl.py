@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 
-from fedwild.methods.mocosfl import Card
+from fedwild.methods.mocosfl import MocoSFLOptions
 from models.network import Network
 from models.vector_network import projector
 
 
-def build(options: Card, inner: Callable[[], Network]) -> Network:
+def build(options: MocoSFLOptions, inner: Callable[[], Network]) -> Network:
     """Return the model to use."""
     model = inner()
     model.add_module("projector", projector(model.latent_size))

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 
-from fedwild.methods.one_by_one import Card
+from fedwild.methods.one_by_one import OneByOneOptions
 from models.dense import DenseNetwork
 
 
-def build(options: Card, inner: Callable[[], DenseNetwork]) -> DenseNetwork:
+def build(options: OneByOneOptions, inner: Callable[[], DenseNetwork]) -> DenseNetwork:
     """Return the model to use."""
     model = inner()
     targets = range(len(model.decoders))

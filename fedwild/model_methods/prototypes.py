@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 
-from fedwild.methods.prototypes import Card
+from fedwild.methods.prototypes import PrototypesOptions
 from models.network import Network
 from models.prototype_head import PrototypeHead
 
 
-def build(options: Card, inner: Callable[[], Network]) -> Network:
+def build(options: PrototypesOptions, inner: Callable[[], Network]) -> Network:
     """Return the model to use."""
     model = inner()
     model.head = PrototypeHead(model.latent_size, model.classes)

@@ -11,10 +11,10 @@ from random import Random
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 from fedwild.errors import InputError
-from fedwild.methods import MethodCard, Trait
+from fedwild.methods import MethodOptions, Trait
 from fedwild.options import Options
 from fedwild.participant import Participant
-from fedwild.tasks.cards import Need, TaskCard
+from fedwild.tasks.cards import Need, TaskOptions
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from fedwild.tasks.batch import Batch
     from models.network import Forward
 
-HALVES = "plugin"
+HOOKS_MODULE = "plugin"
 """The name of the modules that run a plug-in's hooks."""
 PUBLIC_ATTRIBUTES = {"per_example", "outputs"}
 HOOKS = {
@@ -60,22 +60,22 @@ def _refuse_taken_names(part: type[Options]) -> None:
             )
 
 
-class PluginCard(MethodCard):
+class PluginOptions(MethodOptions):
     """What is named in `methods=[...]`."""
 
     def __init_subclass__(cls, **settings: Any) -> None:
         super().__init_subclass__(**settings)
         _refuse_taken_names(cls)
 
-    def halves(self) -> str:
-        return HALVES
+    def module_name(self) -> str:
+        return HOOKS_MODULE
 
     def has(self, hook: str) -> bool:
         """Say whether the user's class defines a hook."""
         return getattr(getattr(type(self), hook, None), "__module__", __name__) != __name__
 
 
-class Method(PluginCard):
+class Method(PluginOptions):
     """A change to the sites' training. Define either hook, or both."""
 
     per_example: ClassVar[bool] = False
@@ -98,7 +98,7 @@ class Method(PluginCard):
         return {trait for trait, holds in traits.items() if holds}
 
 
-class Aggregation(PluginCard):
+class Aggregation(PluginOptions):
     """A change to how the server joins the sites' updates. Define any of the hooks."""
 
     needs_whole_step = False
@@ -150,7 +150,7 @@ class Round(Protocol):
         """Go on with the weights of such a copy."""
 
 
-class Workflow(PluginCard):
+class Workflow(PluginOptions):
     """What the server does in a round, and in what order."""
 
     needs_whole_step = False
@@ -174,10 +174,10 @@ class Selector:
         raise NotImplementedError
 
 
-class Task(TaskCard):
+class Task(TaskOptions):
     """Numbers to predict for each image, from the text of its label. Labels stay at the site."""
 
-    module = HALVES
+    module = HOOKS_MODULE
     metrics_sent = "summed scores of the {model} on {images}"
     outputs: ClassVar[int] = 1
     """How many numbers the model gives for an image."""

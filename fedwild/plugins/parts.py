@@ -12,7 +12,7 @@ from fedwild.config.sections import RoundOptions
 from fedwild.discovery import DATA_SOURCES, add_part
 from fedwild.errors import FedWildError, InputError
 from fedwild.participant import Participant
-from fedwild.plugins.contracts import PluginCard, Selector, Task, name_in_config
+from fedwild.plugins.contracts import PluginOptions, Selector, Task, name_in_config
 
 
 def enter_parts(plugin: str, module: ModuleType) -> None:
@@ -37,7 +37,7 @@ def _as_part(thing: Any) -> Iterator[tuple[str, SimpleNamespace]]:
     if not isinstance(made, type):
         return
     torch = sys.modules.get("torch")  # A plug-in that has a model or data has imported it.
-    if thing is made and issubclass(made, PluginCard):
+    if thing is made and issubclass(made, PluginOptions):
         yield "fedwild.methods", SimpleNamespace(Card=made)
     elif thing is made and issubclass(made, Task):
         yield "fedwild.tasks.cards", SimpleNamespace(Card=made)

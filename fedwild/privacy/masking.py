@@ -75,19 +75,21 @@ class MaskingSite:
         A hash of the broadcast as `context` stops a server from giving one site a special model.
         Once the sum is opened, its step is masked again only for the same `question`.
         """
-        roster = self.checked_roster(members)
+        registry = self.checked_registry(members)
         if not channels or CHECK_CHANNEL in channels:
             raise ValueError(f"A secure sum needs channels, and none named '{CHECK_CHANNEL}'.")
         values = dict(sorted({**channels, CHECK_CHANNEL: [0.0]}.items()))
         shapes = {name: np.shape(each) for name, each in values.items()}
-        words = {name: fixed_point.encode(each, len(roster), name) for name, each in values.items()}
-        terms = json.dumps([astuple(label), roster, shapes, context.hex()]).encode()
+        words = {
+            name: fixed_point.encode(each, len(registry), name) for name, each in values.items()
+        }
+        terms = json.dumps([astuple(label), registry, shapes, context.hex()]).encode()
         fingerprint = _fingerprint(words)
         # Zeros stand in for statistics over too few images, in any number of sums.
         content = fingerprint if any(each.any() for each in words.values()) else ""
         origin, shares = weighting or (content, "")
         digest = hashlib.sha256(terms).hexdigest()
-        upload = Upload(roster, digest, fingerprint, question, origin, shares)
+        upload = Upload(registry, digest, fingerprint, question, origin, shares)
         seed = self._journal.seed_for(label, upload)
         return {
             name: self._masked(each, name, upload, seed).reshape(shapes[name])
@@ -107,22 +109,22 @@ class MaskingSite:
             masked += pair if self._name < peer else -pair
         return masked
 
-    def checked_roster(self, members: Collection[str]) -> list[str]:
+    def checked_registry(self, members: Collection[str]) -> list[str]:
         """Return the members in order, or raise Refusal if the site joins no sum among them."""
-        roster = sorted(set(members))
-        if self._name not in roster or len(roster) != len(members):
+        registry = sorted(set(members))
+        if self._name not in registry or len(registry) != len(members):
             raise Refusal(f"A secure sum must list '{self._name}', and each member only once.")
-        if unknown := sorted(set(roster) - {self._name, *self._secrets}):
+        if unknown := sorted(set(registry) - {self._name, *self._secrets}):
             raise Refusal(
                 f"This site has no pinned key for {', '.join(unknown)}. Leave them out of the "
                 "secure sum, or send it peers.yaml to take in with `fedwild peers`."
             )
-        if len(roster) < self._minimum_members:
+        if len(registry) < self._minimum_members:
             raise Refusal(
                 f"This site joins secure sums of at least {self._minimum_members} sites, and "
-                f"this one has {len(roster)}. Wait for more sites."
+                f"this one has {len(registry)}. Wait for more sites."
             )
-        return roster
+        return registry
 
 
 def _pair_secrets(name: str, private_key: bytes, pinned: Mapping[str, bytes]) -> dict[str, bytes]:

@@ -22,8 +22,8 @@ from fedwild.trust.tallies import (
     breakdown,
     confusion_counts,
     empty_confusion,
+    trust_counts,
     trust_metrics,
-    trust_tally,
 )
 
 FORMAT = 1
@@ -45,7 +45,7 @@ def assess(
     result["domains"] = {name: _described(predictor, each) for name, each in scored.items()}
     result["detector"] = predictor.guard.detector
     if predictor.adaptation:
-        result["adapted_by"] = predictor.adaptation.options.halves()
+        result["adapted_by"] = predictor.adaptation.options.module_name()
     if ood is not None:
         foreign = read_foreign(predictor, ood, warn)
         result["ood"] = separation(predictor.guard, everything.reading, foreign)
@@ -53,10 +53,10 @@ def assess(
 
 
 def merged(domains: list[Scored]) -> Scored:
-    """Return several domains' results as one. Their tallies add up, as those of sites do."""
+    """Return several domains' results as one. Their metric states add up, as those of sites do."""
     total: Channel = {}
     for each in domains:
-        add_into(total, each.tally)
+        add_into(total, each.metric_state)
     return Scored(total, *pool((each.reading, each.labels) for each in domains))
 
 
@@ -92,10 +92,10 @@ def separation(guard: Guard, familiar: Reading, foreign: Reading) -> dict[str, d
 
 def _described(predictor: Predictor, scored: Scored) -> dict[str, Any]:
     task, verdict, labels = predictor.task, predictor.guard(scored.reading), scored.labels
-    trust, confusion = trust_tally(predictor.guard, verdict, labels), empty_confusion(0)
+    trust, confusion = trust_counts(predictor.guard, verdict, labels), empty_confusion(0)
     if predictor.gives_labels:
         confusion = confusion_counts(verdict.probabilities, labels)
-    score = {"n": len(labels), "metrics": task.metrics(scored.tally) | trust_metrics(trust)}
-    if by_class := task.by_class(scored.tally):
+    score = {"n": len(labels), "metrics": task.metrics(scored.metric_state) | trust_metrics(trust)}
+    if by_class := task.by_class(scored.metric_state):
         score["by_class"] = by_class
     return score | breakdown(trust, confusion, predictor.classes)

@@ -34,7 +34,7 @@ class LoadedModel:
         trained = TrainedModel.load(RunFolder(Path(run)))
         self.task, self.classes = trained.config.task, list(trained.classes)
         self._options, self._predictor = trained.config.data, Predictor(trained, adapt)
-        self._takes_images = Need.IMAGES in trained.config.task_card.meets()
+        self._takes_images = Need.IMAGES in trained.config.task_options.meets()
 
     def predict(
         self, inputs: Source | Iterable[Source], *, threshold: float | None = None

@@ -41,11 +41,11 @@ class Predictor:
         self.classes, self.options = trained.classes, trained.config.data
         self.guard = Guard.of(trained.config, trained.guard)
         self.task = load_task(trained.config, trained.classes)
-        self.reader = trained.config.task_card.reader()
-        self.gives_labels = Need.LABELS in trained.config.task_card.meets()
+        self.reader = trained.config.task_options.reader()
+        self.gives_labels = Need.LABELS in trained.config.task_options.meets()
         device = prepare_device(trained.config.device, torch.get_num_threads())
         try:
-            self._probe = Probe(trained.blueprint.loaded(trained.weights, device))
+            self._probe = Probe(trained.model_spec.loaded(trained.weights, device))
         except ValueError as error:
             raise InputError(
                 f"The run's model cannot be built: {error}. Use the version of FedWild that "
@@ -66,14 +66,14 @@ class Predictor:
         """Return what puts this model's answers into words. A threshold replaces the run's."""
         task = self.task
         if threshold is not None:
-            if not hasattr(task.card, "threshold"):
+            if not hasattr(task.options, "threshold"):
                 raise InputError(
-                    f"A threshold chooses among boxes, and task={task.card.name()} gives none. "
+                    f"A threshold chooses among boxes, and task={task.options.name()} gives none. "
                     "Leave it out."
                 )
             if not 0 <= threshold <= 1:
                 raise InputError("The threshold is a confidence from 0 to 1, such as 0.3.")
-            task = replace(task, card=task.card.model_copy(update={"threshold": threshold}))
+            task = replace(task, options=task.options.model_copy(update={"threshold": threshold}))
         return describers_for(task, self._on_a_blank[0])
 
     def adapted_to(self, images: Iterable[Pixels]) -> "Predictor":
@@ -87,7 +87,7 @@ class Predictor:
         return adapted
 
     def score(self, examples: Examples) -> Scored:
-        """Return the tally of annotated examples, with their reading."""
+        """Return the metric state of annotated examples, with their reading."""
         fitted = self.adapted_to(sample_of(examples)) if self.adaptation else self
         return score(fitted._probe, self.guard, self.task, examples)
 

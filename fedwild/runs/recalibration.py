@@ -16,7 +16,7 @@ from fedwild.data.sources import absolute_source
 from fedwild.data.used import Digests, UsedImages
 from fedwild.documents import Notes
 from fedwild.errors import FedWildError, InputError, suggest
-from fedwild.methods.calibration import Card
+from fedwild.methods.calibration import CalibrationOptions
 from fedwild.runs.assessment import Labelled
 from fedwild.runs.folder import RunFolder
 from fedwild.runs.predictor import Predictor
@@ -25,7 +25,7 @@ from fedwild.runs.trained_model import TrainedModel
 from fedwild.trust.guard import Guard
 from fedwild.trust.quantiles import conformal_rank
 from fedwild.trust.stamps import add_to_guard
-from fedwild.trust.tallies import SHARES, trust_metrics, trust_tally
+from fedwild.trust.tallies import SHARES, trust_counts, trust_metrics
 from fedwild.trust.thresholds import DETECTOR_LIMITS, calibration_counts, threshold_channels
 
 Warn = Callable[[str], None]
@@ -101,7 +101,7 @@ def recalibrated(
     The temperature stays, because fitting it to the same images would void the guarantee.
     """
     options = trained.config.methods.get("calibration")
-    options = options if isinstance(options, Card) else Card()
+    options = options if isinstance(options, CalibrationOptions) else CalibrationOptions()
     if keep_detector and "thresholds" not in trained.guard:
         raise InputError("The run has no detector threshold to keep. Drop --keep-detector.")
     has_sets = local[0].logits.shape[1] > 0
@@ -142,7 +142,7 @@ def _require_thresholds_to_fit(predictor: Predictor, keep_detector: bool) -> Non
     predictor.require_detector("Recalibration")
     if keep_detector and not predictor.gives_labels:
         raise InputError(
-            f"task={predictor.task.card.name()} has no prediction sets, so the detector's "
+            f"task={predictor.task.options.name()} has no prediction sets, so the detector's "
             "threshold is all that can change. Drop --keep-detector."
         )
 
@@ -161,7 +161,7 @@ def _chosen_site(sites: list[Site], domain: str | None) -> Site:
 
 def _metrics(trained: TrainedModel, local: Labelled) -> dict[str, float | None]:
     guard, (reading, labels) = Guard.of(trained.config, trained.guard), local
-    metrics = trust_metrics(trust_tally(guard, guard(reading), labels))
+    metrics = trust_metrics(trust_counts(guard, guard(reading), labels))
     return {name: metrics[name] for name in SHARES}
 
 

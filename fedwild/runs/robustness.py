@@ -9,9 +9,9 @@ from fedwild.data.contract import Examples
 from fedwild.errors import InputError, suggest
 from fedwild.runs.assessment import Warn, merged
 from fedwild.runs.predictor import Predictor
-from fedwild.tasks.cards import Need, TaskCard
+from fedwild.tasks.cards import Need, TaskOptions
 from fedwild.trust.corruptions import CORRUPTIONS, SEVERITIES, Corrupted
-from fedwild.trust.tallies import trust_metrics, trust_tally
+from fedwild.trust.tallies import trust_counts, trust_metrics
 
 MOVE_PIXELS = ("zoom_blur", "elastic")
 
@@ -32,9 +32,9 @@ class CorruptionSuite:
         warn: Warn,
     ) -> Self:
         """Return the suite of these or, where none are named, of all that suit the task."""
-        _require_corruptible(card := predictor.task.card)
+        _require_corruptible(options := predictor.task.options)
         unfit = MOVE_PIXELS if any(each.is_spatial for each in predictor.describers()) else ()
-        why = f"pixels would move, and the annotations of task={card.name()} would not follow"
+        why = f"pixels would move, and the annotations of task={options.name()} would not follow"
         for kind in kinds or ():
             if kind not in CORRUPTIONS:
                 raise InputError(f"There is no corruption '{kind}'. {suggest(kind, CORRUPTIONS)}")
@@ -64,11 +64,11 @@ class CorruptionSuite:
         }
 
 
-def _require_corruptible(card: TaskCard) -> None:
-    if Need.IMAGES not in card.meets():
-        why = f"are for images, and task={card.name()} takes none"
-    elif Need.RESTYLING not in card.meets():
-        why = f"change an image's colours, of which a target of task={card.name()} is made"
+def _require_corruptible(options: TaskOptions) -> None:
+    if Need.IMAGES not in options.meets():
+        why = f"are for images, and task={options.name()} takes none"
+    elif Need.RESTYLING not in options.meets():
+        why = f"change an image's colours, of which a target of task={options.name()} is made"
     else:
         return
     raise InputError(f"Corruptions {why}. Drop --corruptions, --only-corruption and --severity.")
@@ -79,8 +79,10 @@ def _figures(
 ) -> tuple[float | None, float | None]:
     """Return the headline metric, and the share that needs review."""
     scored, guard = merged([predictor.score(each) for each in domains]), predictor.guard
-    trust = trust_metrics(trust_tally(guard, guard(scored.reading), scored.labels))
-    return predictor.task.metrics(scored.tally)[predictor.task.headline], trust["needs_review"]
+    trust = trust_metrics(trust_counts(guard, guard(scored.reading), scored.labels))
+    return predictor.task.metrics(scored.metric_state)[predictor.task.headline], trust[
+        "needs_review"
+    ]
 
 
 def _mean(scores: Iterable[float | None]) -> float | None:

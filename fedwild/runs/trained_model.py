@@ -9,10 +9,10 @@ import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 
-from fedwild.blueprint import Blueprint
 from fedwild.config.schema import Config
 from fedwild.encoders import store
 from fedwild.errors import InputError
+from fedwild.model_spec import ModelSpec
 from fedwild.payload import Channel, Payload, nest, stamp_of, unnest
 from fedwild.runs.folder import FORMAT, RunFolder, require_format
 from fedwild.storage import write_atomically
@@ -37,13 +37,13 @@ class TrainedModel:
             )
 
     @property
-    def blueprint(self) -> Blueprint:
+    def model_spec(self) -> ModelSpec:
         """The model's architecture."""
-        return Blueprint.of(self.config, len(self.classes))
+        return ModelSpec.of(self.config, len(self.classes))
 
     def guarded(self) -> GuardedModel:
         """Return the model and its guard as one module, on the CPU."""
-        network = self.blueprint.loaded(self.weights, torch.device("cpu"))
+        network = self.model_spec.loaded(self.weights, torch.device("cpu"))
         return GuardedModel(network, Guard.of(self.config, self.guard))
 
     def describe_guard(self) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""What a model learns. A task has a card in `cards`, and a module here with its model and loss.
+"""What a model learns. A task has a card in `options`, and a module here with its model and loss.
 
-Several cards may name one module. A module defines `build_model` and `TASK`; see `contract`.
+Several options may name one module. A module defines `build_model` and `TASK`; see `contract`.
 """

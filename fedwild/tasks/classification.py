@@ -5,18 +5,18 @@ from torch.nn import functional
 
 from fedwild.payload import Channel, scalars
 from fedwild.tasks.batch import Batch
-from fedwild.tasks.cards import TaskCard
+from fedwild.tasks.cards import TaskOptions
 from fedwild.tasks.contract import Metrics, Predictions, Task, ratio
 from models.network import Classifier, Forward, Network, Parts
 
 
-def build_model(card: TaskCard, name: str, parts: Parts, classes: int) -> Network:
+def build_model(options: TaskOptions, name: str, parts: Parts, classes: int) -> Network:
     """Return a model that adds new layers to the backbone."""
     return Classifier(parts.backbone, classes, parts.neck)
 
 
-class Classification(Task[TaskCard]):
-    """Cross-entropy and accuracy. One example moves the tally by at most 1 in L2 norm."""
+class Classification(Task[TaskOptions]):
+    """Cross-entropy and accuracy. One example moves the metric state by at most 1 in L2 norm."""
 
     @property
     def headline(self) -> str:
@@ -28,18 +28,20 @@ class Classification(Task[TaskCard]):
     def predict(self, model: Network, forward: Forward) -> Predictions:
         return {"probabilities": forward.outputs.softmax(dim=1)}
 
-    def empty_tally(self) -> Channel:
+    def empty_metric_state(self) -> Channel:
         return scalars(right=0, wrong=0)
 
     def count(self, predictions: Predictions, batch: Batch) -> Channel:
         right = int((predictions["probabilities"].argmax(dim=1) == batch.labels).sum())
         return scalars(right=right, wrong=len(batch.labels) - right)
 
-    def support(self, tally: Channel) -> int:
-        return round(float(tally["right"] + tally["wrong"]))
+    def support(self, metric_state: Channel) -> int:
+        return round(float(metric_state["right"] + metric_state["wrong"]))
 
-    def metrics(self, tally: Channel) -> Metrics:
-        return {"accuracy": ratio(tally["right"], tally["right"] + tally["wrong"])}
+    def metrics(self, metric_state: Channel) -> Metrics:
+        return {
+            "accuracy": ratio(metric_state["right"], metric_state["right"] + metric_state["wrong"])
+        }
 
 
 TASK = Classification

@@ -13,11 +13,11 @@ from fedwild.discovery import load_part
 from fedwild.encoders.features import EncodedExamples
 from fedwild.payload import Channel, add_into
 from fedwild.tasks.batch import Batch, to_images
-from fedwild.tasks.cards import TaskCard
+from fedwild.tasks.cards import TaskOptions
 from fedwild.training.geometry import Warp
 from models.network import Forward, Network
 
-CardType = TypeVar("CardType", bound=TaskCard)
+OptionsType = TypeVar("OptionsType", bound=TaskOptions)
 Metrics = dict[str, float | None]
 """None where there is nothing to define a metric."""
 Predictions = dict[str, Tensor]
@@ -25,10 +25,10 @@ Predictions = dict[str, Tensor]
 
 
 @dataclass(frozen=True)
-class Task(Generic[CardType]):
+class Task(Generic[OptionsType]):
     """A task with its options, for one federation's classes."""
 
-    card: CardType
+    options: OptionsType
     classes: Sequence[str]
     image_size: int
 
@@ -69,39 +69,39 @@ class Task(Generic[CardType]):
         """Return what the model says of each image."""
         raise NotImplementedError
 
-    def empty_tally(self) -> Channel:
+    def empty_metric_state(self) -> Channel:
         """Return the metrics' state for no examples. No entry is ever negative."""
         raise NotImplementedError
 
-    def tally(self, scored: Iterable[tuple[Predictions, Batch]]) -> Channel:
+    def metric_state(self, scored: Iterable[tuple[Predictions, Batch]]) -> Channel:
         """Return the metrics' state for a split, which adds up across sites."""
-        total = self.empty_tally()
+        total = self.empty_metric_state()
         for predictions, batch in scored:
             counts = self.count(predictions, batch)
             add_into(total, {name: each.cpu() for name, each in counts.items()})
         return total
 
     def count(self, predictions: Predictions, batch: Batch) -> Channel:
-        """Return one batch's part of the tally."""
+        """Return one batch's part of the metric state."""
         raise NotImplementedError
 
-    def support(self, tally: Channel) -> int:
-        """Return how many examples a tally counts."""
-        return round(float(tally["images"]))
+    def support(self, metric_state: Channel) -> int:
+        """Return how many examples a metric state counts."""
+        return round(float(metric_state["images"]))
 
-    def metrics(self, tally: Channel) -> Metrics:
-        """Return the metrics of a tally."""
+    def metrics(self, metric_state: Channel) -> Metrics:
+        """Return the metrics of a metric state."""
         raise NotImplementedError
 
-    def by_class(self, tally: Channel) -> dict[str, dict[str, Any]]:
-        """Return each class's `n` and metrics, if the tally has them."""
+    def by_class(self, metric_state: Channel) -> dict[str, dict[str, Any]]:
+        """Return each class's `n` and metrics, if the metric state has them."""
         return {}
 
 
 def load_task(config: Config, classes: Sequence[str]) -> Task[Any]:
     """Return a run's task."""
-    module = load_part("fedwild.tasks", config.task_card.module, "task")
-    task: Task[Any] = module.TASK(config.task_card, tuple(classes), config.data.image_size)
+    module = load_part("fedwild.tasks", config.task_options.module, "task")
+    task: Task[Any] = module.TASK(config.task_options, tuple(classes), config.data.image_size)
     return task
 
 
@@ -117,5 +117,5 @@ def mean_of(values: Iterable[float | None]) -> float | None:
 
 
 def zeros(*shape: int) -> Tensor:
-    """Return an entry of an empty tally."""
+    """Return an entry of an empty metric state."""
     return torch.zeros(shape, dtype=torch.float64)

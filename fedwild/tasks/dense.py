@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from fedwild.discovery import load_part
-from fedwild.families.dense import DenseCard
+from fedwild.families.dense import DenseOptions
 from fedwild.payload import Channel, nest, scalars, unnest
 from fedwild.tasks.batch import Batch
 from fedwild.tasks.contract import Metrics, Predictions, Task, mean_of
@@ -19,20 +19,20 @@ from models.network import Forward, Network, Parts
 from models.trunks import resized
 
 
-def build_model(card: DenseCard, name: str, parts: Parts, classes: int) -> Network:
+def build_model(options: DenseOptions, name: str, parts: Parts, classes: int) -> Network:
     """Return the named architecture, with a decoder for each target."""
-    channels = {target: channels_of(target, classes) for target in card.target_names()}
+    channels = {target: channels_of(target, classes) for target in options.target_names()}
     model: Network = load_part("models.architectures", name, "model").build(parts, channels)
     return model
 
 
-class Dense(Task[DenseCard]):
+class Dense(Task[DenseOptions]):
     """The mean of its targets' losses. Several targets' metrics are named `<target>_<metric>`."""
 
     @cached_property
     def targets(self) -> list[Target]:
         """In the order of the model's outputs."""
-        return [target_named(name, self.classes) for name in self.card.target_names()]
+        return [target_named(name, self.classes) for name in self.options.target_names()]
 
     @property
     def headline(self) -> str:
@@ -54,8 +54,10 @@ class Dense(Task[DenseCard]):
         outputs = self._by_target(forward, self.image_size)
         return {target.key: target.predict(own) for target, own in outputs}
 
-    def empty_tally(self) -> Channel:
-        return scalars(images=0) | nest(**{each.name: each.empty_tally() for each in self.targets})
+    def empty_metric_state(self) -> Channel:
+        return scalars(images=0) | nest(
+            **{each.name: each.empty_metric_state() for each in self.targets}
+        )
 
     def count(self, predictions: Predictions, batch: Batch) -> Channel:
         counts = {
@@ -63,16 +65,16 @@ class Dense(Task[DenseCard]):
         }
         return scalars(images=len(batch.images)) | nest(**counts)
 
-    def metrics(self, tally: Channel) -> Metrics:
-        own = {each.name: each.metrics(unnest(tally, each.name)) for each in self.targets}
+    def metrics(self, metric_state: Channel) -> Metrics:
+        own = {each.name: each.metrics(unnest(metric_state, each.name)) for each in self.targets}
         if len(own) == 1:
             return own[self.targets[0].name]
         mean = mean_of(own[each.name][each.headline] for each in self.targets)
         named = {f"{name}_{key}": value for name in own for key, value in own[name].items()}
         return {"mean_score": mean, **named}
 
-    def by_class(self, tally: Channel) -> dict[str, dict[str, Any]]:
-        tables = (each.by_class(unnest(tally, each.name)) for each in self.targets)
+    def by_class(self, metric_state: Channel) -> dict[str, dict[str, Any]]:
+        tables = (each.by_class(unnest(metric_state, each.name)) for each in self.targets)
         return next(filter(None, tables), {})
 
     def _by_target(self, forward: Forward, size: int) -> Iterator[tuple[Target, Tensor]]:

@@ -13,7 +13,7 @@ from fedwild.discovery import load_part
 from fedwild.payload import Channel, scalars
 from fedwild.tasks.average_precision import BINS, add_detections, average_precision, no_detections
 from fedwild.tasks.batch import Batch
-from fedwild.tasks.cards.detection import Card
+from fedwild.tasks.cards.detection import DetectionOptions
 from fedwild.tasks.contract import Metrics, Predictions, Task, mean_of, ratio
 from fedwild.training.geometry import Warp
 from models.detector import Detector, Objects
@@ -22,13 +22,13 @@ from models.network import Forward, Network, Parts
 LEAST_SHARE_IN_VIEW = 0.25
 
 
-def build_model(card: Card, name: str, parts: Parts, classes: int) -> Network:
+def build_model(options: DetectionOptions, name: str, parts: Parts, classes: int) -> Network:
     """Return the named detector."""
     model: Network = load_part("models.architectures", name, "model").build(parts, classes)
     return model
 
 
-class Detection(Task[Card]):
+class Detection(Task[DetectionOptions]):
     """The detector's own loss, and COCO's metrics."""
 
     @property
@@ -58,11 +58,11 @@ class Detection(Task[Card]):
             "box_scores": pad_sequence(list(scores), batch_first=True),
         }
 
-    def empty_tally(self) -> Channel:
+    def empty_metric_state(self) -> Channel:
         return scalars(images=0) | no_detections(len(self.classes))
 
-    def tally(self, scored: Iterable[tuple[Predictions, Batch]]) -> Channel:
-        total = self.empty_tally()
+    def metric_state(self, scored: Iterable[tuple[Predictions, Batch]]) -> Channel:
+        total = self.empty_metric_state()
         for predictions, batch in scored:
             total["images"] += len(batch.labels)
             found = (predictions[key].cpu() for key in ("boxes", "box_classes", "box_scores"))
@@ -72,21 +72,25 @@ class Detection(Task[Card]):
                 add_detections(total, _unpadded(*own), truth, crowds[classes != NO_CLASS])
         return total
 
-    def metrics(self, tally: Channel) -> Metrics:
-        rows = self.by_class(tally).values()
+    def metrics(self, metric_state: Channel) -> Metrics:
+        rows = self.by_class(metric_state).values()
         means = {f"m{key}": mean_of(row[key] for row in rows) for key in ("ap50", "ap")}
-        right, wrong = (each.sum() for each in self._shown(tally))
+        right, wrong = (each.sum() for each in self._shown(metric_state))
         return means | {
             "precision": ratio(right, right + wrong),
-            "recall": ratio(right, tally["objects"].sum()),
+            "recall": ratio(right, metric_state["objects"].sum()),
             "map50_error": mean_of(row["ap50_error"] for row in rows),
         }
 
-    def by_class(self, tally: Channel) -> dict[str, dict[str, Any]]:
+    def by_class(self, metric_state: Channel) -> dict[str, dict[str, Any]]:
         rows: dict[str, dict[str, Any]] = {}
-        for index, (right, wrong) in enumerate(zip(*self._shown(tally), strict=True)):
-            objects = round(float(tally["objects"][index]))
-            pairs = zip(tally["right"][index].numpy(), tally["wrong"][index].numpy(), strict=True)
+        for index, (right, wrong) in enumerate(zip(*self._shown(metric_state), strict=True)):
+            objects = round(float(metric_state["objects"][index]))
+            pairs = zip(
+                metric_state["right"][index].numpy(),
+                metric_state["wrong"][index].numpy(),
+                strict=True,
+            )
             by_overlap = [average_precision(*each, objects) for each in pairs] if objects else []
             rows[self.classes[index]] = {
                 "n": objects,
@@ -98,10 +102,10 @@ class Detection(Task[Card]):
             }
         return rows
 
-    def _shown(self, tally: Channel) -> list[Tensor]:
+    def _shown(self, metric_state: Channel) -> list[Tensor]:
         """Return each class's right and wrong boxes above the threshold, at an overlap of 0.5."""
-        first = round(self.card.threshold * BINS)
-        return [tally[name][:, 0, first:].sum(dim=1) for name in ("right", "wrong")]
+        first = round(self.options.threshold * BINS)
+        return [metric_state[name][:, 0, first:].sum(dim=1) for name in ("right", "wrong")]
 
 
 def _unpadded(boxes: Tensor, classes: Tensor, scores: Tensor | None = None) -> Objects:

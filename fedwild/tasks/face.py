@@ -16,27 +16,27 @@ ROWS_AT_ONCE = 512
 
 
 class Verification(Identity):
-    """Its tally is two histograms of angles: of pairs of one person, and of two."""
+    """Its metric state is two histograms of angles: of pairs of one person, and of two."""
 
     @property
     def headline(self) -> str:
         return "verification_accuracy"
 
-    def empty_tally(self) -> Channel:
+    def empty_metric_state(self) -> Channel:
         return scalars(images=0) | {"same": zeros(BINS), "different": zeros(BINS)}
 
     def compare(self, embeddings: Tensor, people: Tensor, cameras: Tensor) -> Channel:
-        tally, everyone = self.empty_tally(), torch.arange(len(people))
+        metric_state, everyone = self.empty_metric_state(), torch.arange(len(people))
         for rows in everyone.split(ROWS_AT_ONCE):
             angles = (embeddings[rows] @ embeddings.T).nan_to_num().clamp(-1, 1).acos()
             bins = (angles / torch.pi * BINS).long().clamp_max(BINS - 1)
             is_pair, is_same = rows[:, None] < everyone, people[rows, None] == people
-            tally["same"] += torch.bincount(bins[is_pair & is_same], minlength=BINS)
-            tally["different"] += torch.bincount(bins[is_pair & ~is_same], minlength=BINS)
-        return tally
+            metric_state["same"] += torch.bincount(bins[is_pair & is_same], minlength=BINS)
+            metric_state["different"] += torch.bincount(bins[is_pair & ~is_same], minlength=BINS)
+        return metric_state
 
-    def metrics(self, tally: Channel) -> Metrics:
-        same, different = tally["same"], tally["different"]
+    def metrics(self, metric_state: Channel) -> Metrics:
+        same, different = metric_state["same"], metric_state["different"]
         metrics: Metrics = dict.fromkeys([self.headline, *FALSE_ACCEPTS, "threshold"])
         if not (same.sum() and different.sum()):
             return metrics

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from fedwild.data.contract import Examples
-from fedwild.families.identity import IdentityCard
+from fedwild.families.identity import IdentityOptions
 from fedwild.payload import Channel, scalars
 from fedwild.tasks.batch import Batch
 from fedwild.tasks.contract import Predictions, Task
@@ -18,7 +18,7 @@ from models.embedder import Embedder
 from models.network import Forward, Network, Parts
 
 
-def build_model(card: IdentityCard, name: str, parts: Parts, classes: int) -> Network:
+def build_model(options: IdentityOptions, name: str, parts: Parts, classes: int) -> Network:
     """Return a model that has no layer for any person."""
     return Embedder(parts)
 
@@ -42,7 +42,7 @@ class Head:
 
 
 @dataclass(frozen=True)
-class Identity(Task[IdentityCard]):
+class Identity(Task[IdentityOptions]):
     """CosFace's loss (Wang et al., 2018), on each stripe of the embedding.
 
     A site makes its head anew in each round, from the model that it received. So the head always
@@ -65,9 +65,9 @@ class Identity(Task[IdentityCard]):
         rows = torch.searchsorted(head.people, people_in(batch))
         centres = functional.normalize(head.centres, dim=-1)
         cosines = torch.einsum("isd,psd->ips", forward.outputs, centres)  # image, person, stripe
-        margins = self.card.margin * functional.one_hot(rows, len(centres))[:, :, None]
+        margins = self.options.margin * functional.one_hot(rows, len(centres))[:, :, None]
         logits, wanted = (
-            self.card.scale * (cosines - margins),
+            self.options.scale * (cosines - margins),
             rows[:, None].expand_as(cosines[:, 0]),
         )
         return functional.cross_entropy(logits, wanted, reduction="none").mean(dim=1) / self._unit
@@ -78,17 +78,17 @@ class Identity(Task[IdentityCard]):
     @property
     def _unit(self) -> float:
         """Keeps the loss of a new model near 4, below the cap on what DRO hears of it."""
-        return max(1.0, self.card.scale * self.card.margin / 3)
+        return max(1.0, self.options.scale * self.options.margin / 3)
 
-    def tally(self, scored: Iterable[tuple[Predictions, Batch]]) -> Channel:
+    def metric_state(self, scored: Iterable[tuple[Predictions, Batch]]) -> Channel:
         parts = [(each["embedding"], batch.annotations["identity"]) for each, batch in scored]
         if not parts:
-            return self.empty_tally()
+            return self.empty_metric_state()
         embeddings, identities = (torch.cat(each).cpu() for each in zip(*parts, strict=True))
         return self.compare(embeddings, *identities.T) | scalars(images=len(embeddings))
 
     def compare(self, embeddings: Tensor, people: Tensor, cameras: Tensor) -> Channel:
-        """Return the tally of a site's images against one another. No embedding may leave."""
+        """Return the metric state of a site's images against one another. No embedding may leave."""
         raise NotImplementedError
 
 

@@ -11,7 +11,7 @@ from fedwild.data.annotations import NO_CLASS
 from fedwild.discovery import load_part
 from fedwild.payload import Channel, scalars
 from fedwild.tasks.batch import Batch
-from fedwild.tasks.cards.pose import Card
+from fedwild.tasks.cards.pose import PoseOptions
 from fedwild.tasks.contract import Metrics, Predictions, Task, ratio, zeros
 from fedwild.tasks.targets.contract import mean_where
 from fedwild.training.geometry import Warp
@@ -24,14 +24,14 @@ HEAD_SHARE = 0.5
 OTHER_SIDE = {"left": "right", "right": "left"}
 
 
-def build_model(card: Card, name: str, parts: Parts, classes: int) -> Network:
+def build_model(options: PoseOptions, name: str, parts: Parts, classes: int) -> Network:
     """Return the named architecture, with a heatmap for each joint."""
     architecture = load_part("models.architectures", name, "model")
     model: Network = architecture.build(parts, {"joints": classes})
     return model
 
 
-class Pose(Task[Card]):
+class Pose(Task[PoseOptions]):
     """Each heatmap is a distribution over places, which learns from fewer images than MSE does."""
 
     @property
@@ -67,7 +67,7 @@ class Pose(Task[Card]):
             "joint_scores": scores,
         }
 
-    def empty_tally(self) -> Channel:
+    def empty_metric_state(self) -> Channel:
         by_joint = {name: zeros(len(self.classes)) for name in ("marked", "right")}
         return scalars(images=0, with_head=0, right_by_head=0) | by_joint
 
@@ -84,7 +84,7 @@ class Pose(Task[Card]):
         is_scored, with_head = is_marked & (sizes > 0), is_marked & (heads[..., 0] > 0)
         return {
             "marked": is_scored.sum(dim=0),
-            "right": (is_scored & (errors <= self.card.tolerance * sizes)).sum(dim=0),
+            "right": (is_scored & (errors <= self.options.tolerance * sizes)).sum(dim=0),
             **scalars(
                 images=len(joints),
                 with_head=int(with_head.sum()),
@@ -92,14 +92,19 @@ class Pose(Task[Card]):
             ),
         }
 
-    def metrics(self, tally: Channel) -> Metrics:
+    def metrics(self, metric_state: Channel) -> Metrics:
         return {
-            "pck": ratio(tally["right"].sum(), tally["marked"].sum()),
-            "pckh": ratio(tally["right_by_head"], tally["with_head"]),
+            "pck": ratio(metric_state["right"].sum(), metric_state["marked"].sum()),
+            "pckh": ratio(metric_state["right_by_head"], metric_state["with_head"]),
         }
 
-    def by_class(self, tally: Channel) -> dict[str, dict[str, Any]]:
-        rows = zip(self.classes, tally["right"].tolist(), tally["marked"].tolist(), strict=True)
+    def by_class(self, metric_state: Channel) -> dict[str, dict[str, Any]]:
+        rows = zip(
+            self.classes,
+            metric_state["right"].tolist(),
+            metric_state["marked"].tolist(),
+            strict=True,
+        )
         return {
             name: {"n": round(marked), "pck": ratio(right, marked)} for name, right, marked in rows
         }

@@ -10,7 +10,7 @@ from fedwild.data.readers.contract import Reader
 from fedwild.data.sources import manifest_inside
 from fedwild.discovery import part_names
 from fedwild.families.dense import MADE_OF_COLOURS, TargetName
-from fedwild.tasks.cards import task_card_type
+from fedwild.tasks.cards import task_options_type
 
 CLASSIFICATION = "classification"
 _PREFERRED = ("detection", "multitask", "segmentation", "depth", "pose", "reid", "pointcloud")
@@ -18,7 +18,7 @@ _PREFERRED = ("detection", "multitask", "segmentation", "depth", "pose", "reid",
 
 def reader_of(task: str) -> Reader:
     """Return what reads the data of the task of this name, with its default options."""
-    return task_card_type(task)().reader()
+    return task_options_type(task)().reader()
 
 
 def tasks_that_fit(source: str | Path) -> list[str]:

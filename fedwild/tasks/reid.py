@@ -21,23 +21,26 @@ class Retrieval(Identity):
     def headline(self) -> str:
         return "rank1"
 
-    def empty_tally(self) -> Channel:
+    def empty_metric_state(self) -> Channel:
         return scalars(images=0, searches=0, precision=0, **{f"rank{rank}": 0 for rank in RANKS})
 
     def compare(self, embeddings: Tensor, people: Tensor, cameras: Tensor) -> Channel:
-        tally, everyone = self.empty_tally(), torch.arange(len(people))
+        metric_state, everyone = self.empty_metric_state(), torch.arange(len(people))
         for rows in everyone.split(ROWS_AT_ONCE):
             is_same = people[rows, None] == people
             same_camera = (cameras[rows, None] == cameras) & (cameras != UNKNOWN_CAMERA)
             is_skipped = (rows[:, None] == everyone) | (is_same & same_camera)
             likeness = (embeddings[rows] @ embeddings.T).masked_fill(is_skipped, -torch.inf)
             order = likeness.argsort(dim=1, descending=True, stable=True)
-            add_into(tally, _searches((is_same & ~is_skipped).gather(1, order)))
-        return tally
+            add_into(metric_state, _searches((is_same & ~is_skipped).gather(1, order)))
+        return metric_state
 
-    def metrics(self, tally: Channel) -> Metrics:
-        ranks = {f"rank{rank}": ratio(tally[f"rank{rank}"], tally["searches"]) for rank in RANKS}
-        return ranks | {"map": ratio(tally["precision"], tally["searches"])}
+    def metrics(self, metric_state: Channel) -> Metrics:
+        ranks = {
+            f"rank{rank}": ratio(metric_state[f"rank{rank}"], metric_state["searches"])
+            for rank in RANKS
+        }
+        return ranks | {"map": ratio(metric_state["precision"], metric_state["searches"])}
 
 
 def _searches(is_hit: Tensor) -> Channel:

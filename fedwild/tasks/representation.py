@@ -9,7 +9,7 @@ from torch.nn import functional
 from fedwild.data.contract import Examples
 from fedwild.payload import Channel, scalars
 from fedwild.tasks.batch import Batch
-from fedwild.tasks.cards.representation import Card
+from fedwild.tasks.cards.representation import RepresentationOptions
 from fedwild.tasks.contract import Metrics, Predictions, Task, ratio
 from models.network import Forward, Network, Parts
 from models.vector_network import VectorNetwork
@@ -18,12 +18,12 @@ ROWS_AT_ONCE = 512
 VOTE_TEMPERATURE = 0.1
 
 
-def build_model(card: Card, name: str, parts: Parts, classes: int) -> Network:
+def build_model(options: RepresentationOptions, name: str, parts: Parts, classes: int) -> Network:
     """Return a backbone and a neck."""
     return VectorNetwork(parts, None)
 
 
-class Representation(Task[Card]):
+class Representation(Task[RepresentationOptions]):
     """Each image of a site's split is classified by the others, so that no feature leaves."""
 
     @property
@@ -40,19 +40,19 @@ class Representation(Task[Card]):
     def predict(self, model: Network, forward: Forward) -> Predictions:
         return {"embedding": functional.normalize(forward.features)}
 
-    def empty_tally(self) -> Channel:
+    def empty_metric_state(self) -> Channel:
         return scalars(images=0, right=0)
 
-    def tally(self, scored: Iterable[tuple[Predictions, Batch]]) -> Channel:
+    def metric_state(self, scored: Iterable[tuple[Predictions, Batch]]) -> Channel:
         parts = [(each["embedding"], batch.annotations["class"]) for each, batch in scored]
         if sum(len(labels) for _, labels in parts) < 2:
-            return self.empty_tally()
+            return self.empty_metric_state()
         points, labels = (torch.cat(each).cpu() for each in zip(*parts, strict=True))
-        votes = neighbours_votes(points, labels, self.card.neighbours)
+        votes = neighbours_votes(points, labels, self.options.neighbours)
         return scalars(images=len(labels), right=int((votes == labels).sum()))
 
-    def metrics(self, tally: Channel) -> Metrics:
-        return {self.headline: ratio(tally["right"], tally["images"])}
+    def metrics(self, metric_state: Channel) -> Metrics:
+        return {self.headline: ratio(metric_state["right"], metric_state["images"])}
 
 
 def neighbours_votes(points: Tensor, labels: Tensor, neighbours: int) -> Tensor:

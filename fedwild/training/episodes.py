@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from fedwild.families.meta_learning import EpisodeCard
+from fedwild.families.meta_learning import EpisodeOptions
 from fedwild.payload import Channel
 from fedwild.tasks.batch import Batch
 from fedwild.training.augmentation import random_filter
@@ -31,7 +31,7 @@ class EpisodeStepper(Stepper):
     """Other methods' penalties apply to the support half."""
 
     def __init__(
-        self, options: EpisodeCard, support_weight: float, generator: torch.Generator
+        self, options: EpisodeOptions, support_weight: float, generator: torch.Generator
     ) -> None:
         self._options, self._support_weight, self._generator = options, support_weight, generator
 

@@ -68,7 +68,7 @@ def measure_batch_norm(model: Network, task: Task[Any], examples: Examples) -> N
 
 
 @torch.no_grad()
-def tally_of(model: Network, task: Task[Any], examples: Examples) -> Channel:
+def metric_state_of(model: Network, task: Task[Any], examples: Examples) -> Channel:
     """Return the additive state of the model's metrics on the examples."""
     answers = forwards(model, task, examples)
-    return task.tally((task.predict(model, forward), batch) for forward, batch in answers)
+    return task.metric_state((task.predict(model, forward), batch) for forward, batch in answers)

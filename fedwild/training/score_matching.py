@@ -6,7 +6,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from fedwild.methods.foogd import Card
+from fedwild.methods.foogd import FOOGDOptions
 from models.score_network import ScoreNetwork
 
 MIN_BANDWIDTH = 1e-6
@@ -15,7 +15,7 @@ MIN_STEIN_BANDWIDTH = 0.25
 
 
 def sm3d_loss(
-    score: ScoreNetwork, points: Tensor, options: Card, generator: torch.Generator
+    score: ScoreNetwork, points: Tensor, options: FOOGDOptions, generator: torch.Generator
 ) -> Tensor:
     """Return denoising score matching, blended with the MMD to the model's own samples."""
     noise = _normal(points, generator)

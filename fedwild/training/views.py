@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from fedwild.families.views import ViewCard
+from fedwild.families.views import ViewOptions
 from fedwild.tasks.batch import Batch
 from fedwild.training.geometry import Warp
 
@@ -16,13 +16,13 @@ GREY_SHARE = 0.2
 CUTOUT_SIDE = 0.35
 
 
-def weak_view(images: Tensor, options: ViewCard, generator: torch.Generator) -> Tensor:
+def weak_view(images: Tensor, options: ViewOptions, generator: torch.Generator) -> Tensor:
     """Shift, and perhaps mirror."""
     ones = torch.ones(len(images))
     return _framed(images, ones, 0 * ones, WEAK_SHIFT * ones, options, generator)
 
 
-def strong_view(images: Tensor, options: ViewCard, generator: torch.Generator) -> Tensor:
+def strong_view(images: Tensor, options: ViewOptions, generator: torch.Generator) -> Tensor:
     """Crop, turn, recolour, and blank out a square."""
     span, angle = torch.rand(2, len(images), generator=generator)
     span = options.min_crop_share + (1 - options.min_crop_share) * span
@@ -31,7 +31,7 @@ def strong_view(images: Tensor, options: ViewCard, generator: torch.Generator) -
     return _cut_out(_recoloured(framed, options.colour, generator), generator)
 
 
-def two_views(batch: Batch, options: ViewCard, generator: torch.Generator) -> Batch:
+def two_views(batch: Batch, options: ViewOptions, generator: torch.Generator) -> Batch:
     """Return a strong view of each example, and then another of each."""
     twice = batch.rows(torch.arange(len(batch.images)).repeat(2))
     return twice._replace(images=strong_view(twice.images, options, generator))
@@ -42,7 +42,7 @@ def _framed(
     span: Tensor,
     angle: Tensor,
     room: Tensor,
-    options: ViewCard,
+    options: ViewOptions,
     generator: torch.Generator,
 ) -> Tensor:
     side, right, down = torch.rand(3, len(images), generator=generator) * 2 - 1

@@ -67,7 +67,7 @@ class Guard(nn.Module):
         needed = PREFERRED_DETECTORS.get(chosen)
         # A site that runs only a narrow model is sent no channels.
         chosen = "auto" if needed and needed not in channels else chosen
-        return cls(channels, chosen, has_logits=Need.LABELS in config.task_card.meets())
+        return cls(channels, chosen, has_logits=Need.LABELS in config.task_options.meets())
 
     @property
     def is_calibrated(self) -> bool:

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from fedwild.methods.foogd import Card
+from fedwild.methods.foogd import FOOGDOptions
 from fedwild.preloading import preload
 from fedwild.training.score_matching import sm3d_loss
 from models.score_network import ScoreNetwork, on_sphere
@@ -14,11 +14,11 @@ SCORE_LR = 1e-3
 SCORE_BATCH_SIZE = 64
 
 
-class ScoreLearner:
+class ScoreTrainer:
     """Trains a score model, which stays frozen between its steps."""
 
     def __init__(
-        self, score: ScoreNetwork, options: Card, generator: torch.Generator, lr: float
+        self, score: ScoreNetwork, options: FOOGDOptions, generator: torch.Generator, lr: float
     ) -> None:
         self._score, self._options, self._generator = score, options, generator
         preload("torch._dynamo")  # The first optimiser imports it.
@@ -36,9 +36,13 @@ class ScoreLearner:
 
 
 def fit_one_exchange(
-    score: ScoreNetwork, latents: Tensor, options: Card, progress: float, generator: torch.Generator
+    score: ScoreNetwork,
+    latents: Tensor,
+    options: FOOGDOptions,
+    progress: float,
+    generator: torch.Generator,
 ) -> None:
     """Take an exchange's steps, at a rate that falls as the fit's `progress` nears 1."""
-    learner = ScoreLearner(score, options, generator, SCORE_LR * (1 + math.cos(math.pi * progress)))
+    trainer = ScoreTrainer(score, options, generator, SCORE_LR * (1 + math.cos(math.pi * progress)))
     for _ in range(options.local_steps):
-        learner.step(latents[torch.randint(len(latents), (SCORE_BATCH_SIZE,), generator=generator)])
+        trainer.step(latents[torch.randint(len(latents), (SCORE_BATCH_SIZE,), generator=generator)])

@@ -19,7 +19,7 @@ from fedwild.trust.readings import Probe, Reading, joined
 class Scored(NamedTuple):
     """What a model made of some labelled examples."""
 
-    tally: Channel
+    metric_state: Channel
     reading: Reading
     labels: Tensor
 
@@ -36,7 +36,7 @@ def answer(
 
 
 def score(probe: Probe, guard: Guard, task: Task[Any], examples: Examples) -> Scored:
-    """Return the examples' tally, reading and labels."""
+    """Return the examples' metric state, reading and labels."""
     readings, labels = [], []
 
     def scored() -> Iterator[tuple[Predictions, Batch]]:
@@ -46,7 +46,7 @@ def score(probe: Probe, guard: Guard, task: Task[Any], examples: Examples) -> Sc
             labels.append(batch.labels.cpu())
             yield predictions, batch
 
-    tally = task.tally(scored())
+    metric_state = task.metric_state(scored())
     if not readings:
-        return Scored(tally, *probe.read_labelled(task, examples))
-    return Scored(tally, joined(readings), torch.cat(labels))
+        return Scored(metric_state, *probe.read_labelled(task, examples))
+    return Scored(metric_state, joined(readings), torch.cat(labels))

@@ -17,28 +17,28 @@ SHARES = ("flagged", "coverage", "set_size", "empty_sets", "needs_review")
 OF_SETS = ("coverage", "set_size", "empty_sets")
 
 
-def trust_tally(guard: Guard, verdict: Verdict, labels: Tensor) -> Channel:
+def trust_counts(guard: Guard, verdict: Verdict, labels: Tensor) -> Channel:
     """Return the additive counts of some verdicts."""
-    tally, sets = empty_trust_tally(), verdict.prediction_set
+    metric_state, sets = empty_trust_counts(), verdict.prediction_set
     if has_labels := sets.shape[1] > 0:
-        tally["reliability"] = reliability_bins(verdict.probabilities, labels)
+        metric_state["reliability"] = reliability_bins(verdict.probabilities, labels)
     if not guard.is_calibrated:
-        return tally
-    tally |= scalars(
+        return metric_state
+    metric_state |= scalars(
         judged=len(labels),
         flagged=int(verdict.is_ood.sum()),
         needs_review=int(verdict.needs_review.sum()),
     )
     if has_labels:
-        tally |= scalars(
+        metric_state |= scalars(
             coverage=int(sets.gather(1, labels[:, None]).sum()),
             set_size=int(sets.sum()),
             empty_sets=int((~sets.any(dim=1)).sum()),
         )
-    return tally | {"ood_histogram": histogram(verdict.ood_score, guard.ood_edges())}
+    return metric_state | {"ood_histogram": histogram(verdict.ood_score, guard.ood_edges())}
 
 
-def empty_trust_tally() -> Channel:
+def empty_trust_counts() -> Channel:
     """Return the counts for no images."""
     return {
         **scalars(**dict.fromkeys(("judged", "left_out", *SHARES), 0)),
@@ -67,34 +67,36 @@ def empty_confusion(classes: int) -> Channel:
     return {"counts": torch.zeros(classes, classes, dtype=torch.float64)}
 
 
-def trust_metrics(tally: Channel) -> dict[str, float | None]:
+def trust_metrics(metric_state: Channel) -> dict[str, float | None]:
     """Return the calibration error and the `SHARES`; None where nothing was counted."""
-    images, confidence, right = tally["reliability"]
+    images, confidence, right = metric_state["reliability"]
     error = _ratio((confidence - right).abs().sum(), images.sum())
     # Every judged image of a task with labels has a set, if only an empty one.
-    has_sets = bool(tally["set_size"] + tally["empty_sets"])
+    has_sets = bool(metric_state["set_size"] + metric_state["empty_sets"])
     return {"ece": error} | {
-        name: _ratio(tally[name], tally["judged"]) if has_sets or name not in OF_SETS else None
+        name: _ratio(metric_state[name], metric_state["judged"])
+        if has_sets or name not in OF_SETS
+        else None
         for name in SHARES
     }
 
 
-def breakdown(tally: Channel, confusion: Channel, classes: Sequence[str]) -> dict[str, Any]:
+def breakdown(metric_state: Channel, confusion: Channel, classes: Sequence[str]) -> dict[str, Any]:
     """Return the tables behind the metrics, without those that nothing was counted for."""
     tables: dict[str, Any] = {}
     if (matrix := confusion["counts"].round()).any():
         tables["by_class"] = dict(zip(classes, _by_class(matrix), strict=True))
         if len(classes) <= MOST_CLASSES_IN_MATRIX:
             tables["confusion"] = [_whole(row) for row in matrix]
-    images, confidence, right = tally["reliability"]
+    images, confidence, right = metric_state["reliability"]
     if images.any():
         tables["reliability"] = {
             "n": _whole(images),
             "confidence": list(map(_ratio, confidence, images)),
             "accuracy": list(map(_ratio, right, images)),
         }
-    if tally["judged"]:
-        tables["ood_histogram"] = _whole(tally["ood_histogram"])
+    if metric_state["judged"]:
+        tables["ood_histogram"] = _whole(metric_state["ood_histogram"])
     return tables
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from fedwild.methods.calibration import Card
+from fedwild.methods.calibration import CalibrationOptions
 from fedwild.payload import Channel, Payload, scalars
 from fedwild.trust.guard import Guard
 from fedwild.trust.quantiles import SCORE_EDGES, conformal_rank, histogram, score_at_rank
@@ -31,7 +31,7 @@ def no_counts() -> Channel:
 
 
 def threshold_channels(
-    counts: Channel, sites: int, options: Card, warn: Callable[[str], None]
+    counts: Channel, sites: int, options: CalibrationOptions, warn: Callable[[str], None]
 ) -> Payload:
     """Return the guard's thresholds from the sum of this many sites' histograms."""
     images = round(float(counts["ood"].sum()))

@@ -12,10 +12,10 @@ def list_parts(
     """List every recipe, method, task and model."""
     from fedwild.config.compose import preset_summaries
     from fedwild.discovery import part_names
-    from fedwild.methods import card_type
+    from fedwild.methods import method_options_type
     from fedwild.plugins.loading import installed_plugins
 
-    methods = {name: card_type(name).summary() for name in part_names("fedwild.methods")}
+    methods = {name: method_options_type(name).summary() for name in part_names("fedwild.methods")}
     parts = {
         "recipes": preset_summaries("recipe"),
         "methods": methods,

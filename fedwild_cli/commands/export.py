@@ -71,7 +71,7 @@ def export(
 def _require_image_classifier(config: "Config") -> None:
     from fedwild.tasks.cards import Need
 
-    if not {Need.IMAGES, Need.LABELS} <= config.task_card.meets():
+    if not {Need.IMAGES, Need.LABELS} <= config.task_options.meets():
         raise InputError(
             "The ONNX graph takes images and gives one class for each, which does not fit "
             f"task={config.task}. Use `fedwild predict`, or `fedwild.load` in Python."

@@ -42,7 +42,7 @@ def _describe(trained: TrainedModel, summary: dict[str, Any], model: Deployed) -
         "run": summary["run"],
         "weights_hash": stamp_of(trained.weights),
         "level": trained.config.model.level,
-        "parameters": sum(each.numel() for each in trained.blueprint.skeleton().parameters()),
+        "parameters": sum(each.numel() for each in trained.model_spec.skeleton().parameters()),
         "classes": trained.classes,
         "input": {
             "name": INPUT,

@@ -13,7 +13,7 @@ from fedwild.drawing import draw_cloud
 from fedwild.drawing.lettering import font, one_line
 from fedwild.errors import InputError
 from fedwild.storage import write_atomically
-from fedwild.tasks.cards import Need, task_card_type
+from fedwild.tasks.cards import Need, task_options_type
 from fedwild_cli.inspection.annotated_sheet import draw_annotated
 
 _TILE, _STEP, _GAP = 64, 66, 12
@@ -35,7 +35,7 @@ def write_sheet(survey: Survey, path: Path, task: str) -> str:
     """Write the sheet, and return a sentence that says what it shows."""
     classes, domains = survey.classes[:_MOST_CLASSES], survey.domains[:_MOST_DOMAINS]
     if domains[0].labels_images:
-        sheet = _draw(classes, domains, clouds=Need.IMAGES not in task_card_type(task)().meets())
+        sheet = _draw(classes, domains, clouds=Need.IMAGES not in task_options_type(task)().meets())
         shown = f"{len(classes)} of {len(survey.classes)} classes and"
     else:
         sheet, shown = draw_annotated(domains, survey.classes), "examples from"

@@ -67,7 +67,7 @@ def run_in_process(
 
 def _resources(config: Config, sites: int) -> str:
     """Return Flower's federation config: a worker for each share of the cores that a site takes."""
-    # Nodes are as many as workers, since the server packs a round's sites into a parcel for each.
+    # Nodes are as many as workers, since the server packs a round's sites into a batch for each.
     nodes = min(
         sites, config.workers or (MOST_NODES if config.ray_address else core_shares(config))
     )

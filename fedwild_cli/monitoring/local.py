@@ -20,7 +20,7 @@ from fedwild.drift.ordering import follows_classes, in_order
 from fedwild.drift.state import MonitorFile
 from fedwild.errors import InputError
 from fedwild.hardware import prepare_device
-from fedwild.methods.drift import Card
+from fedwild.methods.drift import DriftOptions
 from fedwild.payload import stamp_of
 from fedwild.runs.folder import RunFolder
 from fedwild.runs.trained_model import TrainedModel
@@ -54,7 +54,7 @@ class LocalCheck:
         _require_labelled_images(trained.config)
         self._stamp = stamp_of(trained.weights)
         device = prepare_device(trained.config.device, torch.get_num_threads())
-        network = trained.blueprint.loaded(trained.weights, device)
+        network = trained.model_spec.loaded(trained.weights, device)
         self._model = model_of(network, load_task(trained.config, trained.classes))
 
     def run(self, data: Path) -> dict[str, Any]:
@@ -99,8 +99,8 @@ class LocalCheck:
             reference.cases,
             reference.old,
             self._model,
-            false_alarms=choices.false_alarms or Card().false_alarms,
-            window=Card().window,
+            false_alarms=choices.false_alarms or DriftOptions().false_alarms,
+            window=DriftOptions().window,
             origin=reference.origin,
         )
 
@@ -141,7 +141,7 @@ class LocalCheck:
 
 def _require_labelled_images(config: Config) -> None:
     require_labels(config)
-    if Need.IMAGES not in config.task_card.meets():
+    if Need.IMAGES not in config.task_options.meets():
         raise InputError(
             f"DATA is read as images, and task={config.task} takes none. Train with "
             "methods=[drift], and ask the sites with `fedwild monitor RUN`."

@@ -61,7 +61,7 @@ class Job:
 
     def _canvas(self, file: InputFile, answer: Answer) -> Image.Image:
         """An image is read a second time, so that a batch of large ones is never held."""
-        if Need.IMAGES not in self._predictor.task.card.meets():
+        if Need.IMAGES not in self._predictor.task.options.meets():
             return draw_cloud(answer.pixels, CLOUD_PICTURE_SIZE)
         try:
             return read_upright(file.files, file.name, self._predictor.options)[0]

@@ -171,7 +171,7 @@ class Search:
 
 
 def _validation_images(config: Config) -> int:
-    sites = simulate(config.data, config.data_seed, config.task_card.reader()).sites
+    sites = simulate(config.data, config.data_seed, config.task_options.reader()).sites
     return sum(site.count("val") for site in sites)
 
 

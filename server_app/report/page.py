@@ -67,7 +67,7 @@ def _holds_images(sections: Sequence[Section]) -> bool:
 
 
 def _facts(record: Record) -> list[str]:
-    summary, nouns = record.summary, record.task_card.class_nouns
+    summary, nouns = record.summary, record.task_options.class_nouns
     facts = [
         *([] if record.task == "classification" else [f"Task {record.task}"]),
         f"Recipe {summary['recipe']}",

@@ -14,7 +14,7 @@ from fedwild.discovery import part_names
 from fedwild.documents import Notes
 from fedwild.errors import InputError
 from fedwild.runs.folder import RunFolder
-from fedwild.tasks.cards import TaskCard, task_card_type
+from fedwild.tasks.cards import TaskOptions, task_options_type
 from fedwild.tasks.metric_names import Metric, headline_named
 from server_app.report.estimates import Estimate, noised_share, share_of
 from server_app.report.plot import Style, styles_by
@@ -110,10 +110,10 @@ class Record:
         return str(self.summary.get("task", "classification"))
 
     @property
-    def task_card(self) -> type[TaskCard]:
+    def task_options(self) -> type[TaskOptions]:
         """The task's declarations. A page loads no plug-in, whose task then has the defaults."""
         is_known = self.task in part_names("fedwild.tasks.cards")
-        return task_card_type(self.task) if is_known else TaskCard
+        return task_options_type(self.task) if is_known else TaskOptions
 
     @property
     def has_labels(self) -> bool:

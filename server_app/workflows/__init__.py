@@ -16,6 +16,6 @@ from fedwild.plugins.contracts import Round
 def workflow_of(config: Config) -> Callable[[Round], None]:
     """Return what takes the run through one round."""
     for name in config.providers(Trait.ORDERS_ROUND):
-        card = config.methods[name]
-        return partial(load_part(__name__, card.halves(), "workflow").take_round, card)
+        method = config.methods[name]
+        return partial(load_part(__name__, method.module_name(), "workflow").take_round, method)
     return lambda current: current.train_sites()

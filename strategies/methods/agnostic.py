@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 
 import torch
+from fedwild.model_spec import ModelSpec
 from torch import Tensor
 
-from fedwild.blueprint import Blueprint
 from fedwild.documents import Notes
-from fedwild.methods.agnostic import Card
+from fedwild.methods.agnostic import AgnosticOptions
 from fedwild.participant import Participant
 from fedwild.payload import Payload
 from strategies.contracts import RoundResult, Stage
@@ -17,7 +17,7 @@ from strategies.site_weights import SiteWeights, loss_template, reported_loss
 class WorstMixtureWeights(SiteWeights):
     """A round's losses weigh the next round."""
 
-    def __init__(self, options: Card) -> None:
+    def __init__(self, options: AgnosticOptions) -> None:
         super().__init__(options)
         self._options = options
 
@@ -39,6 +39,6 @@ def onto_simplex(point: Tensor) -> Tensor:
     return (point - offsets[ranked > offsets][-1]).clamp_min(0)
 
 
-def stages(options: Card, blueprint: Blueprint, seed: int) -> list[Stage]:
+def stages(options: AgnosticOptions, model_spec: ModelSpec, seed: int) -> list[Stage]:
     """Return the method's stages."""
     return [WorstMixtureWeights(options)]

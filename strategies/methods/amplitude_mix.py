@@ -1,9 +1,9 @@
 """Relays averaged amplitudes between sites."""
 
 import torch
+from fedwild.model_spec import ModelSpec
 
-from fedwild.blueprint import Blueprint
-from fedwild.methods.amplitude_mix import ROWS, Card
+from fedwild.methods.amplitude_mix import ROWS, AmplitudeMixOptions
 from strategies.contracts import Stage
 from strategies.sharing import Relay
 
@@ -12,9 +12,9 @@ class AmplitudeBank(Relay):
     """A row is the low half-spectrum of each colour."""
 
 
-def stages(options: Card, blueprint: Blueprint, seed: int) -> list[Stage]:
+def stages(options: AmplitudeMixOptions, model_spec: ModelSpec, seed: int) -> list[Stage]:
     """Return the method's stages."""
-    radius = options.radius(blueprint.image_size)
+    radius = options.radius(model_spec.image_size)
     amplitudes = torch.zeros(ROWS, 3, 2 * radius + 1, radius + 1)
     return [
         AmplitudeBank("amplitudes", {"counts": torch.zeros(ROWS), "amplitudes": amplitudes}, seed)

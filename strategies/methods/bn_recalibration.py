@@ -1,10 +1,10 @@
 """Pools BatchNorm statistics for the finished model, whose averaged ones came from other models."""
 
 import torch
+from fedwild.model_spec import ModelSpec
 from torch import nn
 
-from fedwild.blueprint import Blueprint
-from fedwild.methods.bn_recalibration import Card
+from fedwild.methods.bn_recalibration import BNRecalibrationOptions
 from fedwild.payload import Channel, weighted_by
 from strategies.contracts import Federation, Query, Stage
 
@@ -37,7 +37,7 @@ def pooled_statistics(layer: str, moments: Channel) -> Channel:
     return {f"{layer}.running_mean": mean.float(), f"{layer}.running_var": variance.float()}
 
 
-def stages(options: Card, blueprint: Blueprint, seed: int) -> list[Stage]:
+def stages(options: BNRecalibrationOptions, model_spec: ModelSpec, seed: int) -> list[Stage]:
     """Return the method's stages."""
-    modules = blueprint.skeleton().named_modules()
+    modules = model_spec.skeleton().named_modules()
     return [PooledBatchNorm([name for name, each in modules if isinstance(each, nn.BatchNorm2d)])]

@@ -1,7 +1,8 @@
 """Sets thresholds from the sites' summed histograms of scores on their calibration images."""
 
-from fedwild.blueprint import Blueprint
-from fedwild.methods.calibration import Card
+from fedwild.model_spec import ModelSpec
+
+from fedwild.methods.calibration import CalibrationOptions
 from fedwild.trust.stamps import add_to_guard
 from fedwild.trust.thresholds import no_counts, threshold_channels
 from strategies.contracts import Federation, Query, Release, Stage
@@ -10,7 +11,7 @@ from strategies.contracts import Federation, Query, Release, Stage
 class Thresholds(Stage):
     """Calibrates IsOUT and the prediction sets."""
 
-    def __init__(self, options: Card) -> None:
+    def __init__(self, options: CalibrationOptions) -> None:
         super().__init__()
         self._options = options
 
@@ -26,6 +27,6 @@ class Thresholds(Stage):
         add_to_guard(release.guard, channels, release.weights)
 
 
-def stages(options: Card, blueprint: Blueprint, seed: int) -> list[Stage]:
+def stages(options: CalibrationOptions, model_spec: ModelSpec, seed: int) -> list[Stage]:
     """Return the method's stages."""
     return [Thresholds(options)]

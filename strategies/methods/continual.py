@@ -3,10 +3,10 @@
 from statistics import fmean
 
 import torch
+from fedwild.model_spec import ModelSpec
 
-from fedwild.blueprint import Blueprint
 from fedwild.documents import Notes
-from fedwild.methods.continual import SCORE_STEP, Card
+from fedwild.methods.continual import SCORE_STEP, ContinualOptions
 from fedwild.participant import Participant
 from fedwild.payload import Channel, Payload
 from fedwild.tasks.contract import ratio
@@ -29,7 +29,7 @@ class Stages(Stage):
         return {"stage": self._stage}
 
     def prepare(self, federation: Federation, weights: Channel) -> Channel:
-        if federation.round == 1 and federation.roster.inherited:
+        if federation.round == 1 and federation.registry.inherited:
             self._score(federation, weights, -1)
         return weights
 
@@ -40,7 +40,7 @@ class Stages(Stage):
     def release(self, federation: Federation, release: Release) -> None:
         curriculum = Curriculum.of(federation)
         self._score(federation, release.weights, curriculum.stages - 1)
-        release.findings["continual"] = self._findings(curriculum, federation.roster.classes)
+        release.findings["continual"] = self._findings(curriculum, federation.registry.classes)
 
     def _score(self, federation: Federation, weights: Channel, stage: int) -> None:
         known = Curriculum.of(federation).arrivals <= stage
@@ -82,6 +82,6 @@ def forgetting(rows: list[Row]) -> float | None:
     return fmean(falls) if falls else None
 
 
-def stages(options: Card, blueprint: Blueprint, seed: int) -> list[Stage]:
+def stages(options: ContinualOptions, model_spec: ModelSpec, seed: int) -> list[Stage]:
     """Return the method's stages."""
     return [Stages()]

@@ -1,9 +1,9 @@
 """Relays averaged latents and labels between sites."""
 
 import torch
+from fedwild.model_spec import ModelSpec
 
-from fedwild.blueprint import Blueprint
-from fedwild.methods.cross_mixup import ROWS, Card
+from fedwild.methods.cross_mixup import ROWS, CrossMixupOptions
 from strategies.contracts import Stage
 from strategies.sharing import Relay
 
@@ -12,11 +12,11 @@ class LatentBank(Relay):
     """A row is a group's mean latent and mean one-hot label."""
 
 
-def stages(options: Card, blueprint: Blueprint, seed: int) -> list[Stage]:
+def stages(options: CrossMixupOptions, model_spec: ModelSpec, seed: int) -> list[Stage]:
     """Return the method's stages."""
     template = {
         "counts": torch.zeros(ROWS),
-        "latents": torch.zeros(ROWS, blueprint.skeleton().latent_size),
-        "labels": torch.zeros(ROWS, blueprint.classes),
+        "latents": torch.zeros(ROWS, model_spec.skeleton().latent_size),
+        "labels": torch.zeros(ROWS, model_spec.classes),
     }
     return [LatentBank("latent_means", template, seed)]

@@ -1,10 +1,10 @@
-"""DapperFL's server half (Jia et al., 2024): mask-aware recovery, and pruning for weak sites."""
+"""DapperFL at the server (Jia et al., 2024): mask-aware recovery, and pruning for weak sites."""
 
 import torch
+from fedwild.model_spec import ModelSpec
 
-from fedwild.blueprint import Blueprint
 from fedwild.levels import FULL_LEVEL, PRUNING_RATIOS
-from fedwild.methods.dapperfl import Card
+from fedwild.methods.dapperfl import DapperFLOptions
 from fedwild.participant import Participant
 from fedwild.payload import BadPayload, Channel, Payload
 from fedwild.screening import screen_channel
@@ -73,12 +73,12 @@ class CoverageMean(Reduce):
         }
 
 
-def pruning_stages(options: Card, plan: ChannelPlan) -> list[Stage]:
+def pruning_stages(options: DapperFLOptions, plan: ChannelPlan) -> list[Stage]:
     """Return the stages for a model with these channel groups."""
     recover = ServerPruning(plan) if options.prune_at == "server" else SitePruning(plan)
     return [recover, CoverageMean()] if options.aggregation == "coverage" else [recover]
 
 
-def stages(options: Card, blueprint: Blueprint, seed: int) -> list[Stage]:
+def stages(options: DapperFLOptions, model_spec: ModelSpec, seed: int) -> list[Stage]:
     """Return the method's stages."""
-    return pruning_stages(options, blueprint.plan())
+    return pruning_stages(options, model_spec.plan())

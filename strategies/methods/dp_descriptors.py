@@ -1,10 +1,10 @@
 """Collects each site's noised descriptor once, groups sites by them, and reports the shift."""
 
 import torch
+from fedwild.model_spec import ModelSpec
 
-from fedwild.blueprint import Blueprint
 from fedwild.documents import Notes
-from fedwild.methods.dp_descriptors import STEP, Card
+from fedwild.methods.dp_descriptors import STEP, DPDescriptorsOptions
 from fedwild.payload import scalars
 from fedwild.privacy.descriptor import SENSITIVITY, Estimate, empty_descriptor
 from strategies.contracts import Federation, Query, Release, Stage
@@ -18,7 +18,7 @@ class Descriptors(Stage):
 
     describes_sites = True
 
-    def __init__(self, options: Card) -> None:
+    def __init__(self, options: DPDescriptorsOptions) -> None:
         super().__init__()
         self._options = options
 
@@ -26,7 +26,7 @@ class Descriptors(Stage):
         newcomers = [site for site in federation.members() if site.name not in self.state]
         if not newcomers:
             return
-        query = Query(STEP, expect={"descriptor": empty_descriptor(federation.blueprint.labels)})
+        query = Query(STEP, expect={"descriptor": empty_descriptor(federation.model_spec.labels)})
         replies = federation.each(query, newcomers)
         multiplier = self._options.mechanism(federation.config).noise_multiplier
         for site in newcomers:
@@ -64,6 +64,6 @@ class Descriptors(Stage):
         }
 
 
-def stages(options: Card, blueprint: Blueprint, seed: int) -> list[Stage]:
+def stages(options: DPDescriptorsOptions, model_spec: ModelSpec, seed: int) -> list[Stage]:
     """Return the method's stages."""
     return [Descriptors(options)]

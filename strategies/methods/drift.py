@@ -1,7 +1,8 @@
 """Has the sites take their references for the finished model, and later asks for their alarms."""
 
-from fedwild.blueprint import Blueprint
-from fedwild.methods.drift import STEP, Card
+from fedwild.model_spec import ModelSpec
+
+from fedwild.methods.drift import STEP, DriftOptions
 from fedwild.payload import Channel, scalars
 from strategies.contracts import Federation, Query, Release, Stage
 
@@ -21,6 +22,6 @@ class References(Stage):
         federation.each(alarms_query(release.weights, sites=len(sites)), sites)
 
 
-def stages(options: Card, blueprint: Blueprint, seed: int) -> list[Stage]:
+def stages(options: DriftOptions, model_spec: ModelSpec, seed: int) -> list[Stage]:
     """Return the method's stages."""
     return [References()]

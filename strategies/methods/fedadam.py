@@ -1,7 +1,8 @@
 """FedAdam (Reddi et al., 2021)."""
 
-from fedwild.blueprint import Blueprint
-from fedwild.methods.fedadam import Card
+from fedwild.model_spec import ModelSpec
+
+from fedwild.methods.fedadam import FedAdamOptions
 from strategies.contracts import Stage
 from strategies.optimisers import Adaptive
 
@@ -10,6 +11,6 @@ class Adam(Adaptive):
     """The mean square is an exponential average."""
 
 
-def stages(options: Card, blueprint: Blueprint, seed: int) -> list[Stage]:
+def stages(options: FedAdamOptions, model_spec: ModelSpec, seed: int) -> list[Stage]:
     """Return the method's stages."""
     return [Adam(options)]

@@ -1,9 +1,9 @@
 """Server momentum (Hsu et al., 2019)."""
 
+from fedwild.model_spec import ModelSpec
 from torch import Tensor
 
-from fedwild.blueprint import Blueprint
-from fedwild.methods.fedavgm import Card
+from fedwild.methods.fedavgm import FedAvgMOptions
 from strategies.contracts import Stage
 from strategies.optimisers import ServerOptimiser
 
@@ -11,7 +11,7 @@ from strategies.optimisers import ServerOptimiser
 class Momentum(ServerOptimiser):
     """Heavy-ball momentum, without dampening."""
 
-    def __init__(self, options: Card) -> None:
+    def __init__(self, options: FedAvgMOptions) -> None:
         super().__init__()
         self._options = options
 
@@ -20,6 +20,6 @@ class Momentum(ServerOptimiser):
         return self._options.lr * velocity
 
 
-def stages(options: Card, blueprint: Blueprint, seed: int) -> list[Stage]:
+def stages(options: FedAvgMOptions, model_spec: ModelSpec, seed: int) -> list[Stage]:
     """Return the method's stages."""
     return [Momentum(options)]

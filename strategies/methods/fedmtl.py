@@ -1,14 +1,14 @@
-"""FedMTL's server half: splits the targets into the groups that help one another most."""
+"""FedMTL at the server: splits the targets into the groups that help one another most."""
 
 from collections.abc import Iterator, Sequence
 from typing import cast
 
 import torch
+from fedwild.model_spec import ModelSpec
 from torch import Tensor
 
-from fedwild.blueprint import Blueprint
-from fedwild.families.dense import DenseCard
-from fedwild.methods.fedmtl import Card
+from fedwild.families.dense import DenseOptions
+from fedwild.methods.fedmtl import FedMTLOptions
 from fedwild.payload import Channel, average_of, weighted_by
 from strategies.contracts import Federation, Query, Release, Stage
 
@@ -16,7 +16,7 @@ from strategies.contracts import Federation, Query, Release, Stage
 class TargetSplit(Stage):
     """Until the split, the spare trunks are kept as copies of the one in use."""
 
-    def __init__(self, options: Card, targets: Sequence[str]) -> None:
+    def __init__(self, options: FedMTLOptions, targets: Sequence[str]) -> None:
         super().__init__()
         self._options, self._targets = options, targets
 
@@ -82,6 +82,6 @@ def _in_first_trunk(name: str) -> str:
     return f"trunks.0.{name.split('.', 2)[2]}" if name.startswith("trunks.") else name
 
 
-def stages(options: Card, blueprint: Blueprint, seed: int) -> list[Stage]:
+def stages(options: FedMTLOptions, model_spec: ModelSpec, seed: int) -> list[Stage]:
     """Return the method's stages."""
-    return [TargetSplit(options, cast(DenseCard, blueprint.task).target_names())]
+    return [TargetSplit(options, cast(DenseOptions, model_spec.task).target_names())]

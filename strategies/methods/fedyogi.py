@@ -1,9 +1,9 @@
 """FedYogi (Reddi et al., 2021)."""
 
+from fedwild.model_spec import ModelSpec
 from torch import Tensor
 
-from fedwild.blueprint import Blueprint
-from fedwild.methods.fedyogi import Card
+from fedwild.methods.fedyogi import FedYogiOptions
 from strategies.contracts import Stage
 from strategies.optimisers import Adaptive
 
@@ -15,6 +15,6 @@ class Yogi(Adaptive):
         return latest * (latest - kept).sign()
 
 
-def stages(options: Card, blueprint: Blueprint, seed: int) -> list[Stage]:
+def stages(options: FedYogiOptions, model_spec: ModelSpec, seed: int) -> list[Stage]:
     """Return the method's stages."""
     return [Yogi(options)]

@@ -1,10 +1,11 @@
-"""FOOGD's server half (Liao et al., 2024): the sites' score models, averaged by count."""
+"""FOOGD at the server (Liao et al., 2024): the sites' score models, averaged by count."""
 
 from collections.abc import Sequence
 
-from fedwild.blueprint import Blueprint
+from fedwild.model_spec import ModelSpec
+
 from fedwild.documents import Notes
-from fedwild.methods.foogd import Card
+from fedwild.methods.foogd import FOOGDOptions
 from fedwild.participant import Participant
 from fedwild.payload import Channel, Payload, average_of, stamp_of, weighted_by, weights_of
 from fedwild.seeding import seeded_initialisation
@@ -42,7 +43,7 @@ class FrozenScores(Stage):
     come close to training on pooled latents.
     """
 
-    def __init__(self, options: Card, initial: Channel) -> None:
+    def __init__(self, options: FOOGDOptions, initial: Channel) -> None:
         super().__init__()
         self._options = options
         self._initial = initial
@@ -82,9 +83,9 @@ class FrozenScores(Stage):
         return score
 
 
-def stages(options: Card, blueprint: Blueprint, seed: int) -> list[Stage]:
+def stages(options: FOOGDOptions, model_spec: ModelSpec, seed: int) -> list[Stage]:
     """Return the method's stages."""
     with seeded_initialisation(seed, "score model"):
-        initial = weights_of(ScoreNetwork(blueprint.skeleton().latent_size, options.sigma))
+        initial = weights_of(ScoreNetwork(model_spec.skeleton().latent_size, options.sigma))
     interleaved = options.schedule == "interleaved"
     return [InterleavedScores(initial) if interleaved else FrozenScores(options, initial)]

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
+from fedwild.model_spec import ModelSpec
 from torch import Tensor
 
-from fedwild.blueprint import Blueprint
 from fedwild.documents import Notes
-from fedwild.methods.generalization_adjustment import Card
+from fedwild.methods.generalization_adjustment import GeneralizationAdjustmentOptions
 from fedwild.participant import Participant
 from fedwild.payload import Payload, scalars
 from strategies.contracts import Federation, RoundResult, Stage
@@ -16,7 +16,7 @@ from strategies.site_weights import SiteWeights
 class GapWeights(SiteWeights):
     """Moves weight among the sites that reported a gap."""
 
-    def __init__(self, options: Card) -> None:
+    def __init__(self, options: GeneralizationAdjustmentOptions) -> None:
         super().__init__(options)
         self._first_step = self._step = options.step_size
 
@@ -44,6 +44,8 @@ def adjusted(weights: Tensor, gaps: Tensor, step: float) -> Tensor:
     return moved / moved.sum()
 
 
-def stages(options: Card, blueprint: Blueprint, seed: int) -> list[Stage]:
+def stages(
+    options: GeneralizationAdjustmentOptions, model_spec: ModelSpec, seed: int
+) -> list[Stage]:
     """Return the method's stages."""
     return [GapWeights(options)]

@@ -1,12 +1,12 @@
-"""FedIIR's server half (Guo et al., 2023): a moving average of the head's pooled gradient."""
+"""FedIIR at the server (Guo et al., 2023): a moving average of the head's pooled gradient."""
 
 from collections.abc import Sequence
 
 import torch
+from fedwild.model_spec import ModelSpec
 
-from fedwild.blueprint import Blueprint
 from fedwild.documents import Notes
-from fedwild.methods.gradient_align import Card
+from fedwild.methods.gradient_align import GradientAlignOptions
 from fedwild.participant import Participant
 from fedwild.payload import Payload, average_of, weighted_by
 from strategies.contracts import RoundResult, Stage
@@ -15,7 +15,7 @@ from strategies.contracts import RoundResult, Stage
 class SharedGradient(Stage):
     """The average starts at the first round's gradient."""
 
-    def __init__(self, options: Card, size: int) -> None:
+    def __init__(self, options: GradientAlignOptions, size: int) -> None:
         super().__init__()
         self._decay, self._size = options.decay, size
 
@@ -34,7 +34,7 @@ class SharedGradient(Stage):
         return {}
 
 
-def stages(options: Card, blueprint: Blueprint, seed: int) -> list[Stage]:
+def stages(options: GradientAlignOptions, model_spec: ModelSpec, seed: int) -> list[Stage]:
     """Return the method's stages."""
-    size = sum(each.numel() for each in blueprint.skeleton().head.parameters())
+    size = sum(each.numel() for each in model_spec.skeleton().head.parameters())
     return [SharedGradient(options, size)]

@@ -1,14 +1,14 @@
-"""Group DRO's server half (Sagawa et al., 2020): exponentiated ascent on the groups' weights."""
+"""Group DRO at the server (Sagawa et al., 2020): exponentiated ascent on the groups' weights."""
 
 import math
 from collections import defaultdict
 from collections.abc import Sequence
 
 import torch
+from fedwild.model_spec import ModelSpec
 
-from fedwild.blueprint import Blueprint
 from fedwild.documents import Notes
-from fedwild.methods.group_dro import Card
+from fedwild.methods.group_dro import GroupDROOptions
 from fedwild.participant import Participant
 from fedwild.payload import Payload, scalars
 from strategies.contracts import Federation, RoundResult, Stage
@@ -22,7 +22,7 @@ MIN_LOG_WEIGHT = -30.0
 class WorstGroupWeights(Weigh):
     """Raises the weight of groups with a high loss. A round's losses weigh the next round."""
 
-    def __init__(self, options: Card) -> None:
+    def __init__(self, options: GroupDROOptions) -> None:
         super().__init__()
         self._options = options
         self._by_domain = options.groups in ("auto", "domains")
@@ -86,6 +86,6 @@ def _size(members: Sequence[Participant]) -> float:
     return sum(site.count for site in members)
 
 
-def stages(options: Card, blueprint: Blueprint, seed: int) -> list[Stage]:
+def stages(options: GroupDROOptions, model_spec: ModelSpec, seed: int) -> list[Stage]:
     """Return the method's stages."""
     return [WorstGroupWeights(options)]

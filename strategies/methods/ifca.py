@@ -1,4 +1,4 @@
-"""IFCA's server half (Ghosh et al., 2020): FedAvg within each cluster."""
+"""IFCA at the server (Ghosh et al., 2020): FedAvg within each cluster."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from typing import cast
 
 import torch
+from fedwild.model_spec import ModelSpec
 from torch import Tensor
 from torch.nn import functional
 
-from fedwild.blueprint import Blueprint
 from fedwild.documents import Notes
-from fedwild.methods.ifca import Card
+from fedwild.methods.ifca import IFCAOptions
 from fedwild.participant import Participant
 from fedwild.payload import BadPayload, Channel, Payload, nest, pack_json, unpack_json
 from fedwild.screening import screen_channel
@@ -59,7 +59,7 @@ class Clusters(Recover, Reduce):
     `apart` counts those rounds.
     """
 
-    def __init__(self, options: Card) -> None:
+    def __init__(self, options: IFCAOptions) -> None:
         super().__init__()
         self._options = options
         self._leader: Channel = {}
@@ -150,6 +150,6 @@ def _name(index: int) -> str:
     return f"cluster-{index}"
 
 
-def stages(options: Card, blueprint: Blueprint, seed: int) -> list[Stage]:
+def stages(options: IFCAOptions, model_spec: ModelSpec, seed: int) -> list[Stage]:
     """Return the method's stages."""
     return [Clusters(options)]

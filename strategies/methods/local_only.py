@@ -1,8 +1,9 @@
 """Leaves one site to train."""
 
-from fedwild.blueprint import Blueprint
+from fedwild.model_spec import ModelSpec
+
 from fedwild.errors import InputError, suggest
-from fedwild.methods.local_only import Card
+from fedwild.methods.local_only import LocalOnlyOptions
 from fedwild.payload import pack_json, unpack_json
 from strategies.contracts import Federation, Stage
 
@@ -12,7 +13,7 @@ class OneSite(Stage):
 
     describes_sites = True
 
-    def __init__(self, options: Card, seed: int) -> None:
+    def __init__(self, options: LocalOnlyOptions, seed: int) -> None:
         super().__init__()
         self._named, self._seed = options.site, seed
 
@@ -28,6 +29,6 @@ class OneSite(Stage):
                 federation.stand_down(site)
 
 
-def stages(options: Card, blueprint: Blueprint, seed: int) -> list[Stage]:
+def stages(options: LocalOnlyOptions, model_spec: ModelSpec, seed: int) -> list[Stage]:
     """Return the method's stages."""
     return [OneSite(options, seed)]

@@ -1,9 +1,9 @@
 """Fits the Mahalanobis detector from the sites' summed class moments."""
 
 import torch
+from fedwild.model_spec import ModelSpec
 
-from fedwild.blueprint import Blueprint
-from fedwild.methods.mahalanobis import Card
+from fedwild.methods.mahalanobis import MahalanobisOptions
 from fedwild.trust.gaussians import class_moments, gaussian_channels
 from fedwild.trust.readings import Probe
 from fedwild.trust.stamps import add_to_guard
@@ -14,10 +14,10 @@ class ClassGaussians(Stage):
     """The summed products name their images, so only a few of their directions are released."""
 
     def release(self, federation: Federation, release: Release) -> None:
-        blueprint = federation.blueprint
-        network = blueprint.loaded(release.weights, torch.device("cpu"))
-        size = network.latent_size + Probe(network).spread_size(blueprint.image_size)
-        template = class_moments(torch.zeros(0, size), torch.arange(0), blueprint.labels + 1)
+        model_spec = federation.model_spec
+        network = model_spec.loaded(release.weights, torch.device("cpu"))
+        size = network.latent_size + Probe(network).spread_size(model_spec.image_size)
+        template = class_moments(torch.zeros(0, size), torch.arange(0), model_spec.labels + 1)
         query = Query(
             "mahalanobis.fit",
             expect={"class_moments": template},
@@ -28,6 +28,6 @@ class ClassGaussians(Stage):
         add_to_guard(release.guard, channels, release.weights)
 
 
-def stages(options: Card, blueprint: Blueprint, seed: int) -> list[Stage]:
+def stages(options: MahalanobisOptions, model_spec: ModelSpec, seed: int) -> list[Stage]:
     """Return the method's stages."""
     return [ClassGaussians()]

@@ -1,10 +1,10 @@
 """The coordinate-wise median (Yin et al., 2018)."""
 
 import torch
+from fedwild.model_spec import ModelSpec
 from torch import Tensor
 
-from fedwild.blueprint import Blueprint
-from fedwild.methods.median import Card
+from fedwild.methods.median import MedianOptions
 from strategies.contracts import Stage
 from strategies.ranking import TrimByRank
 
@@ -19,6 +19,6 @@ class Median(TrimByRank):
         return torch.ones_like(shares)
 
 
-def stages(options: Card, blueprint: Blueprint, seed: int) -> list[Stage]:
+def stages(options: MedianOptions, model_spec: ModelSpec, seed: int) -> list[Stage]:
     """Return the method's stages."""
     return [Median()]

@@ -1,7 +1,8 @@
 """Pools the sites' sketches of their latents."""
 
-from fedwild.blueprint import Blueprint
-from fedwild.methods.mmd_align import Card
+from fedwild.model_spec import ModelSpec
+
+from fedwild.methods.mmd_align import MMDAlignOptions
 from fedwild.training.sketches import empty_sums
 from strategies.contracts import Stage
 from strategies.sharing import Pool
@@ -11,7 +12,7 @@ class PooledSketches(Pool):
     """The total lets each site work out the others' mean embedding."""
 
 
-def stages(options: Card, blueprint: Blueprint, seed: int) -> list[Stage]:
+def stages(options: MMDAlignOptions, model_spec: ModelSpec, seed: int) -> list[Stage]:
     """Return the method's stages."""
-    template = empty_sums(options.groups(blueprint.labels), 2 * options.frequencies)
+    template = empty_sums(options.groups(model_spec.labels), 2 * options.frequencies)
     return [PooledSketches("latent_sketch", template)]

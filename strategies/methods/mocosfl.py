@@ -1,14 +1,14 @@
-"""MocoSFL's server half (Li et al., 2023): one key encoder and one queue for all sites."""
+"""MocoSFL at the server (Li et al., 2023): one key encoder and one queue for all sites."""
 
 from collections.abc import Sequence
 
 import torch
+from fedwild.model_spec import ModelSpec
 from torch import Tensor
 from torch.nn import functional
 
-from fedwild.blueprint import Blueprint
 from fedwild.documents import Notes
-from fedwild.methods.mocosfl import Card
+from fedwild.methods.mocosfl import MocoSFLOptions
 from fedwild.participant import Participant
 from fedwild.payload import Payload, weights_of
 from fedwild.training.contrast import follow, follower_of
@@ -23,7 +23,7 @@ class MomentumContrast(SplitTraining):
 
     views = 2
 
-    def __init__(self, options: Card) -> None:
+    def __init__(self, options: MocoSFLOptions) -> None:
         super().__init__(options)
         self._options = options
 
@@ -54,7 +54,7 @@ def _projected(model: Network, activations: Tensor) -> Tensor:
     return functional.normalize(model.get_submodule("projector")(model(activations).latents))
 
 
-def stages(options: Card, blueprint: Blueprint, seed: int) -> list[Stage]:
+def stages(options: MocoSFLOptions, model_spec: ModelSpec, seed: int) -> list[Stage]:
     """Return the method's stages."""
-    blueprint.front(options.cut)  # A cut that is too deep is refused before any round.
+    model_spec.front(options.cut)  # A cut that is too deep is refused before any round.
     return [MomentumContrast(options)]

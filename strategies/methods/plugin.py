@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from typing import cast
 
 import torch
+from fedwild.model_spec import ModelSpec
 
-from fedwild.blueprint import Blueprint
 from fedwild.errors import FedWildError
 from fedwild.participant import Participant
 from fedwild.payload import BadPayload, Channel
-from fedwild.plugins.contracts import Aggregation, PluginCard, name_in_config
+from fedwild.plugins.contracts import Aggregation, PluginOptions, name_in_config
 from fedwild.screening import screen_channel
 from fedwild.updates import UpdateSum
 from strategies.contracts import Stage
@@ -74,7 +74,7 @@ class Revision(UsersStage):
         return self._checked("revise", revised, weights)
 
 
-def stages(options: PluginCard, blueprint: Blueprint, seed: int) -> list[Stage]:
+def stages(options: PluginOptions, model_spec: ModelSpec, seed: int) -> list[Stage]:
     """Return a stage for each hook that the user has defined."""
     if not isinstance(options, Aggregation):
         return []

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 import torch
+from fedwild.model_spec import ModelSpec
 
-from fedwild.blueprint import Blueprint
 from fedwild.documents import Notes
-from fedwild.methods.prototypes import STEP, Card
+from fedwild.methods.prototypes import STEP, PrototypesOptions
 from fedwild.participant import Participant
 from fedwild.payload import Channel, Payload
 from fedwild.training.sketches import empty_sums, group_means
@@ -41,8 +41,8 @@ class PooledCentres(Stage):
         return self.revise(weights)
 
 
-def stages(options: Card, blueprint: Blueprint, seed: int) -> list[Stage]:
+def stages(options: PrototypesOptions, model_spec: ModelSpec, seed: int) -> list[Stage]:
     """Return the method's stages."""
-    model = blueprint.skeleton()
+    model = model_spec.skeleton()
     head = next(name for name, each in model.named_modules() if isinstance(each, PrototypeHead))
-    return [PooledCentres(head, empty_sums(blueprint.classes, model.latent_size))]
+    return [PooledCentres(head, empty_sums(model_spec.classes, model.latent_size))]

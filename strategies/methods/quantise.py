@@ -2,16 +2,17 @@
 
 from collections.abc import Callable
 
-from fedwild.blueprint import Blueprint
-from fedwild.methods.quantise import Card
+from fedwild.model_spec import ModelSpec
+
+from fedwild.methods.quantise import QuantiseOptions
 from fedwild.payload import Channel
 from fedwild.quantisation import is_quantised, quantised, restored
 from fedwild.screening import screen_channel
 from strategies.contracts import Stage
-from strategies.slots import Carry
+from strategies.slots import Codec
 
 
-class EightBits(Carry):
+class EightBits(Codec):
     """A change is added to the exact weights, and not to the rounded ones that it began from."""
 
     def pack(self, weights: Channel) -> Channel:
@@ -26,6 +27,6 @@ class EightBits(Carry):
         }
 
 
-def stages(options: Card, blueprint: Blueprint, seed: int) -> list[Stage]:
+def stages(options: QuantiseOptions, model_spec: ModelSpec, seed: int) -> list[Stage]:
     """Return the method's stages."""
     return [EightBits()]

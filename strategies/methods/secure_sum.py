@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from fedwild.model_spec import ModelSpec
 
-from fedwild.blueprint import Blueprint
 from fedwild.config.sections import PRETRAINED
 from fedwild.levels import FULL_LEVEL, PRUNING_RATIOS
-from fedwild.methods.secure_sum import REVEAL_STEP, Card, Terms
+from fedwild.methods.secure_sum import REVEAL_STEP, SecureSumOptions, Terms
 from fedwild.participant import Participant
 from fedwild.payload import BadPayload, Channel, Payload, nest, unnest
 from fedwild.privacy.keystream import KEY_BYTES
@@ -47,7 +47,7 @@ class SecureCollect(Collect):
         )
         if config.start_from or config.model.backbone_name == PRETRAINED:
             return weights
-        return _narrowed(weights, federation.blueprint.plan(), level)
+        return _narrowed(weights, federation.model_spec.plan(), level)
 
     def total(self, exchange: Exchange, query: Query, sites: Sequence[Participant]) -> Total:
         return _secure_sum(exchange, query, {}, sites, lambda members: {}).total
@@ -169,6 +169,6 @@ def _open(
         ) from failure
 
 
-def stages(options: Card, blueprint: Blueprint, seed: int) -> list[Stage]:
+def stages(options: SecureSumOptions, model_spec: ModelSpec, seed: int) -> list[Stage]:
     """Return the method's stages."""
     return [SecureCollect()]

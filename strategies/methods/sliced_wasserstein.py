@@ -1,7 +1,8 @@
 """Sums the sites' histograms, and collects each one's distance from the rest."""
 
-from fedwild.blueprint import Blueprint
-from fedwild.methods.sliced_wasserstein import COMPARE_STEP, COUNT_STEP, Card
+from fedwild.model_spec import ModelSpec
+
+from fedwild.methods.sliced_wasserstein import COMPARE_STEP, COUNT_STEP, SlicedWassersteinOptions
 from fedwild.payload import scalars
 from fedwild.privacy.projections import empty_histograms
 from strategies.contracts import Federation, Query, Release, Stage
@@ -21,6 +22,6 @@ class DistancesToTheRest(Stage):
         }
 
 
-def stages(options: Card, blueprint: Blueprint, seed: int) -> list[Stage]:
+def stages(options: SlicedWassersteinOptions, model_spec: ModelSpec, seed: int) -> list[Stage]:
     """Return the method's stages."""
     return [DistancesToTheRest()]

@@ -1,11 +1,11 @@
-"""Supervised split learning's server half (Thapa et al., 2022)."""
+"""Supervised split learning at the server (Thapa et al., 2022)."""
 
 import torch
+from fedwild.model_spec import ModelSpec
 from torch import Tensor
 from torch.nn import functional
 
-from fedwild.blueprint import Blueprint
-from fedwild.methods.split import Card
+from fedwild.methods.split import SplitFedOptions
 from fedwild.payload import BadPayload, Payload
 from fedwild.screening import screen_channel
 from models.network import Network
@@ -18,7 +18,7 @@ class Supervised(SplitTraining):
 
     def screen_batch(self, reply: Payload, rows: int) -> None:
         screen_channel("labels", reply.get("labels", {}), {"values": torch.arange(rows)}, "*")
-        if reply["labels"]["values"].max() >= self._blueprint.classes:
+        if reply["labels"]["values"].max() >= self._model_spec.classes:
             raise BadPayload("a label is of no class")
 
     def loss(self, back: Network, activations: list[Tensor], replies: list[Payload]) -> Tensor:
@@ -26,7 +26,7 @@ class Supervised(SplitTraining):
         return functional.cross_entropy(back(torch.cat(activations)).outputs, labels)
 
 
-def stages(options: Card, blueprint: Blueprint, seed: int) -> list[Stage]:
+def stages(options: SplitFedOptions, model_spec: ModelSpec, seed: int) -> list[Stage]:
     """Return the method's stages."""
-    blueprint.front(options.cut)  # A cut that is too deep is refused before any round.
+    model_spec.front(options.cut)  # A cut that is too deep is refused before any round.
     return [Supervised(options)]

@@ -1,12 +1,12 @@
-"""TARGET's server half (Zhang et al., 2023): made images, with the old model's answers on them."""
+"""TARGET at the server (Zhang et al., 2023): made images, with the old model's answers on them."""
 
 import math
 from itertools import islice
 
 import torch
+from fedwild.model_spec import ModelSpec
 
-from fedwild.blueprint import Blueprint
-from fedwild.methods.target import Card
+from fedwild.methods.target import TARGETOptions
 from fedwild.participant import Participant
 from fedwild.payload import Channel, Payload
 from fedwild.seeding import derive_seed, seeded_initialisation
@@ -18,7 +18,7 @@ from strategies.inversion import BATCH_SIZE, made_images
 class Rehearsal(Stage):
     """At the start of a stage the model is still the old one, and so is the teacher."""
 
-    def __init__(self, options: Card, seed: int) -> None:
+    def __init__(self, options: TARGETOptions, seed: int) -> None:
         super().__init__()
         self._options, self._seed = options, seed
 
@@ -29,18 +29,18 @@ class Rehearsal(Stage):
         if begins_stage and is_old.any() and self._options.weight:
             seed = derive_seed(self._seed, "target", number)
             with seeded_initialisation(seed):
-                self.state["rehearsal"] = self._made(federation.blueprint, weights, is_old, seed)
+                self.state["rehearsal"] = self._made(federation.model_spec, weights, is_old, seed)
         return weights
 
     def broadcast(self, site: Participant) -> Payload:
         return dict(self.state)
 
     def _made(
-        self, blueprint: Blueprint, weights: Channel, is_old: torch.Tensor, seed: int
+        self, model_spec: ModelSpec, weights: Channel, is_old: torch.Tensor, seed: int
     ) -> Channel:
-        teacher, count = blueprint.loaded(weights, torch.device("cpu")), self._options.images
-        classes, student = is_old.nonzero().flatten(), blueprint.initialised(seed)
-        made = made_images(teacher, student, classes, blueprint.image_size, self._options)
+        teacher, count = model_spec.loaded(weights, torch.device("cpu")), self._options.images
+        classes, student = is_old.nonzero().flatten(), model_spec.initialised(seed)
+        made = made_images(teacher, student, classes, model_spec.image_size, self._options)
         pixels = (torch.cat(list(islice(made, math.ceil(count / BATCH_SIZE)))) * 255).round()[
             :count
         ]
@@ -48,6 +48,6 @@ class Rehearsal(Stage):
         return {"pixels": pixels.to(torch.uint8), "logits": logits, "is_old": is_old}
 
 
-def stages(options: Card, blueprint: Blueprint, seed: int) -> list[Stage]:
+def stages(options: TARGETOptions, model_spec: ModelSpec, seed: int) -> list[Stage]:
     """Return the method's stages."""
     return [Rehearsal(options, seed)]

@@ -1,7 +1,8 @@
 """Picks the temperature from the sites' summed validation losses."""
 
-from fedwild.blueprint import Blueprint
-from fedwild.methods.temperature import Card
+from fedwild.model_spec import ModelSpec
+
+from fedwild.methods.temperature import TemperatureOptions
 from fedwild.trust.stamps import add_to_guard
 from fedwild.trust.temperature import no_losses, temperature_channels
 from strategies.contracts import Federation, Query, Release, Stage
@@ -20,6 +21,6 @@ class Temperature(Stage):
         add_to_guard(release.guard, temperature_channels(sums, federation.warn), release.weights)
 
 
-def stages(options: Card, blueprint: Blueprint, seed: int) -> list[Stage]:
+def stages(options: TemperatureOptions, model_spec: ModelSpec, seed: int) -> list[Stage]:
     """Return the method's stages."""
     return [Temperature()]

@@ -1,9 +1,9 @@
 """The coordinate-wise trimmed mean (Yin et al., 2018)."""
 
+from fedwild.model_spec import ModelSpec
 from torch import Tensor
 
-from fedwild.blueprint import Blueprint
-from fedwild.methods.trimmed_mean import Card
+from fedwild.methods.trimmed_mean import TrimmedMeanOptions
 from strategies.contracts import Stage
 from strategies.ranking import TrimByRank
 
@@ -11,7 +11,7 @@ from strategies.ranking import TrimByRank
 class TrimmedMean(TrimByRank):
     """Drops a fixed share at each end."""
 
-    def __init__(self, options: Card) -> None:
+    def __init__(self, options: TrimmedMeanOptions) -> None:
         super().__init__()
         self._trim = options.trim
 
@@ -19,6 +19,6 @@ class TrimmedMean(TrimByRank):
         return (counts.double() * self._trim + 1e-9).long()
 
 
-def stages(options: Card, blueprint: Blueprint, seed: int) -> list[Stage]:
+def stages(options: TrimmedMeanOptions, model_spec: ModelSpec, seed: int) -> list[Stage]:
     """Return the method's stages."""
     return [TrimmedMean(options)]

@@ -3,9 +3,10 @@
 import statistics
 from collections.abc import Sequence
 
-from fedwild.blueprint import Blueprint
+from fedwild.model_spec import ModelSpec
+
 from fedwild.documents import Notes
-from fedwild.methods.uniqueness import Card
+from fedwild.methods.uniqueness import UniquenessOptions
 from fedwild.participant import Participant
 from fedwild.payload import Payload, scalars
 from fedwild.training.sketches import empty_sums
@@ -21,7 +22,7 @@ class PooledSketches(Pool):
 class UniquenessWeights(Weigh):
     """Uses each site's latest distance. A site without one counts as average."""
 
-    def __init__(self, options: Card) -> None:
+    def __init__(self, options: UniquenessOptions) -> None:
         super().__init__()
         self._options = options
 
@@ -52,7 +53,7 @@ class UniquenessWeights(Weigh):
         return {"uniqueness": {name: float(each) for name, each in distances.items()}}
 
 
-def stages(options: Card, blueprint: Blueprint, seed: int) -> list[Stage]:
+def stages(options: UniquenessOptions, model_spec: ModelSpec, seed: int) -> list[Stage]:
     """Return the method's stages."""
     template = empty_sums(1, 2 * options.frequencies)
     return [PooledSketches("uniqueness_sketch", template), UniquenessWeights(options)]

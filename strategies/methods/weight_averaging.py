@@ -1,7 +1,8 @@
 """Stochastic weight averaging (Izmailov et al., 2018), over rounds."""
 
-from fedwild.blueprint import Blueprint
-from fedwild.methods.weight_averaging import Card
+from fedwild.model_spec import ModelSpec
+
+from fedwild.methods.weight_averaging import WeightAveragingOptions
 from fedwild.payload import Channel, add_into, average_of, scalars
 from fedwild.updates import floats
 from strategies.contracts import Federation, Stage
@@ -10,7 +11,7 @@ from strategies.contracts import Federation, Stage
 class RoundAverage(Stage):
     """Training goes on from each round's own model, not from the average."""
 
-    def __init__(self, options: Card) -> None:
+    def __init__(self, options: WeightAveragingOptions) -> None:
         super().__init__()
         self._options = options
 
@@ -24,6 +25,6 @@ class RoundAverage(Stage):
         return weights | average_of(total)
 
 
-def stages(options: Card, blueprint: Blueprint, seed: int) -> list[Stage]:
+def stages(options: WeightAveragingOptions, model_spec: ModelSpec, seed: int) -> list[Stage]:
     """Return the method's stages."""
     return [RoundAverage(options)]

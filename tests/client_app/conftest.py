@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import pytest
 import torch
+from client_app.context import SiteContext
+from fedwild.model_spec import ModelSpec
 
-from client_app.methods import parts_of
+from client_app.methods import client_methods
 from client_app.site import SimulatedSite
-from client_app.visit import Visit
-from fedwild.blueprint import Blueprint
 from fedwild.config.compose import compose_config
 from fedwild.payload import weights_of
 from fedwild.protocol import Request
@@ -45,19 +45,19 @@ def bench(small_overrides, tmp_path):
             classes=["across", "checks", "down"],
             count=36,
         )
-        weights = weights_of(Blueprint.of(config, 3).initialised(seed))
-        visit = Visit(
+        weights = weights_of(ModelSpec.of(config, 3).initialised(seed))
+        context = SiteContext(
             request, {"weights": weights, **(inbox or {})}, SimulatedSite(request, config)
         )
-        [part] = parts_of(visit)
+        [part] = client_methods(context)
         trainer = Trainer(
-            visit.model(),
-            visit.task,
-            visit.examples("train"),
+            context.model(),
+            context.task,
+            context.examples("train"),
             config.train,
             0.05,
             torch.Generator(),
-            visit.device,
+            context.device,
             [part],
             part.stepper() or Stepper(),
         )

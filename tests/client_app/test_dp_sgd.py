@@ -1,17 +1,17 @@
 import numpy as np
 import pytest
 import torch
+from fedwild.model_spec import ModelSpec
 from torch.nn import functional
 
 from client_app.methods.dp_sgd import OneByOneStepper, PrivateStepper
-from fedwild.blueprint import Blueprint
 from fedwild.config.compose import compose_config
 from fedwild.config.sections import ModelOptions, TrainOptions
 from fedwild.discovery import part_names
 from fedwild.payload import weights_of
 from fedwild.privacy.accounting import Mechanism
 from fedwild.privacy.noise import Noise
-from fedwild.tasks.cards.classification import Card as Classes
+from fedwild.tasks.cards.classification import ClassificationOptions as Classes
 from fedwild.tasks.classification import Classification
 from fedwild.training.trainer import Trainer
 
@@ -35,7 +35,7 @@ class Images:
 
 
 def new_model(name="small_cnn"):
-    design = Blueprint(Classes(), ModelOptions(name=name, width=0.25, norm="group"), 8, 2)
+    design = ModelSpec(Classes(), ModelOptions(name=name, width=0.25, norm="group"), 8, 2)
     return design.loaded(weights_of(design.initialised(0)), CPU)
 
 

@@ -20,7 +20,7 @@ def test_a_step_descends_the_loss_of_a_model_that_really_stepped_ahead(bench, na
     batch = batch._replace(images=batch.images.double())
 
     def by_hand(nudge):
-        model = made.part.visit.model().double().train()
+        model = made.part.context.model().double().train()
         model.neck.weight.data[0, 0] += nudge
         support = functional.cross_entropy(model(batch.images[::2]).outputs, batch.labels[::2])
         support.backward()

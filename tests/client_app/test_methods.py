@@ -1,11 +1,11 @@
-"""The methods' client halves, seen through what crosses the wire."""
+"""The methods' client sides, seen through what crosses the wire."""
 
 import pytest
 import torch
+from fedwild.model_spec import ModelSpec
 from torch.nn import functional
 
 from client_app.methods.dapperfl import fuse, latent_norm
-from fedwild.blueprint import Blueprint
 from fedwild.data.sites import simulate
 from fedwild.payload import stamp_of, weights_of
 from fedwild.tasks.contract import load_task
@@ -19,7 +19,7 @@ NO_FUSION = ("dapperfl.alpha_start=0", "dapperfl.alpha_min=0")
 
 def site_model_and_batch(run, request, inbox):
     config = run.folder.config()
-    model = Blueprint.of(config, 3).loaded(inbox["weights"], CPU)
+    model = ModelSpec.of(config, 3).loaded(inbox["weights"], CPU)
     site = simulate(config.data, config.seed).site(request["site"])
     examples = site.examples("train", request["classes"])
     return model, load_task(config, "abc").collate(examples, torch.arange(len(examples)), CPU)
@@ -66,7 +66,7 @@ def test_a_dapperfl_round_equals_the_papers_steps_done_by_hand(train):
     )
     request, inbox, reply = run.messages("train")[0]
     model, batch = site_model_and_batch(run, request, inbox)
-    blueprint = Blueprint.of(run.folder.config(), 3)
+    model_spec = ModelSpec.of(run.folder.config(), 3)
 
     # The site's images fit one batch of 64, so an epoch is one step from zero momentum.
     def epoch(network, dar_weight):
@@ -79,8 +79,8 @@ def test_a_dapperfl_round_equals_the_papers_steps_done_by_hand(train):
     epoch(model, dar_weight=0)
     for name, parameter in model.named_parameters():
         parameter.data = 0.9 * inbox["weights"][name] + 0.1 * parameter.data
-    kept = strongest_channels(blueprint.plan(), weights_of(model), 0.6)
-    narrow = blueprint.loaded(slice_weights(blueprint.plan(), weights_of(model), kept), CPU)
+    kept = strongest_channels(model_spec.plan(), weights_of(model), 0.6)
+    narrow = model_spec.loaded(slice_weights(model_spec.plan(), weights_of(model), kept), CPU)
     epoch(narrow, dar_weight=0.01)
 
     torch.testing.assert_close(reply["kept"], kept)

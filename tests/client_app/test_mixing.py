@@ -46,9 +46,9 @@ def test_a_pruned_model_takes_the_styles_of_the_channels_that_it_kept(bench):
     peers = {"counts": torch.ones(1), "backbone.2/mean": means, "backbone.2/std": means * 0 + 1}
     options = ("style_mix.layers=1", "style_mix.probability=1", "style_mix.concentration=1e6")
     made = bench("style_mix", *options, inbox={"styles": peers})
-    blueprint, weights = made.part.visit.blueprint, made.part.visit.inbox["weights"]
-    kept = strongest_channels(blueprint.plan(), weights, 0.8)
-    narrow = blueprint.loaded(slice_weights(blueprint.plan(), weights, kept), made.trainer.device)
+    model_spec, weights = made.part.context.model_spec, made.part.context.inbox["weights"]
+    kept = strongest_channels(model_spec.plan(), weights, 0.8)
+    narrow = model_spec.loaded(slice_weights(model_spec.plan(), weights, kept), made.trainer.device)
     made.trainer.replace_model(narrow, kept)
     maps = torch.nn.Sequential(*list(narrow.backbone)[:3])(made.batch().images)
     torch.testing.assert_close(maps.mean((0, 2, 3)), kept["backbone.0"] * 50.0, atol=0.5, rtol=0)

@@ -53,7 +53,7 @@ def test_moon_favours_the_global_model_over_the_sites_last(bench):
     second = bench("moon")
     batch = second.batch()
     own, earlier = (
-        each.part.visit.model().eval()(batch.images).latents for each in (second, first)
+        each.part.context.model().eval()(batch.images).latents for each in (second, first)
     )
     second.model.eval()
     expected = functional.softplus(2 * (functional.cosine_similarity(own, earlier) - 1)).mean()
@@ -81,7 +81,7 @@ def test_fedsr_classifies_draws_around_the_models_own_latents(bench):
 
 def test_the_gap_is_the_global_models_validation_loss_less_the_sites_own(bench):
     def validation_loss(made):
-        examples = made.part.visit.examples("val")
+        examples = made.part.context.examples("val")
         batch = made.trainer.task.collate(
             examples, torch.arange(len(examples)), made.trainer.device
         )

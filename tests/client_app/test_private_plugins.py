@@ -5,8 +5,8 @@ import textwrap
 import pytest
 import torch
 import yaml
+from fedwild.model_spec import ModelSpec
 
-from fedwild.blueprint import Blueprint
 from fedwild.config.compose import compose_config
 from fedwild.errors import InputError
 
@@ -105,6 +105,6 @@ def test_a_model_that_0_1_0_stored_keeps_its_layers_and_is_not_trained_privately
     del stored["model"]["keeps_own_norm"]
     config = run.folder.config_from(stored)
     assert "backbone.1.1.running_mean" in run.weights
-    assert Blueprint.of(config, 3).skeleton().state_dict().keys() == run.weights.keys()
+    assert ModelSpec.of(config, 3).skeleton().state_dict().keys() == run.weights.keys()
     with pytest.raises(InputError, match="running_mean"):
         compose_config(["methods=[dp_sgd]"], config)

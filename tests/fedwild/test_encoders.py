@@ -3,12 +3,12 @@ import shutil
 
 import pytest
 import torch
+from fedwild.model_spec import ModelSpec
 from safetensors.torch import load_file, save_file
 from torch.nn import functional
 
 import fedwild
 from fedwild import wire
-from fedwild.blueprint import Blueprint
 from fedwild.config.compose import compose_config
 from fedwild.encoders import backbones
 from fedwild.encoders.resolution import with_encoder
@@ -20,9 +20,9 @@ IMAGES = torch.rand(2, 3, 12, 12, generator=torch.Generator().manual_seed(0))
 TUNED = ("recipe=fedavg", "model=pretrained", "model.frozen=false")
 
 
-def blueprint(folder, *overrides):
+def model_spec(folder, *overrides):
     chosen = ["recipe=fedavg", "model=pretrained", f"model.encoder={folder}", "data.image_size=12"]
-    return Blueprint.of(with_encoder(compose_config([*chosen, *overrides])), 3)
+    return ModelSpec.of(with_encoder(compose_config([*chosen, *overrides])), 3)
 
 
 @pytest.fixture(scope="module")
@@ -66,7 +66,7 @@ def dinov2_by_hand(weights, images):
 def test_a_dinov2_checkpoint_computes_what_its_own_layout_says(tiny_encoder):
     mean, std = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[:, :, None, None]
     expected = dinov2_by_hand(load_file(tiny_encoder / "model.safetensors"), (IMAGES - mean) / std)
-    model = blueprint(tiny_encoder, "model.frozen=false").initialised(0).eval()
+    model = model_spec(tiny_encoder, "model.frozen=false").initialised(0).eval()
     torch.testing.assert_close(model(IMAGES).features, expected, atol=1e-4, rtol=0)
 
 
@@ -75,7 +75,7 @@ def test_a_timm_checkpoint_computes_what_timm_does(resnet):
     reference.load_state_dict(load_file(resnet / "model.safetensors"))
     reference.reset_classifier(0)
     expected = reference((IMAGES - 0.1) / 2)
-    features = blueprint(resnet).initialised(0).train()(IMAGES).features
+    features = model_spec(resnet).initialised(0).train()(IMAGES).features
     torch.testing.assert_close(features, functional.layer_norm(expected, expected.shape[1:]))
 
 
@@ -154,7 +154,7 @@ def test_a_bad_folder_is_refused_with_the_cause(resnet, tmp_path, file, content,
     folder = shutil.copytree(resnet, tmp_path / "copy")
     (folder / file).write_bytes(content)
     with pytest.raises(InputError, match=message):
-        blueprint(folder)
+        model_spec(folder)
 
 
 @pytest.mark.parametrize(
@@ -171,7 +171,7 @@ def test_a_config_that_cannot_be_followed_is_refused(resnet, tmp_path, stated, m
     folder = shutil.copytree(resnet, tmp_path / "copy")
     (folder / "config.json").write_text(json.dumps({"architecture": "test_resnet", **stated}))
     with pytest.raises(InputError, match=message):
-        blueprint(folder)
+        model_spec(folder)
 
 
 @pytest.mark.parametrize(
@@ -187,7 +187,7 @@ def test_a_config_that_cannot_be_followed_is_refused(resnet, tmp_path, stated, m
 )
 def test_what_an_encoder_cannot_do_is_refused(tiny_encoder, overrides, message):
     with pytest.raises(InputError, match=message):
-        blueprint(tiny_encoder, *overrides)
+        model_spec(tiny_encoder, *overrides)
 
 
 def test_a_run_starts_from_one_with_the_same_encoder_wherever_it_lies(

@@ -1,22 +1,22 @@
 import pytest
 import torch
+from fedwild.model_spec import ModelSpec
 from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
 from fedwild import wire
-from fedwild.blueprint import Blueprint
 from fedwild.config.sections import ModelOptions
 from fedwild.discovery import part_names
 from fedwild.payload import weights_of
-from fedwild.tasks.cards.classification import Card as Classes
+from fedwild.tasks.cards.classification import ClassificationOptions as Classes
 from models.pruning.selection import count_parameters, narrow_widths, strongest_channels
 from models.pruning.slicing import slice_weights
 
 CPU = torch.device("cpu")
 
 
-def blueprint(name, image_size=16, **options):
-    return Blueprint(Classes(), ModelOptions(name=name, **options), image_size, 10)
+def model_spec(name, image_size=16, **options):
+    return ModelSpec(Classes(), ModelOptions(name=name, **options), image_size, 10)
 
 
 def pruned(design, model, ratio):
@@ -29,7 +29,7 @@ def parameters(model):
 
 
 def test_resnet10_at_level_5_has_the_published_size_and_a_fifth_of_the_cost():
-    design = blueprint("resnet10", 32, neck=None)
+    design = model_spec("resnet10", 32, neck=None)
     full = design.initialised(0)
     narrow, kept = pruned(design, full, 0.8)
     assert (parameters(full), parameters(narrow)) == (4_903_242, 981_539)
@@ -46,7 +46,7 @@ def test_resnet10_at_level_5_has_the_published_size_and_a_fifth_of_the_cost():
 
 
 def test_a_resnets_added_tensors_share_a_group():
-    groups = blueprint("resnet18", width=0.125).plan().producers.values()
+    groups = model_spec("resnet18", width=0.125).plan().producers.values()
     assert sorted(map(len, groups)) == [1] * 8 + [3] * 4
     assert [
         "backbone.0.weight",
@@ -58,7 +58,7 @@ def test_a_resnets_added_tensors_share_a_group():
 @pytest.mark.parametrize("name", sorted(set(part_names("models.backbones")) - {"mlp"}))
 @pytest.mark.parametrize("neck", [None, 16])
 def test_a_sliced_model_equals_the_full_one_with_dropped_channels_zeroed(name, neck):
-    design = blueprint(name, width=0.25, neck=neck)
+    design = model_spec(name, width=0.25, neck=neck)
     full = design.initialised(1).eval()
     norms = {key: each for key, each in full.named_modules() if isinstance(each, nn.BatchNorm2d)}
     generator = torch.Generator().manual_seed(0)
@@ -84,14 +84,14 @@ def test_a_sliced_model_equals_the_full_one_with_dropped_channels_zeroed(name, n
 @pytest.mark.parametrize("name", part_names("models.backbones"))
 @pytest.mark.parametrize("ratio", [0.2, 0.4, 0.6, 0.8])
 def test_the_ratio_is_the_share_of_parameters_removed_even_with_a_neck(name, ratio):
-    plan = blueprint(name).plan()
+    plan = model_spec(name).plan()
     share = count_parameters(plan, narrow_widths(plan, ratio)) / count_parameters(plan, plan.widths)
     assert share == pytest.approx(1 - ratio, abs=0.02 if name == "small_cnn" else 0.015)
 
 
 def test_the_small_cnn_keeps_whole_vectors_of_channels_unless_it_is_too_narrow():
     def widths(ratio, **shape):
-        plan = blueprint("small_cnn", neck=None, **shape).plan()
+        plan = model_spec("small_cnn", neck=None, **shape).plan()
         return list(narrow_widths(plan, ratio).values())
 
     # The square root of a fifth gives 14, 29, 43 and 57.
@@ -102,7 +102,7 @@ def test_the_small_cnn_keeps_whole_vectors_of_channels_unless_it_is_too_narrow()
 
 @pytest.mark.parametrize("name", part_names("models.backbones"))
 def test_an_extreme_ratio_leaves_a_channel_everywhere_and_the_latent_space_whole(name):
-    design = blueprint(name, width=0.1)
+    design = model_spec(name, width=0.1)
     narrow, kept = pruned(design, design.initialised(0), 0.9999)
     assert {len(indices) for indices in kept.values()} == {1}
     latents, outputs, _ = narrow(torch.rand(2, 3, 16, 16))
@@ -110,13 +110,13 @@ def test_an_extreme_ratio_leaves_a_channel_everywhere_and_the_latent_space_whole
 
 
 def test_channels_are_ranked_by_l1_norm_with_ties_to_the_lower_index():
-    design = blueprint("small_cnn", width=6 / 32, neck=None)
+    design = model_spec("small_cnn", width=6 / 32, neck=None)
     weights = design.initialised(0).state_dict()
     weights["backbone.0.weight"][:] = torch.tensor([1.0, 1, 1, 1, -3, 0]).view(6, 1, 1, 1)
     assert strongest_channels(design.plan(), weights, 0.75)["backbone.0"].tolist() == [0, 1, 4]
 
 
 def test_large_images_get_a_strided_stem_and_still_prune():
-    design = blueprint("resnet18", 96, width=0.125)
+    design = model_spec("resnet18", 96, width=0.125)
     narrow, _ = pruned(design, design.initialised(0), 0.8)
     assert narrow.backbone(torch.rand(2, 3, 96, 96)).shape[2:] == (3, 3)

@@ -7,13 +7,13 @@ import math
 import numpy as np
 import pytest
 import torch
+from fedwild.model_spec import ModelSpec
 from PIL import Image
 
 import fedwild
 from fedwild.adaptation import bn_adapt
-from fedwild.blueprint import Blueprint
 from fedwild.config.compose import compose_config
-from fedwild.methods.bn_adapt import Card
+from fedwild.methods.bn_adapt import BNAdaptOptions
 from fedwild.runs.trained_model import TrainedModel
 from fedwild.tasks.batch import to_images
 from fedwild.training.contrast import contrastive_loss
@@ -22,12 +22,12 @@ CPU = torch.device("cpu")
 
 
 def test_without_a_prior_it_is_batch_norm_on_the_test_images():
-    model = Blueprint.of(compose_config(["recipe=fedavg", "model.width=0.2"]), 3).initialised(0)
+    model = ModelSpec.of(compose_config(["recipe=fedavg", "model.width=0.2"]), 3).initialised(0)
     pixels = np.random.default_rng(0).integers(256, size=(20, 12, 12, 3), dtype=np.uint8)
     expected, halfway = copy.deepcopy(model).train()(to_images(pixels, CPU)), copy.deepcopy(model)
 
-    bn_adapt.adapt(Card(prior=0), model, pixels)
-    bn_adapt.adapt(Card(prior=20), halfway, pixels)
+    bn_adapt.adapt(BNAdaptOptions(prior=0), model, pixels)
+    bn_adapt.adapt(BNAdaptOptions(prior=20), halfway, pixels)
 
     torch.testing.assert_close(
         model(to_images(pixels, CPU)).outputs, expected.outputs, atol=1e-4, rtol=0
@@ -90,7 +90,7 @@ def test_a_model_without_batch_norm_cannot_adapt(train, command, faded):
 
 def test_lora_is_the_encoder_with_the_product_added_to_its_weights(train):
     run = train("recipe=lora", "lora.rank=2", "train.lr=0.02")
-    model = TrainedModel.load(run.folder).blueprint.loaded(run.weights, CPU).eval()
+    model = TrainedModel.load(run.folder).model_spec.loaded(run.weights, CPU).eval()
     images = torch.rand(4, 3, 12, 12, generator=torch.Generator().manual_seed(0))
 
     merged = copy.deepcopy(model.backbone.loaded_encoder(CPU))

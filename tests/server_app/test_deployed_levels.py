@@ -1,8 +1,8 @@
 import pytest
+from server_app.registry import SiteRecord
 
 from fedwild.config.compose import compose_config
 from fedwild.protocol import Profile
-from server_app.roster import Member
 
 SPEEDS = {1: 10, 2: 20, 3: 40, 4: 50, 5: 100}
 
@@ -22,7 +22,7 @@ def test_a_site_gets_the_widest_level_that_fits_its_budget_and_half_the_deadline
     prune_at, budget, deadline, level, seconds
 ):
     overrides = [f"dapperfl.prune_at={prune_at}", f"round.deadline={deadline}", "train.epochs=3"]
-    member = Member("a", count=1000)
+    member = SiteRecord("a", count=1000)
     profile = Profile(name="a", level=budget, speeds=SPEEDS, memory_mb=512, cores=4)
     member.fit_to(profile, compose_config(["recipe=dapperfl", *overrides]))
     assert (member.level, member.seconds) == (level, pytest.approx(seconds))

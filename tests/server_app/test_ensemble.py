@@ -20,7 +20,7 @@ class PowerCut(BaseException):
 
 def network(run):
     trained = TrainedModel.load(run.folder)
-    return trained.blueprint.loaded(trained.weights, torch.device("cpu")).eval()
+    return trained.model_spec.loaded(trained.weights, torch.device("cpu")).eval()
 
 
 @pytest.fixture(scope="module")

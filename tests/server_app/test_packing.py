@@ -1,4 +1,4 @@
-"""Simulated sites travel in parcels."""
+"""Simulated sites travel in batches."""
 
 import math
 
@@ -34,15 +34,15 @@ def message(number):
     return wire.encode({"own": {"n": torch.tensor(number)}, "shared": {"model": torch.ones(1000)}})
 
 
-def test_a_parcel_holds_a_shared_frame_once():
+def test_a_batch_holds_a_shared_frame_once():
     bodies = [message(number) for number in range(10)]
-    parcel = parcels.pack(bodies)
-    assert parcels.unpack(parcel) == bodies
-    assert len(parcel) < 2 * len(bodies[0])
+    batch = parcels.pack(bodies)
+    assert parcels.unpack(batch) == bodies
+    assert len(batch) < 2 * len(bodies[0])
 
 
 def test_work_is_spread_evenly_and_each_reply_finds_its_request():
-    link = PackingLink(nodes := TwoNodes(lambda parcel: parcel))
+    link = PackingLink(nodes := TwoNodes(lambda batch: batch))
     link.nodes()
     tickets = {work: link.send(0, "train", message(work), None, work) for work in (1, 2, 3, 4, 10)}
 
@@ -51,8 +51,8 @@ def test_work_is_spread_evenly_and_each_reply_finds_its_request():
     assert loads == [10, 10]
 
 
-def test_a_lost_parcel_fails_each_of_its_sites():
-    link = PackingLink(TwoNodes(lambda parcel: Failure("it died", may_pass=True)))
+def test_a_lost_batch_fails_each_of_its_sites():
+    link = PackingLink(TwoNodes(lambda batch: Failure("it died", may_pass=True)))
     link.nodes()
     tickets = [link.send(0, "train", message(number), None, 1) for number in range(5)]
     assert {link.collect(ticket, math.inf).reason for ticket in tickets} == {"it died"}
@@ -64,7 +64,7 @@ def test_many_sites_give_the_same_weights_with_few_parcels_under_way(
     monkeypatch.setattr(packing_link, "MOST_REQUESTS", 2)
     overrides = ("recipe=fedavg", "data.sites_per_domain=7", "rounds=1", "train.epochs=1")
     nodes, folder = (
-        TwoNodes(lambda parcel: respond_to_all(parcel, {"partition-id": 0})),
+        TwoNodes(lambda batch: respond_to_all(batch, {"partition-id": 0})),
         RunFolder(tmp_path),
     )
     nodes.most_pending, send = 0, nodes.send

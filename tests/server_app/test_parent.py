@@ -152,7 +152,7 @@ def test_a_level_without_a_neck_gets_detectors_of_its_own_width(train):
     narrow = TrainedModel.load(run.folder)
     width = load_file(run.folder.model_file)["head.weight"].shape[1]
     assert width < parent.weights["head.weight"].shape[1]
-    assert narrow.blueprint.skeleton().latent_size == width
+    assert narrow.model_spec.skeleton().latent_size == width
     assert "thresholds" in narrow.guard
 
 

@@ -84,7 +84,7 @@ def test_the_held_out_domain_shapes_nothing(train, stripes, tmp_path, write_stri
 def test_statistics_merged_from_unequal_sites_equal_those_of_the_pooled_images(default_run):
     trained, config = TrainedModel.load(default_run.folder), default_run.folder.config()
     model, task = (
-        trained.blueprint.loaded(trained.weights, CPU).eval(),
+        trained.model_spec.loaded(trained.weights, CPU).eval(),
         load_task(config, trained.classes),
     )
     sites = [site for site in simulate(config.data, config.seed).sites if not site.held_out]

@@ -65,6 +65,8 @@ def test_an_absurd_figure_is_ignored_and_the_update_kept(train, seconds):
     # Under DP it never leaves, so its absence tells nothing.
     [("fedavg", 0.1, True), ("fedavg", 0, False), ("private", 0.1, False)],
 )
-def test_a_site_without_validation_images_sends_no_tally_of_them(train, recipe, share, is_sent):
+def test_a_site_without_validation_images_sends_no_metric_state_of_them(
+    train, recipe, share, is_sent
+):
     run = train(f"recipe={recipe}", "rounds=1", f"data.val_share={share}")
     assert ["progress" in reply for _, _, reply in run.messages("train")] == [is_sent] * 3

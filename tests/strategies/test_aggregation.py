@@ -40,13 +40,13 @@ def narrow(value, indices, count=3, level=5):
 
 @pytest.mark.parametrize(("rule", "expected"), [("recovery", 1.5), ("coverage", 3)])
 def test_a_pruned_entry_is_recovered_and_never_averaged_as_zero(rule, expected):
-    stages = pruning_stages(dapperfl.Card(aggregation=rule), PLAN)
+    stages = pruning_stages(dapperfl.DapperFLOptions(aggregation=rule), PLAN)
     weights, _, _ = aggregate(stages, [full(3), narrow(2, [4])])
     assert weights["w"].flatten().tolist() == [expected] * 4 + [0.25 * 3 + 0.75 * 2]
 
 
 def test_coverage_leaves_untrained_entries_and_damps_barely_covered_ones():
-    stages = pruning_stages(dapperfl.Card(aggregation="coverage"), PLAN)
+    stages = pruning_stages(dapperfl.DapperFLOptions(aggregation="coverage"), PLAN)
     assert aggregate(stages, [narrow(2, [0])])[0]["w"].flatten().tolist() == [2, 1, 1, 1, 1]
     weights, _, _ = aggregate(stages, [full(3, count=1), narrow(2, [0], count=99)])
     assert float(weights["w"][1]) == pytest.approx(1 + 2 * 0.01 / 0.1)
@@ -54,14 +54,14 @@ def test_coverage_leaves_untrained_entries_and_damps_barely_covered_ones():
 
 @pytest.mark.parametrize("indices", [[1, 1], [3, 1], [0, 5], [-1, 2], [2], [0.0, 1.0]])
 def test_bad_channel_indices_are_rejected(indices):
-    stages = pruning_stages(dapperfl.Card(), PLAN)
+    stages = pruning_stages(dapperfl.DapperFLOptions(), PLAN)
     weights, _, rejected = aggregate(stages, [full(3), narrow(2, indices, level=4)])
     assert "kept" in rejected["narrow"]
     assert weights["w"].unique().tolist() == [3]
 
 
 def test_the_fusion_share_follows_the_papers_schedule():
-    shares = [dapperfl.Card().fusion_share(t) for t in (1, 2, 10, 11)]
+    shares = [dapperfl.DapperFLOptions().fusion_share(t) for t in (1, 2, 10, 11)]
     assert shares == pytest.approx([0.9, 0.72, 0.1208, 0.1], abs=1e-4)
 
 
@@ -113,7 +113,7 @@ def dro_round(stage, losses, sites):
 
 
 def test_group_dro_matches_the_worked_example_over_two_rounds():
-    stage = WorstGroupWeights(group_dro.Card(step_size=1, size_share=0))
+    stage = WorstGroupWeights(group_dro.GroupDROOptions(step_size=1, size_share=0))
     sites = [Participant("a", 90), Participant("b", 10)]
     assert list(stage.shares(sites).values()) == [0.5, 0.5]
     for expected in ([0.2689, 0.7311], [0.1192, 0.8808]):
@@ -122,7 +122,9 @@ def test_group_dro_matches_the_worked_example_over_two_rounds():
 
 
 def test_a_domains_weight_follows_its_mean_loss_and_is_shared_by_size():
-    stage = WorstGroupWeights(group_dro.Card(step_size=1, size_share=0.1, groups="domains"))
+    stage = WorstGroupWeights(
+        group_dro.GroupDROOptions(step_size=1, size_share=0.1, groups="domains")
+    )
     sites = [Participant("a1", 30, "a"), Participant("a2", 10, "a"), Participant("b", 60, "b")]
     dro_round(stage, [0.5, 2.5, 2], sites)
     q = 1 / (1 + math.e)
@@ -131,14 +133,14 @@ def test_a_domains_weight_follows_its_mean_loss_and_is_shared_by_size():
 
 
 def test_an_absent_group_keeps_its_weight():
-    stage = WorstGroupWeights(group_dro.Card(step_size=1, size_share=0))
+    stage = WorstGroupWeights(group_dro.GroupDROOptions(step_size=1, size_share=0))
     sites = [Participant(name, 1) for name in "abc"]
     dro_round(stage, [1, 4], sites[:2])
     assert stage.shares(sites)["c"] == pytest.approx(1 / 3)
 
 
 def test_weights_stay_positive_after_very_many_lopsided_rounds():
-    stage = WorstGroupWeights(group_dro.Card(step_size=100, size_share=0))
+    stage = WorstGroupWeights(group_dro.GroupDROOptions(step_size=100, size_share=0))
     sites = [Participant("a", 1), Participant("b", 1)]
     for _ in range(20):
         dro_round(stage, [0, 5], sites)

@@ -7,7 +7,7 @@ from scipy.stats import trim_mean
 
 from fedwild.discovery import load_part
 from fedwild.errors import InputError
-from fedwild.methods import card_type
+from fedwild.methods import method_options_type
 from fedwild.payload import add_into
 from fedwild.training.sketches import empty_sums, group_sums
 from fedwild.updates import Update, UpdateSum, floats
@@ -20,7 +20,7 @@ CHANGES = torch.randn(10, 4, 3, generator=torch.Generator().manual_seed(0), dtyp
 
 def stage(name, **options):
     [made] = load_part("strategies.methods", name, "method").stages(
-        card_type(name)(**options), None, 0
+        method_options_type(name)(**options), None, 0
     )
     return made
 

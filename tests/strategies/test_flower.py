@@ -2,15 +2,15 @@
 
 import pytest
 import torch
+from fedwild.model_spec import ModelSpec
 from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
 from flwr.serverapp.strategy import Strategy
 from flwr.supercore.task_identity import TaskIdentity
 from torch import nn
 
 from fedwild import FedWildError, InputError
-from fedwild.blueprint import Blueprint
 from fedwild.config.sections import ModelOptions
-from fedwild.tasks.cards.classification import Card as Classes
+from fedwild.tasks.cards.classification import ClassificationOptions as Classes
 from strategies import FOOGD, DapperFL, GroupDRO
 
 
@@ -70,7 +70,7 @@ def test_foogd_averages_both_models_by_count_and_sends_both():
 
 
 def test_dapperfl_sends_a_weak_node_a_narrow_model_and_recovers_it():
-    model = Blueprint(Classes(), ModelOptions(width=6 / 32), 8, 2).initialised(0)
+    model = ModelSpec(Classes(), ModelOptions(width=6 / 32), 8, 2).initialised(0)
     shapes = {}
 
     def client(node, content):

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.stats import chisquare, wasserstein_distance
 
-from client_app.methods.secure_sum import Part
+from client_app.methods.secure_sum import SecureSumClient
 from client_app.respond import respond
 from fedwild import wire
 from fedwild.data.sites import simulate
@@ -217,16 +217,16 @@ def test_a_site_that_trained_nothing_does_not_count_towards_three(train):
 
 
 def test_sites_send_only_weights_that_three_of_them_trained(train, monkeypatch):
-    trainers, conceal = {}, Part.conceal
+    trainers, conceal = {}, SecureSumClient.conceal
 
     def counting(part, reply):
-        for name, each in part.visit.inbox["weights"].items() if "weights" in reply else ():
-            plan, kept = part.visit.blueprint.plan(), reply.get("kept")
+        for name, each in part.context.inbox["weights"].items() if "weights" in reply else ():
+            plan, kept = part.context.model_spec.plan(), reply.get("kept")
             region = kept_region(plan, name, each.shape, kept) if kept else WHOLE
             trainers.setdefault(name, torch.zeros(each.shape))[region] += 1
         return conceal(part, reply)
 
-    monkeypatch.setattr(Part, "conceal", counting)
+    monkeypatch.setattr(SecureSumClient, "conceal", counting)
     # This server leaves every channel in use, and so would see any change to it.
     monkeypatch.setattr(SecureCollect, "prepare", lambda self, federation, weights: weights)
     run = train("recipe=fedavg", "methods=[dapperfl,secure_sum]", *FOUR_SITES[:2], "rounds=1")

@@ -38,7 +38,7 @@ def test_agnostic_weights_follow_loss_and_spare_absent_sites():
     def loss(value):
         return {"loss": scalars(share=value, rest=5 - value)}
 
-    stage = WorstMixtureWeights(agnostic.Card(size_share=0))
+    stage = WorstMixtureWeights(agnostic.AgnosticOptions(size_share=0))
     weights = observe(stage, a=loss(1), b=loss(2), c=loss(3))
     assert weights == pytest.approx([1 / 3 - 0.1, 1 / 3, 1 / 3 + 0.1])
     later = observe(stage, a=loss(4), b=loss(0))
@@ -57,7 +57,7 @@ def test_of_three_sites_the_odd_one_gets_ten_parts_in_24():
     def distance(value):
         return {"uniqueness": scalars(distance=value)}
 
-    stage = UniquenessWeights(uniqueness.Card(size_share=0))
+    stage = UniquenessWeights(uniqueness.UniquenessOptions(size_share=0))
     assert observe(stage, a=distance(0), b=distance(0), c=distance(0)) == [1 / 3] * 3
     weights = observe(stage, a=distance(0.5), b=distance(0.5), c=distance(1))
     assert weights == pytest.approx([7 / 24, 7 / 24, 10 / 24])

@@ -13,7 +13,7 @@ CORNERS = ("x1", "y1", "x2", "y2")
 
 
 class Boxes(Describer):
-    """Those from the card's threshold up, the most confident first."""
+    """Those from the options' threshold up, the most confident first."""
 
     keys = ("boxes",)
 
@@ -46,7 +46,7 @@ class Boxes(Describer):
 
     def _shown(self, answer: Answer) -> Annotations:
         found = {key: answer.predicted[key] for key in ("boxes", "box_classes", "box_scores")}
-        is_shown = found["box_scores"].astype(float) >= self.task.card.threshold
+        is_shown = found["box_scores"].astype(float) >= self.task.options.threshold
         is_shown &= found["box_classes"] != NO_CLASS
         return {key: each[is_shown] for key, each in found.items()}
 

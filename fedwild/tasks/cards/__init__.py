@@ -26,7 +26,7 @@ class Need(Enum):
     NO_LOSS = "it learns features by a loss of its own, as task=representation does"
 
 
-class TaskCard(Options):
+class TaskOptions(Options):
     """A task's options, and its declarations."""
 
     module: ClassVar[str]
@@ -44,7 +44,7 @@ class TaskCard(Options):
     is_pretraining: ClassVar[bool] = False
     """A run of another task may start from its backbone."""
     metrics_sent: ClassVar[str] = "how many {images} the {model} got right"
-    """What a tally holds, in plain words."""
+    """What a metric state holds, in plain words."""
 
     @classmethod
     def name(cls) -> str:
@@ -68,7 +68,7 @@ class TaskCard(Options):
         yield from ()
 
 
-def task_card_type(name: str) -> type[TaskCard]:
+def task_options_type(name: str) -> type[TaskOptions]:
     """Return the card of the task of that name."""
-    card: type[TaskCard] = load_part(__name__, name, "task").Card
-    return card
+    options: type[TaskOptions] = load_part(__name__, name, "task").Card
+    return options

@@ -1,7 +1,7 @@
-"""The card of the autoencoder."""
+"""Options for autoencoder."""
 
-from fedwild.families.dense import DenseCard
+from fedwild.families.dense import DenseOptions
 
 
-class Card(DenseCard):
+class AutoencoderOptions(DenseOptions):
     """The image itself, through the model."""

@@ -1,14 +1,14 @@
-"""The card of image classification."""
+"""Options for image classification."""
 
 from typing import TYPE_CHECKING
 
-from fedwild.tasks.cards import Need, TaskCard
+from fedwild.tasks.cards import Need, TaskOptions
 
 if TYPE_CHECKING:
     from fedwild.data.readers.contract import Reader
 
 
-class Card(TaskCard):
+class ClassificationOptions(TaskOptions):
     """One label for each image."""
 
     module = "classification"

@@ -1,7 +1,7 @@
-"""The card of principal curvature."""
+"""Options for principal curvature."""
 
-from fedwild.families.dense import DenseCard
+from fedwild.families.dense import DenseOptions
 
 
-class Card(DenseCard):
+class CurvatureOptions(DenseOptions):
     """How each pixel's surface bends."""

@@ -1,7 +1,7 @@
-"""The card of depth estimation."""
+"""Options for depth estimation."""
 
-from fedwild.families.dense import DenseCard
+from fedwild.families.dense import DenseOptions
 
 
-class Card(DenseCard):
+class DepthOptions(DenseOptions):
     """Each pixel's distance from the camera."""

@@ -1,16 +1,16 @@
-"""The card of object detection."""
+"""Options for object detection."""
 
 from typing import TYPE_CHECKING
 
 from pydantic import Field
 
-from fedwild.tasks.cards import Need, TaskCard
+from fedwild.tasks.cards import Need, TaskOptions
 
 if TYPE_CHECKING:
     from fedwild.data.readers.contract import Reader
 
 
-class Card(TaskCard):
+class DetectionOptions(TaskOptions):
     """A box and a class for each object."""
 
     module = "detection"

@@ -1,7 +1,7 @@
-"""The card of occlusion edges."""
+"""Options for occlusion edges."""
 
-from fedwild.families.dense import DenseCard
+from fedwild.families.dense import DenseOptions
 
 
-class Card(DenseCard):
+class EdgeOcclusionOptions(DenseOptions):
     """Where one surface hides another."""

@@ -1,7 +1,7 @@
-"""The card of texture edges."""
+"""Options for texture edges."""
 
-from fedwild.families.dense import DenseCard
+from fedwild.families.dense import DenseOptions
 
 
-class Card(DenseCard):
+class EdgeTextureOptions(DenseOptions):
     """The strength of the image's edges."""

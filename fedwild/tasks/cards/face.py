@@ -1,9 +1,9 @@
-"""The card of face recognition."""
+"""Options for face recognition."""
 
-from fedwild.families.identity import IdentityCard
+from fedwild.families.identity import IdentityOptions
 
 
-class Card(IdentityCard):
+class FaceOptions(IdentityOptions):
     """Whether two faces are one person's."""
 
     module = "face"

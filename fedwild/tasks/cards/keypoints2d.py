@@ -1,7 +1,7 @@
-"""The card of 2D keypoints."""
+"""Options for 2D keypoints."""
 
-from fedwild.families.dense import DenseCard
+from fedwild.families.dense import DenseOptions
 
 
-class Card(DenseCard):
+class Keypoints2DOptions(DenseOptions):
     """How much each pixel is a corner or a blob."""

@@ -1,14 +1,14 @@
-"""The card of multi-task learning."""
+"""Options for multi-task learning."""
 
 from typing import get_args
 
 from pydantic import Field, field_validator
 
-from fedwild.families.dense import DenseCard, TargetName
+from fedwild.families.dense import DenseOptions, TargetName
 from fedwild.tasks.cards import Need
 
 
-class Card(DenseCard):
+class MultitaskOptions(DenseOptions):
     """Several targets at each pixel, from a shared encoder and a decoder each."""
 
     targets: tuple[TargetName, ...] = Field(

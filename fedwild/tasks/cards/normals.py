@@ -1,7 +1,7 @@
-"""The card of surface normals."""
+"""Options for surface normals."""
 
-from fedwild.families.dense import DenseCard
+from fedwild.families.dense import DenseOptions
 
 
-class Card(DenseCard):
+class NormalsOptions(DenseOptions):
     """The direction that each pixel's surface faces."""

@@ -1,14 +1,14 @@
-"""The card of point-cloud classification."""
+"""Options for point-cloud classification."""
 
 from typing import TYPE_CHECKING
 
-from fedwild.tasks.cards import Need, TaskCard
+from fedwild.tasks.cards import Need, TaskOptions
 
 if TYPE_CHECKING:
     from fedwild.data.readers.contract import Reader
 
 
-class Card(TaskCard):
+class PointCloudOptions(TaskOptions):
     """One label for each point cloud or mesh. `data.image_size` squared points are taken."""
 
     module = "pointcloud"

@@ -1,16 +1,16 @@
-"""The card of pose estimation."""
+"""Options for pose estimation."""
 
 from typing import TYPE_CHECKING
 
 from pydantic import Field
 
-from fedwild.tasks.cards import Need, TaskCard
+from fedwild.tasks.cards import Need, TaskOptions
 
 if TYPE_CHECKING:
     from fedwild.data.readers.contract import Reader
 
 
-class Card(TaskCard):
+class PoseOptions(TaskOptions):
     """The joints of one person in each image or crop."""
 
     module = "pose"

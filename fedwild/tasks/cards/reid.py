@@ -1,9 +1,9 @@
-"""The card of person re-identification."""
+"""Options for person re-identification."""
 
-from fedwild.families.identity import IdentityCard
+from fedwild.families.identity import IdentityOptions
 
 
-class Card(IdentityCard):
+class ReIDOptions(IdentityOptions):
     """Finding a person again in another camera's images."""
 
     module = "reid"

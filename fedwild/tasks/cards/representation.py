@@ -1,4 +1,4 @@
-"""The card of learning features without labels."""
+"""Options for learning features without labels."""
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING
 from pydantic import Field
 
 from fedwild.methods import Trait
-from fedwild.tasks.cards import Need, TaskCard
+from fedwild.tasks.cards import Need, TaskOptions
 
 if TYPE_CHECKING:
     from fedwild.config.schema import Config
     from fedwild.data.readers.contract import Reader
 
 
-class Card(TaskCard):
+class RepresentationOptions(TaskOptions):
     """Features, learnt without labels. Whatever labels the test images have only judge them."""
 
     module = "representation"

@@ -1,7 +1,7 @@
-"""The card of reshading."""
+"""Options for reshading."""
 
-from fedwild.families.dense import DenseCard
+from fedwild.families.dense import DenseOptions
 
 
-class Card(DenseCard):
+class ReshadingOptions(DenseOptions):
     """The scene without its colours, lit from the camera."""

@@ -1,7 +1,7 @@
-"""The card of semantic segmentation."""
+"""Options for semantic segmentation."""
 
-from fedwild.families.dense import DenseCard
+from fedwild.families.dense import DenseOptions
 
 
-class Card(DenseCard):
+class SegmentationOptions(DenseOptions):
     """A class for each pixel."""

@@ -42,7 +42,7 @@ class Target:
         """Return the prediction, in the form of the truth."""
         raise NotImplementedError
 
-    def empty_tally(self) -> Channel:
+    def empty_metric_state(self) -> Channel:
         """Return the metrics' state for no images."""
         raise NotImplementedError
 
@@ -50,11 +50,11 @@ class Target:
         """Return some images' part of that state."""
         raise NotImplementedError
 
-    def metrics(self, tally: Channel) -> Metrics:
-        """Return the metrics of a tally."""
+    def metrics(self, metric_state: Channel) -> Metrics:
+        """Return the metrics of a metric state."""
         raise NotImplementedError
 
-    def by_class(self, tally: Channel) -> dict[str, dict[str, Any]]:
+    def by_class(self, metric_state: Channel) -> dict[str, dict[str, Any]]:
         """Return each class's `n` and metrics, if it has classes."""
         return {}
 

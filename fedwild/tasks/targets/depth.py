@@ -22,7 +22,7 @@ class Depth(Target):
     def predict(self, outputs: Tensor) -> Tensor:
         return outputs.clamp(-LARGEST_LOG, LARGEST_LOG).exp()
 
-    def empty_tally(self) -> Channel:
+    def empty_metric_state(self) -> Channel:
         return scalars(pixels=0, close=0, relative=0, squares=0)
 
     def count(self, predicted: Tensor, truth: Tensor) -> Channel:
@@ -34,10 +34,10 @@ class Depth(Target):
             squares=float((predicted - truth).square().sum()),
         )
 
-    def metrics(self, tally: Channel) -> Metrics:
-        pixels = tally["pixels"]
+    def metrics(self, metric_state: Channel) -> Metrics:
+        pixels = metric_state["pixels"]
         return {
-            "delta1": ratio(tally["close"], pixels),
-            "abs_rel": ratio(tally["relative"], pixels),
-            "rmse": ratio(tally["squares"].sqrt(), pixels.sqrt()),
+            "delta1": ratio(metric_state["close"], pixels),
+            "abs_rel": ratio(metric_state["relative"], pixels),
+            "rmse": ratio(metric_state["squares"].sqrt(), pixels.sqrt()),
         }

@@ -27,7 +27,7 @@ class Intensities(Target):
     def predict(self, outputs: Tensor) -> Tensor:
         return self._values(outputs).clamp(0, 1)
 
-    def empty_tally(self) -> Channel:
+    def empty_metric_state(self) -> Channel:
         return {name: zeros(self.channels) for name in SUMS}
 
     def count(self, predicted: Tensor, truth: Tensor) -> Channel:
@@ -36,13 +36,16 @@ class Intensities(Target):
         terms = (is_known.double(), values, values.square(), errors, errors.square())
         return {name: each.sum(dim=(0, 1, 2)) for name, each in zip(SUMS, terms, strict=True)}
 
-    def metrics(self, tally: Channel) -> Metrics:
-        pixels, squared = tally["pixels"].sum(), tally["squared_errors"].sum()
-        spread = (tally["squares"] - tally["values"] ** 2 / tally["pixels"].clamp_min(1)).sum()
+    def metrics(self, metric_state: Channel) -> Metrics:
+        pixels, squared = metric_state["pixels"].sum(), metric_state["squared_errors"].sum()
+        spread = (
+            metric_state["squares"]
+            - metric_state["values"] ** 2 / metric_state["pixels"].clamp_min(1)
+        ).sum()
         unexplained = ratio(squared, spread.clamp_min(0))
         return {
             "r2": None if unexplained is None else max(0.0, 1 - unexplained),
-            "mae": ratio(tally["errors"].sum(), pixels),
+            "mae": ratio(metric_state["errors"].sum(), pixels),
             "rmse": ratio(squared.sqrt(), pixels.sqrt()),
         }
 

@@ -27,7 +27,7 @@ class Normals(Target):
     def predict(self, outputs: Tensor) -> Tensor:
         return outputs * (outputs.square().sum(dim=-1, keepdim=True) + 1e-12).rsqrt()
 
-    def empty_tally(self) -> Channel:
+    def empty_metric_state(self) -> Channel:
         return scalars(pixels=0, degrees=0, **dict.fromkeys(DEGREES, 0))
 
     def count(self, predicted: Tensor, truth: Tensor) -> Channel:
@@ -37,6 +37,6 @@ class Normals(Target):
         within = {name: int((angles < bound).sum()) for name, bound in DEGREES.items()}
         return scalars(pixels=len(angles), degrees=float(angles.sum()), **within)
 
-    def metrics(self, tally: Channel) -> Metrics:
-        within = {name: ratio(tally[name], tally["pixels"]) for name in DEGREES}
-        return within | {"mean_angle": ratio(tally["degrees"], tally["pixels"])}
+    def metrics(self, metric_state: Channel) -> Metrics:
+        within = {name: ratio(metric_state[name], metric_state["pixels"]) for name in DEGREES}
+        return within | {"mean_angle": ratio(metric_state["degrees"], metric_state["pixels"])}

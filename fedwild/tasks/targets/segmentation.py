@@ -45,7 +45,7 @@ class Segmentation(Target):
     def predict(self, outputs: Tensor) -> Tensor:
         return outputs.argmax(dim=-1)
 
-    def empty_tally(self) -> Channel:
+    def empty_metric_state(self) -> Channel:
         return {name: zeros(self.channels) for name in OUTCOMES}
 
     def count(self, predicted: Tensor, truth: Tensor) -> Channel:
@@ -57,17 +57,19 @@ class Segmentation(Target):
         )
         return dict(zip(OUTCOMES, (hits, said - hits, present - hits), strict=True))
 
-    def metrics(self, tally: Channel) -> Metrics:
-        rows, hits = self.by_class(tally), tally["hits"].sum()
+    def metrics(self, metric_state: Channel) -> Metrics:
+        rows, hits = self.by_class(metric_state), metric_state["hits"].sum()
         objects = [row for name, row in rows.items() if class_key(name) not in BACKGROUNDS]
         return {
             "miou": mean_of(row["iou"] for row in rows.values()),
             "dice": mean_of(row["dice"] for row in objects),
-            "pixel_accuracy": ratio(hits, hits + tally["missed"].sum()),
+            "pixel_accuracy": ratio(hits, hits + metric_state["missed"].sum()),
         }
 
-    def by_class(self, tally: Channel) -> dict[str, dict[str, Any]]:
-        columns = zip(self.classes, *(tally[name].tolist() for name in OUTCOMES), strict=True)
+    def by_class(self, metric_state: Channel) -> dict[str, dict[str, Any]]:
+        columns = zip(
+            self.classes, *(metric_state[name].tolist() for name in OUTCOMES), strict=True
+        )
         return {
             name: {
                 "n": round(hits + missed),

@@ -26,7 +26,7 @@ def joints(record: Record) -> Iterator[Block]:
 
 
 def _blocks(record: Record, noun: str) -> Iterator[Block]:
-    if record.has_labels or noun not in record.task_card.class_nouns:
+    if record.has_labels or noun not in record.task_options.class_nouns:
         return
     groups = {
         seen: rows for seen, each in record.groups().items() if (rows := each.get("by_class"))

@@ -34,7 +34,7 @@ def blocks(record: Record) -> Iterator[Block]:
         "caution",
     )
     classes = record.summary["classes"]
-    if record.task_card.draws_masks and 0 < len(classes) <= MOST_CLASSES_IN_LEGEND:
+    if record.task_options.draws_masks and 0 < len(classes) <= MOST_CLASSES_IN_LEGEND:
         yield _legend(classes)
     for name, images in samples.domains.items():
         title = f"{name} ({role(record.summary['domains'][name]['seen'])})"

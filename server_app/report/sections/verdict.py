@@ -35,7 +35,7 @@ def in_words(record: Record) -> str:
 
 
 def _small_print(record: Record, reviews: bool) -> Iterator[str]:
-    if (example := record.task_card.example_noun) != "image":
+    if (example := record.task_options.example_noun) != "image":
         yield f"On this page, an image is a {example}."
     yield DOMAIN_NOTE
     if record.has_labels:

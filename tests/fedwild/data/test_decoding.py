@@ -76,9 +76,9 @@ def test_every_colour_mode_becomes_rgb(mode, kind):
 
 @pytest.mark.parametrize("mode", ["1", "L", "LA", "P"])
 def test_grey_modes_become_three_equal_channels(mode):
-    halves = np.where(RAMP < 32, 0, 255).astype(np.uint8)
-    pixels = decoded(encoded(Image.fromarray(halves).convert(mode), "PNG")).pixels
-    assert np.array_equal(pixels, np.dstack([halves] * 3))
+    module_name = np.where(RAMP < 32, 0, 255).astype(np.uint8)
+    pixels = decoded(encoded(Image.fromarray(module_name).convert(mode), "PNG")).pixels
+    assert np.array_equal(pixels, np.dstack([module_name] * 3))
 
 
 def test_strokes_on_a_clear_background_stay_visible():

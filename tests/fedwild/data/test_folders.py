@@ -9,7 +9,7 @@ from fedwild.data.classes import merge_classes
 from fedwild.data.sources import absolute_source, list_source
 from fedwild.errors import InputError
 
-UNCARVED = {"val_share": 0, "calibration_share": 0, "test_share": 0}
+UNSPLIT = {"val_share": 0, "calibration_share": 0, "test_share": 0}
 
 
 def layout(path, tmp_path):
@@ -40,7 +40,7 @@ def test_layouts_on_disk_and_zipped(names, expected, folders, zipped, tmp_path):
 
 
 def test_a_site_that_lacks_a_class_keeps_the_federations_labels(folders, load, contents, picture):
-    run = load(folders({"A/a": 1, "A/b": 1, "A/c": 1, "B/a": 1, "B/c": 1}), **UNCARVED)
+    run = load(folders({"A/a": 1, "A/b": 1, "A/c": 1, "B/a": 1, "B/c": 1}), **UNSPLIT)
     classes = merge_classes({site.name: site.classes for site in run.sites})
     assert sorted(contents(run.site("B-0"), classes)["train"]) == [
         (0, bytes(picture("B/a/0"))),
@@ -51,7 +51,7 @@ def test_a_site_that_lacks_a_class_keeps_the_federations_labels(folders, load, c
 
 def test_an_empty_class_keeps_its_index(folders, zipped, load):
     root = folders({"a": 1, "b": 0, "c": 1})
-    for run in (load(root, **UNCARVED), load(zipped(root), **UNCARVED)):
+    for run in (load(root, **UNSPLIT), load(zipped(root), **UNSPLIT)):
         assert run.sites[0].classes == ["a", "b", "c"]
         assert sorted(run.sites[0].examples("train", ["a", "b", "c"]).labels) == [0, 2]
         assert "no image of: b" in run.warnings[0]
@@ -61,7 +61,7 @@ def test_leftovers_are_ignored_and_counted(folders, load):
     root = folders({"a": 1, "b": 1, ".ipynb_checkpoints": 1, "__MACOSX/a": 1})
     for name in ("a/._0.png", ".DS_Store", "b/Thumbs.db"):
         (root / name).write_bytes(b"\0\5\26\7")
-    run = load(root, **UNCARVED)
+    run = load(root, **UNSPLIT)
     assert (run.sites[0].classes, run.sites[0].count("train")) == (["a", "b"], 2)
     assert run.warnings[0].startswith("Ignored 5 files")
 
@@ -82,7 +82,7 @@ def test_files_that_cannot_be_images_are_each_explained(folders, load):
     (root / "a/empty.png").touch()
     (root / "a/phone.HEIC").write_bytes(b"\0\0\0\x18ftypheic")
     os.mkfifo(root / "a/pipe.png")
-    [warning] = load(root, max_damaged=1, **UNCARVED).warnings
+    [warning] = load(root, max_damaged=1, **UNSPLIT).warnings
     for reason in ("empty file", "HEIC is not supported", "not an ordinary file"):
         assert reason in warning
 

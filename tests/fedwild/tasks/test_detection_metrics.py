@@ -66,9 +66,9 @@ def test_with_one_box_in_a_bin_it_equals_pycocotools(task_of, merged, seed):
     found, marks, _ = scene(seed, images=20)
     found = ranked(found, (torch.randperm(BINS)[:240].view(20, 12) + 0.5) / BINS)
     task = task_of("detection", CLASSES)
-    tally, judge = merged(task, found, marks), by_pycocotools(found, marks)
+    metric_state, judge = merged(task, found, marks), by_pycocotools(found, marks)
 
-    metrics, by_class = task.metrics(tally), task.by_class(tally)
+    metrics, by_class = task.metrics(metric_state), task.by_class(metric_state)
     assert 0.1 < metrics["map"] < metrics["map50"] < 0.95
     assert [metrics["map"], metrics["map50"]] == pytest.approx(judge.stats[:2], abs=1e-9)
     assert metrics["map50_error"] == 0
@@ -100,8 +100,8 @@ def test_the_stated_error_bounds_what_binning_loses(task_of, merged, spread, lar
 
 def test_without_objects_or_detections_nothing_is_made_up(task_of):
     task = task_of("detection", CLASSES)
-    tally = task.empty_tally()
-    assert set(task.metrics(tally).values()) == {None}
-    tally["objects"][0] = 3
-    assert task.metrics(tally)["map50"] == task.metrics(tally)["recall"] == 0
-    assert task.metrics(tally)["precision"] is None
+    metric_state = task.empty_metric_state()
+    assert set(task.metrics(metric_state).values()) == {None}
+    metric_state["objects"][0] = 3
+    assert task.metrics(metric_state)["map50"] == task.metrics(metric_state)["recall"] == 0
+    assert task.metrics(metric_state)["precision"] is None

@@ -6,16 +6,16 @@ from torch.nn import functional
 from torchvision.ops import masks_to_boxes
 
 from client_app.methods.random_geometry import draw_warp
-from fedwild.methods.random_geometry import Card
+from fedwild.methods.random_geometry import RandomGeometryOptions
 from fedwild.tasks.batch import Batch
 from fedwild.training.geometry import Warp, small_warp
 
 COUNT, SIDE = 24, 64
 MIRROR = Warp(torch.tensor([[[-1.0, 0, 0], [0, 1, 0]]]), SIDE)
 WARPS = {
-    "turns": Card(quarter_turns=True, zoom=0.3),
-    "rotation": Card(rotation=180),
-    "crop": Card(crop=40, rotation=20),
+    "turns": RandomGeometryOptions(quarter_turns=True, zoom=0.3),
+    "rotation": RandomGeometryOptions(rotation=180),
+    "crop": RandomGeometryOptions(crop=40, rotation=20),
     "shear": None,
 }
 
@@ -88,7 +88,9 @@ def test_joints_follow_and_swap_sides_in_a_mirror(task_of, warp):
     assert moved.annotations["joint_classes"][whole, 0].equal(expected[whole])
 
 
-@pytest.mark.parametrize("options", [Card(rotation=180), Card(quarter_turns=True)])
+@pytest.mark.parametrize(
+    "options", [RandomGeometryOptions(rotation=180), RandomGeometryOptions(quarter_turns=True)]
+)
 def test_normals_still_point_down_the_moved_slope(task_of, options):
     rows, columns = torch.meshgrid(*[torch.arange(SIDE) / SIDE] * 2, indexing="ij")
     normals = functional.normalize(torch.tensor([0.6, 0.2, -1]), dim=0).expand(SIDE, SIDE, 3)

@@ -93,21 +93,23 @@ def test_pck_is_measured_in_the_files_own_pixels(task_of, merged):
     }
     off_by_39_41_and_4 = [[0.49, 0.25], [0.9, 0.6025], [0.5, 0.76], [0.3, 0.3]]
     task = task_of("pose", ["a", "b", "c", "unmarked"])
-    tally = merged(task, {"joints": torch.tensor([off_by_39_41_and_4] * 6)}, marks)
+    metric_state = merged(task, {"joints": torch.tensor([off_by_39_41_and_4] * 6)}, marks)
 
-    assert task.metrics(tally) == pytest.approx({"pck": 2 / 3, "pckh": 1 / 3})
-    assert [row["pck"] for row in task.by_class(tally).values()] == [1, 0, 1, None]
+    assert task.metrics(metric_state) == pytest.approx({"pck": 2 / 3, "pckh": 1 / 3})
+    assert [row["pck"] for row in task.by_class(metric_state).values()] == [1, 0, 1, None]
 
 
 def sites_of_people(task):
-    """Return three sites' embeddings, people and cameras, and the sum of their tallies."""
-    sites, total = [], task.empty_tally()
+    """Return three sites' embeddings, people and cameras, and the sum of their metric states."""
+    sites, total = [], task.empty_metric_state()
     for count in (4, 30, 12):
         people, cameras = torch.arange(count).repeat(5), torch.randint(1, 4, (5 * count,))
         embeddings = functional.normalize(torch.randn(count, 8)[people] + torch.randn(5 * count, 8))
         batch = Batch(embeddings, people, {"identity": torch.stack([people, cameras], dim=1)})
-        halves = (batch.rows(slice(half, None, 2)) for half in (0, 1))
-        add_into(total, task.tally(({"embedding": each.images}, each) for each in halves))
+        module_name = (batch.rows(slice(half, None, 2)) for half in (0, 1))
+        add_into(
+            total, task.metric_state(({"embedding": each.images}, each) for each in module_name)
+        )
         sites.append((embeddings, people, cameras))
     return sites, task.metrics(total)
 

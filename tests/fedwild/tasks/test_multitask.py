@@ -5,9 +5,9 @@ import itertools
 
 import pytest
 import torch
+from fedwild.model_spec import ModelSpec
 
 from client_app.methods.fedmtl import affinity
-from fedwild.blueprint import Blueprint
 from fedwild.config.compose import compose_config
 from fedwild.tasks.batch import Batch
 from fedwild.tasks.contract import load_task
@@ -21,7 +21,7 @@ def test_affinity_is_what_a_real_step_on_a_copy_of_the_model_does():
     config = compose_config(
         ["task=multitask", "multitask.targets=[depth,autoencoder]", "data.image_size=16"]
     )
-    task, model = load_task(config, []), Blueprint.of(config, 0).initialised(0).eval()
+    task, model = load_task(config, []), ModelSpec.of(config, 0).initialised(0).eval()
     images = torch.rand(3, 3, 16, 16, generator=torch.Generator().manual_seed(0))
     batch = Batch(images, torch.zeros(3), {"depth": images[:, 0, :, :, None] + 0.5})
 

@@ -3,7 +3,7 @@ import itertools
 import pytest
 import torch
 
-from fedwild.methods.foogd import Card
+from fedwild.methods.foogd import FOOGDOptions
 from fedwild.training.score_matching import langevin, sm3d_loss, squared_mmd, stein_kernel
 from models.score_network import ScoreNetwork, on_sphere
 
@@ -57,7 +57,7 @@ def test_a_batch_of_one_class_does_not_blow_the_gradient_up(generator):
 
 
 def test_denoising_learns_the_score_of_the_blurred_gaussian(generator):
-    score, options = ScoreNetwork(2, 0.5), Card(mmd_weight=0)
+    score, options = ScoreNetwork(2, 0.5), FOOGDOptions(mmd_weight=0)
     optimizer = torch.optim.Adam(score.parameters(), 2e-3)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, 400)
     for _ in range(400):
@@ -88,7 +88,7 @@ def test_mmd_matches_scikit_learn(generator):
 
 def test_mmd_alone_trains_the_score_model_through_the_chain(generator):
     score = ScoreNetwork(4, 0.5)
-    sm3d_loss(score, torch.randn(16, 4) + 3, Card(mmd_weight=1), generator).backward()
+    sm3d_loss(score, torch.randn(16, 4) + 3, FOOGDOptions(mmd_weight=1), generator).backward()
     assert all(parameter.grad.abs().sum() > 0 for parameter in score.parameters())
 
 

@@ -12,7 +12,7 @@ from scipy.optimize import minimize_scalar
 from scipy.spatial.distance import mahalanobis
 from scipy.special import softmax
 
-from fedwild.methods.calibration import Card
+from fedwild.methods.calibration import CalibrationOptions
 from fedwild.payload import add_into
 from fedwild.trust.gaussians import all_depths, class_moments, gaussian_channels
 from fedwild.trust.guard import Guard
@@ -37,7 +37,7 @@ DRAWS = 3 * (RNG.normal(size=(IMAGES, 1, 4)) + np.eye(4)[LABELS, None]) + RNG.no
 
 @st.composite
 def partitions(draw):
-    """Any dealing of the images, or runs of the sorted ones; sites may be empty or of one class."""
+    """Any assignment of the images, or runs of the sorted ones; sites may be empty or of one class."""
     sites = draw(st.integers(1, 12))
     owners = draw(st.lists(st.integers(0, sites - 1), min_size=IMAGES, max_size=IMAGES))
     owners = np.sort(owners) if draw(st.booleans()) else np.array(owners)
@@ -92,7 +92,7 @@ def test_gaussians_equal_the_pooled_ones_and_give_scipys_distances(partition):
 @any_partition
 @given(partitions())
 def test_thresholds_are_the_pooled_quantiles_to_within_a_bin(partition):
-    guard, options = Guard({}), Card(false_alarms=0.2, miscoverage=0.3)
+    guard, options = Guard({}), CalibrationOptions(false_alarms=0.2, miscoverage=0.3)
     total = summed(
         partition, lambda r: calibration_counts(guard, reading(r), torch.tensor(LABELS[r]))
     )
@@ -154,6 +154,6 @@ def test_sets_cover_the_mixture_of_unlike_sites_however_confident_the_model(conf
 
     for _ in range(100):
         counts = calibration_counts(Guard({}), sample(), labels)
-        guard = Guard(threshold_channels(counts, 3, Card(), pytest.fail))
+        guard = Guard(threshold_channels(counts, 3, CalibrationOptions(), pytest.fail))
         covered.append(guard(sample()).prediction_set[:, 0].float().mean())
     assert 0.9 <= np.mean(covered) <= 0.92

@@ -3,9 +3,9 @@ import math
 import numpy as np
 import pytest
 import torch
+from fedwild.model_spec import ModelSpec
 from torch import nn
 
-from fedwild.blueprint import Blueprint
 from fedwild.config.compose import compose_config
 from fedwild.errors import InputError
 from fedwild.payload import scalars
@@ -24,7 +24,7 @@ def answers(*draws):
 
 def model_of(*overrides):
     config = compose_config(["recipe=fedavg", "model.width=0.2", *overrides])
-    return Blueprint.of(config, 3).initialised(0)
+    return ModelSpec.of(config, 3).initialised(0)
 
 
 def test_energy_and_softmax_scores_of_zero_logits():

@@ -9,7 +9,7 @@ from fedwild.trust.metrics import auroc, fpr95
 from fedwild.trust.tallies import (
     breakdown,
     confusion_counts,
-    empty_trust_tally,
+    empty_trust_counts,
     reliability_bins,
     trust_metrics,
 )
@@ -33,7 +33,7 @@ def test_auroc_and_fpr95_match_scikit_learn_with_ties(familiar, strange):
 def test_calibration_error_weighs_each_bins_gap():
     shares = torch.tensor([[0.9, 0.1]] * 2 + [[0.45, 0.55]] * 2)
     bins = reliability_bins(shares, torch.tensor([0, 1, 1, 1]))
-    metrics = trust_metrics(empty_trust_tally() | {"reliability": bins})
+    metrics = trust_metrics(empty_trust_counts() | {"reliability": bins})
     assert (metrics["ece"], metrics["coverage"]) == (pytest.approx((0.4 + 0.45) / 2), None)
 
 
@@ -41,7 +41,7 @@ def test_by_class_figures_match_scikit_learn_and_stay_undefined_without_cases():
     rng = np.random.default_rng(0)
     truth, shares = rng.choice([0, 1, 3], 80), rng.dirichlet(np.ones(4), 80)
     counts = confusion_counts(torch.tensor(shares), torch.tensor(truth))
-    tables, given = breakdown(empty_trust_tally(), counts, "abcd"), shares.argmax(axis=1)
+    tables, given = breakdown(empty_trust_counts(), counts, "abcd"), shares.argmax(axis=1)
     assert tables["confusion"] == confusion_matrix(truth, given).tolist()
     assert tables["by_class"]["b"] == {
         "n": (truth == 1).sum(),

@@ -124,11 +124,11 @@ def test_proposals_close_in_on_the_best_and_away_from_failures():
 
 
 def test_the_preset_starts_from_the_recipes_own_four_values():
-    card = compose_config(["recipe=dapperfl"]).methods["dapperfl"]
+    method = compose_config(["recipe=dapperfl"]).methods["dapperfl"]
     space = read_space([], "dapperfl")
     point = untuned_point(space, ["recipe=dapperfl"])
     names = ("alpha_start", "alpha_min", "alpha_decay", "dar_weight")
-    assert point == {f"dapperfl.{name}": getattr(card, name) for name in names}
+    assert point == {f"dapperfl.{name}": getattr(method, name) for name in names}
     assert all(each.holds(point[each.key]) for each in space)
 
 

@@ -4,9 +4,9 @@ import json
 import re
 
 import pytest
+from fedwild_cli.exporting.method import model_card
 
 from fedwild.text import percent
-from fedwild_cli.exporting.card import model_card
 from fedwild_cli.monitoring.wording import federation_lines
 from server_app.report.comparison import comparison_page
 from server_app.report.record import Record
@@ -48,8 +48,8 @@ def test_the_card_and_the_report_give_it_too(unsure, read):
     record, about = Record.load(unsure.folder), {"guard": unsure.summary["guard"]}
     about |= dict.fromkeys(("fedwild", "level", "run", "weights_hash", "parameters"), 1)
     about |= {"classes": [], "outputs": ["is_ood"], "input": {"image_size": 12}}
-    card = model_card(about | {"agreement": {"is_ood": 0.0}}, record).splitlines()
-    assert cell(card, "rust", "Needs review", r" \| ") == review(unsure.summary, "rust")
+    method = model_card(about | {"agreement": {"is_ood": 0.0}}, record).splitlines()
+    assert cell(method, "rust", "Needs review", r" \| ") == review(unsure.summary, "rust")
     verdict = read(record)["verdict"]
     assert f"need a person's review is {review(unsure.summary, 'zoo')} on zoo" in verdict
     assert "leaves most images for a person to review" in verdict

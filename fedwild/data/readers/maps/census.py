@@ -23,7 +23,7 @@ _LEAST_BLEND = 48
 _LEAST_INNER_SHARE = 0.1
 
 
-class Tally(NamedTuple):
+class ValueCounts(NamedTuple):
     """What one mask holds."""
 
     patches: list[tuple[int, int]]
@@ -38,37 +38,41 @@ class Tally(NamedTuple):
 
 def take_census(
     files: Files, domain: str, paths: Sequence[str], cache_dir: Path, by_colour: bool = False
-) -> list[Tally]:
-    """Return a tally for each mask that can be read."""
+) -> list[ValueCounts]:
+    """Return the counts of values for each mask that can be read."""
     name = short_hash(_FORMAT, str(files.location), domain, by_colour)
     record = cache_dir / "mask-values" / f"{name:016x}.json"
     keys = {f"{short_hash(path, files.stamp(path)):x}": path for path in paths}
     old = _load(record)
     new = {
-        key: old[key] if key in old else _tally(files, path, by_colour)
+        key: old[key] if key in old else _value_counts(files, path, by_colour)
         for key, path in keys.items()
     }
     if new.keys() != old.keys():
         with suppress(OSError):  # The image cache, which comes next, explains a full disk.
             cache_folder.use(cache_dir, record)
             write_atomically(record, json.dumps(new).encode(), mode=0o600)
-    return [tally for tally in new.values() if tally]
+    return [value_counts for value_counts in new.values() if value_counts]
 
 
-def palettes_disagree(tallies: Sequence[Tally]) -> bool:
+def palettes_disagree(all_counts: Sequence[ValueCounts]) -> bool:
     """Say whether one index has several colours, as when an optimiser renumbers each file."""
-    pairs = {(index, colour) for tally in tallies for index, colour in tally.palette}
+    pairs = {
+        (index, colour) for value_counts in all_counts for index, colour in value_counts.palette
+    }
     return len(pairs) > len({index for index, _ in pairs})
 
 
-def _load(record: Path) -> dict[str, Tally | None]:
+def _load(record: Path) -> dict[str, ValueCounts | None]:
     try:
-        return {key: row and Tally(*row) for key, row in json.loads(record.read_bytes()).items()}
+        return {
+            key: row and ValueCounts(*row) for key, row in json.loads(record.read_bytes()).items()
+        }
     except (OSError, ValueError, TypeError, AttributeError):
         return {}  # Absent, or damaged since it was written: count again.
 
 
-def _tally(files: Files, path: str, by_colour: bool) -> Tally | None:
+def _value_counts(files: Files, path: str, by_colour: bool) -> ValueCounts | None:
     try:
         mask = read_stored(files, path)
         codes = codes_of(mask, by_colour)
@@ -89,7 +93,7 @@ def _tally(files: Files, path: str, by_colour: bool) -> Tally | None:
     if mask.palette is not None:
         used = np.unique(mask.values)
         palette = list(zip(used.tolist(), colour_codes(mask.palette[used]).tolist(), strict=True))
-    return Tally(patches, scattered[: 4 * _MOST_SCATTERED], codes.size, blurred, palette)
+    return ValueCounts(patches, scattered[: 4 * _MOST_SCATTERED], codes.size, blurred, palette)
 
 
 def _inner_codes(codes: Codes) -> Codes:

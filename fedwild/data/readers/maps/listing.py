@@ -152,13 +152,13 @@ def _add_legend(listing: Listing, domain: Domain, prefix: str, cache_dir: Path) 
     recipe: Recipe = domain.entries[0].details
     column = recipe.roles.index(SEGMENTATION)
     masks = [entry.companions[column] for entry in domain.entries]
-    tallies = take_census(listing.files, domain.name, masks, cache_dir)
+    all_counts = take_census(listing.files, domain.name, masks, cache_dir)
     given = sidecars.find_names(listing.files, prefix)
     names_colours = given is not None and max(given.codes or [0]) >= COLOUR
-    has_palettes = any(tally.palette for tally in tallies)
-    if by_colour := has_palettes and (names_colours or palettes_disagree(tallies)):
-        tallies = take_census(listing.files, domain.name, masks, cache_dir, by_colour)
-    values = find_values(tallies)
+    has_palettes = any(value_counts.palette for value_counts in all_counts)
+    if by_colour := has_palettes and (names_colours or palettes_disagree(all_counts)):
+        all_counts = take_census(listing.files, domain.name, masks, cache_dir, by_colour)
+    values = find_values(all_counts)
     given = given or _usual_names(recipe, column, values)
     legend = (
         named_legend(values, given, domain.name) if given else plain_legend(values, domain.name)

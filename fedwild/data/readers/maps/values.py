@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fedwild.data.readers.maps.census import Tally
+from fedwild.data.readers.maps.census import ValueCounts
 from fedwild.data.readers.maps.codes import COLOUR, WHITE, distances
 
 NEAR = 16
@@ -32,40 +32,45 @@ class Values(NamedTuple):
     """Some masks hold indices, but most of those with 255 hold none: it may be their class."""
 
 
-def find_values(tallies: Sequence[Tally]) -> Values:
+def find_values(all_counts: Sequence[ValueCounts]) -> Values:
     """Decide by the values that recur or are large, and then judge the rare ones by those."""
-    crisp = [tally for tally in tallies if not tally.blurred]
-    patches = Counter(code for tally in crisp for code, _ in tally.patches)
-    common = {code for code, n in patches.items() if n >= min(_RECURRING_MASKS, len(tallies))}
+    crisp = [value_counts for value_counts in all_counts if not value_counts.blurred]
+    patches = Counter(code for value_counts in crisp for code, _ in value_counts.patches)
+    common = {code for code, n in patches.items() if n >= min(_RECURRING_MASKS, len(all_counts))}
     large = {code for t in crisp for code, n in t.patches if n >= _LARGE_SHARE * t.pixels}
     sure = common | large | (patches.keys() & {0, WHITE})
-    if any(1 in dict(tally.patches) and _codes_in(tally) <= {0, 1} for tally in crisp):
+    if any(
+        1 in dict(value_counts.patches) and _codes_in(value_counts) <= {0, 1}
+        for value_counts in crisp
+    ):
         sure.add(1)
     pixels = _pixel_counts(crisp)
     if not _look_like_indices(sure, pixels):
-        return Values(_levels(sure, tallies), False, common)
+        return Values(_levels(sure, all_counts), False, common)
     codes = _indices(sure, patches, pixels)
-    if set(codes) <= {0, 1, WHITE} and _white_stands_for_one(tallies):
+    if set(codes) <= {0, 1, WHITE} and _white_stands_for_one(all_counts):
         return Values(sorted({*codes, WHITE}), False, common)
     void = all(code <= WHITE for code in codes) and WHITE - 1 not in codes
     kept = [code for code in codes if code != WHITE or not void]
-    return Values(kept, True, common, void, void and _white_stands_alone(tallies))
+    return Values(kept, True, common, void, void and _white_stands_alone(all_counts))
 
 
-def _codes_in(tally: Tally) -> set[int]:
-    return {code for code, _ in (*tally.patches, *tally.scattered)}
+def _codes_in(value_counts: ValueCounts) -> set[int]:
+    return {code for code, _ in (*value_counts.patches, *value_counts.scattered)}
 
 
-def _white_stands_alone(tallies: Sequence[Tally]) -> bool:
+def _white_stands_alone(all_counts: Sequence[ValueCounts]) -> bool:
     indices = set(range(1, _HIGHEST_LONE_INDEX + 1))
-    alone = [t.blurred or not _codes_in(t) & indices for t in tallies if WHITE in dict(t.patches)]
+    alone = [
+        t.blurred or not _codes_in(t) & indices for t in all_counts if WHITE in dict(t.patches)
+    ]
     return sum(alone) >= _RECURRING_MASKS and 2 * sum(alone) > len(alone)
 
 
-def _pixel_counts(tallies: Sequence[Tally]) -> Counter[int]:
+def _pixel_counts(all_counts: Sequence[ValueCounts]) -> Counter[int]:
     counts: Counter[int] = Counter()
-    for tally in tallies:
-        counts.update(dict([*tally.patches, *tally.scattered]))
+    for value_counts in all_counts:
+        counts.update(dict([*value_counts.patches, *value_counts.scattered]))
     return counts
 
 
@@ -88,16 +93,16 @@ def _indices(sure: set[int], patches: Collection[int], pixels: Counter[int]) -> 
     return sorted(code for code in codes | {c for c in pixels if c <= last} if code < COLOUR)
 
 
-def _white_stands_for_one(tallies: Sequence[Tally]) -> bool:
+def _white_stands_for_one(all_counts: Sequence[ValueCounts]) -> bool:
     """Some masks are 0/1 and the others 0/255. A border of 255 would lie around a 1."""
-    filled = any(code == WHITE for tally in tallies for code, _ in tally.patches)
-    used = (_codes_in(tally) for tally in tallies if not tally.blurred)
+    filled = any(code == WHITE for value_counts in all_counts for code, _ in value_counts.patches)
+    used = (_codes_in(value_counts) for value_counts in all_counts if not value_counts.blurred)
     return filled and not any(codes >= {1, WHITE} for codes in used)
 
 
-def _levels(sure: set[int], tallies: Sequence[Tally]) -> list[int]:
-    levels, pixels = list(sure), _pixel_counts(tallies)
-    patches = {code for tally in tallies for code, _ in tally.patches}
+def _levels(sure: set[int], all_counts: Sequence[ValueCounts]) -> list[int]:
+    levels, pixels = list(sure), _pixel_counts(all_counts)
+    patches = {code for value_counts in all_counts for code, _ in value_counts.patches}
     ends = [end for end in (0, WHITE) if _reaches(end, pixels, patches)]
     for code in [*ends, *(code for code, _ in pixels.most_common() if code in patches)]:
         if _is_apart(code, levels):
