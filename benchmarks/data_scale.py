@@ -20,6 +20,7 @@ from PIL import Image
 from fedwild.data.options import DataOptions
 from fedwild.data.sites import simulate
 from fedwild.data.survey import survey
+from fedwild.tasks.classes.reader import LABELLED_IMAGES
 
 DOMAINS, CLASSES, SIZE = 4, 10, 32
 # A name, the job, and which cache it uses: a cache is empty the first time that it is named.
@@ -47,9 +48,9 @@ def measure(job: str, root: Path, cache: Path) -> tuple[float, float, float]:
     options = DataOptions(path=str(root), image_size=SIZE)
     clock, processor = time.perf_counter(), time.process_time()
     if job == "inspect":
-        survey(root, options).to_json()
+        survey(root, options, LABELLED_IMAGES).to_json()
     else:
-        simulate(options, seed=0)
+        simulate(options, seed=0, reader=LABELLED_IMAGES)
     unit = 1 if sys.platform == "darwin" else 1024
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e6
     return time.perf_counter() - clock, time.process_time() - processor, peak

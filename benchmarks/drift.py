@@ -15,12 +15,13 @@ import torch
 from harness import digits_protocol, train
 
 from fedwild.data.sites import simulate
-from fedwild.drift.answers import model_of
-from fedwild.drift.cases import Cases, portions_of, whole_sources
-from fedwild.drift.monitor import Answer, Monitor
+from fedwild.monitoring.answers import model_of
+from fedwild.monitoring.cases import Cases, portions_of, whole_sources
+from fedwild.monitoring.monitor import Answer, Monitor
 from fedwild.runs.folder import RunFolder
 from fedwild.runs.trained_model import TrainedModel
-from fedwild.tasks.contract import load_task
+from fedwild.tasks.classes.reader import LABELLED_IMAGES
+from fedwild.training.task import load_task
 
 REFERENCE, WINDOW, STATIONARY_WINDOWS = 400, 200, 5
 LATE = 1000
@@ -32,7 +33,7 @@ class Pool:
 
     def __init__(self, folder: RunFolder) -> None:
         trained, config = TrainedModel.load(folder), folder.config()
-        sites = simulate(config.data, config.seed).sites
+        sites = simulate(config.data, config.seed, LABELLED_IMAGES).sites
         cases = Cases.of(whole_sources(sites), trained.classes).independent()
         used = Cases.of(portions_of(sites, ["train"]), trained.classes)
         cases = cases[~np.isin(cases.images, used.images)]

@@ -10,8 +10,8 @@ from statistics import mean
 
 from harness import accuracies, digits_protocol, fedwild, train_all
 
-from fedwild.config.overrides import as_overrides
 from fedwild.config.sections import TrainOptions
+from fedwild.planning.overrides import as_overrides
 from fedwild.text import percent, table
 
 USUAL = as_overrides({"train": TrainOptions().model_dump()})

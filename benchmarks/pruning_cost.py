@@ -9,18 +9,17 @@ from collections.abc import Callable
 from statistics import median
 
 import torch
-from fedwild.model_spec import ModelSpec
 from torch.nn import functional
 
-from fedwild import wire
 from fedwild.config.sections import ModelOptions, TrainOptions
 from fedwild.levels import PRUNING_RATIOS
-from fedwild.payload import Channel, weights_of
-from fedwild.tasks.cards.classification import ClassificationOptions as Classes
+from fedwild.messages import wire
+from fedwild.messages.wire import Channel, weights_of
+from fedwild.model_spec import ModelSpec
+from fedwild.tasks.classes.options import ClassificationOptions as Classes
 from fedwild.text import table
-from fedwild.training.arithmetic import speed_up
-from models.pruning.selection import strongest_channels
-from models.pruning.slicing import slice_weights
+from fedwild.training.trainer import speed_up
+from models.pruning import slice_weights, strongest_channels
 
 MODEL_SPEC = ModelSpec(Classes(), ModelOptions(name="resnet10", neck=None), 32, 10)
 BATCH_SIZE, REPEATS = 64, 7

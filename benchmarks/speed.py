@@ -22,7 +22,7 @@ import speed_runs as runs
 from PIL import Image
 from race import Runner, abreast, race
 
-from fedwild.config.compose import compose_config
+from fedwild.planning.compose import compose_config
 from fedwild.runs.folder import RunFolder
 from fedwild.text import table
 from fedwild_cli.launch.simulation import run_in_process

@@ -18,8 +18,9 @@ from loopback import Loopback, provision_trial
 from PIL import Image
 from race import Runner, mean_gap
 
-from fedwild.config.compose import compose_config
 from fedwild.data.sites import simulate
+from fedwild.planning.compose import compose_config
+from fedwild.tasks.classes.reader import LABELLED_IMAGES
 
 PEERS = Path(__file__).resolve().with_name("peers")
 ENDLESS = 999
@@ -32,7 +33,7 @@ DEPLOYED = ("a", "b")
 def write_workload(folder: Path, overrides: Sequence[str]) -> Path:
     """Store for the peers the very images, model and steps that these overrides give FedWild."""
     config = compose_config(overrides)
-    sites = simulate(config.data, config.data_seed).sites
+    sites = simulate(config.data, config.data_seed, LABELLED_IMAGES).sites
     held = [site.examples("train", site.classes) for site in sites]
     folder.mkdir(parents=True)
     np.save(folder / "pixels.npy", np.concatenate([e.pixels(np.arange(len(e))) for e in held]))

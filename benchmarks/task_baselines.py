@@ -3,18 +3,24 @@
 from collections.abc import Callable, Sequence
 
 import torch
-from fedwild.model_spec import ModelSpec
 from torch import Tensor
 from torch.nn import functional
 
 from fedwild.config.schema import Config
 from fedwild.data.contract import SiteData, Split
 from fedwild.data.sites import simulate
-from fedwild.payload import Channel, add_into
+from fedwild.messages.wire import Channel, add_into
+from fedwild.model_spec import ModelSpec
 from fedwild.runs.folder import RunFolder
-from fedwild.tasks.batch import Batch
-from fedwild.tasks.contract import Metrics, Predictions, Task, load_task
-from fedwild.training.inference import batches, metric_state_of
+from fedwild.training.task import (
+    Batch,
+    Metrics,
+    Predictions,
+    Task,
+    batches,
+    load_task,
+    metric_state_of,
+)
 
 CPU = torch.device("cpu")
 

@@ -22,14 +22,19 @@ from fedwild.runs.assessment import Labelled, pool, read_foreign, separation
 from fedwild.runs.folder import RunFolder
 from fedwild.runs.predictor import Predictor
 from fedwild.runs.trained_model import TrainedModel
+from fedwild.tasks.classes.reader import LABELLED_IMAGES
 from fedwild.text import percent, table
+from fedwild.trust.calibration import (
+    calibration_counts,
+    grid_losses,
+    temperature_channels,
+    threshold_channels,
+)
 from fedwild.trust.corruptions import Corrupted
 from fedwild.trust.guard import Guard
 from fedwild.trust.metrics import auroc
 from fedwild.trust.readings import Reading, joined
-from fedwild.trust.tallies import trust_counts, trust_metrics
-from fedwild.trust.temperature import grid_losses, temperature_channels
-from fedwild.trust.thresholds import calibration_counts, threshold_channels
+from fedwild.trust.scoring import trust_counts, trust_metrics
 
 RESAMPLINGS = 200
 LOCAL_LABELS = 200
@@ -45,7 +50,7 @@ class Subject:
         self.predictor = Predictor(self.trained)
         self.guard, config = self.predictor.guard, self.trained.config
         options = config.data.model_copy(update={"path": str(data)})
-        self.sites = simulate(options, config.data_seed).sites
+        self.sites = simulate(options, config.data_seed, LABELLED_IMAGES).sites
         self.tests, self.unseen = self.read("test"), self.read("test", held_out=True)
         self.seen = pool(self.tests)
 
@@ -170,7 +175,7 @@ def on_digits(run: Path, data: Path) -> Checks:
     guard, predictor, (unseen,) = subject.guard, subject.predictor, subject.unseen
     foreign = {
         each.name: predictor.read_labelled(each.examples("test", each.classes))[0]
-        for each in scoring_sets(data / "ood.zip", subject.trained.config.data)
+        for each in scoring_sets(data / "ood.zip", subject.trained.config.data, LABELLED_IMAGES)
     }
     seen, strange = subject.seen[0], joined(foreign.values())
     cases = {name: (seen, each) for name, each in foreign.items()} | {"both": (seen, strange)}
@@ -221,7 +226,7 @@ def on_membership(out: Path, data: Path) -> Checks:
 
 def on_cifar(run: Path, data: Path) -> Checks:
     subject = Subject(run, data / "cifar10.zip")
-    domains = scoring_sets(data / "digits.zip", subject.trained.config.data)
+    domains = scoring_sets(data / "digits.zip", subject.trained.config.data, LABELLED_IMAGES)
     [svhn] = [each.examples("test", each.classes) for each in domains if each.name == "svhn"]
     cases = {"SVHN": (subject.seen[0], subject.predictor.read_labelled(svhn)[0])}
     found = detection(subject.guard, "CIFAR-10", cases)["SVHN"]

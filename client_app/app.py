@@ -6,7 +6,7 @@ from flwr.app import Context, Error, Message
 from flwr.clientapp import ClientApp
 from flwr.common.constant import ErrorCode
 
-from fedwild.flower_records import from_records, to_records
+from fedwild.messages.records import from_records, to_records
 from fedwild.preloading import preload
 
 app = ClientApp()
@@ -18,8 +18,8 @@ def answer(message: Message, context: Context) -> Message:
     """Answer one request of the server."""
     try:
         # Imported here because a simulation loads this module before it starts Ray.
-        preload("client_app.respond")
-        from client_app.respond import respond_to_all
+        preload("client_app.handlers")
+        from client_app.handlers import respond_to_all
 
         body = respond_to_all(from_records(message.content), context.node_config)
     except Exception:

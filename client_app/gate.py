@@ -8,13 +8,13 @@ from typing import Any
 from client_app.context import SiteContext
 from client_app.methods import ClientMethod
 from client_app.policy import Policy
-from fedwild import wire
-from fedwild.channels import ANY_STEP, ChannelSpec
+from fedwild.config.schema import Trait
 from fedwild.errors import Refusal
-from fedwild.methods import Trait
-from fedwild.payload import Payload, scalars
+from fedwild.messages import wire
+from fedwild.messages.channels import ANY_STEP, ChannelSpec
+from fedwild.messages.protocol import Request
+from fedwild.messages.wire import Payload, scalars
 from fedwild.privacy.egress import EgressLog, Entry, Protection
-from fedwild.protocol import Request
 
 
 def release(

@@ -18,17 +18,17 @@ from pydantic import (
     model_validator,
 )
 
-from fedwild.channels import SAMPLES, ChannelSpec
-from fedwild.config.schema import Config
+from fedwild.config.schema import Config, Trait
 from fedwild.config.sections import MIN_IMAGES, PrivacyOptions
 from fedwild.config.validation import validate
 from fedwild.data.sources import source_within
+from fedwild.discovery import PLUGIN_SUFFIX, plugin_name
 from fedwild.errors import InputError, Refusal
 from fedwild.levels import FULL_LEVEL, Level
-from fedwild.methods import Trait
+from fedwild.messages.channels import SAMPLES, ChannelSpec
+from fedwild.messages.protocol import Name
 from fedwild.options import Options
-from fedwild.plugins.loading import SUFFIX, load_plugins, plugin_name
-from fedwild.protocol import Name
+from fedwild.plugins.loading import load_plugins
 from fedwild.storage import private_folder
 
 ALWAYS_PERMITTED = ("profile", "refusal", "budget")
@@ -245,7 +245,9 @@ def load_policy(path: Path) -> Policy:
         update={
             "state": located(policy.state),
             "data": {name: source_within(folder, each) for name, each in policy.data.items()},
-            "plugins": [str(located(p)) if p.endswith(SUFFIX) else p for p in policy.plugins],
+            "plugins": [
+                str(located(p)) if p.endswith(PLUGIN_SUFFIX) else p for p in policy.plugins
+            ],
             "secure_sum": keys and keys.model_copy(update={"key": located(keys.key)}),
         }
     )

@@ -10,13 +10,13 @@ from typing import Any
 
 import psutil
 import torch
-from fedwild.model_spec import ModelSpec
 from torch import Tensor
 
 from client_app.context import SiteContext
+from fedwild.config.schema import Trait
 from fedwild.errors import Refusal
 from fedwild.levels import FULL_LEVEL, PRUNING_RATIOS
-from fedwild.methods import Trait
+from fedwild.model_spec import ModelSpec
 
 MEGABYTE = 2**20
 CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from client_app.context import SiteContext
-from fedwild.payload import Channel, unpack_json
+from fedwild.messages.wire import Channel, unpack_json
 from fedwild.seeding import derive_seed, generator_for
 
 

@@ -10,20 +10,19 @@ from pathlib import Path
 from urllib.parse import quote
 
 from client_app.policy import NOISE_SECRET, DevicePolicy, Policy, PrivacyPolicy
-from fedwild.config.schema import Config
+from fedwild.config.schema import Config, Trait
 from fedwild.config.sections import MIN_IMAGES, PrivacyOptions
 from fedwild.data.cache import cache_root
 from fedwild.data.classes import class_key
 from fedwild.data.contract import SiteData
 from fedwild.data.options import DataOptions
-from fedwild.data.readers.contract import Reader
+from fedwild.data.reader import Reader
 from fedwild.data.sites import Simulation, local_site, simulate
 from fedwild.documents import leaves
 from fedwild.errors import Refusal
 from fedwild.levels import FULL_LEVEL
-from fedwild.methods import Trait
+from fedwild.messages.protocol import Request
 from fedwild.privacy.noise import Noise, kept_secret
-from fedwild.protocol import Request
 from fedwild.runs.folder import MAY_CHANGE_ON_RESUME
 from fedwild.seeding import derive_seed
 

@@ -8,14 +8,12 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from fedwild.channels import CORE_CHANNELS, ChannelSpec
-from fedwild.config.compose import compose_config
-from fedwild.config.schema import Config
+from fedwild.config.schema import Config, Need, method_options_type, task_names, task_options_type
 from fedwild.config.validation import dotted_keys
 from fedwild.discovery import part_names
 from fedwild.errors import InputError
-from fedwild.methods import method_options_type
-from fedwild.tasks.cards import Need, task_options_type
+from fedwild.messages.channels import CORE_CHANNELS, ChannelSpec
+from fedwild.planning.compose import compose_config
 
 CONFIG_HEAD = """\
 # Config reference
@@ -41,7 +39,7 @@ MATRIX_HEAD = """\
 with a letter is refused before training, for the reason that the letter gives. [Tasks](tasks.md)
 says what a method means in each task, and which ones a task adds to a recipe or drops from it.
 """
-TASKS = part_names("fedwild.tasks.cards")
+TASKS = task_names()
 METHODS = part_names("fedwild.methods")
 SETTINGS = {
     "`dapperfl.prune_at=server`": (["dapperfl"], "dapperfl.prune_at=server"),

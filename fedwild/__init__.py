@@ -11,7 +11,8 @@ from fedwild.errors import FedWildError, InputError
 from fedwild.installation import require_own_packages
 
 if TYPE_CHECKING:
-    from fedwild.plugins.contracts import Aggregation, Method, Round, Selector, Task, Workflow
+    from fedwild.config.schema import Round
+    from fedwild.plugins.contracts import Aggregation, Method, Selector, Task, Workflow
     from fedwild.runs.loaded_model import LoadedModel
 
 __all__ = [

@@ -9,8 +9,7 @@ from fedwild.errors import FedWildError, InputError
 from fedwild.runs.folder import RunFolder
 from fedwild.storage import write_atomically
 from fedwild.text import percent, print_warning, printable, table
-from server_app.report.comparability import mismatches
-from server_app.report.comparison import RESULTS, comparison_page, results, reviews
+from server_app.report.comparison import RESULTS, comparison_page, mismatches, results, reviews
 from server_app.report.csv_tables import csv_files
 from server_app.report.estimates import Estimate
 from server_app.report.page import COMPARISON, REPORT, is_page_of, run_page

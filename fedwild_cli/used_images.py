@@ -12,7 +12,7 @@ from fedwild.errors import InputError
 from fedwild.runs.folder import RunFolder
 from fedwild.runs.recalibration import sample_of, stamp_of_sample
 from server_app.checkpoint import Checkpoint
-from server_app.preparation import check_data
+from strategies.sites.simulation import check_data
 
 SERVER = "the server"
 OTHER_SITES = "the run's other sites"

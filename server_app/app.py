@@ -10,10 +10,9 @@ from flwr.superlink.grid import InMemoryGrid
 
 from fedwild.config.schema import Config
 from fedwild.errors import FedWildError, InputError
-from fedwild.plugins.loading import load_plugins, load_trusted
+from fedwild.plugins.loading import config_with_plugins, load_plugins, load_trusted
 from fedwild.preloading import preload
 from fedwild.runs.folder import RunFolder
-from server_app.dispatch import signal_instead_of_polling
 from server_app.launching import config_for, config_to_resume
 from server_app.reporting import Reporter, print_line
 
@@ -23,21 +22,19 @@ app = ServerApp()
 @app.main()
 def main(grid: Grid, context: Context) -> None:
     """Run the federation that the run config describes."""
-    if isinstance(grid, InMemoryGrid):
-        signal_instead_of_polling()
     reporter = Reporter(print_line)
     try:
         if watched := context.run_config.get("monitor"):
-            from server_app.grid_link import link_over
             from server_app.monitoring import report_alarms
+            from strategies.sites.link import link_over
 
             report_alarms(RunFolder(Path(str(watched))), link_over(grid), reporter)
             return
         config, folder, resume = _read_run_config(context, isinstance(grid, InMemoryGrid))
         # Imported here so that a wrong config is answered before torch loads.
         preload("server_app.run")
-        from server_app.grid_link import link_over
         from server_app.run import execute
+        from strategies.sites.link import link_over
 
         execute(config, folder, link_over(grid), reporter, resume=resume)
     except FedWildError as error:
@@ -60,7 +57,7 @@ def _read_run_config(context: Context, simulated: bool) -> tuple[Config, RunFold
     if settings["config"]:
         # A deployment's operator named the plug-ins on another machine.
         load = load_trusted if simulated else load_plugins
-        base = Config.from_document(json.loads(str(settings["config"])), load)
+        base = config_with_plugins(json.loads(str(settings["config"])), load)
         engine["ray_address"] = base.ray_address
     else:
         base = config_to_resume(folder, overrides) if folder and settings["resume"] else None

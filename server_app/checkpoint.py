@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
-from fedwild import wire
 from fedwild.errors import InputError
-from fedwild.payload import BadPayload, Channel, Payload, pack_json, stamp_of, unpack_json
+from fedwild.messages import wire
+from fedwild.messages.wire import BadPayload, Channel, Payload, pack_json, stamp_of, unpack_json
 from fedwild.runs.folder import FORMAT, require_format
 from fedwild.storage import write_atomically
-from server_app.registry import SiteRecord, SiteRegistry
+from strategies.sites.registry import SiteRecord, SiteRegistry
 from strategies.contracts import Stage
 
 

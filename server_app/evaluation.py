@@ -7,26 +7,26 @@ from typing import Any
 
 import torch
 
-from fedwild.channels import SAMPLES, SHARED_METRICS
+from fedwild.config.schema import Need
 from fedwild.data.demo import demo_ood
 from fedwild.data.scoring import read_images
 from fedwild.documents import Notes
 from fedwild.errors import FedWildError
-from fedwild.participant import Participant
-from fedwild.payload import Channel, Payload, add_into, nest, unnest
+from fedwild.messages.channels import SAMPLES, SHARED_METRICS
+from fedwild.messages.protocol import Participant
+from fedwild.messages.wire import Channel, Payload, add_into, nest, unnest
 from fedwild.runs.predictor import Predictor
 from fedwild.runs.trained_model import TrainedModel
-from fedwild.samples import Sheet
-from fedwild.tasks.cards import Need
-from fedwild.tasks.contract import Task
+from fedwild.tasks.samples import Sheet
+from fedwild.training.task import Task
 from fedwild.trust.guard import Guard
-from fedwild.trust.membership import SCORES, membership_auroc, no_ranks
+from fedwild.trust.metrics import SCORES, membership_auroc, no_ranks
 from fedwild.trust.quantiles import histogram
-from fedwild.trust.tallies import breakdown, empty_confusion, empty_trust_counts, trust_metrics
-from server_app.federation import SiteFederation
-from server_app.registry import SiteRecord
+from fedwild.trust.scoring import breakdown, empty_confusion, empty_trust_counts, trust_metrics
+from strategies.sites.registry import SiteRecord
 from strategies.aggregation import Aggregation
 from strategies.contracts import Query, Release
+from strategies.sites.federation import SiteFederation
 
 
 class Scoreboard:

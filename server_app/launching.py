@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from fedwild.config.compose import compose_config
-from fedwild.config.overrides import as_overrides, layered, parse_overrides
 from fedwild.config.schema import Config
+from fedwild.discovery import PLUGIN_SUFFIX
 from fedwild.errors import InputError
-from fedwild.plugins.loading import SUFFIX, load_plugins, named_in
+from fedwild.planning.compose import compose_config
+from fedwild.planning.overrides import as_overrides, layered, parse_overrides
+from fedwild.plugins.loading import config_with_plugins, load_plugins, named_in
 from fedwild.runs.folder import RunFolder, read_config_file, with_its_split_rule
 
 QUOTES = ("'", '"')
@@ -43,7 +44,7 @@ def with_config_file(path: Path, overrides: Sequence[str]) -> tuple[list[str], C
         document["plugins"] = load_plugins(named_in(given))
     if document.get("start_from"):
         document = with_its_split_rule(document)  # It goes on with its parent's splits.
-    return list(overrides), Config.from_document(document)
+    return list(overrides), config_with_plugins(document)
 
 
 def config_to_resume(folder: RunFolder, overrides: Sequence[str]) -> Config:
@@ -77,7 +78,7 @@ def config_for(overrides: Sequence[str], base: Config | None = None) -> Config:
 def _require_named(path: Path, settings: dict[str, Any], given: dict[str, Any]) -> None:
     """Raise InputError for what would run code on a file's word alone."""
     entries = named_in(settings)
-    if "plugins" not in given and any(each.endswith(SUFFIX) for each in entries):
+    if "plugins" not in given and any(each.endswith(PLUGIN_SUFFIX) for each in entries):
         # A run that came from elsewhere has its own copies beside its config.
         copies = {each: RunFolder(path.parent).plugins_folder / Path(each).name for each in entries}
         found = [e if Path(e).exists() or not c.is_file() else str(c) for e, c in copies.items()]

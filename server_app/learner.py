@@ -1,17 +1,15 @@
 """One model in training: the run's whole model, or a member that is trained apart from the rest."""
 
+from fedwild.config.schema import MethodOptions, Trait
 from fedwild.documents import Notes
 from fedwild.errors import FedWildError
-from fedwild.payload import Channel, weights_of
+from fedwild.messages.wire import Channel, weights_of
 from server_app.checkpoint import Checkpoint
-from server_app.federation import SiteFederation
 from server_app.progress import ValidationCurve
 from server_app.round import ServerRound, joined
-from server_app.workflows import workflow_of
-from strategies.aggregation import Aggregation, stage_in
-from strategies.collection import Collect
+from strategies.aggregation import Aggregation, Collect, Screen, stage_in
 from strategies.methods import stages_of
-from strategies.slots import Screen
+from strategies.sites.federation import SiteFederation
 
 
 class Learner:
@@ -25,7 +23,9 @@ class Learner:
         checkpoint.share_state_with(stages, prefix)
         federation.collect = stage_in(Collect, stages)
         self.aggregation = Aggregation(stages, config.channels())
-        self._workflow = workflow_of(config)
+        self._workflow = next(
+            (config.methods[n] for n in config.providers(Trait.ORDERS_ROUND)), MethodOptions()
+        ).take_round
         kept = checkpoint.stage_states.setdefault(f"{prefix}workflow", {})
         self._workflow_state = kept.setdefault("state", {})
 

@@ -4,22 +4,20 @@ import json
 import uuid
 from typing import Any
 
-from fedwild.config.schema import Config
+from fedwild.config.schema import Config, Need
 from fedwild.errors import FedWildError, InputError
-from fedwild.payload import Payload
+from fedwild.messages.wire import Payload
 from fedwild.runs.folder import RunFolder
 from fedwild.runs.trained_model import TrainedModel
-from fedwild.tasks.cards import Need
 from server_app.checkpoint import Checkpoint
-from server_app.deployed_presence import DeployedPresence
-from server_app.federation import SiteFederation
-from server_app.link import Link
-from server_app.messenger import Messenger
-from server_app.preparation import check_data, with_site_state
-from server_app.presence import Presence, SimulatedPresence
-from server_app.registry import SiteRegistry
+from strategies.sites.registry import SiteRegistry
 from server_app.reporting import Reporter
 from strategies.methods.drift import alarms_query
+from strategies.sites.federation import SiteFederation
+from strategies.sites.link import Link
+from strategies.sites.messenger import Messenger
+from strategies.sites.presence import DeployedPresence, Presence, SimulatedPresence
+from strategies.sites.simulation import check_data, with_site_state
 
 SiteAlarms = dict[str, dict[str, Any] | None]
 """Each training site's alarms and windows, or None if it gave none."""
@@ -97,7 +95,7 @@ def _connect(
     else:
         messenger = Messenger(link, uuid.uuid4().hex, config)
         presence = DeployedPresence(messenger)
-    return SiteFederation(config, registry, messenger, presence, reporter)
+    return SiteFederation(config, registry, messenger, presence, reporter.warn)
 
 
 def _alarms_in(reply: Payload) -> dict[str, Any] | None:

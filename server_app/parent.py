@@ -6,20 +6,18 @@ from dataclasses import replace
 from pathlib import Path
 
 import torch
-from fedwild.model_spec import ModelSpec
 
-from fedwild.config.schema import Config
+from fedwild.config.schema import Config, Trait
 from fedwild.data.listing import some_of
 from fedwild.documents import Notes
 from fedwild.errors import InputError
 from fedwild.levels import FULL_LEVEL, PRUNING_RATIOS
-from fedwild.methods import Trait
-from fedwild.payload import Channel, stamp_of
+from fedwild.messages.wire import Channel, stamp_of
+from fedwild.model_spec import ModelSpec
 from fedwild.runs.folder import RunFolder
 from fedwild.runs.trained_model import TrainedModel
-from models.pruning.selection import strongest_channels
-from models.pruning.slicing import slice_weights
-from server_app.registry import SiteRegistry
+from models.pruning import slice_weights, strongest_channels
+from strategies.sites.registry import SiteRegistry
 
 
 class Parent:

@@ -3,15 +3,14 @@
 from collections.abc import Sequence
 from typing import Any
 
-from fedwild.config.schema import Config
+from fedwild.config.schema import Config, Trait
 from fedwild.documents import Notes
-from fedwild.methods import Trait
-from fedwild.participant import Participant
-from fedwild.payload import Channel, Payload, add_into
-from fedwild.tasks.contract import Task
+from fedwild.messages.protocol import Participant
+from fedwild.messages.wire import Channel, Payload, add_into
 from fedwild.tasks.metric_names import headline_named
 from fedwild.text import duration, percent
-from server_app.registry import SiteRecord
+from fedwild.training.task import Task
+from strategies.sites.registry import SiteRecord
 from strategies.contracts import RoundResult, Stage
 
 MOST_SITES_NAMED = 12

@@ -6,18 +6,17 @@ from random import Random
 import torch
 from torch import nn
 
-from fedwild.discovery import load_part
 from fedwild.documents import Notes
 from fedwild.errors import FedWildError
-from fedwild.participant import Participant
-from fedwild.payload import Channel, weights_of
+from fedwild.messages.protocol import Participant
+from fedwild.messages.wire import Channel, weights_of
 from fedwild.seeding import derive_seed
+from fedwild.selection import select
 from models.network import Network
-from server_app.exchange import SiteExchange
-from server_app.federation import SiteFederation
-from strategies.aggregation import Aggregation
-from strategies.collection import SumLost
+from strategies.aggregation import Aggregation, SumLost
 from strategies.contracts import RoundResult
+from strategies.sites.exchange import SiteExchange
+from strategies.sites.federation import SiteFederation
 
 
 class ServerRound:
@@ -37,9 +36,8 @@ class ServerRound:
     @property
     def sites(self) -> list[Participant]:
         federation, config = self._federation, self._federation.config
-        selection = load_part("fedwild.selection", config.round.selection, "round.selection")
         random = Random(derive_seed(config.seed, "selection", self.number))
-        chosen = selection.select(federation.present(federation.members()), config.round, random)
+        chosen = select(federation.present(federation.members()), config.round, random)
         return _by_name(chosen)
 
     def model(self) -> Network:

@@ -7,16 +7,16 @@ from fedwild.documents import Notes
 from fedwild.errors import FedWildError, InputError, suggest
 from fedwild.runs.folder import RunFolder
 from server_app.checkpoint import Checkpoint
-from server_app.exchange import list_reasons
-from server_app.federation import SiteFederation
 from server_app.learner import Learner
 from server_app.parent import inherited_into
-from server_app.preparation import require_suitable_sites
 from server_app.progress import round_text, sites_text, too_few_steps
 from server_app.reporting import Reporter
 from server_app.round import joined
-from server_app.usage import Meter
 from strategies.contracts import Release
+from strategies.sites.exchange import list_reasons
+from strategies.sites.federation import SiteFederation
+from strategies.sites.registry import Meter
+from strategies.sites.simulation import require_suitable_sites
 
 
 class Rounds:

@@ -5,34 +5,32 @@ import uuid
 from contextlib import suppress
 from dataclasses import replace
 
-from fedwild.channels import SAMPLES
-from fedwild.config.schema import Config
+from fedwild.config.schema import Config, Trait
 from fedwild.data.findings import without_names
 from fedwild.documents import Notes
-from fedwild.encoders.resolution import with_encoder
 from fedwild.errors import FedWildError, InputError
-from fedwild.hardware import prepare_device, reuse_freed_memory
-from fedwild.methods import Trait
+from fedwild.machine import prepare_device, reuse_freed_memory
+from fedwild.messages.channels import SAMPLES
+from fedwild.planning.encoder import with_encoder
 from fedwild.runs.folder import RunFolder
 from fedwild.runs.trained_model import TrainedModel
 from fedwild.text import duration
 from server_app.checkpoint import Checkpoint
-from server_app.deployed_presence import DeployedPresence
 from server_app.evaluation import evaluate_at_sites, flag_foreign_inputs
-from server_app.federation import SiteFederation
-from server_app.link import Link
-from server_app.messenger import Messenger
 from server_app.parent import Parent
-from server_app.preparation import check_data, require_affordable, settle, with_site_state
-from server_app.presence import SimulatedPresence
-from server_app.registry import SiteRegistry
+from strategies.sites.registry import SiteRegistry
 from server_app.report import write_report
 from server_app.reporting import Reporter
 from server_app.rounds import Rounds
 from server_app.samples import keep_samples
 from server_app.summary import result_lines, summarise
 from server_app.tracking import Tracking, require_trackers
-from server_app.usage import Meter
+from strategies.sites.federation import SiteFederation
+from strategies.sites.link import Link
+from strategies.sites.messenger import Messenger
+from strategies.sites.presence import DeployedPresence, SimulatedPresence
+from strategies.sites.registry import Meter
+from strategies.sites.simulation import check_data, require_affordable, settle, with_site_state
 
 
 def execute(
@@ -151,7 +149,9 @@ def _connect(
         if config.providers(Trait.NOISES_STATISTICS) and not registry.classes:
             raise InputError("No DP covers sites' class names. Give the list: classes=[a,b].")
         messenger = Messenger(link, run, config)
-        return SiteFederation(config, registry, messenger, DeployedPresence(messenger), reporter)
+        return SiteFederation(
+            config, registry, messenger, DeployedPresence(messenger), reporter.warn
+        )
     data = check_data(config)
     if checkpoint.data_stamp not in ("", data.stamp):
         raise InputError("The data has changed since this run began. Restore it, or start anew.")
@@ -165,7 +165,7 @@ def _connect(
         registry.classes = registry.classes or data.classes
     messenger = Messenger(link, run, with_site_state(config, folder))
     return SiteFederation(
-        config, registry, messenger, SimulatedPresence(messenger, data.sites), reporter
+        config, registry, messenger, SimulatedPresence(messenger, data.sites), reporter.warn
     )
 
 

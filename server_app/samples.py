@@ -7,11 +7,11 @@ from collections.abc import Mapping, Sequence
 from PIL import Image
 
 from fedwild.documents import Notes
-from fedwild.payload import Channel
+from fedwild.messages.wire import Channel
 from fedwild.runs.folder import RunFolder
-from fedwild.samples import Sheet, images_in
-from server_app.federation import SiteFederation
+from fedwild.tasks.samples import Sheet, images_in
 from server_app.samples_file import Samples, save_samples
+from strategies.sites.federation import SiteFederation
 
 MOST_DOMAINS = 8
 MOST_PICTURES = 240

@@ -4,9 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from fedwild.config.schema import Config
+from fedwild.config.schema import Config, Trait
 from fedwild.data.listing import some_of
-from fedwild.methods import Trait
 
 MOST_SITES_NAMED = 8
 

@@ -5,17 +5,16 @@ from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from fedwild.channels import SAMPLES
+from fedwild.config.schema import Trait, task_options_type
 from fedwild.documents import Notes
 from fedwild.levels import FULL_LEVEL, PRUNING_RATIOS
-from fedwild.methods import Trait
+from fedwild.messages.channels import SAMPLES
 from fedwild.runs.folder import stated_delta
-from fedwild.tasks.cards import task_options_type
 from fedwild.tasks.metric_names import by_target, main_metrics, metric_named
 from fedwild.text import percent, table
-from models.pruning.selection import count_parameters, narrow_widths
-from server_app.federation import SiteFederation
+from models.pruning import count_parameters, narrow_widths
 from server_app.scenarios import scenario_findings, scenario_remarks
+from strategies.sites.federation import SiteFederation
 
 MOST_SITES_IN_TERMINAL = 20
 

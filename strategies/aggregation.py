@@ -1,16 +1,156 @@
-"""A training round's server side: recover, screen, weigh, reduce and optimise."""
+"""A round's aggregation: collect, decode, recover, screen, weigh, reduce and optimise.
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+Each of these is a class, and also the plain way to do its job. A method replaces it by a subclass.
+"""
+
+import math
+import statistics
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import TypeVar
+from typing import NamedTuple, Protocol, TypeVar
 
-from fedwild.channels import ChannelSpec
+from fedwild.config.sections import RoundOptions
 from fedwild.documents import Notes
-from fedwild.participant import Participant
-from fedwild.payload import BadPayload, Channel, Payload, add_into
-from fedwild.screening import screen_reply
-from strategies.contracts import RoundResult, Stage
-from strategies.slots import Codec, Contribution, Optimise, Recover, Reduce, Reject, Screen, Weigh
+from fedwild.errors import FedWildError
+from fedwild.messages.channels import ChannelSpec
+from fedwild.messages.protocol import Participant
+from fedwild.messages.updates import Update, UpdateSum, parameter_norm
+from fedwild.messages.wire import (
+    BadPayload,
+    Channel,
+    Payload,
+    add_into,
+    screen_channel,
+    screen_reply,
+)
+from strategies.contracts import Federation, Query, RoundResult, Stage, Total
+
+VARIANCES = ("*running_var",)
+MAX_NORMS_MOVED = 20
+"""No sound update is this many times longer than the model's weights."""
+
+Reject = Callable[[Participant, str], None]
+
+
+class Contribution(NamedTuple):
+    """A well-formed reply."""
+
+    site: Participant
+    update: Update
+    channels: Payload
+
+
+class Codec(Stage):
+    """Decides the form in which weights travel in training."""
+
+    def pack(self, weights: Channel) -> Channel:
+        """Return what to send for these weights."""
+        return weights
+
+    def unpack(self, sent: Callable[[], Channel], received: Channel) -> Channel:
+        """Return the weights that a site means, or raise BadPayload. `sent` gives its unpacked."""
+        return received
+
+
+class Recover(Stage):
+    """Decides what model a site gets, and places what it returns in the full model."""
+
+    def outgoing(self, base: Channel, site: Participant) -> Channel:
+        """Return the weights to send."""
+        return base
+
+    def recover(self, base: Channel, site: Participant, reply: Payload) -> Update:
+        """Return the site's update, or raise BadPayload."""
+        screen_channel("weights", reply.get("weights", {}), base, VARIANCES)
+        return Update.of_full(base, reply["weights"])
+
+
+class Screen(Stage):
+    """Rejects updates that are far too large. It catches faults, not a careful attacker."""
+
+    def __init__(self, max_ratio: float = RoundOptions().max_update_ratio) -> None:
+        super().__init__()
+        self._max_ratio = max_ratio
+        self._reach: Callable[[Participant], float] = lambda site: 0
+
+    def before_round(self, federation: Federation) -> None:
+        train = federation.config.train
+        lr = train.lr_in(federation.round, federation.config.rounds)
+        # How far clipped steps can move the weights, if all point one way.
+        per_step = lr * (train.max_grad_norm or 0) / (1 - train.momentum)
+        self._reach = lambda site: per_step * train.epochs * train.steps_in_epoch(site.count)
+
+    def screen(
+        self, base: Channel, contributions: Iterable[Contribution], reject: Reject
+    ) -> Iterator[Contribution]:
+        """Yield the acceptable contributions.
+
+        Only the largest so far is held back, to be judged against the rest once they are known.
+        """
+        limit = MAX_NORMS_MOVED * max(parameter_norm(base), 1)
+        sizes: list[float] = []
+        largest, top = None, -math.inf
+        for contribution in contributions:
+            if (norm := contribution.update.norm()) > limit:
+                reject(contribution.site, f"its update (norm {norm:.3g}) dwarfs the model itself")
+                continue
+            # More images mean more steps, which add up like a random walk.
+            size = norm / max(contribution.site.count, 1) ** 0.5
+            if size > top:
+                largest, passed, top = contribution, largest, size
+            else:
+                passed = contribution
+            sizes.append(size)
+            if passed is not None:
+                yield passed
+        if largest is None:
+            return
+        # Once the others have converged, a site with something to learn leads by any ratio.
+        is_possible = largest.update.norm() <= self._reach(largest.site)
+        if (ratio := _lead(sizes)) > self._max_ratio and not is_possible:
+            reject(largest.site, f"its update is {ratio:.0f} times the size of the other sites'")
+        else:
+            yield largest
+
+
+class Weigh(Stage):
+    """Decides each site's say, before the round, so that replies can be folded in as they come."""
+
+    def shares(self, sites: Sequence[Participant]) -> dict[str, float]:
+        """Return weights that sum to 1."""
+        total = sum(site.count for site in sites)
+        return {site.name: site.count / total for site in sites}
+
+
+class Reduce(Stage):
+    """Turns the updates into one change: their weighted mean (DapperFL's Eq. 6 and 7)."""
+
+    def start(self, base: Channel) -> UpdateSum:
+        """Return an empty sum."""
+        return UpdateSum(base)
+
+    def change(self, updates: UpdateSum) -> Channel:
+        """Return the change to the global model."""
+        return {name: change / updates.weight for name, change in updates.changes.items()}
+
+
+class Optimise(Stage):
+    """Applies the change."""
+
+    def apply(self, base: Channel, change: Channel) -> Channel:
+        """Return the new weights. Every tensor keeps its type."""
+        return {
+            name: (each + change[name]).to(each.dtype) if name in change else each
+            for name, each in base.items()
+        }
+
+
+def _lead(sizes: list[float]) -> float:
+    """Return how many times the largest size is the median of the others; 1 if undefined."""
+    *others, largest = sorted(sizes)
+    typical = statistics.median(others) if others else 0
+    return largest / typical if typical else 1
+
 
 Slot = TypeVar("Slot", bound=Stage)
 Replies = Iterable[tuple[Participant, Payload]]
@@ -97,3 +237,67 @@ class Aggregation:
 
 def _merged(payloads: Iterable[Payload]) -> Payload:
     return {name: channel for payload in payloads for name, channel in payload.items()}
+
+
+class SumLost(FedWildError):
+    """The replies came, but their sum cannot be had, and asking again would not be safe."""
+
+    def __init__(self, message: str, sites: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.sites = list(sites)
+
+
+class Exchange(Protocol):
+    """One attempt to get something from the sites. It records who did not contribute, and why."""
+
+    specs: Mapping[str, ChannelSpec]
+    needed: int
+    """How many good replies make a quorum."""
+
+    def ask(
+        self, query: Query, sites: Sequence[Participant]
+    ) -> Iterator[tuple[Participant, Payload]]:
+        """Yield the sites' unscreened replies, in the sites' order."""
+
+    def reachable(self, sites: Sequence[Participant]) -> list[Participant]:
+        """Return those of the sites that a request can be sent to now."""
+
+    def reject(self, site: Participant, reason: str) -> None:
+        """Record that a site's reply could not be used."""
+
+
+def screened(
+    exchange: Exchange, query: Query, sites: Sequence[Participant]
+) -> Iterator[tuple[Participant, Payload]]:
+    """Yield the replies that fit the query's templates."""
+    for site, reply in exchange.ask(query, sites):
+        try:
+            channels = screen_reply(reply, query.expect, exchange.specs)
+        except BadPayload as fault:
+            exchange.reject(site, str(fault))
+        else:
+            yield site, channels
+
+
+class Collect(Stage):
+    """Sees every reply."""
+
+    def total(self, exchange: Exchange, query: Query, sites: Sequence[Participant]) -> Total:
+        """Return the sum of the sites' answers to a query."""
+        total = Total({name: {} for name in query.expect}, [])
+        for site, channels in screened(exchange, query, sites):
+            total.sites.append(site)
+            for name, channel in channels.items():
+                add_into(total.sums[name], channel)
+        return total
+
+    def train(
+        self,
+        exchange: Exchange,
+        aggregation: Aggregation,
+        base: Channel,
+        sites: Sequence[Participant],
+    ) -> RoundResult:
+        """Have the sites train, and return the sum of their updates."""
+        query = Query("train", send=lambda site: aggregation.outgoing(base, site))
+        return aggregation.fold(base, sites, exchange.ask(query, sites), exchange.reject)

@@ -4,13 +4,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Protocol
 
-from fedwild.model_spec import ModelSpec
-
 from fedwild.config.schema import Config
 from fedwild.documents import Notes
-from fedwild.participant import Participant
-from fedwild.payload import Channel, Payload
-from fedwild.updates import UpdateSum
+from fedwild.messages.protocol import Participant
+from fedwild.messages.updates import UpdateSum
+from fedwild.messages.wire import Channel, Payload
+from fedwild.model_spec import ModelSpec
 
 """Plain JSON values, for a round's line in `metrics.jsonl` or for the summary."""
 

@@ -4,8 +4,8 @@ import torch
 
 from fedwild.config.sections import ResolvedEncoder
 from fedwild.encoders import store
-from fedwild.payload import scalars
-from fedwild.protocol import ENCODER_STEP
+from fedwild.messages.protocol import ENCODER_STEP
+from fedwild.messages.wire import scalars
 from strategies.contracts import Federation, Query, Release, Stage
 
 

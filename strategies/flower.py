@@ -14,11 +14,10 @@ from fedwild.config.sections import SitesOptions
 from fedwild.config.validation import validate
 from fedwild.errors import FedWildError, InputError
 from fedwild.levels import FULL_LEVEL, PRUNING_RATIOS
+from fedwild.messages.protocol import Participant
+from fedwild.messages.wire import BadPayload, Channel, Payload, scalars, weighted_by
 from fedwild.methods import dapperfl, group_dro
-from fedwild.participant import Participant
-from fedwild.payload import BadPayload, Channel, Payload, scalars, weighted_by
-from models.pruning.selection import strongest_channels
-from models.pruning.slicing import slice_weights
+from models.pruning import slice_weights, strongest_channels
 from strategies.aggregation import Aggregation
 from strategies.contracts import Stage
 from strategies.methods.dapperfl import pruning_stages

@@ -3,11 +3,11 @@
 import torch
 from torch import Tensor
 
-from fedwild.families.server_optimisers import AdaptiveOptions
-from fedwild.payload import Channel, scalars
-from fedwild.updates import RUNNING_STATISTICS
+from fedwild.messages.updates import RUNNING_STATISTICS
+from fedwild.messages.wire import Channel, scalars
+from fedwild.methods import AdaptiveOptions
+from strategies.aggregation import Optimise
 from strategies.contracts import Federation
-from strategies.slots import Optimise
 
 
 class ServerOptimiser(Optimise):

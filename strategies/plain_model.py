@@ -8,9 +8,7 @@ from torch import nn
 
 from fedwild.errors import InputError
 from fedwild.levels import PRUNING_RATIOS
-from models.pruning.plan import ChannelPlan, plan_channels
-from models.pruning.selection import strongest_channels
-from models.pruning.slicing import slice_weights
+from models.pruning import ChannelPlan, plan_channels, slice_weights, strongest_channels
 
 FAULTS = (RuntimeError, ValueError, LookupError, ArithmeticError, TypeError, AssertionError)
 LEVEL_TOLERANCE = 0.1

@@ -5,9 +5,9 @@ from typing import cast
 import torch
 from torch import Tensor
 
-from fedwild.payload import Channel
-from fedwild.updates import Update, UpdateSum
-from strategies.slots import Reduce
+from fedwild.messages.updates import Update, UpdateSum
+from fedwild.messages.wire import Channel
+from strategies.aggregation import Reduce
 
 
 class KeptUpdates(UpdateSum):

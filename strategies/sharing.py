@@ -6,8 +6,8 @@ from random import Random
 import torch
 
 from fedwild.documents import Notes
-from fedwild.participant import Participant
-from fedwild.payload import Channel, Payload, pack_json
+from fedwild.messages.protocol import Participant
+from fedwild.messages.wire import Channel, Payload, pack_json
 from fedwild.seeding import derive_seed
 from strategies.contracts import Federation, RoundResult, Stage
 

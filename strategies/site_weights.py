@@ -5,10 +5,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from fedwild.families.weighing import WeighingOptions
-from fedwild.participant import Participant
-from fedwild.payload import Payload, scalars
-from strategies.slots import Weigh
+from fedwild.messages.protocol import Participant
+from fedwild.methods import WeighingOptions
+from strategies.aggregation import Weigh
 
 # So that a round in which only sites without weight answer still has a mean.
 MIN_WEIGHT = 1e-9
@@ -47,14 +46,3 @@ class SiteWeights(Weigh):
         return torch.tensor(
             [float(stored.get(site.name, 1)) for site in sites], dtype=torch.float64
         )
-
-
-def loss_template() -> Payload:
-    """Return the layout of a site's report of the global model's loss."""
-    return {"loss": scalars(share=0, rest=0)}
-
-
-def reported_loss(report: Payload, max_loss: float) -> float:
-    """Return the mean capped loss in such a report."""
-    used, rest = float(report["loss"]["share"]), float(report["loss"]["rest"])
-    return max_loss * used / (used + rest) if used else 0.0

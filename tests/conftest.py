@@ -145,7 +145,7 @@ def tiny_encoder(tmp_path_factory):
 @pytest.fixture(scope="session")
 def small_overrides(stripes, tiny_encoder):
     """Return overrides that shrink a run to three sites on the stripes, then the given ones."""
-    from fedwild.config.compose import compose_config
+    from fedwild.planning.compose import compose_config
 
     def small(*overrides):
         chosen = [*SMALL, f"data.path={stripes}", "data.holdout=zoo", *overrides]
@@ -183,7 +183,7 @@ class Run:
 
     def messages(self, step):
         """Return (request, what the site got, what it sent) for each message of a step."""
-        from fedwild import wire
+        from fedwild.messages import wire
 
         return [
             (request, wire.decode(asked), wire.decode(answered))
@@ -195,14 +195,14 @@ class Run:
 @pytest.fixture(scope="session")
 def train(tmp_path_factory, small_overrides):
     """Run in this process. `tamper(request, reply)` may change a reply, or raise."""
-    from client_app.respond import respond
-    from fedwild import wire
-    from fedwild.config.compose import compose_config
-    from fedwild.payload import unpack_json
+    from client_app.handlers import respond
+    from fedwild.messages import wire
+    from fedwild.messages.wire import unpack_json
+    from fedwild.planning.compose import compose_config
     from fedwild.runs.folder import RunFolder
-    from server_app.link import InProcessLink
     from server_app.reporting import Reporter
     from server_app.run import execute
+    from strategies.sites.link import InProcessLink
 
     def train(*overrides, tamper=None, out=None, resume=False, respond=respond):
         run = Run(RunFolder(out or tmp_path_factory.mktemp("run")))

@@ -8,8 +8,8 @@ import pytest
 import scenarios
 import tasks
 
-from fedwild.config.compose import compose_config
 from fedwild.config.sections import TrainOptions
+from fedwild.planning.compose import compose_config
 
 RUNS = {
     **{f"irm-{name}": own for name, own in coloured_digits.VARIANTS.items()},

@@ -3,9 +3,8 @@
 import pytest
 import torch
 
+from fedwild.config.schema import Need, Trait, method_options_type
 from fedwild.discovery import part_names
-from fedwild.methods import Trait, method_options_type
-from fedwild.tasks.cards import Need
 
 # These need a task, a model or data of their own, and have the same checks in tests/scenarios.
 OF_SCENARIOS = {"byol", "lora", "mocosfl", "semifl", "split", "target"}

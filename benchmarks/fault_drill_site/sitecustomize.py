@@ -38,7 +38,7 @@ class WireFinder:
 
     @staticmethod
     def find_spec(name: str, path: list[str] | None, target: object = None) -> ModuleSpec | None:
-        if name != "fedwild.wire" or not (spec := PathFinder.find_spec(name, path)):
+        if name != "fedwild.messages.wire" or not (spec := PathFinder.find_spec(name, path)):
             return None
         spec.loader = CorruptingLoader(name, spec.origin)
         return spec

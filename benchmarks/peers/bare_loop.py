@@ -10,7 +10,7 @@ from multiprocessing.synchronize import Barrier
 import torch
 from workload import workload_at
 
-from fedwild.hardware import reuse_freed_memory
+from fedwild.machine import reuse_freed_memory
 from fedwild.preloading import preload
 
 

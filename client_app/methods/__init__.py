@@ -1,16 +1,15 @@
-"""The client sides of methods. A module defines `Part`, a subclass of `ClientMethod`."""
+"""What methods do at a site. A module here has a method's name, and defines a `ClientMethod`."""
 
 from collections.abc import Callable
 from functools import cached_property
-from importlib import import_module
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import torch
 
 from client_app.context import SiteContext
-from fedwild.discovery import part_names
-from fedwild.methods import MethodOptions
-from fedwild.payload import Channel, Payload
+from fedwild.config.schema import MethodOptions
+from fedwild.discovery import classes_in, part_names
+from fedwild.messages.wire import Channel, Payload
 from fedwild.privacy.accounting import Mechanism
 from fedwild.training.trainer import Hooks, Stepper, Trainer
 from fedwild.trust.readings import Probe
@@ -79,7 +78,7 @@ def client_methods(context: SiteContext) -> list[ClientMethod[Any]]:
     """Return the client sides of the run's methods, in their order."""
     with_client_half = part_names(__name__)
     return [
-        import_module(f"{__name__}.{options.module_name()}").Part(options, context)
+        classes_in(f"{__name__}.{options.module_name()}", ClientMethod)[-1](options, context)
         for options in context.config.methods.values()
         if options.module_name() in with_client_half
     ]

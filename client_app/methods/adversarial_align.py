@@ -5,11 +5,11 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from client_app.methods import ClientMethod
+from fedwild.messages.wire import Payload, weights_of
 from fedwild.methods.adversarial_align import AdversarialAlignOptions
-from fedwild.payload import Payload, weights_of
 from fedwild.seeding import seeded_initialisation
-from fedwild.tasks.batch import Batch
 from fedwild.training.sketches import group_means
+from fedwild.training.task import Batch
 from fedwild.training.trainer import Trainer
 from fedwild.trust.gaussians import class_moments, fit_gaussians
 from models.network import Forward

@@ -5,11 +5,10 @@ from torch import Tensor
 
 from client_app.methods import ClientMethod
 from client_app.sharing import fixed_groups, padded_rows
+from fedwild.messages.wire import Payload
 from fedwild.methods.amplitude_mix import ROWS, AmplitudeMixOptions
-from fedwild.payload import Payload
-from fedwild.tasks.batch import Batch
 from fedwild.training.augmentation import draw_subset
-from fedwild.training.inference import BATCH_SIZE
+from fedwild.training.task import BATCH_SIZE, Batch
 from fedwild.training.trainer import Trainer
 
 

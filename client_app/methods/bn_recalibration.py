@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from client_app.methods import ClientMethod
+from fedwild.messages.wire import Channel, Payload, add_into, weighted_by
 from fedwild.methods.bn_recalibration import BNRecalibrationOptions
-from fedwild.payload import Channel, Payload, add_into, weighted_by
-from fedwild.training.inference import batches
+from fedwild.training.task import batches
 
 
 class LayerReached(Exception):

@@ -6,8 +6,8 @@ from torch.nn import functional
 
 from client_app.methods import ClientMethod
 from fedwild.methods.byol import BYOLOptions
-from fedwild.tasks.batch import Batch
 from fedwild.training.contrast import follow, follower_of
+from fedwild.training.task import Batch
 from fedwild.training.trainer import Trainer
 from fedwild.training.views import two_views
 from models.network import Forward

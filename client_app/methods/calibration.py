@@ -4,11 +4,11 @@ from collections.abc import Callable
 
 from client_app.methods import ClientMethod
 from fedwild.data.contract import Examples
+from fedwild.messages.wire import Channel, Payload, add_into
 from fedwild.methods.calibration import CalibrationOptions
-from fedwild.payload import Channel, Payload, add_into
+from fedwild.trust.calibration import calibration_counts, no_counts, threshold_channels
 from fedwild.trust.guard import Guard
 from fedwild.trust.readings import Probe
-from fedwild.trust.thresholds import calibration_counts, no_counts, threshold_channels
 
 
 class CalibrationClient(ClientMethod[CalibrationOptions]):

@@ -6,10 +6,10 @@ import numpy as np
 import torch
 
 from client_app.methods import ClientMethod
-from fedwild.data.selected import Selected
+from fedwild.data.holdings import Selected
+from fedwild.messages.wire import Payload
 from fedwild.methods.continual import SCORE_STEP, ContinualOptions
-from fedwild.payload import Payload
-from fedwild.training.inference import infer
+from fedwild.training.task import infer
 from fedwild.training.trainer import Trainer
 from models.network import RULED_OUT, Forward
 

@@ -6,10 +6,10 @@ from torch.nn import functional
 
 from client_app.methods import ClientMethod
 from client_app.sharing import fixed_groups, padded_rows
+from fedwild.messages.wire import Payload
 from fedwild.methods.cross_mixup import ROWS, CrossMixupOptions
-from fedwild.payload import Payload
-from fedwild.tasks.batch import Batch
 from fedwild.training.augmentation import draw_beta
+from fedwild.training.task import Batch
 from fedwild.training.trainer import Trainer
 from models.network import Forward
 

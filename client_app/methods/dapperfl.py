@@ -4,15 +4,14 @@ import torch
 from torch import Tensor
 
 from client_app.methods import ClientMethod
+from fedwild.config.schema import Trait
 from fedwild.levels import FULL_LEVEL, PRUNING_RATIOS
-from fedwild.methods import Trait
+from fedwild.messages.wire import Channel, Payload, weights_of
 from fedwild.methods.dapperfl import DapperFLOptions
-from fedwild.payload import Channel, Payload, weights_of
-from fedwild.tasks.batch import Batch
+from fedwild.training.task import Batch
 from fedwild.training.trainer import Trainer
 from models.network import Forward, Network
-from models.pruning.selection import strongest_channels
-from models.pruning.slicing import slice_weights
+from models.pruning import slice_weights, strongest_channels
 
 
 class DapperFLClient(ClientMethod[DapperFLOptions]):

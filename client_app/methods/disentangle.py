@@ -6,8 +6,8 @@ from torch.nn import functional
 
 from client_app.methods import ClientMethod
 from fedwild.methods.disentangle import DisentangleOptions
-from fedwild.tasks.batch import Batch
 from fedwild.training.augmentation import random_filter
+from fedwild.training.task import Batch
 from fedwild.training.trainer import Trainer
 from models.network import Forward
 

@@ -3,11 +3,11 @@
 from collections.abc import Callable
 
 from client_app.methods import ClientMethod, Cost
+from fedwild.messages.wire import Payload, add_into
 from fedwild.methods.dp_descriptors import STEP, DPDescriptorsOptions
-from fedwild.payload import Payload, add_into
 from fedwild.privacy.descriptor import SENSITIVITY, add_noise, descriptor_sums, empty_descriptor
 from fedwild.privacy.public_features import feature_function
-from fedwild.training.inference import batches
+from fedwild.training.task import batches
 
 
 class DPDescriptorsClient(ClientMethod[DPDescriptorsOptions]):

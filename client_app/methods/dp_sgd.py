@@ -11,8 +11,7 @@ from client_app.methods import ClientMethod, Cost
 from fedwild.methods.dp_sgd import DPSGDOptions
 from fedwild.privacy.accounting import Mechanism
 from fedwild.privacy.noise import Noise
-from fedwild.training.optimisers import torch_optimizer_for
-from fedwild.training.trainer import Stepper, Trainer, parameter_groups
+from fedwild.training.trainer import Stepper, Trainer, parameter_groups, torch_optimizer_for
 
 
 class PrivateStepper(Stepper):

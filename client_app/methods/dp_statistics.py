@@ -3,9 +3,9 @@
 import math
 
 from client_app.methods import ClientMethod, Cost
-from fedwild.channels import ChannelSpec
+from fedwild.messages.channels import ChannelSpec
+from fedwild.messages.wire import Payload
 from fedwild.methods.dp_statistics import DPStatisticsOptions
-from fedwild.payload import Payload
 from fedwild.privacy.descriptor import add_noise
 
 

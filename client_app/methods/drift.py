@@ -5,13 +5,13 @@ from typing import cast
 
 from client_app.methods import ClientMethod
 from fedwild.data.holdings import Site
-from fedwild.drift.answers import model_of
-from fedwild.drift.cases import Cases, portions_of, whole_sources
-from fedwild.drift.monitor import SMALLEST_REFERENCE, Model, Monitor
-from fedwild.drift.state import MonitorFile
 from fedwild.errors import Refusal
+from fedwild.messages.wire import Payload, scalars, stamp_of
 from fedwild.methods.drift import STEP, DriftOptions
-from fedwild.payload import Payload, scalars, stamp_of
+from fedwild.monitoring.answers import model_of
+from fedwild.monitoring.cases import Cases, portions_of, whole_sources
+from fedwild.monitoring.monitor import SMALLEST_REFERENCE, Model, Monitor
+from fedwild.monitoring.state import MonitorFile
 
 
 class DriftClient(ClientMethod[DriftOptions]):

@@ -3,12 +3,12 @@
 from torch import nn
 
 from client_app.methods import ClientMethod
+from fedwild.messages.wire import Channel
 from fedwild.methods.fedbn import FedBNOptions
-from fedwild.payload import Channel
-from fedwild.training.inference import measure_batch_norm
+from fedwild.training.task import measure_batch_norm
 from fedwild.training.trainer import Trainer
 from models.network import Network
-from models.pruning.slicing import WHOLE, kept_region
+from models.pruning import WHOLE, kept_region
 
 
 class FedBNClient(ClientMethod[FedBNOptions]):

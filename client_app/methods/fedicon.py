@@ -5,8 +5,8 @@ from torch import Tensor
 
 from client_app.methods import ClientMethod
 from fedwild.methods.fedicon import FedICONOptions
-from fedwild.tasks.batch import Batch
 from fedwild.training.contrast import contrastive_loss
+from fedwild.training.task import Batch
 from fedwild.training.trainer import Trainer
 from fedwild.training.views import strong_view
 from models.network import Forward

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from client_app.methods import ClientMethod
+from fedwild.messages.wire import Payload, weighted_by
 from fedwild.methods.fedmtl import FedMTLOptions
-from fedwild.payload import Payload, weighted_by
-from fedwild.tasks.batch import Batch
-from fedwild.tasks.dense import Dense
+from fedwild.tasks.maps.task import Dense
+from fedwild.training.task import Batch
 from models.dense import DenseNetwork
 
 

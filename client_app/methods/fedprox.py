@@ -5,10 +5,10 @@ from torch import Tensor
 
 from client_app.methods import ClientMethod
 from fedwild.methods.fedprox import FedProxOptions
-from fedwild.tasks.batch import Batch
+from fedwild.training.task import Batch
 from fedwild.training.trainer import Trainer
 from models.network import Forward
-from models.pruning.slicing import slice_weights
+from models.pruning import slice_weights
 
 
 class FedProxClient(ClientMethod[FedProxOptions]):

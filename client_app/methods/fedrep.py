@@ -7,12 +7,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from client_app.methods import ClientMethod
+from fedwild.messages.wire import weights_of
 from fedwild.methods.fedrep import FedRepOptions
-from fedwild.payload import weights_of
-from fedwild.tasks.batch import Batch
-from fedwild.training.inference import Answers, infer
-from fedwild.training.optimisers import clipped_step
-from fedwild.training.trainer import Trainer, epoch_batches
+from fedwild.training.task import Answers, Batch, infer
+from fedwild.training.trainer import Trainer, clipped_step, epoch_batches
 from models.network import Forward, Network
 
 

@@ -6,7 +6,7 @@ from torch.nn import functional
 
 from client_app.methods import ClientMethod
 from fedwild.methods.fedsr import FedSROptions
-from fedwild.tasks.batch import Batch
+from fedwild.training.task import Batch
 from fedwild.training.trainer import Trainer
 from models.network import Forward
 

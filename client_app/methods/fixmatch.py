@@ -9,9 +9,8 @@ from torch.nn import functional
 from client_app.methods import ClientMethod
 from fedwild.data.contract import Examples
 from fedwild.methods.fixmatch import FixMatchOptions
-from fedwild.tasks.batch import Batch
-from fedwild.training.optimisers import clipped_step
-from fedwild.training.trainer import Stepper, Trainer, epoch_batches
+from fedwild.training.task import Batch
+from fedwild.training.trainer import Stepper, Trainer, clipped_step, epoch_batches
 from fedwild.training.views import strong_view, weak_view
 from models.network import Forward
 

@@ -1,19 +1,138 @@
 """FOOGD at a site (Liao et al., 2024): SM3D for the score model, SAG for the encoder."""
 
+import math
 from collections.abc import Callable
 
+import torch
 from torch import Tensor
 
 from client_app.methods import ClientMethod
+from fedwild.messages.wire import Payload, weighted_by, weights_of
 from fedwild.methods.foogd import FOOGDOptions
-from fedwild.payload import Payload, weighted_by, weights_of
-from fedwild.tasks.batch import Batch
+from fedwild.preloading import preload
 from fedwild.training.augmentation import fourier_augment
-from fedwild.training.score_matching import stein_kernel
+from fedwild.training.task import Batch
 from fedwild.training.trainer import Trainer
-from fedwild.trust.score_fitting import SCORE_LR, ScoreTrainer, fit_one_exchange
 from models.network import Forward
 from models.score_network import ScoreNetwork, on_sphere
+
+MIN_BANDWIDTH = 1e-6
+MIN_STEIN_BANDWIDTH = 0.25
+"""Per dimension. Unrelated latents on the sphere give about 0.5."""
+
+
+def sm3d_loss(
+    score: ScoreNetwork, points: Tensor, options: FOOGDOptions, generator: torch.Generator
+) -> Tensor:
+    """Return denoising score matching, blended with the MMD to the model's own samples."""
+    noise = _normal(points, generator)
+    residual = score.sigma * score(points + score.sigma * noise) + noise
+    matching: Tensor = residual.square().sum(dim=1).mean() / 2
+    if not options.mmd_weight:
+        return matching
+    samples = langevin(
+        score,
+        _normal(points, generator),
+        options.langevin_steps,
+        options.langevin_step_size,
+        generator,
+    )
+    return (1 - options.mmd_weight) * matching + options.mmd_weight * squared_mmd(points, samples)
+
+
+def langevin(
+    score: Callable[[Tensor], Tensor],
+    points: Tensor,
+    steps: int,
+    step_size: float,
+    generator: torch.Generator,
+) -> Tensor:
+    """Move points by Langevin dynamics. Gradients pass through, or MMD would train nothing."""
+    for _ in range(steps):
+        points = (
+            points + step_size / 2 * score(points) + step_size**0.5 * _normal(points, generator)
+        )
+    return points
+
+
+def squared_mmd(first: Tensor, second: Tensor) -> Tensor:
+    """Return the biased MMD² under a Gaussian kernel of median bandwidth."""
+    distances = squared_distances(torch.cat([first, second]))
+    kernel = torch.exp(-distances / _median_off_diagonal(distances))
+    split = len(first)
+    within = kernel[:split, :split].mean() + kernel[split:, split:].mean()
+    return within - 2 * kernel[:split, split:].mean()
+
+
+def stein_kernel(points: Tensor, scores: Tensor, bandwidth: Tensor | float | None = None) -> Tensor:
+    """Return the Stein kernel of every pair, whose mean is the KSD, in O(B² + BD) memory."""
+    count, size = points.shape
+    distances = squared_distances(points)
+    if bandwidth is None:
+        median = _median_off_diagonal(distances) / math.log(count + 1)
+        # Where one class fills a batch the median collapses, and the gradient would explode.
+        bandwidth = median.clamp_min(MIN_STEIN_BANDWIDTH * size)
+    products = scores @ points.T
+    own = products.diagonal()
+    cross = own[:, None] + own[None, :] - products - products.T
+    curvature = 2 * size / bandwidth - 4 * distances / bandwidth**2
+    return torch.exp(-distances / bandwidth) * (
+        scores @ scores.T + 2 / bandwidth * cross + curvature
+    )
+
+
+def squared_distances(points: Tensor) -> Tensor:
+    """Return the squared distance of every pair."""
+    gram = points @ points.T
+    lengths = gram.diagonal()
+    return (lengths[:, None] + lengths[None, :] - 2 * gram).clamp_min(0)
+
+
+def _median_off_diagonal(distances: Tensor) -> Tensor:
+    off_diagonal = ~torch.eye(len(distances), dtype=torch.bool, device=distances.device)
+    return distances.detach()[off_diagonal].median().clamp_min(MIN_BANDWIDTH)
+
+
+def _normal(like: Tensor, generator: torch.Generator) -> Tensor:
+    return torch.randn(like.shape, generator=generator, dtype=like.dtype).to(like.device)
+
+
+SCORE_LR = 1e-3
+SCORE_BATCH_SIZE = 64
+
+
+class ScoreTrainer:
+    """Trains a score model, which stays frozen between its steps."""
+
+    def __init__(
+        self, score: ScoreNetwork, options: FOOGDOptions, generator: torch.Generator, lr: float
+    ) -> None:
+        self._score, self._options, self._generator = score, options, generator
+        preload("torch._dynamo")  # The first optimiser imports it.
+        self._optimizer = torch.optim.Adam(score.parameters(), lr=lr, fused=True)
+
+    def step(self, latents: Tensor) -> None:
+        """Take one SM3D step on some latents."""
+        self._score.requires_grad_(True)
+        self._optimizer.zero_grad()
+        sm3d_loss(
+            self._score, on_sphere(latents.detach()), self._options, self._generator
+        ).backward()
+        self._optimizer.step()
+        self._score.requires_grad_(False)
+
+
+def fit_one_exchange(
+    score: ScoreNetwork,
+    latents: Tensor,
+    options: FOOGDOptions,
+    progress: float,
+    generator: torch.Generator,
+) -> None:
+    """Take an exchange's steps, at a rate that falls as the fit's `progress` nears 1."""
+    trainer = ScoreTrainer(score, options, generator, SCORE_LR * (1 + math.cos(math.pi * progress)))
+    for _ in range(options.local_steps):
+        trainer.step(latents[torch.randint(len(latents), (SCORE_BATCH_SIZE,), generator=generator)])
 
 
 class FOOGDClient(ClientMethod[FOOGDOptions]):

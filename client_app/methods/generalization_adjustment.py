@@ -1,12 +1,12 @@
 """Measures a site's generalization gap (Zhang et al., 2023)."""
 
 from client_app.methods import ClientMethod
+from fedwild.messages.wire import Payload, scalars, weights_of
 from fedwild.methods.generalization_adjustment import GeneralizationAdjustmentOptions
-from fedwild.payload import Payload, scalars, weights_of
-from fedwild.training.inference import infer
+from fedwild.training.task import infer
 from fedwild.training.trainer import Trainer
 from models.network import Network
-from models.pruning.slicing import kept_region
+from models.pruning import kept_region
 
 
 class GeneralizationAdjustmentClient(ClientMethod[GeneralizationAdjustmentOptions]):

@@ -5,9 +5,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from client_app.methods import ClientMethod
+from fedwild.messages.wire import Payload, weighted_by
 from fedwild.methods.gradient_align import GradientAlignOptions
-from fedwild.payload import Payload, weighted_by
-from fedwild.tasks.batch import Batch
+from fedwild.training.task import Batch
 from fedwild.training.trainer import Trainer
 from models.network import Forward
 

@@ -4,11 +4,11 @@ import torch
 from torch import Tensor
 
 from client_app.methods import ClientMethod
-from fedwild.data.selected import Selected
-from fedwild.families.weighing import LossWeighingOptions
-from fedwild.methods import Trait
-from fedwild.payload import Payload, scalars
-from fedwild.training.inference import infer
+from fedwild.config.schema import Trait
+from fedwild.data.holdings import Selected
+from fedwild.messages.wire import Payload, scalars
+from fedwild.methods import LossWeighingOptions
+from fedwild.training.task import infer
 from fedwild.training.trainer import Trainer
 
 

@@ -3,9 +3,9 @@
 import torch
 
 from client_app.methods import ClientMethod
+from fedwild.messages.wire import Channel, Payload, unnest
 from fedwild.methods.ifca import IFCAOptions
-from fedwild.payload import Channel, Payload, unnest
-from fedwild.training.inference import infer
+from fedwild.training.task import infer
 from fedwild.training.trainer import Trainer
 
 

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 
 from client_app.methods import ClientMethod
+from fedwild.messages.wire import Channel, Payload
 from fedwild.methods.mahalanobis import MahalanobisOptions
-from fedwild.payload import Channel, Payload
 from fedwild.trust.gaussians import (
     all_depths,
     class_moments,

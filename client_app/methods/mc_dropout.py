@@ -3,7 +3,7 @@
 from client_app.methods import ClientMethod
 from fedwild.methods.mc_dropout import MCDropoutOptions
 from fedwild.training.trainer import Trainer
-from models.dropout_head import DropoutHead
+from models.heads import DropoutHead
 
 
 class MCDropoutClient(ClientMethod[MCDropoutOptions]):

@@ -6,10 +6,10 @@ from torch.nn import functional
 
 from client_app.methods import ClientMethod
 from client_app.sharing import PoolShare
+from fedwild.messages.wire import Payload
 from fedwild.methods.mmd_align import MMDAlignOptions
-from fedwild.payload import Payload
-from fedwild.tasks.batch import Batch
 from fedwild.training.sketches import Sketcher, group_means, group_sums, unbiased_distance
+from fedwild.training.task import Batch
 from fedwild.training.trainer import Trainer
 from models.network import Forward
 

@@ -5,9 +5,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from client_app.methods import ClientMethod
+from fedwild.messages.wire import Payload, weights_of
 from fedwild.methods.moon import MOONOptions
-from fedwild.payload import Payload, weights_of
-from fedwild.tasks.batch import Batch
+from fedwild.training.task import Batch
 from fedwild.training.trainer import Trainer
 from models.network import Forward, Network
 

@@ -5,7 +5,7 @@ from torch import Tensor
 from client_app.methods import ClientMethod
 from fedwild.errors import InputError
 from fedwild.plugins.contracts import Method, PluginOptions
-from fedwild.tasks.batch import Batch
+from fedwild.training.task import Batch
 from fedwild.training.trainer import Trainer
 from models.network import Forward
 

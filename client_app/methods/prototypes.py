@@ -3,10 +3,10 @@
 from collections.abc import Callable
 
 from client_app.methods import ClientMethod
+from fedwild.messages.wire import Payload
 from fedwild.methods.prototypes import STEP, PrototypesOptions
-from fedwild.payload import Payload
-from fedwild.training.inference import infer
 from fedwild.training.sketches import group_sums
+from fedwild.training.task import infer
 from fedwild.training.trainer import Trainer
 from models.network import Network
 

@@ -1,9 +1,9 @@
 """Unpacks the model, and packs the change to it."""
 
 from client_app.methods import ClientMethod
+from fedwild.messages.quantisation import is_quantised, quantised, restored
+from fedwild.messages.wire import Channel
 from fedwild.methods.quantise import QuantiseOptions
-from fedwild.payload import Channel
-from fedwild.quantisation import is_quantised, quantised, restored
 from fedwild.training.trainer import Trainer
 
 

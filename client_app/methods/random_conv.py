@@ -2,9 +2,9 @@
 
 from client_app.methods import ClientMethod
 from fedwild.methods.random_conv import RandomConvOptions
-from fedwild.tasks.batch import Batch
 from fedwild.training.augmentation import change_some, random_filter
 from fedwild.training.geometry import small_warp
+from fedwild.training.task import Batch
 
 
 class RandomConvClient(ClientMethod[RandomConvOptions]):

@@ -7,8 +7,8 @@ from torch import Tensor
 
 from client_app.methods import ClientMethod
 from fedwild.methods.random_geometry import RandomGeometryOptions
-from fedwild.tasks.batch import Batch
 from fedwild.training.geometry import Warp
+from fedwild.training.task import Batch
 
 
 class RandomGeometryClient(ClientMethod[RandomGeometryOptions]):

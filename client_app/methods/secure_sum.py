@@ -10,18 +10,16 @@ import numpy as np
 import torch
 
 from client_app.methods import ClientMethod
+from fedwild.config.schema import Trait
 from fedwild.errors import Refusal
 from fedwild.levels import FULL_LEVEL, PRUNING_RATIOS
-from fedwild.methods import Trait
+from fedwild.messages.updates import Update, UpdateSum
+from fedwild.messages.wire import Channel, Payload, nest, stamp_of, unnest
 from fedwild.methods.secure_sum import REPEATED_STEPS, REVEAL_STEP, SecureSumOptions, Terms
-from fedwild.payload import Channel, Payload, nest, stamp_of, unnest
-from fedwild.privacy import shares
 from fedwild.privacy.masking import MaskingSite, SumLabel, Weighting
-from fedwild.privacy.masks import CHECK_CHANNEL
+from fedwild.privacy.masks import CHECK_CHANNEL, LARGEST_LEAD, are_balanced, opened_level
 from fedwild.runs.folder import MAY_CHANGE_ON_RESUME
-from fedwild.updates import Update, UpdateSum
-from models.pruning.selection import strongest_channels
-from models.pruning.slicing import slice_weights
+from models.pruning import slice_weights, strongest_channels
 
 
 class SecureSumClient(ClientMethod[SecureSumOptions]):
@@ -82,7 +80,7 @@ class SecureSumClient(ClientMethod[SecureSumOptions]):
     def _dense_update(self, reply: Payload, terms: Terms) -> Channel:
         share, level = self._own_share(terms), self.context.request.level
         base, trained = self.context.inbox["weights"], reply["weights"]
-        if (sent := max(level, shares.opened_level(terms.levels.values()))) == FULL_LEVEL:
+        if (sent := max(level, opened_level(terms.levels.values()))) == FULL_LEVEL:
             update = Update.of_full(base, trained)
         else:
             plan = self.context.model_spec.plan()
@@ -102,10 +100,10 @@ class SecureSumClient(ClientMethod[SecureSumOptions]):
             raise Refusal("A secure sum of updates must give every member's share and level.")
         if terms.levels[name] != self.context.request.level:
             raise Refusal("It was asked to train at another level than the other sites were told.")
-        if not shares.are_balanced(terms.shares, terms.levels):
+        if not are_balanced(terms.shares, terms.levels):
             raise Refusal(
                 "These shares would expose a site's update. The largest may be at most "
-                f"{shares.LARGEST_LEAD} times the total of all but the two largest."
+                f"{LARGEST_LEAD} times the total of all but the two largest."
             )
         return terms.shares[name] / math.fsum(terms.shares.values())
 

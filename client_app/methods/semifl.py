@@ -6,10 +6,10 @@ from torch import Tensor
 from torch.nn import functional
 
 from client_app.methods import ClientMethod
-from fedwild.data.selected import Selected
+from fedwild.data.holdings import Selected
 from fedwild.methods.semifl import SemiFLOptions
-from fedwild.tasks.batch import Batch
 from fedwild.training.augmentation import draw_beta
+from fedwild.training.task import Batch
 from fedwild.training.trainer import Trainer
 from fedwild.training.views import strong_view, weak_view
 from models.network import Forward

@@ -5,11 +5,11 @@ from collections.abc import Callable
 from torch import Tensor
 
 from client_app.methods import ClientMethod
+from fedwild.messages.wire import Payload, scalars
 from fedwild.methods.sliced_wasserstein import COMPARE_STEP, COUNT_STEP, SlicedWassersteinOptions
-from fedwild.payload import Payload, scalars
 from fedwild.privacy.projections import empty_histograms, projection_histograms, sliced_distances
 from fedwild.privacy.public_features import pixel_features
-from fedwild.training.inference import batches
+from fedwild.training.task import batches
 
 
 class SlicedWassersteinClient(ClientMethod[SlicedWassersteinOptions]):

@@ -8,11 +8,11 @@ from torch import Tensor, nn
 
 from client_app.methods import ClientMethod
 from client_app.sharing import fixed_groups, padded_rows
+from fedwild.messages.wire import Channel, Payload
 from fedwild.methods.style_mix import ROWS, StyleMixOptions
-from fedwild.payload import Channel, Payload
 from fedwild.training.augmentation import draw_beta
-from fedwild.training.inference import BATCH_SIZE
 from fedwild.training.styles import early_layers, restyled, style_of
+from fedwild.training.task import BATCH_SIZE
 from fedwild.training.trainer import Trainer
 
 MOST_IMAGES = 256

@@ -4,10 +4,10 @@ import torch
 from torch import Tensor
 
 from client_app.methods import ClientMethod
+from fedwild.messages.wire import Channel
 from fedwild.methods.target import TARGETOptions
-from fedwild.payload import Channel
-from fedwild.tasks.batch import Batch
-from fedwild.training.distillation import divergences
+from fedwild.training.contrast import divergences
+from fedwild.training.task import Batch
 from fedwild.training.trainer import Stepper, Trainer
 from models.network import RULED_OUT, Forward
 

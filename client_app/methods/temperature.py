@@ -4,11 +4,11 @@ from collections.abc import Callable
 
 from client_app.methods import ClientMethod
 from fedwild.data.contract import Examples
-from fedwild.data.selected import first
+from fedwild.data.holdings import first
+from fedwild.messages.wire import Channel, Payload
 from fedwild.methods.temperature import TemperatureOptions
-from fedwild.payload import Channel, Payload
+from fedwild.trust.calibration import grid_losses, temperature_channels
 from fedwild.trust.readings import Probe
-from fedwild.trust.temperature import grid_losses, temperature_channels
 
 
 class TemperatureClient(ClientMethod[TemperatureOptions]):

@@ -5,8 +5,8 @@ from torch.nn import functional
 
 from client_app.methods import ClientMethod
 from client_app.sharing import PoolShare
+from fedwild.messages.wire import Payload, scalars
 from fedwild.methods.uniqueness import UniquenessOptions
-from fedwild.payload import Payload, scalars
 from fedwild.training.sketches import Sketcher, group_means, group_sums
 from fedwild.training.trainer import Trainer
 

@@ -1,12 +1,14 @@
-"""A run's whole, validated config."""
+"""A run's validated config, and the base classes of its task's and its methods' options."""
 
 import math
-from collections.abc import Callable
-from typing import Any, Literal, Self
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from enum import Enum, auto
+from functools import cache, lru_cache
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol, Self
 
 from pydantic import Field, PositiveInt
 
-from fedwild.channels import SHARED_METRICS, ChannelSpec, core_channels
 from fedwild.config.sections import (
     ModelOptions,
     PrivacyOptions,
@@ -17,15 +19,267 @@ from fedwild.config.sections import (
 )
 from fedwild.config.validation import reject_unknown_keys, validate
 from fedwild.data.options import DataOptions
-from fedwild.discovery import added_parts, part_names
+from fedwild.discovery import (
+    BACKBONES,
+    METHODS,
+    SELECTORS,
+    TASKS,
+    added_parts,
+    classes_in,
+    find_part,
+    load_part,
+    part_names,
+    plugin_name,
+    subpackages,
+)
 from fedwild.errors import InputError
 from fedwild.levels import FULL_LEVEL
-from fedwild.methods import MethodOptions, Trait, method_options_type
+from fedwild.messages.channels import CORE_CHANNELS, SAMPLES, SHARED_METRICS, ChannelSpec
+from fedwild.messages.protocol import Name, Participant
 from fedwild.options import Options
-from fedwild.plugins.loading import load_trusted, named_in, plugin_name
 from fedwild.privacy.accounting import Mechanism
-from fedwild.protocol import Name
-from fedwild.tasks.cards import TaskOptions, task_options_type
+
+if TYPE_CHECKING:
+    from torch import Tensor, nn
+
+    from fedwild.data.reader import Reader
+    from fedwild.privacy.accounting import Mechanism
+    from models.network import Network
+
+
+class Need(Enum):
+    """What a method may need of a task. The value says why it cannot do without."""
+
+    LABELS = "it needs one class for each example"
+    IMAGES = "it works on images"
+    RESTYLING = "it changes colours, which needs an image whose target does not depend on them"
+    PLAIN_LOSS = "it needs a loss that follows from the forward pass on one example alone"
+    TARGETS = "it divides several targets among encoders"
+    NO_LOSS = "it learns features by a loss of its own, as task=representation does"
+
+
+class TaskOptions(Options):
+    """A task's options, and its declarations."""
+
+    name: ClassVar[str]
+    """The value of `task`."""
+    implementation: ClassVar[str]
+    """`module:Class` of the `Task` that has its model, loss and metrics, and imports torch."""
+    models: ClassVar[tuple[str, ...]] = ()
+    """The models that it takes, the default first. Empty: any backbone for images."""
+    is_drawn: ClassVar[bool] = False
+    """Its predictions can be drawn on an image, and so the report may show some."""
+    draws_masks: ClassVar[bool] = False
+    """Its classes, if it has any, are drawn as tints, which need a legend."""
+    class_nouns: ClassVar[tuple[str, str]] = ("class", "classes")
+    """What people call one of its classes, and several."""
+    example_noun: ClassVar[str] = "image"
+    """What people call one of its examples."""
+    is_pretraining: ClassVar[bool] = False
+    """A run of another task may start from its backbone."""
+    metrics_sent: ClassVar[str] = "how many {images} the {model} got right"
+    """What a metric state holds, in plain words."""
+
+    def reader(self) -> "Reader":
+        """Return what reads the task's data."""
+        raise NotImplementedError
+
+    def target_names(self) -> tuple[str, ...]:
+        """Return what is predicted at each pixel, in the order of the model's outputs."""
+        return ()
+
+    def has_classes(self) -> bool:
+        """Say whether the sites name classes, as of objects, pixels or joints."""
+        return True
+
+    def meets(self) -> set[Need]:
+        """Return the needs of methods that the task meets, with these options."""
+        raise NotImplementedError
+
+    def objections(self, config: "Config") -> Iterator[str]:
+        """Yield, with a remedy, each reason why the task is unsound in this run."""
+        yield from ()
+
+
+def task_names() -> list[str]:
+    """List FedWild's tasks, then plug-ins'."""
+    return [*_built_in_tasks(), *added_parts(TASKS)]
+
+
+def task_options_type(name: str) -> type[TaskOptions]:
+    """Return the options of the task of that name."""
+    return find_part(TASKS, _built_in_tasks(), name, "task")
+
+
+@cache
+def _built_in_tasks() -> dict[str, type[TaskOptions]]:
+    families = (classes_in(f"{family}.options", TaskOptions) for family in subpackages(TASKS))
+    named = {each.name: each for family in families for each in family if "name" in vars(each)}
+    return dict(sorted(named.items()))
+
+
+@lru_cache(maxsize=8)
+def core_channels(task: TaskOptions, samples: int) -> tuple[ChannelSpec, ...]:
+    """Return the channels of every run, with what they hold in this task."""
+    specs = {spec.name: spec for spec in CORE_CHANNELS}
+    for name, images, model in (
+        ("progress", "validation images", "shared model"),
+        ("metrics", "validation and test images", "final model"),
+    ):
+        description = task.metrics_sent.format(images=images, model=model)
+        specs[name] = replace(specs[name], description=description)
+    if Need.LABELS not in task.meets():
+        specs["metrics"] = replace(specs["metrics"], sensitivity=None)
+        flagged = "how many test images were flagged as unfamiliar, and how many had each OOD score"
+        specs["trust"] = replace(specs["trust"], description=flagged)
+        del specs["confusion"]
+    if not task.has_classes():
+        del specs["classes"]
+    if not (samples and task.is_drawn):
+        del specs[SAMPLES]
+    return tuple(specs.values())
+
+
+class Trait(Enum):
+    """Something that a method does, and that other parts must know of."""
+
+    PRUNES = auto()
+    WITHHOLDS_FULL_MODEL = auto()
+    RUNS_FULL_MODEL = auto()
+    WEIGHS_SITES = auto()
+    FINDS_DOMAINS = auto()
+    COUPLES_EXAMPLES = auto()
+    REPLACES_STEP = auto()
+    TRAINS_PRIVATELY = auto()
+    NOISES_STATISTICS = auto()
+    MASKS_SUMS = auto()
+    SHARES_LATENTS = auto()
+    CHANGES_PIXELS = auto()
+    TRAINS_ON_WINDOWS = auto()
+    REPLACES_HEAD = auto()
+    OPTIMISES_AT_SERVER = auto()
+    RANKS_UPDATES = auto()
+    ROUTES_TARGETS = auto()
+    USES_UNLABELLED = auto()
+    IGNORES_LABELS = auto()
+    LEARNS_NEW_CLASSES = auto()
+    PERSONALISES = auto()
+    ADAPTS = auto()
+    TUNES_ENCODER = auto()
+    ORDERS_ROUND = auto()
+
+
+class MethodOptions(Options):
+    """A method's options, and its declarations. The docstring's first line is its summary."""
+
+    source: ClassVar[str] = ""
+    order: ClassVar[int] = 50
+    """Methods with a lower number act first."""
+    min_sites: ClassVar[int] = 1
+    task_needs: ClassVar[tuple[Need, ...]] = ()
+    needs_whole_step: ClassVar[bool] = True
+    """It has a part in a training step, beyond changing the batch's images."""
+    acts_at_sites: ClassVar[bool] = True
+    """Sites must know of it. Only plug-ins say no, so that no site need install them."""
+    implies: ClassVar[dict[str, Any]] = {}
+    """Settings that the method needs, which apply unless the recipe or the user gives others."""
+    neutral: ClassVar[dict[str, Any] | None] = None
+    """Options at which the weights are FedAvg's. Empty: always so. None: it has no strength."""
+
+    @classmethod
+    def summary(cls) -> str:
+        """Return what the method does, in a line."""
+        return (cls.__doc__ or "").split("\n")[0]
+
+    def module_name(self) -> str:
+        """Return the name of the modules that hold the method's halves."""
+        return type(self).__module__.rpartition(".")[2]
+
+    def provides(self) -> set[Trait]:
+        """Return what the method does, with these options."""
+        return set()
+
+    def needs(self) -> set[Need]:
+        """Return what the method needs of the task, with these options."""
+        restyles = Trait.CHANGES_PIXELS in self.provides()
+        return {*self.task_needs, *([Need.RESTYLING] if restyles else [])}
+
+    def sends(self) -> tuple[ChannelSpec, ...]:
+        """Return the channels that the method adds to a site's replies."""
+        return ()
+
+    def privatises(self, config: "Config") -> tuple[str, ...]:
+        """Return the channels that the method makes differentially private."""
+        return ()
+
+    def planned_releases(self, config: "Config") -> list["Mechanism"]:
+        """Return what the method will charge to a site's budget over the whole run."""
+        return []
+
+    def metrics_noise(self, config: "Config") -> float:
+        """Return the standard deviation that the method adds to each count behind a metric."""
+        return 0.0
+
+    def trainings(self) -> int:
+        """Return how many models the method has the sites train in each round."""
+        return 1
+
+    def members(self, config: "Config") -> dict[str, "Config"]:
+        """Return the config of each model that is trained apart, by its weights' prefix."""
+        return {}
+
+    def change_model(self, inner: Callable[[], "Network"]) -> "Network":
+        """Return a new model. `inner()` makes one as the earlier methods leave it."""
+        return inner()
+
+    def take_round(self, round: "Round") -> None:
+        """Take the model through one round. Only a method that `ORDERS_ROUND` is asked."""
+        round.train_sites()
+
+    def restarts_optimiser(self, config: "Config", round_number: int) -> bool:
+        """Say whether the objective changes so much in a round that momentum is best dropped."""
+        return False
+
+    def conflicts(self) -> dict[Trait, str]:
+        """Return the traits of others that the method cannot work beside, each with the reason."""
+        return {}
+
+    def objections(self, config: "Config") -> Iterator[str]:
+        """Yield, with a remedy, each reason why the method is unsound in this run."""
+        yield from ()
+
+
+class Round(Protocol):
+    """What a workflow commands."""
+
+    number: int
+    """Counted from 1."""
+    rounds: int
+    state: dict[str, "Tensor"]
+    """The workflow's own. It lasts from round to round, and is checkpointed."""
+
+    @property
+    def sites(self) -> Sequence[Participant]:
+        """The sites that `round.selection` invites, in order of name."""
+
+    def train_sites(self, sites: Sequence[Participant] | None = None) -> None:
+        """Have these sites, or else all invited, train the model, and aggregate. Once for each."""
+
+    def train_at_server(self, epochs: int = 1) -> None:
+        """Train the model on the server's own images."""
+
+    def model(self) -> "nn.Module":
+        """Return a copy of the model as it is now."""
+
+    def use(self, model: "nn.Module") -> None:
+        """Go on with the weights of such a copy."""
+
+
+def method_options_type(name: str) -> type[MethodOptions]:
+    """Return the options of the method of that name."""
+    part = load_part(METHODS, name, "method")
+    return part if isinstance(part, type) else classes_in(part.__name__, MethodOptions)[-1]
+
 
 ENGINE_KEYS = ("engine", "ray_address", "workers")
 
@@ -83,23 +337,19 @@ class Config(Options):
     round: RoundOptions = RoundOptions()
     privacy: PrivacyOptions = PrivacyOptions()
     report: ReportOptions = ReportOptions()
-    task_options: TaskOptions = Field(default=task_options_type("classification")(), exclude=True)
+    task_options: TaskOptions = Field(
+        default_factory=lambda: task_options_type("classification")(), exclude=True
+    )
     methods: dict[str, MethodOptions] = Field(default={}, exclude=True)
 
     @classmethod
-    def from_document(
-        cls, document: dict[str, Any], load: Callable[[list[str]], list[str]] = load_trusted
-    ) -> Self:
+    def from_document(cls, document: dict[str, Any]) -> Self:
         """Validate a config as users see it: `methods` lists names, each a key for its options.
 
-        `load` runs its `plugins`. The default runs no file that the user has not named.
+        Its plug-ins must have been loaded, as `plugins.loading.config_with_plugins` does.
         """
-        document = document | {"plugins": load(named_in(document))}
-        known_methods = part_names("fedwild.methods")
-        known_tasks, task = (
-            part_names("fedwild.tasks.cards"),
-            document.get("task", "classification"),
-        )
+        known_methods, known_tasks = part_names(METHODS), task_names()
+        task = document.get("task", "classification")
         own_keys = cls.model_fields.keys() - {"task_options"}
         reject_unknown_keys(document, [*own_keys, *known_methods, *known_tasks])
         for name in sorted(document.keys() & set(known_tasks) - {task}):
@@ -108,24 +358,24 @@ class Config(Options):
                 f"Set task={name}, or remove them."
             )
         task_options = validate(task_options_type(task), document.get(task, {}), prefix=task)
-        cards = {
+        methods = {
             name: validate(method_options_type(name), document.get(name, {}), prefix=name)
             for name in document.get("methods", [])
         }
-        for name in sorted(document.keys() & set(known_methods) - cards.keys()):
+        for name in sorted(document.keys() & set(known_methods) - methods.keys()):
             raise InputError(
                 f"Options are set for {name}, which this run does not use. "
                 f"Add methods=[{name}], or remove them."
             )
-        ordered = dict(sorted(cards.items(), key=lambda item: (item[1].order, item[0])))
-        rest = {key: value for key, value in document.items() if key not in (*cards, task)}
+        ordered = dict(sorted(methods.items(), key=lambda item: (item[1].order, item[0])))
+        rest = {key: value for key, value in document.items() if key not in (*methods, task)}
         return validate(cls, {**rest, "task_options": task_options, "methods": ordered})
 
     def to_document(self) -> dict[str, Any]:
         """Return the config as plain JSON values, with every default filled in."""
-        cards = {name: method.model_dump(mode="json") for name, method in self.methods.items()}
+        methods = {name: method.model_dump(mode="json") for name, method in self.methods.items()}
         task = {self.task: own} if (own := self.task_options.model_dump(mode="json")) else {}
-        return {**self.model_dump(mode="json"), **task, "methods": list(cards), **cards}
+        return {**self.model_dump(mode="json"), **task, "methods": list(methods), **methods}
 
     def for_deployment(self) -> Self:
         """Return the config without a simulation's paths."""
@@ -144,9 +394,9 @@ class Config(Options):
         """Return the config with no path, and without the plug-ins that only the server runs."""
         methods = {name: method for name, method in self.methods.items() if method.acts_at_sites}
         used = {
-            *map(added_parts("fedwild.methods").get, methods),
-            added_parts("fedwild.tasks.cards").get(self.task),
-            added_parts("models.backbones").get(self.model.backbone_name),
+            *map(added_parts(METHODS).get, methods),
+            added_parts(TASKS).get(self.task),
+            added_parts(BACKBONES).get(self.model.backbone_name),
         }
         changes = {
             "data": self.data.for_sites(),
@@ -154,13 +404,9 @@ class Config(Options):
             "methods": methods,
             "plugins": [name for name in map(plugin_name, self.plugins) if name in used],
         }
-        if self.round.selection in added_parts("fedwild.selection"):
+        if self.round.selection in added_parts(SELECTORS):
             changes["round"] = self.round.model_copy(update={"selection": "all", "sites": None})
         return self.for_deployment().model_copy(update=changes)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        """Another process must load the plug-ins before it can have their options."""
-        return type(self).from_document, (self.to_document(),)
 
     @property
     def data_seed(self) -> int:

@@ -9,6 +9,12 @@ from pydantic import Field, PositiveFloat, PositiveInt
 from fedwild.levels import FULL_LEVEL, PRUNING_RATIOS, Level
 from fedwild.options import Options
 
+WITHOUT_MAPS = ("hog", "mlp", "pointnet")
+"""They keep no places in an image."""
+OF_ONE_SIZE = ("mlp",)
+"""They take images only of the size that they were built for."""
+
+
 MIN_IMAGES = 10
 """The fewest images that anything is computed from, unless a site's policy says otherwise."""
 PRETRAINED = "pretrained"

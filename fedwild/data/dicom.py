@@ -7,8 +7,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from fedwild.data.files import Unreadable
-from fedwild.data.intensity import Range, to_eight_bits
-from fedwild.data.raster import blaming_the_file, check_pixel_count
+from fedwild.data.raster import Range, blaming_the_file, check_pixel_count, to_eight_bits
 from fedwild.errors import missing_extra
 
 if TYPE_CHECKING:

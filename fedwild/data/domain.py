@@ -14,8 +14,7 @@ from fedwild.data.classes import class_key, distinct_names, means_no_label
 from fedwild.data.files import MISSING, Files
 from fedwild.data.listing import Domain, Entry, Problem, some_of
 from fedwild.data.options import DataOptions
-from fedwild.data.readers.contract import Reader
-from fedwild.data.readers.labels import LABELLED_IMAGES
+from fedwild.data.reader import Reader
 from fedwild.errors import InputError
 
 Indices = NDArray[np.int64]
@@ -30,7 +29,7 @@ class DomainImages:
     classes: list[str]
     entries: list[Entry]
     labels: Indices
-    """Each image's class. If classes are in annotations, its rarest one, which assigns it to a site."""
+    """Each image's class. If classes are in annotations, its rarest one, for partitions."""
     digests: NDArray[np.uint64]
     rows: Indices
     cache: CachedImages
@@ -85,7 +84,7 @@ def decode_domain(
     domain: Domain,
     options: DataOptions,
     cache_dir: Path,
-    reader: Reader = LABELLED_IMAGES,
+    reader: Reader,
 ) -> DomainImages:
     """Decode a domain that has entries, or map it from the cache."""
     entries, classes = domain.entries, distinct_names(domain.classes)
@@ -143,7 +142,7 @@ def usable_domain(
     domain: Domain,
     options: DataOptions,
     cache_dir: Path,
-    reader: Reader = LABELLED_IMAGES,
+    reader: Reader,
 ) -> DomainImages:
     """Decode a domain, and refuse it if too much of it is damaged."""
     images = decode_domain(files, domain, options, cache_dir, reader)

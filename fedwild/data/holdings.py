@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from fedwild.data.annotations import NO_CLASS, Annotations, relabelled, stacked
 from fedwild.data.classes import class_key
-from fedwild.data.contract import Split
+from fedwild.data.contract import Examples, Split
 from fedwild.data.domain import DomainImages, Indices
 from fedwild.data.splits import scored_indices
 
@@ -131,3 +131,28 @@ def held_out_site(name: str, domain: str, images: DomainImages, image_size: int)
     """Return a site that is only scored."""
     test = [Portion(images, scored_indices(images))]
     return Site(name, domain, True, images.named_classes, image_size, {"test": test})
+
+
+@dataclass(frozen=True)
+class Selected:
+    """They are `Examples`."""
+
+    source: Examples
+    rows: NDArray[np.int64]
+    labels: NDArray[np.int64]
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def pixels(self, indices: NDArray[np.int64]) -> NDArray[np.uint8]:
+        """Return a new array of RGB images, shaped (count, size, size, 3)."""
+        return self.source.pixels(self.rows[indices])
+
+    def annotations(self, indices: NDArray[np.int64]) -> Annotations:
+        """Return new arrays of these images' annotations."""
+        return self.source.annotations(self.rows[indices])
+
+
+def first(examples: Examples, count: int) -> Selected:
+    """Return at most so many of the examples, under their own labels."""
+    return Selected(examples, np.arange(len(examples))[:count], examples.labels[:count])

@@ -15,14 +15,11 @@ from fedwild.data.files import Files, Folder, existing_path, open_files
 from fedwild.data.holdings import Site, held_out_site
 from fedwild.data.listing import some_of
 from fedwild.data.options import DataOptions
-from fedwild.data.readers.contract import Reader
-from fedwild.data.readers.labels import LABELLED_IMAGES
+from fedwild.data.reader import Reader
 from fedwild.errors import InputError
 
 
-def scoring_sets(
-    path: str | Path, options: DataOptions, reader: Reader = LABELLED_IMAGES
-) -> list[Site]:
+def scoring_sets(path: str | Path, options: DataOptions, reader: Reader) -> list[Site]:
     """Return a held-out site for each domain: its test split if it has one, else all of it."""
     listing = reader.list(path, cache_root())
     sites = []
@@ -45,7 +42,7 @@ class InputFile(NamedTuple):
     name: str
 
 
-def find_inputs(paths: Sequence[Path], reader: Reader = LABELLED_IMAGES) -> list[InputFile]:
+def find_inputs(paths: Sequence[Path], reader: Reader) -> list[InputFile]:
     """Return what the reader takes for inputs in some files, folders of any depth or zips."""
     if not (found := [file for path in paths for file in _inputs_at(Path(path), reader)]):
         raise InputError(
@@ -56,7 +53,7 @@ def find_inputs(paths: Sequence[Path], reader: Reader = LABELLED_IMAGES) -> list
 
 
 def read_images(
-    paths: Sequence[Path], options: DataOptions, reader: Reader = LABELLED_IMAGES
+    paths: Sequence[Path], options: DataOptions, reader: Reader
 ) -> Iterator[tuple[str, NDArray[np.uint8] | str]]:
     """Yield each input's path with its pixels, or with its problem in words.
 

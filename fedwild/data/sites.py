@@ -25,8 +25,7 @@ from fedwild.data.files import existing_path
 from fedwild.data.holdings import Site, held_out_site
 from fedwild.data.listing import Domain, Listing, some_of
 from fedwild.data.options import DataOptions
-from fedwild.data.readers.contract import Reader
-from fedwild.data.readers.labels import LABELLED_IMAGES
+from fedwild.data.reader import Reader
 from fedwild.data.server_images import own_images, set_aside
 from fedwild.errors import InputError, suggest
 
@@ -51,7 +50,7 @@ class Simulation:
         return {site.name: site for site in self.sites}
 
 
-def simulate(options: DataOptions, seed: int, reader: Reader = LABELLED_IMAGES) -> Simulation:
+def simulate(options: DataOptions, seed: int, reader: Reader) -> Simulation:
     """Divide one data set among simulated sites. Only the first call decodes images."""
     if options.ood is not None:
         existing_path(options.ood)
@@ -102,7 +101,7 @@ def local_site(
     *,
     held_out: bool,
     cache_dir: Path,
-    reader: Reader = LABELLED_IMAGES,
+    reader: Reader,
 ) -> Site:
     """Return a deployed site's own data, exactly as a simulation of it alone would hold it."""
     listing = reader.list(path, cache_dir, own_domain=domain)

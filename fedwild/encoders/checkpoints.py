@@ -11,11 +11,55 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 
 from fedwild.config.sections import ResolvedEncoder
-from fedwild.encoders import dinov2, store
+from fedwild.encoders import store
 from fedwild.encoders.backbones import require_timm
 from fedwild.errors import InputError
-from fedwild.payload import Channel, weights_of
+from fedwild.messages.wire import Channel, weights_of
 from models.encoders import Encoder
+
+RENAMES = {
+    "embeddings.cls_token": "cls_token",
+    "embeddings.position_embeddings": "pos_embed",
+    "embeddings.patch_embeddings.projection": "patch_embed.proj",
+    "encoder.layer.": "blocks.",
+    "attention.output.dense": "attn.proj",
+    "layer_scale1.lambda1": "ls1.gamma",
+    "layer_scale2.lambda1": "ls2.gamma",
+    "layernorm": "norm",
+}
+QUERY = "attention.attention.query"
+PROJECTIONS = ("query", "key", "value")
+SIZES = {
+    "hidden_size": "embed_dim",
+    "num_hidden_layers": "depth",
+    "num_attention_heads": "num_heads",
+    "patch_size": "patch_size",
+}
+
+
+def is_described_by(about: dict[str, Any]) -> bool:
+    """Say whether a model's config is that of a DINOv2."""
+    return about.get("model_type") == "dinov2" and about.keys() >= SIZES.keys()
+
+
+def in_timm_layout(about: dict[str, Any], weights: Channel) -> tuple[dict[str, Any], Channel]:
+    """Return the config and weights that timm would have published."""
+    if about.get("use_swiglu_ffn"):
+        raise InputError("model.encoder: take the giant DINOv2 from timm's own repository.")
+    renamed = {_renamed(name): tensor for name, tensor in weights.items()}
+    for name in [name for name in renamed if QUERY in name]:
+        parts = [renamed.pop(name.replace("query", each)) for each in PROJECTIONS]
+        renamed[name.replace(QUERY, "attn.qkv")] = torch.cat(parts)
+    renamed.pop("embeddings.mask_token", None)
+    arguments = {timms: about[theirs] for theirs, timms in SIZES.items()}
+    return {"architecture": "vit_small_patch14_dinov2", "model_args": arguments}, renamed
+
+
+def _renamed(name: str) -> str:
+    for theirs, timms in RENAMES.items():
+        name = name.replace(theirs, timms)
+    return name
+
 
 FILES = ("config.json", "model.safetensors")
 
@@ -36,8 +80,8 @@ def prepare(source: str, image_size: int) -> ResolvedEncoder:
     """Store the encoder's weights as they are for images of this size, and describe it."""
     require_timm()
     about, weights = _read(source)
-    if dinov2.is_described_by(about):
-        about, weights = dinov2.in_timm_layout(about, weights)
+    if is_described_by(about):
+        about, weights = in_timm_layout(about, weights)
     architecture = _architecture(source, about)
     stated = _stated(source, about)
     try:

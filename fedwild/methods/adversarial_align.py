@@ -2,9 +2,8 @@
 
 from pydantic import Field
 
-from fedwild.channels import ChannelSpec
-from fedwild.methods import MethodOptions, Trait
-from fedwild.tasks.cards import Need
+from fedwild.config.schema import MethodOptions, Need, Trait
+from fedwild.messages.channels import ChannelSpec
 
 
 class AdversarialAlignOptions(MethodOptions):

@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from fedwild.families.weighing import LossWeighingOptions
+from fedwild.methods import LossWeighingOptions
 
 
 class AgnosticOptions(LossWeighingOptions):

@@ -1,6 +1,6 @@
 """Options for test-time BatchNorm."""
 
-from fedwild.families.fitting import AdaptingOptions
+from fedwild.methods import AdaptingOptions
 
 
 class BNAdaptOptions(AdaptingOptions):

@@ -1,7 +1,7 @@
 """Options for BatchNorm recalibration."""
 
-from fedwild.channels import ChannelSpec
-from fedwild.methods import MethodOptions, Trait
+from fedwild.config.schema import MethodOptions, Trait
+from fedwild.messages.channels import ChannelSpec
 
 
 class BNRecalibrationOptions(MethodOptions):

@@ -1,10 +1,15 @@
 """BYOL's options."""
 
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
 from pydantic import Field
 
-from fedwild.families.label_free import LabelFreeOptions
-from fedwild.methods import Trait
-from fedwild.tasks.cards import Need
+from fedwild.config.schema import Need, Trait
+from fedwild.methods import LabelFreeOptions
+
+if TYPE_CHECKING:
+    from models.network import Network
 
 
 class BYOLOptions(LabelFreeOptions):
@@ -23,3 +28,12 @@ class BYOLOptions(LabelFreeOptions):
 
     def provides(self) -> set[Trait]:
         return super().provides() | {Trait.SHARES_LATENTS}
+
+    def change_model(self, inner: Callable[[], "Network"]) -> "Network":
+        """Add BYOL's projector and predictor."""
+        from models.vector_network import PROJECTION, projector
+
+        model = inner()
+        model.add_module("projector", projector(model.latent_size))
+        model.add_module("predictor", projector(PROJECTION))
+        return model

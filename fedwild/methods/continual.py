@@ -5,9 +5,8 @@ from typing import TYPE_CHECKING
 
 from pydantic import Field
 
-from fedwild.channels import ChannelSpec
-from fedwild.methods import MethodOptions, Trait
-from fedwild.tasks.cards import Need
+from fedwild.config.schema import MethodOptions, Need, Trait
+from fedwild.messages.channels import ChannelSpec
 
 if TYPE_CHECKING:
     from fedwild.config.schema import Config

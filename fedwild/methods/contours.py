@@ -1,9 +1,14 @@
 """Options for contour inputs."""
 
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
 from pydantic import Field
 
-from fedwild.methods import MethodOptions
-from fedwild.tasks.cards import Need
+from fedwild.config.schema import MethodOptions, Need
+
+if TYPE_CHECKING:
+    from models.network import Network
 
 
 class ContoursOptions(MethodOptions):
@@ -24,3 +29,17 @@ class ContoursOptions(MethodOptions):
         description="Measure contrast over this many pixels around each one, and hide the mean "
         "colour: for thin structures in uneven light, and for crops. Unset: the whole image.",
     )
+
+    def change_model(self, inner: Callable[[], "Network"]) -> "Network":
+        """Put `Contours` before the backbone's first convolution."""
+        from torch import nn
+
+        from models.contours import CHANNELS, Contours
+
+        model = inner()
+        first = next(iter(model.backbone), None)
+        if isinstance(first, nn.Conv2d):
+            size, stride = first.kernel_size[0], first.stride[0]
+            wider = nn.Conv2d(CHANNELS, first.out_channels, size, stride, size // 2, bias=False)
+            model.backbone[0] = nn.Sequential(Contours(self.window), wider)
+        return model

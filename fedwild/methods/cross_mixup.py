@@ -2,10 +2,9 @@
 
 from pydantic import Field
 
-from fedwild.channels import ChannelSpec
-from fedwild.families.sharing import RelayOptions
-from fedwild.methods import Trait
-from fedwild.tasks.cards import Need
+from fedwild.config.schema import Need, Trait
+from fedwild.messages.channels import ChannelSpec
+from fedwild.methods import RelayOptions
 
 ROWS = 16
 

@@ -4,8 +4,8 @@ from typing import Literal
 
 from pydantic import Field
 
-from fedwild.channels import ChannelSpec
-from fedwild.methods import MethodOptions, Trait
+from fedwild.config.schema import MethodOptions, Trait
+from fedwild.messages.channels import ChannelSpec
 
 
 class DapperFLOptions(MethodOptions):

@@ -1,15 +1,16 @@
 """Options for deep ensembles."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 from pydantic import Field
 
-from fedwild.methods import MethodOptions
-from fedwild.tasks.cards import Need
+from fedwild.config.schema import MethodOptions, Need
 
 if TYPE_CHECKING:
     from fedwild.config.schema import Config
+    from models.network import Network
+
 
 MOST_MEMBERS = 100
 
@@ -51,3 +52,9 @@ class DeepEnsembleOptions(MethodOptions):
                 "deep_ensemble's detector is fitted to all members' latents together, and "
                 "foogd.schedule=interleaved fits one to each. Set foogd.schedule=frozen."
             )
+
+    def change_model(self, inner: Callable[[], "Network"]) -> "Network":
+        """Build the ensemble or, for training, one member of it."""
+        from models.ensemble import Ensemble
+
+        return inner() if self.as_member else Ensemble([inner() for _ in range(self.size)])

@@ -1,8 +1,17 @@
 """Options for disentanglement."""
 
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
 from pydantic import Field
 
-from fedwild.methods import MethodOptions, Trait
+from fedwild.config.schema import MethodOptions, Trait
+
+if TYPE_CHECKING:
+    from models.network import Network
+
+
+COLOUR_STATISTICS = 6
 
 
 class DisentangleOptions(MethodOptions):
@@ -20,3 +29,12 @@ class DisentangleOptions(MethodOptions):
 
     def provides(self) -> set[Trait]:
         return {Trait.COUPLES_EXAMPLES, Trait.CHANGES_PIXELS}
+
+    def change_model(self, inner: Callable[[], "Network"]) -> "Network":
+        """Add the style branch, and the layer that reads colour statistics from its code."""
+        from torch import nn
+
+        model = inner()
+        model.branches["style"] = nn.Linear(model.backbone.out_channels, self.style_size)
+        model.add_module("style_reader", nn.Linear(self.style_size, COLOUR_STATISTICS))
+        return model

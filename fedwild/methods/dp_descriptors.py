@@ -5,16 +5,14 @@ from typing import TYPE_CHECKING
 
 from pydantic import Field, field_validator
 
-from fedwild.channels import ChannelSpec
-from fedwild.methods import MethodOptions, Trait
+from fedwild.config.schema import MethodOptions, Need, Trait
+from fedwild.messages.channels import ChannelSpec
 from fedwild.privacy.accounting import Mechanism, calibrate_noise
-from fedwild.tasks.cards import Need
 
 if TYPE_CHECKING:
     from fedwild.config.schema import Config
 
 STEP = "dp_descriptors.describe"
-TIMM = "timm/"
 
 
 class DPDescriptorsOptions(MethodOptions):
@@ -41,7 +39,7 @@ class DPDescriptorsOptions(MethodOptions):
     @classmethod
     def _is_public(cls, encoder: str | None) -> str | None:
         """Sites load it by this name, so it must be no path and no one else's repository."""
-        if encoder is not None and not re.fullmatch(rf"{TIMM}\w+(\.\w+)?", encoder, re.ASCII):
+        if encoder is not None and not re.fullmatch(r"timm/\w+(\.\w+)?", encoder, re.ASCII):
             raise ValueError("Give a timm model, such as timm/resnet18.a1_in1k")
         return encoder
 

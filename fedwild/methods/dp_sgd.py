@@ -6,10 +6,8 @@ from typing import TYPE_CHECKING
 
 from pydantic import Field
 
-from fedwild.discovery import added_parts
-from fedwild.methods import MethodOptions, Trait
+from fedwild.config.schema import MethodOptions, Need, Trait
 from fedwild.privacy.accounting import Mechanism, calibrate_noise
-from fedwild.tasks.cards import Need
 
 if TYPE_CHECKING:
     from fedwild.config.schema import Config
@@ -63,8 +61,6 @@ class DPSGDOptions(MethodOptions):
                 "dp_sgd needs each image's gradient to depend on that image alone, and BatchNorm "
                 "mixes a batch. Set model.norm=group."
             )
-        elif config.model.backbone_name in added_parts("models.backbones"):
-            yield from _about_plugin_model(config)
         for other in config.providers(Trait.COUPLES_EXAMPLES):
             yield (
                 f"dp_sgd needs each image's gradient to depend on that image alone, and {other} "
@@ -74,18 +70,3 @@ class DPSGDOptions(MethodOptions):
     def _other_releases(self, config: "Config") -> list[Mechanism]:
         others = [method for method in config.methods.values() if method is not self]
         return [release for method in others for release in method.planned_releases(config)]
-
-
-def _about_plugin_model(config: "Config") -> Iterator[str]:
-    # The plug-in has already imported torch.
-    from fedwild.model_spec import ModelSpec
-    from fedwild.privacy.fitness import unfit_for_dp
-    from fedwild.seeding import seeded_initialisation
-
-    with seeded_initialisation(0, "model"):
-        backbone = ModelSpec.of(config, classes=2).backbone()
-    if reason := unfit_for_dp(backbone, config.data.image_size):
-        yield (
-            f"dp_sgd cannot train {config.model.backbone_name}: {reason}. Use layers that keep no "
-            "statistics and treat each image by itself, such as GroupNorm or LayerNorm."
-        )

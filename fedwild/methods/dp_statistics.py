@@ -6,10 +6,9 @@ from typing import TYPE_CHECKING
 
 from pydantic import Field
 
-from fedwild.channels import ChannelSpec
-from fedwild.methods import MethodOptions, Trait
+from fedwild.config.schema import MethodOptions, Need, Trait
+from fedwild.messages.channels import ChannelSpec
 from fedwild.privacy.accounting import Mechanism, calibrate_noise
-from fedwild.tasks.cards import Need
 
 if TYPE_CHECKING:
     from fedwild.config.schema import Config

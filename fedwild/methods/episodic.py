@@ -1,6 +1,6 @@
 """Options for episodic training."""
 
-from fedwild.families.meta_learning import EpisodeOptions
+from fedwild.methods import EpisodeOptions
 
 
 class EpisodicOptions(EpisodeOptions):

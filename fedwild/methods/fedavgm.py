@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from fedwild.families.server_optimisers import ServerOptimiserOptions
+from fedwild.methods import ServerOptimiserOptions
 
 
 class FedAvgMOptions(ServerOptimiserOptions):

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from fedwild.families.fitting import PersonalOptions, lacks_batch_norm
+from fedwild.methods import PersonalOptions, lacks_batch_norm
 
 if TYPE_CHECKING:
     from fedwild.config.schema import Config

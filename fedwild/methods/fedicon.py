@@ -2,10 +2,8 @@
 
 from pydantic import Field
 
-from fedwild.families.fitting import AdaptingOptions
-from fedwild.families.views import ViewOptions
-from fedwild.methods import Trait
-from fedwild.tasks.cards import Need
+from fedwild.config.schema import Need, Trait
+from fedwild.methods import AdaptingOptions, ViewOptions
 
 
 class FedICONOptions(AdaptingOptions, ViewOptions):

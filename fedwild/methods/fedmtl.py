@@ -1,18 +1,18 @@
 """Options for FedMTL."""
 
 import math
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, cast
 
 from pydantic import Field
 
-from fedwild.channels import ChannelSpec
-from fedwild.families.dense import DenseOptions
-from fedwild.methods import MethodOptions, Trait
-from fedwild.tasks.cards import Need
+from fedwild.config.schema import MethodOptions, Need, Trait
+from fedwild.messages.channels import ChannelSpec
 
 if TYPE_CHECKING:
     from fedwild.config.schema import Config
+    from models.dense import DenseNetwork
+    from models.network import Network
 
 
 class FedMTLOptions(MethodOptions):
@@ -55,7 +55,14 @@ class FedMTLOptions(MethodOptions):
 
     def objections(self, config: "Config") -> Iterator[str]:
         task = config.task_options
-        if isinstance(task, DenseOptions) and 1 < len(task.target_names()) < self.groups:
+        if 1 < len(task.target_names()) < self.groups:
             yield f"fedmtl.groups={self.groups} is more than there are targets. Lower it."
         if config.rounds == 1 and not config.start_from:
             yield "fedmtl needs a round before its split and one after. Raise rounds."
+
+    def change_model(self, inner: Callable[[], "Network"]) -> "Network":
+        """Add the encoders that the targets will be split among."""
+        make = cast(Callable[[], "DenseNetwork"], inner)
+        model = make()
+        model.adopt([make() for _ in range(self.groups - 1)], [0] * len(model.decoders))
+        return model

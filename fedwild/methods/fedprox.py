@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from fedwild.methods import MethodOptions, Trait
+from fedwild.config.schema import MethodOptions, Trait
 
 
 class FedProxOptions(MethodOptions):

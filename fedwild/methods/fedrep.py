@@ -2,9 +2,8 @@
 
 from pydantic import Field
 
-from fedwild.families.fitting import PersonalOptions
-from fedwild.methods import Trait
-from fedwild.tasks.cards import Need
+from fedwild.config.schema import Need, Trait
+from fedwild.methods import PersonalOptions
 
 
 class FedRepOptions(PersonalOptions):

@@ -1,9 +1,14 @@
 """FedSR's options."""
 
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
 from pydantic import Field
 
-from fedwild.methods import MethodOptions, Trait
-from fedwild.tasks.cards import Need
+from fedwild.config.schema import MethodOptions, Need, Trait
+
+if TYPE_CHECKING:
+    from models.network import Network
 
 
 class FedSROptions(MethodOptions):
@@ -29,3 +34,14 @@ class FedSROptions(MethodOptions):
 
     def conflicts(self) -> dict[Trait, str]:
         return {Trait.TRAINS_PRIVATELY: "Opacus cannot follow its two passes through the head"}
+
+    def change_model(self, inner: Callable[[], "Network"]) -> "Network":
+        """Add the latents' spread, and a Gaussian for each class."""
+        from torch import nn
+
+        model = inner()
+        model.branches["spread"] = nn.Linear(model.backbone.out_channels, model.latent_size)
+        priors = nn.Embedding(model.classes, 2 * model.latent_size)
+        nn.init.zeros_(priors.weight)
+        model.add_module("class_priors", priors)
+        return model

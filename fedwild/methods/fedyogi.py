@@ -1,6 +1,6 @@
 """FedYogi's options."""
 
-from fedwild.families.server_optimisers import AdaptiveOptions
+from fedwild.methods import AdaptiveOptions
 
 
 class FedYogiOptions(AdaptiveOptions):

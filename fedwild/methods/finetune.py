@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from fedwild.families.fitting import PersonalOptions
+from fedwild.methods import PersonalOptions
 
 
 class FinetuneOptions(PersonalOptions):

@@ -2,9 +2,9 @@
 
 from pydantic import Field
 
-from fedwild.channels import ChannelSpec
-from fedwild.families.weighing import WeighingOptions
-from fedwild.methods import Trait
+from fedwild.config.schema import Trait
+from fedwild.messages.channels import ChannelSpec
+from fedwild.methods import WeighingOptions
 
 
 class GeneralizationAdjustmentOptions(WeighingOptions):

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Literal
 
 from pydantic import Field
 
-from fedwild.families.weighing import LossWeighingOptions
-from fedwild.methods import Trait
+from fedwild.config.schema import Trait
+from fedwild.methods import LossWeighingOptions
 
 if TYPE_CHECKING:
     from fedwild.config.schema import Config

@@ -4,8 +4,7 @@ from typing import TYPE_CHECKING
 
 from pydantic import Field
 
-from fedwild.methods import MethodOptions, Trait
-from fedwild.tasks.cards import Need
+from fedwild.config.schema import MethodOptions, Need, Trait
 
 if TYPE_CHECKING:
     from fedwild.config.schema import Config

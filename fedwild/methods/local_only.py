@@ -2,8 +2,8 @@
 
 from pydantic import Field
 
-from fedwild.methods import MethodOptions, Trait
-from fedwild.protocol import Name
+from fedwild.config.schema import MethodOptions, Trait
+from fedwild.messages.protocol import Name
 
 
 class LocalOnlyOptions(MethodOptions):

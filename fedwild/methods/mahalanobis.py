@@ -1,7 +1,7 @@
 """The Mahalanobis detector's options."""
 
-from fedwild.channels import ChannelSpec
-from fedwild.methods import MethodOptions, Trait
+from fedwild.config.schema import MethodOptions, Trait
+from fedwild.messages.channels import ChannelSpec
 
 
 class MahalanobisOptions(MethodOptions):

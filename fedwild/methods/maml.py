@@ -1,6 +1,6 @@
 """Options for second-order MAML."""
 
-from fedwild.families.meta_learning import EpisodeOptions
+from fedwild.methods import EpisodeOptions
 
 
 class MAMLOptions(EpisodeOptions):

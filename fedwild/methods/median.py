@@ -1,6 +1,6 @@
 """Options for coordinate-wise median."""
 
-from fedwild.families.ranking import RankingOptions
+from fedwild.methods import RankingOptions
 
 
 class MedianOptions(RankingOptions):

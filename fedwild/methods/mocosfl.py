@@ -1,16 +1,16 @@
 """MocoSFL's options."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 from pydantic import Field
 
-from fedwild.families.label_free import LabelFreeOptions
-from fedwild.families.split import SplitLearningOptions
-from fedwild.tasks.cards import Need
+from fedwild.config.schema import Need
+from fedwild.methods import LabelFreeOptions, SplitLearningOptions
 
 if TYPE_CHECKING:
     from fedwild.config.schema import Config
+    from models.network import Network
 
 
 class MocoSFLOptions(SplitLearningOptions, LabelFreeOptions):
@@ -25,3 +25,11 @@ class MocoSFLOptions(SplitLearningOptions, LabelFreeOptions):
 
     def objections(self, config: "Config") -> Iterator[str]:
         return SplitLearningOptions.objections(self, config)
+
+    def change_model(self, inner: Callable[[], "Network"]) -> "Network":
+        """Add MoCo's projector."""
+        from models.vector_network import projector
+
+        model = inner()
+        model.add_module("projector", projector(model.latent_size))
+        return model

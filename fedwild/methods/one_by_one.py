@@ -1,7 +1,13 @@
 """Options for training each target of a multi-task run apart."""
 
-from fedwild.methods import MethodOptions, Trait
-from fedwild.tasks.cards import Need
+from collections.abc import Callable
+from typing import TYPE_CHECKING, cast
+
+from fedwild.config.schema import MethodOptions, Need, Trait
+
+if TYPE_CHECKING:
+    from models.dense import DenseNetwork
+    from models.network import Network
 
 
 class OneByOneOptions(MethodOptions):
@@ -17,3 +23,11 @@ class OneByOneOptions(MethodOptions):
 
     def provides(self) -> set[Trait]:
         return {Trait.ROUTES_TARGETS}
+
+    def change_model(self, inner: Callable[[], "Network"]) -> "Network":
+        """Give each target its own trunk."""
+        make = cast(Callable[[], "DenseNetwork"], inner)
+        model = make()
+        targets = range(len(model.decoders))
+        model.adopt([make() for _ in targets[1:]], targets)
+        return model

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from fedwild.methods import MethodOptions, Trait
+from fedwild.config.schema import MethodOptions, Trait
 
 if TYPE_CHECKING:
     from fedwild.config.schema import Config

@@ -1,8 +1,14 @@
 """Options for prototypical classification."""
 
-from fedwild.channels import ANY_STEP, ChannelSpec
-from fedwild.methods import MethodOptions, Trait
-from fedwild.tasks.cards import Need
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from fedwild.config.schema import MethodOptions, Need, Trait
+from fedwild.messages.channels import ANY_STEP, ChannelSpec
+
+if TYPE_CHECKING:
+    from models.network import Network
+
 
 STEP = "prototypes.measure"
 
@@ -30,3 +36,11 @@ class PrototypesOptions(MethodOptions):
     def sends(self) -> tuple[ChannelSpec, ...]:
         description = "each class's count, and the sum of its images' latents"
         return (ChannelSpec("class_sums", description, ANY_STEP, summed=True, counts=("counts",)),)
+
+    def change_model(self, inner: Callable[[], "Network"]) -> "Network":
+        """Put class centres in place of the linear head."""
+        from models.heads import PrototypeHead
+
+        model = inner()
+        model.head = PrototypeHead(model.latent_size, model.classes)
+        return model

@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Annotated
 
 from pydantic import Field
 
-from fedwild.channels import ANY_STEP, ChannelSpec
+from fedwild.config.schema import MethodOptions, Trait
 from fedwild.levels import Level
-from fedwild.methods import MethodOptions, Trait
+from fedwild.messages.channels import ANY_STEP, ChannelSpec
+from fedwild.messages.protocol import Name
 from fedwild.options import Options
-from fedwild.protocol import Name
 
 if TYPE_CHECKING:
     from fedwild.config.schema import Config

@@ -2,9 +2,8 @@
 
 from pydantic import Field
 
-from fedwild.families.label_free import LabelFreeOptions
-from fedwild.methods import Trait
-from fedwild.tasks.cards import Need
+from fedwild.config.schema import Need, Round, Trait
+from fedwild.methods import LabelFreeOptions
 
 
 class SemiFLOptions(LabelFreeOptions):
@@ -24,3 +23,11 @@ class SemiFLOptions(LabelFreeOptions):
 
     def provides(self) -> set[Trait]:
         return super().provides() | {Trait.ORDERS_ROUND}
+
+    def take_round(self, round: Round) -> None:
+        """Sites label with, and the run ends on, a model that labels have just tuned."""
+        if round.number == 1:
+            round.train_at_server(self.server_epochs)
+        if self.sites_train:
+            round.train_sites()
+        round.train_at_server(self.server_epochs)

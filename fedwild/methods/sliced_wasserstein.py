@@ -3,9 +3,8 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from fedwild.channels import ChannelSpec
-from fedwild.methods import MethodOptions, Trait
-from fedwild.tasks.cards import Need
+from fedwild.config.schema import MethodOptions, Need, Trait
+from fedwild.messages.channels import ChannelSpec
 
 if TYPE_CHECKING:
     from fedwild.config.schema import Config

@@ -1,8 +1,8 @@
 """Options for supervised split learning."""
 
-from fedwild.channels import ChannelSpec
-from fedwild.families.split import SplitLearningOptions
-from fedwild.tasks.cards import Need
+from fedwild.config.schema import Need
+from fedwild.messages.channels import ChannelSpec
+from fedwild.methods import SplitLearningOptions
 
 
 class SplitFedOptions(SplitLearningOptions):

@@ -5,11 +5,10 @@ from typing import TYPE_CHECKING
 
 from pydantic import Field
 
-from fedwild.channels import ChannelSpec
-from fedwild.config.backbones import WITHOUT_MAPS
-from fedwild.families.sharing import RelayOptions
-from fedwild.methods import Trait
-from fedwild.tasks.cards import Need
+from fedwild.config.schema import Need, Trait
+from fedwild.config.sections import WITHOUT_MAPS
+from fedwild.messages.channels import ChannelSpec
+from fedwild.methods import RelayOptions
 
 if TYPE_CHECKING:
     from fedwild.config.schema import Config

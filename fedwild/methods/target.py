@@ -5,9 +5,8 @@ from typing import TYPE_CHECKING
 
 from pydantic import Field
 
-from fedwild.families.fitting import lacks_batch_norm
-from fedwild.methods import MethodOptions, Trait
-from fedwild.tasks.cards import Need
+from fedwild.config.schema import MethodOptions, Need, Trait
+from fedwild.methods import lacks_batch_norm
 
 if TYPE_CHECKING:
     from fedwild.config.schema import Config

@@ -1,8 +1,7 @@
 """Options for temperature scaling."""
 
-from fedwild.channels import ChannelSpec
-from fedwild.methods import MethodOptions, Trait
-from fedwild.tasks.cards import Need
+from fedwild.config.schema import MethodOptions, Need, Trait
+from fedwild.messages.channels import ChannelSpec
 
 
 class TemperatureOptions(MethodOptions):

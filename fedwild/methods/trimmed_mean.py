@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from fedwild.families.ranking import RankingOptions
+from fedwild.methods import RankingOptions
 
 
 class TrimmedMeanOptions(RankingOptions):

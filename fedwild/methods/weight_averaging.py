@@ -4,7 +4,7 @@ import math
 
 from pydantic import Field
 
-from fedwild.methods import MethodOptions
+from fedwild.config.schema import MethodOptions
 
 
 class WeightAveragingOptions(MethodOptions):

@@ -8,20 +8,20 @@ import inspect
 import re
 from collections.abc import Sequence
 from random import Random
-from typing import TYPE_CHECKING, Any, ClassVar, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar
 
+from fedwild.config.schema import MethodOptions, Need, Round, TaskOptions, Trait
 from fedwild.errors import InputError
-from fedwild.methods import MethodOptions, Trait
+from fedwild.messages.protocol import Participant
 from fedwild.options import Options
-from fedwild.participant import Participant
-from fedwild.tasks.cards import Need, TaskOptions
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
 
-    from fedwild.data.readers.contract import Reader
-    from fedwild.tasks.batch import Batch
+    from fedwild.data.reader import Reader
+    from fedwild.training.task import Batch
     from models.network import Forward
+
 
 HOOKS_MODULE = "plugin"
 """The name of the modules that run a plug-in's hooks."""
@@ -124,32 +124,6 @@ class Aggregation(PluginOptions):
         return {Trait.MASKS_SUMS: "it must see each site's update"} if self.has("combine") else {}
 
 
-class Round(Protocol):
-    """What a workflow commands."""
-
-    number: int
-    """Counted from 1."""
-    rounds: int
-    state: dict[str, "Tensor"]
-    """The workflow's own. It lasts from round to round, and is checkpointed."""
-
-    @property
-    def sites(self) -> Sequence[Participant]:
-        """The sites that `round.selection` invites, in order of name."""
-
-    def train_sites(self, sites: Sequence[Participant] | None = None) -> None:
-        """Have these sites, or else all invited, train the model, and aggregate. Once for each."""
-
-    def train_at_server(self, epochs: int = 1) -> None:
-        """Train the model on the server's own images."""
-
-    def model(self) -> "nn.Module":
-        """Return a copy of the model as it is now."""
-
-    def use(self, model: "nn.Module") -> None:
-        """Go on with the weights of such a copy."""
-
-
 class Workflow(PluginOptions):
     """What the server does in a round, and in what order."""
 
@@ -177,7 +151,7 @@ class Selector:
 class Task(TaskOptions):
     """Numbers to predict for each image, from the text of its label. Labels stay at the site."""
 
-    module = HOOKS_MODULE
+    implementation = "fedwild.plugins.task:PluginTask"
     metrics_sent = "summed scores of the {model} on {images}"
     outputs: ClassVar[int] = 1
     """How many numbers the model gives for an image."""
@@ -185,6 +159,7 @@ class Task(TaskOptions):
     def __init_subclass__(cls, **settings: Any) -> None:
         super().__init_subclass__(**settings)
         _refuse_taken_names(cls)
+        cls.name = name_in_config(cls.__name__)
 
     def target(self, label: str) -> float | Sequence[float]:
         """Return the numbers that a class folder's name or a manifest's label stands for."""
@@ -198,14 +173,10 @@ class Task(TaskOptions):
         """Return metrics for each image, never negative. The first is a share, and leads."""
         raise NotImplementedError
 
-    @classmethod
-    def name(cls) -> str:
-        return name_in_config(cls.__name__)
-
     def reader(self) -> "Reader":
-        from fedwild.data.readers.targets import Targets
+        from fedwild.plugins.reader import Targets
 
-        return Targets(self.name(), self.target)
+        return Targets(self.name, self.target)
 
     def has_classes(self) -> bool:
         return False

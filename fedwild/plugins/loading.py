@@ -5,12 +5,13 @@ A plug-in is a file, named by its path, or an installed entry point, named by it
 at some time named those same bytes.
 """
 
+import copyreg
 import hashlib
 import os
 import shlex
 import sys
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from importlib.metadata import entry_points
 from pathlib import Path
@@ -18,12 +19,14 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 from fedwild import cache_folder
+from fedwild.config.schema import Config
+from fedwild.discovery import PLUGIN_SUFFIX, plugin_name
 from fedwild.errors import FedWildError, InputError
+from fedwild.plugins.parts import enter_parts
 from fedwild.storage import write_atomically
 
 GROUP = "fedwild.plugins"
 VARIABLE = "FEDWILD_PLUGINS"
-SUFFIX = ".py"
 
 
 class Source(NamedTuple):
@@ -34,11 +37,6 @@ class Source(NamedTuple):
 
 
 _SOURCES: dict[str, Source] = {}
-
-
-def plugin_name(entry: str) -> str:
-    """Return what sites know a plug-in by: a file's stem, or the entry point's name."""
-    return Path(entry).stem if entry.endswith(SUFFIX) else entry
 
 
 def installed_plugins() -> list[str]:
@@ -54,9 +52,11 @@ def named_in(document: dict[str, Any]) -> list[str]:
 
 def load_plugins(entries: Sequence[str]) -> list[str]:
     """Load what the user has named, and return it with files' paths made absolute."""
-    absolute = [str(Path(e).expanduser().absolute()) if e.endswith(SUFFIX) else e for e in entries]
+    absolute = [
+        str(Path(e).expanduser().absolute()) if e.endswith(PLUGIN_SUFFIX) else e for e in entries
+    ]
     for entry in absolute:
-        if entry.endswith(SUFFIX):
+        if entry.endswith(PLUGIN_SUFFIX):
             source = _read(Path(entry))
             _load_file(source, source.path)
             _remember(source)
@@ -74,27 +74,30 @@ def load_trusted(entries: Sequence[str]) -> list[str]:
 def load_stored(entries: Sequence[str], copies: Path) -> list[str]:
     """Do the same for a stored run. `copies` has the files that it was trained with."""
     return [
-        _load_given(entry) or _load_known(entry, copies / f"{plugin_name(entry)}{SUFFIX}")
+        _load_given(entry) or _load_known(entry, copies / f"{plugin_name(entry)}{PLUGIN_SUFFIX}")
         for entry in entries
     ]
+
+
+def config_with_plugins(
+    document: dict[str, Any], load: Callable[[list[str]], list[str]] = load_trusted
+) -> Config:
+    """Load a config's plug-ins, then validate it. The default runs no file unknown to the user."""
+    return Config.from_document(document | {"plugins": load(named_in(document))})
+
+
+# Another process must load the plug-ins before it can have their options.
+copyreg.pickle(Config, lambda config: (config_with_plugins, (config.to_document(),)))
 
 
 def store_copies(entries: Sequence[str], copies: Path) -> None:
     """Keep with a run the files that it was trained with."""
     # Reading an earlier run's config may have loaded that run's version of a file.
-    load_trusted([each for each in entries if each.endswith(SUFFIX)])
+    load_trusted([each for each in entries if each.endswith(PLUGIN_SUFFIX)])
     for name in map(plugin_name, entries):
         if source := _SOURCES.get(name):
             copies.mkdir(exist_ok=True)
-            (copies / f"{name}{SUFFIX}").write_bytes(source.code)
-
-
-def code_of(plugin: str) -> bytes:
-    """Return something that changes when the plug-in does."""
-    if plugin in _SOURCES:
-        return _SOURCES[plugin].code
-    distribution = entry_points(group=GROUP)[plugin].dist
-    return distribution.version.encode() if distribution else b""
+            (copies / f"{name}{PLUGIN_SUFFIX}").write_bytes(source.code)
 
 
 def _load_given(entry: str) -> str | None:
@@ -106,7 +109,7 @@ def _load_given(entry: str) -> str | None:
 
 def _load_known(entry: str, copy: Path | None) -> str:
     name, copies = plugin_name(entry), [copy] if copy and copy.exists() else []
-    files = [*copies, *[Path(entry).expanduser().absolute()] * entry.endswith(SUFFIX)]
+    files = [*copies, *[Path(entry).expanduser().absolute()] * entry.endswith(PLUGIN_SUFFIX)]
     # The bytes that are checked are the bytes that run, whoever can write to the file.
     for source in filter(None, map(_read_if_there, files)):
         if origins := _origins(source.code):
@@ -164,8 +167,6 @@ def _read(path: Path) -> Source:
 
 def _load_file(source: Source, origin: Path) -> None:
     """`origin` becomes its `__file__`, so that it imports nothing from a stranger's folder."""
-    from fedwild.plugins.parts import enter_parts
-
     name = source.path.stem
     if _SOURCES.get(name) != source:
         # Under a name of its own, so that a user's models.py hides nothing.
@@ -175,17 +176,15 @@ def _load_file(source: Source, origin: Path) -> None:
             exec(compile(source.code, source.path, "exec", dont_inherit=True), vars(module))
         except Exception as error:
             raise _failure(name, error, str(source.path)) from None
-        enter_parts(name, module)
+        enter_parts(name, module, source.code)
         _SOURCES[name] = source
 
 
 def _load_installed(name: str) -> None:
-    from fedwild.plugins.parts import enter_parts
-
     if name not in (known := installed_plugins()):
         raise InputError(
             f"No plug-in '{name}' is installed (there are: {', '.join(known) or 'none'}). Install "
-            f"it, or give the path of its file, which ends in {SUFFIX}."
+            f"it, or give the path of its file, which ends in {PLUGIN_SUFFIX}."
         )
     try:
         module = entry_points(group=GROUP)[name].load()
@@ -193,7 +192,8 @@ def _load_installed(name: str) -> None:
         raise _failure(name, error, "") from None
     if not isinstance(module, ModuleType):
         raise InputError(f"The entry point '{name}' must name a module, with no ':' part.")
-    enter_parts(name, module)
+    distribution = entry_points(group=GROUP)[name].dist
+    enter_parts(name, module, distribution.version.encode() if distribution else b"")
     _SOURCES.pop(name, None)
 
 

@@ -2,20 +2,30 @@
 
 import inspect
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import partial
 from random import Random
 from types import ModuleType, SimpleNamespace
 from typing import Any, get_type_hints
 
-from fedwild.config.sections import RoundOptions
-from fedwild.discovery import DATA_SOURCES, add_part
+from fedwild import selection
+from fedwild.config.schema import task_names
+from fedwild.discovery import (
+    BACKBONES,
+    DATA_SOURCES,
+    METHODS,
+    SELECTORS,
+    TASKS,
+    Added,
+    add_part,
+    part_names,
+)
 from fedwild.errors import FedWildError, InputError
-from fedwild.participant import Participant
+from fedwild.messages.protocol import Participant
 from fedwild.plugins.contracts import PluginOptions, Selector, Task, name_in_config
 
 
-def enter_parts(plugin: str, module: ModuleType) -> None:
+def enter_parts(plugin: str, module: ModuleType, code: bytes) -> None:
     """Enter what the module lists in `__all__` or, without that, what it defines in public."""
     names = getattr(module, "__all__", None) or [
         name
@@ -29,29 +39,32 @@ def enter_parts(plugin: str, module: ModuleType) -> None:
             "Workflow, Selector or Task, or torch's Module or Dataset."
         )
     for name, package, part in found:
-        add_part(package, name_in_config(name), part, plugin)
+        add_part(package, name_in_config(name), Added(part, plugin, code), _names_in(package))
 
 
-def _as_part(thing: Any) -> Iterator[tuple[str, SimpleNamespace]]:
+def _names_in(package: str) -> Collection[str]:
+    if package == SELECTORS:
+        return selection.BUILT_IN
+    return task_names() if package == TASKS else part_names(package)
+
+
+def _as_part(thing: Any) -> Iterator[tuple[str, Any]]:
     made = _returned_by(thing) if inspect.isfunction(thing) else thing
     if not isinstance(made, type):
         return
     torch = sys.modules.get("torch")  # A plug-in that has a model or data has imported it.
     if thing is made and issubclass(made, PluginOptions):
-        yield "fedwild.methods", SimpleNamespace(Card=made)
+        yield METHODS, made
     elif thing is made and issubclass(made, Task):
-        yield "fedwild.tasks.cards", SimpleNamespace(Card=made)
+        yield TASKS, made
     elif thing is made and issubclass(made, Selector):
-        yield (
-            "fedwild.selection",
-            SimpleNamespace(objections=lambda _: (), select=partial(_select, made)),
-        )
+        yield SELECTORS, partial(_select, made)
     elif torch and issubclass(made, torch.nn.Module):
         from fedwild.plugins.model import backbone_from
 
-        yield "models.backbones", SimpleNamespace(build=partial(backbone_from, thing))
+        yield BACKBONES, SimpleNamespace(build=partial(backbone_from, thing))
     elif torch and issubclass(made, torch.utils.data.Dataset):
-        yield DATA_SOURCES, SimpleNamespace(make=thing)
+        yield DATA_SOURCES, thing
 
 
 def _returned_by(function: Any) -> Any:
@@ -63,11 +76,9 @@ def _returned_by(function: Any) -> Any:
 
 
 def _select(
-    selector: type[Selector], sites: Sequence[Participant], options: RoundOptions, random: Random
+    selector: type[Selector], sites: Sequence[Participant], count: int, random: Random
 ) -> list[Participant]:
-    chosen = list(
-        selector().select(list(sites), min(options.sites or len(sites), len(sites)), random)
-    )
+    chosen = list(selector().select(list(sites), count, random))
     if not all(any(each is site for site in sites) for each in chosen):
         raise FedWildError(f"{selector.__name__}.select must return some of the sites it is given.")
     return list({site.name: site for site in chosen}.values())

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from fedwild.payload import Channel
+from fedwild.messages.wire import Channel
 from fedwild.privacy.noise import Noise
 from fedwild.seeding import generator_for
 

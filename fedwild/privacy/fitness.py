@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from fedwild.data.listing import some_of
-from fedwild.payload import weights_of
+from fedwild.messages.wire import weights_of
 from fedwild.seeding import seeded_initialisation
 from models.backbones import Backbone
 

@@ -7,9 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedwild.errors import FedWildError
-from fedwild.privacy import fixed_point
 from fedwild.privacy.keystream import KEY_BYTES
-from fedwild.privacy.masks import CHECK_CHANNEL, MINIMUM_MEMBERS, self_mask
+from fedwild.privacy.masks import CHECK_CHANNEL, MINIMUM_MEMBERS, decode, self_mask
 
 
 class SumFailed(FedWildError):
@@ -77,7 +76,7 @@ class MaskedSum:
         total = self._totals[channel].copy()
         for site in self._members:
             total -= self_mask(seeds[site], channel, math.prod(shape))
-        return fixed_point.decode(total).reshape(shape)
+        return decode(total).reshape(shape)
 
 
 def _with_check_word(shapes: Mapping[str, Sequence[int]]) -> dict[str, tuple[int, ...]]:

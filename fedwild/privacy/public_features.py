@@ -8,7 +8,6 @@ from torch import Tensor
 from torch.nn import functional
 
 from fedwild.errors import Refusal, how_to_install
-from fedwild.methods.dp_descriptors import TIMM
 from fedwild.privacy.descriptor import FEATURES
 from fedwild.seeding import generator_for
 
@@ -21,7 +20,7 @@ def feature_function(encoder: str | None, device: torch.device) -> Callable[[Ten
     """Return the map from a batch of images to their `FEATURES` features, on the CPU."""
     if encoder is None:
         return lambda images: pixel_features(images).cpu()
-    return _public_encoder(encoder.removeprefix(TIMM), device)
+    return _public_encoder(encoder.removeprefix("timm/"), device)
 
 
 def pixel_features(images: Tensor) -> Tensor:

@@ -1,24 +1,28 @@
-"""Scores a finished run on a data set, and its detectors against foreign inputs."""
+"""Scores a finished run on a data set, on corrupted copies of it, and against foreign inputs."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from statistics import fmean
+from typing import Any, Self
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from fedwild.config.schema import Need, TaskOptions
 from fedwild.data.contract import Examples
 from fedwild.data.scoring import read_images
-from fedwild.errors import InputError
-from fedwild.payload import Channel, add_into
+from fedwild.errors import InputError, suggest
+from fedwild.messages.wire import Channel, add_into
 from fedwild.runs.predictor import Predictor
+from fedwild.trust.corruptions import CORRUPTIONS, SEVERITIES, Corrupted
 from fedwild.trust.guard import Guard
 from fedwild.trust.metrics import auroc, fpr95
 from fedwild.trust.readings import Reading, joined
-from fedwild.trust.scoring import Scored
-from fedwild.trust.tallies import (
+from fedwild.trust.scoring import (
+    Scored,
     breakdown,
     confusion_counts,
     empty_confusion,
@@ -99,3 +103,80 @@ def _described(predictor: Predictor, scored: Scored) -> dict[str, Any]:
     if by_class := task.by_class(scored.metric_state):
         score["by_class"] = by_class
     return score | breakdown(trust, confusion, predictor.classes)
+
+
+MOVE_PIXELS = ("zoom_blur", "elastic")
+
+
+@dataclass(frozen=True)
+class CorruptionSuite:
+    """Some corruptions, each at some severities."""
+
+    kinds: Sequence[str]
+    severities: Sequence[int]
+
+    @classmethod
+    def of(
+        cls,
+        predictor: Predictor,
+        kinds: Sequence[str] | None,
+        severities: Sequence[int] | None,
+        warn: Warn,
+    ) -> Self:
+        """Return the suite of these or, where none are named, of all that suit the task."""
+        _require_corruptible(options := predictor.task.options)
+        unfit = MOVE_PIXELS if any(each.is_spatial for each in predictor.describers()) else ()
+        why = f"pixels would move, and the annotations of task={options.name} would not follow"
+        for kind in kinds or ():
+            if kind not in CORRUPTIONS:
+                raise InputError(f"There is no corruption '{kind}'. {suggest(kind, CORRUPTIONS)}")
+            if kind in unfit:
+                raise InputError(f"Under {kind}, {why}. Choose another corruption.")
+        if unfit and not kinds:
+            warn(f"Left out {' and '.join(unfit)}: {why}.")
+        chosen = [kind for kind in dict.fromkeys(kinds or CORRUPTIONS) if kind not in unfit]
+        return cls(chosen, sorted(set(severities or SEVERITIES)))
+
+    def score(self, predictor: Predictor, domains: Sequence[Examples]) -> dict[str, Any]:
+        """Return the headline metric at each severity, for each corruption, and over all."""
+        metric = predictor.task.headline
+        kinds: dict[str, dict[str, Any]] = {}
+        for kind in self.kinds:
+            scores, reviews = {}, []
+            for severity in self.severities:
+                copies = [Corrupted(each, kind, severity) for each in domains]
+                scores[str(severity)], review = _figures(predictor, copies)
+                reviews.append(review)
+            means = {metric: _mean(scores.values()), "needs_review": _mean(reviews)}
+            kinds[kind] = means | {"severities": scores}
+        return {
+            metric: _mean(each for kind in kinds.values() for each in kind["severities"].values()),
+            "needs_review": _mean(kind["needs_review"] for kind in kinds.values()),
+            "kinds": kinds,
+        }
+
+
+def _require_corruptible(options: TaskOptions) -> None:
+    if Need.IMAGES not in options.meets():
+        why = f"are for images, and task={options.name} takes none"
+    elif Need.RESTYLING not in options.meets():
+        why = f"change an image's colours, of which a target of task={options.name} is made"
+    else:
+        return
+    raise InputError(f"Corruptions {why}. Drop --corruptions, --only-corruption and --severity.")
+
+
+def _figures(
+    predictor: Predictor, domains: Sequence[Examples]
+) -> tuple[float | None, float | None]:
+    """Return the headline metric, and the share that needs review."""
+    scored, guard = merged([predictor.score(each) for each in domains]), predictor.guard
+    trust = trust_metrics(trust_counts(guard, guard(scored.reading), scored.labels))
+    return predictor.task.metrics(scored.metric_state)[predictor.task.headline], trust[
+        "needs_review"
+    ]
+
+
+def _mean(scores: Iterable[float | None]) -> float | None:
+    known = [each for each in scores if each is not None]
+    return fmean(known) if known else None

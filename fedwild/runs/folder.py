@@ -16,7 +16,7 @@ from filelock import FileLock, Timeout
 from fedwild.config.schema import Config
 from fedwild.documents import leaves
 from fedwild.errors import InputError
-from fedwild.plugins.loading import load_stored, store_copies
+from fedwild.plugins.loading import config_with_plugins, load_stored, store_copies
 from fedwild.storage import private_folder, write_atomically, write_json
 
 FORMAT = 1
@@ -124,7 +124,7 @@ class RunFolder:
 
     def config_from(self, stored: dict[str, Any]) -> Config:
         """Return the config that one of the run's files holds, whichever release wrote it."""
-        return Config.from_document(_with_its_norm(with_its_split_rule(stored)), self.load_plugins)
+        return config_with_plugins(_with_its_norm(with_its_split_rule(stored)), self.load_plugins)
 
     def load_plugins(self, entries: list[str]) -> list[str]:
         """Load the plug-ins that the run names, if the user trusts them."""

@@ -11,17 +11,17 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from fedwild.adaptation import sample_rows
+from fedwild.config.schema import Need
 from fedwild.data.arrays import as_image
 from fedwild.data.decoding import Decoded, decode
 from fedwild.data.files import Unreadable
-from fedwild.data.readers.clouds.shape import Shape, to_model_points
 from fedwild.data.scoring import find_inputs
 from fedwild.errors import InputError
 from fedwild.runs.folder import RunFolder
 from fedwild.runs.predictions import Prediction, prediction_of
 from fedwild.runs.predictor import Predictor
 from fedwild.runs.trained_model import TrainedModel
-from fedwild.tasks.cards import Need
+from fedwild.tasks.clouds.shape import Shape, to_model_points
 
 Source = str | os.PathLike[str] | Image.Image | NDArray[Any]
 PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA")

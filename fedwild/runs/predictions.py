@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from fedwild.runs.describers.contract import Answer, Describer, Fields
+from fedwild.tasks.describer import Answer, Describer, Fields
 
 Prediction = Fields
 

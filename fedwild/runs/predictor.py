@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
 from itertools import islice
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -14,20 +14,43 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from fedwild.adaptation import NONE, Adaptation, sample_of
+from fedwild.config.schema import Need
 from fedwild.data.contract import Examples
 from fedwild.data.decoding import Decoded
 from fedwild.errors import InputError
-from fedwild.hardware import prepare_device
-from fedwild.runs.describers import Describer, describers_for
-from fedwild.runs.describers.contract import Answer
+from fedwild.machine import prepare_device
 from fedwild.runs.trained_model import TrainedModel
-from fedwild.tasks.batch import to_images
-from fedwild.tasks.cards import Need
-from fedwild.tasks.contract import Predictions, load_task
-from fedwild.training.inference import batch_size
+from fedwild.tasks.boxes.describer import BoxesDescriber
+from fedwild.tasks.classes.describer import LabelsDescriber
+from fedwild.tasks.describer import Answer, Describer, NumbersDescriber
+from fedwild.tasks.identities.describer import EmbeddingsDescriber
+from fedwild.tasks.joints.describer import JointsDescriber
+from fedwild.tasks.maps.describer import MapsDescriber, MasksDescriber
+from fedwild.training.task import Predictions, Task, batch_size, load_task, to_images
 from fedwild.trust.guard import Guard, Verdict
 from fedwild.trust.readings import Probe, Reading
 from fedwild.trust.scoring import Scored, answer, score
+
+DESCRIBERS = (
+    BoxesDescriber,
+    EmbeddingsDescriber,
+    JointsDescriber,
+    LabelsDescriber,
+    MapsDescriber,
+    MasksDescriber,
+    NumbersDescriber,
+)
+
+
+def describers_for(task: Task[Any], sample: Predictions) -> list[Describer]:
+    """Return a describer for each part of predictions like these, in their order."""
+    return [
+        kind(key, task, tuple(values.shape[1:]))
+        for key, values in sample.items()
+        for kind in DESCRIBERS
+        if kind.takes(key, values)
+    ]
+
 
 Name = TypeVar("Name")
 Pixels = NDArray[np.uint8]
@@ -68,7 +91,7 @@ class Predictor:
         if threshold is not None:
             if not hasattr(task.options, "threshold"):
                 raise InputError(
-                    f"A threshold chooses among boxes, and task={task.options.name()} gives none. "
+                    f"A threshold chooses among boxes, and task={task.options.name} gives none. "
                     "Leave it out."
                 )
             if not 0 <= threshold <= 1:

@@ -22,11 +22,10 @@ from fedwild.runs.folder import RunFolder
 from fedwild.runs.predictor import Predictor
 from fedwild.runs.scored_data import about_used_images, already_seen
 from fedwild.runs.trained_model import TrainedModel
-from fedwild.trust.guard import Guard
+from fedwild.trust.calibration import DETECTOR_LIMITS, calibration_counts, threshold_channels
+from fedwild.trust.guard import Guard, add_to_guard
 from fedwild.trust.quantiles import conformal_rank
-from fedwild.trust.stamps import add_to_guard
-from fedwild.trust.tallies import SHARES, trust_counts, trust_metrics
-from fedwild.trust.thresholds import DETECTOR_LIMITS, calibration_counts, threshold_channels
+from fedwild.trust.scoring import SHARES, trust_counts, trust_metrics
 
 Warn = Callable[[str], None]
 
@@ -142,7 +141,7 @@ def _require_thresholds_to_fit(predictor: Predictor, keep_detector: bool) -> Non
     predictor.require_detector("Recalibration")
     if keep_detector and not predictor.gives_labels:
         raise InputError(
-            f"task={predictor.task.options.name()} has no prediction sets, so the detector's "
+            f"task={predictor.task.options.name} has no prediction sets, so the detector's "
             "threshold is all that can change. Drop --keep-detector."
         )
 

@@ -12,12 +12,11 @@ from safetensors.torch import save
 from fedwild.config.schema import Config
 from fedwild.encoders import store
 from fedwild.errors import InputError
+from fedwild.messages.wire import Channel, Payload, nest, stamp_of, unnest
 from fedwild.model_spec import ModelSpec
-from fedwild.payload import Channel, Payload, nest, stamp_of, unnest
 from fedwild.runs.folder import FORMAT, RunFolder, require_format
 from fedwild.storage import write_atomically
-from fedwild.trust.guard import Guard, GuardedModel
-from fedwild.trust.stamps import fitted_elsewhere
+from fedwild.trust.guard import Guard, GuardedModel, fitted_elsewhere
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,5 @@
-"""What a model learns. A task has a card in `options`, and a module here with its model and loss.
+"""What a model learns. Each family of tasks has a folder.
 
-Several options may name one module. A module defines `build_model` and `TASK`; see `contract`.
+In it, `options.py` declares the tasks and never imports torch, `reader.py` reads their data,
+`task.py` has the model, loss and metrics, and `drawing.py` and `describer.py` show the results.
 """

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple, get_args
 
-from fedwild.families.dense import TargetName
+from fedwild.tasks.maps.options import TargetName
 from fedwild.text import percent
 
 TARGETS: tuple[str, ...] = get_args(TargetName)

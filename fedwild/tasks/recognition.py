@@ -4,13 +4,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import get_args
 
+from fedwild.config.schema import task_names, task_options_type
 from fedwild.data.files import Files, is_leftover, open_files
 from fedwild.data.formats import is_image, suffix_of
-from fedwild.data.readers.contract import Reader
+from fedwild.data.reader import Reader
 from fedwild.data.sources import manifest_inside
-from fedwild.discovery import part_names
-from fedwild.families.dense import MADE_OF_COLOURS, TargetName
-from fedwild.tasks.cards import task_options_type
+from fedwild.tasks.maps.options import MADE_OF_COLOURS, TargetName
 
 CLASSIFICATION = "classification"
 _PREFERRED = ("detection", "multitask", "segmentation", "depth", "pose", "reid", "pointcloud")
@@ -33,7 +32,7 @@ def tasks_that_fit(source: str | Path) -> list[str]:
     paths = [path for path in files.walk() if not path.endswith("/") and not is_leftover(path)]
     if manifest_inside(files, paths):
         return []
-    names = dict.fromkeys([*_PREFERRED, *part_names("fedwild.tasks.cards")])
+    names = dict.fromkeys([*_PREFERRED, *task_names()])
     unfit = _ruled_out(files, paths)
     return [
         name for name in names if name not in unfit and reader_of(name).recognises(files, paths)

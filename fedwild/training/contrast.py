@@ -1,4 +1,4 @@
-"""What the contrastive and self-distilling methods share."""
+"""Losses that compare a model's answers with another view's, or another model's."""
 
 import copy
 from typing import TypeVar
@@ -6,6 +6,14 @@ from typing import TypeVar
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+
+
+def divergences(student: Tensor, teacher: Tensor, temperature: float = 1.0) -> Tensor:
+    """Return each row's KL divergence from the teacher, scaled to keep gradients' size."""
+    said, wanted = ((each / temperature).log_softmax(dim=1) for each in (student, teacher))
+    terms = functional.kl_div(said, wanted, reduction="none", log_target=True)
+    return temperature**2 * terms.sum(dim=1)
+
 
 Module = TypeVar("Module", bound=nn.Module)
 

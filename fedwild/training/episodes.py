@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from fedwild.families.meta_learning import EpisodeOptions
-from fedwild.payload import Channel
-from fedwild.tasks.batch import Batch
+from fedwild.messages.wire import Channel
+from fedwild.methods import EpisodeOptions
 from fedwild.training.augmentation import random_filter
+from fedwild.training.task import Batch
 from fedwild.training.trainer import Stepper, Trainer
 
 # BatchNorm needs two images in each half.

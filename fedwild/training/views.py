@@ -5,9 +5,9 @@ import math
 import torch
 from torch import Tensor
 
-from fedwild.families.views import ViewOptions
-from fedwild.tasks.batch import Batch
+from fedwild.methods import ViewOptions
 from fedwild.training.geometry import Warp
+from fedwild.training.task import Batch
 
 WEAK_SHIFT = 0.2
 """Of half the side."""

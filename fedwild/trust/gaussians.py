@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from fedwild.payload import Channel, Payload
+from fedwild.messages.wire import Channel, Payload
 
 RIDGE = 1e-3
 ALL_DEPTHS_RIDGE = 0.1

@@ -6,14 +6,31 @@ from typing import Any, NamedTuple, Self
 import torch
 from torch import Tensor, nn
 
-from fedwild.config.schema import Config
-from fedwild.payload import Payload
-from fedwild.tasks.cards import Need
+from fedwild.config.schema import Config, Need
+from fedwild.messages.wire import Channel, Payload, stamp_of
 from fedwild.trust.gaussians import NearestClass, all_depths
-from fedwild.trust.probabilities import disagreement, log_probabilities, odds_against
-from fedwild.trust.readings import Probe, Reading
+from fedwild.trust.readings import Probe, Reading, disagreement, log_probabilities, odds_against
 from models.network import Network
 from models.score_network import ScoreNetwork, on_sphere
+
+STAMPS = "stamps"
+
+
+def add_to_guard(guard: Payload, channels: Payload, weights: Channel) -> None:
+    """Add channels that were fitted to these weights."""
+    stamps = {name: _stamp(weights) for name in channels}
+    guard |= channels | {STAMPS: guard.get(STAMPS, {}) | stamps}
+
+
+def fitted_elsewhere(guard: Payload, weights: Channel) -> list[str]:
+    """Return the names of the guard's channels that were fitted to other weights."""
+    stamp = _stamp(weights)
+    return [name for name, each in guard.get(STAMPS, {}).items() if not each.equal(stamp)]
+
+
+def _stamp(weights: Channel) -> Tensor:
+    return torch.tensor(list(bytes.fromhex(stamp_of(weights))), dtype=torch.uint8)
+
 
 PREFERRED_DETECTORS = {
     "mahalanobis": "gaussians",

@@ -1,5 +1,11 @@
-"""What a guard reads off a network: its answers, and how its earlier layers responded."""
+"""What a guard reads off a network: its answers, and how its earlier layers responded.
 
+Class probabilities from a model's draws, and what they say about its uncertainty.
+
+All of it is done on logarithms, in which confident answers still differ in float32.
+"""
+
+import math
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -8,11 +14,37 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from fedwild.data.contract import Examples
-from fedwild.tasks.contract import Task
-from fedwild.training.inference import batches
+from fedwild.training.task import Task, batches
 from models.backbones import Backbone
 from models.encoders import FrozenBackbone
 from models.network import Forward, Network
+
+NEVER = -1e30
+"""Stands for the log of zero, without the NaN that infinities give."""
+
+
+def log_probabilities(draws: Tensor, temperature: float | Tensor = 1.0) -> Tensor:
+    """Return the log of the mean over draws of each class's probability."""
+    return (draws / temperature).log_softmax(dim=2).logsumexp(dim=1) - math.log(draws.shape[1])
+
+
+def odds_against(log_shares: Tensor) -> Tensor:
+    """Return log((1 - p) / p) for each class, which orders answers as 1 - p does."""
+    classes = torch.arange(log_shares.shape[1], device=log_shares.device)
+    is_top = classes == log_shares.argmax(dim=1, keepdim=True)
+    others = log_shares.masked_fill(is_top, NEVER)
+    # Only the top class can be so near 1 that subtracting would lose the rest.
+    rest = torch.where(is_top, others.logsumexp(dim=1, keepdim=True), (1 - others.exp()).log())
+    return rest - log_shares
+
+
+def disagreement(draws: Tensor, temperature: float | Tensor = 1.0) -> tuple[Tensor, Tensor]:
+    """Return each class's variance over draws, and H(mean p) - mean H(p) in nats."""
+    logs = (draws / temperature).log_softmax(dim=2)
+    shares, log_mean = logs.exp(), log_probabilities(draws, temperature)[:, None]
+    variance = (shares - shares.mean(dim=1, keepdim=True)).square().mean(dim=1)
+    return variance, (shares * (logs - log_mean)).sum(dim=2).mean(dim=1).clamp_min(0)
+
 
 # A site sends a square matrix of their product, so both are kept small.
 MOST_LAYERS = 4

@@ -1,19 +1,128 @@
-"""One pass over labelled examples that serves both the task's metrics and the guard's."""
+"""One pass over labelled examples, and the counts of how a guard treats them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from fedwild.data.contract import Examples
-from fedwild.payload import Channel
-from fedwild.tasks.batch import Batch
-from fedwild.tasks.contract import Predictions, Task
-from fedwild.training.inference import batches
-from fedwild.trust.guard import Guard
-from fedwild.trust.probabilities import log_probabilities
-from fedwild.trust.readings import Probe, Reading, joined
+from fedwild.messages.wire import Channel, scalars
+from fedwild.training.task import Batch, Predictions, Task, batches
+from fedwild.trust.guard import EDGE_STEPS, Guard, Verdict
+from fedwild.trust.quantiles import histogram
+from fedwild.trust.readings import Probe, Reading, joined, log_probabilities
+
+CONFIDENCE_BINS = 15
+MOST_CLASSES_IN_MATRIX = 50
+SHARES = ("flagged", "coverage", "set_size", "empty_sets", "needs_review")
+"""Metrics that are a count over the images judged. They depend on the thresholds."""
+OF_SETS = ("coverage", "set_size", "empty_sets")
+
+
+def trust_counts(guard: Guard, verdict: Verdict, labels: Tensor) -> Channel:
+    """Return the additive counts of some verdicts."""
+    metric_state, sets = empty_trust_counts(), verdict.prediction_set
+    if has_labels := sets.shape[1] > 0:
+        metric_state["reliability"] = reliability_bins(verdict.probabilities, labels)
+    if not guard.is_calibrated:
+        return metric_state
+    metric_state |= scalars(
+        judged=len(labels),
+        flagged=int(verdict.is_ood.sum()),
+        needs_review=int(verdict.needs_review.sum()),
+    )
+    if has_labels:
+        metric_state |= scalars(
+            coverage=int(sets.gather(1, labels[:, None]).sum()),
+            set_size=int(sets.sum()),
+            empty_sets=int((~sets.any(dim=1)).sum()),
+        )
+    return metric_state | {"ood_histogram": histogram(verdict.ood_score, guard.ood_edges())}
+
+
+def empty_trust_counts() -> Channel:
+    """Return the counts for no images."""
+    return {
+        **scalars(**dict.fromkeys(("judged", "left_out", *SHARES), 0)),
+        "reliability": torch.zeros(3, CONFIDENCE_BINS, dtype=torch.float64),
+        "ood_histogram": torch.zeros(len(EDGE_STEPS) + 1, dtype=torch.float64),
+    }
+
+
+def reliability_bins(probabilities: Tensor, labels: Tensor) -> Tensor:
+    """Return, by confidence, the number of images, their summed confidence and the number right."""
+    confidence, predicted = probabilities.double().max(dim=1)
+    bins = (confidence * CONFIDENCE_BINS).long().clamp(0, CONFIDENCE_BINS - 1)
+    terms = torch.stack([torch.ones_like(confidence), confidence, predicted == labels])
+    return torch.zeros(3, CONFIDENCE_BINS, dtype=torch.float64).index_add_(1, bins, terms)
+
+
+def confusion_counts(probabilities: Tensor, labels: Tensor) -> Channel:
+    """Return how often each true class, a row, was given each label, a column."""
+    classes = probabilities.shape[1]
+    cells = torch.bincount(labels * classes + probabilities.argmax(dim=1), minlength=classes**2)
+    return {"counts": cells.view(classes, classes).double()}
+
+
+def empty_confusion(classes: int) -> Channel:
+    """Return the counts for no images."""
+    return {"counts": torch.zeros(classes, classes, dtype=torch.float64)}
+
+
+def trust_metrics(metric_state: Channel) -> dict[str, float | None]:
+    """Return the calibration error and the `SHARES`; None where nothing was counted."""
+    images, confidence, right = metric_state["reliability"]
+    error = _ratio((confidence - right).abs().sum(), images.sum())
+    # Every judged image of a task with labels has a set, if only an empty one.
+    has_sets = bool(metric_state["set_size"] + metric_state["empty_sets"])
+    return {"ece": error} | {
+        name: _ratio(metric_state[name], metric_state["judged"])
+        if has_sets or name not in OF_SETS
+        else None
+        for name in SHARES
+    }
+
+
+def breakdown(metric_state: Channel, confusion: Channel, classes: Sequence[str]) -> dict[str, Any]:
+    """Return the tables behind the metrics, without those that nothing was counted for."""
+    tables: dict[str, Any] = {}
+    if (matrix := confusion["counts"].round()).any():
+        tables["by_class"] = dict(zip(classes, _by_class(matrix), strict=True))
+        if len(classes) <= MOST_CLASSES_IN_MATRIX:
+            tables["confusion"] = [_whole(row) for row in matrix]
+    images, confidence, right = metric_state["reliability"]
+    if images.any():
+        tables["reliability"] = {
+            "n": _whole(images),
+            "confidence": list(map(_ratio, confidence, images)),
+            "accuracy": list(map(_ratio, right, images)),
+        }
+    if metric_state["judged"]:
+        tables["ood_histogram"] = _whole(metric_state["ood_histogram"])
+    return tables
+
+
+def _by_class(matrix: Tensor) -> list[dict[str, float | None]]:
+    positives, hits = matrix.sum(dim=1), matrix.diagonal()
+    negatives, false_alarms = matrix.sum() - positives, matrix.sum(dim=0) - hits
+    return [
+        {
+            "n": int(positives[index]),
+            "sensitivity": _ratio(hits[index], positives[index]),
+            "negatives": int(negatives[index]),
+            "specificity": _ratio(negatives[index] - false_alarms[index], negatives[index]),
+        }
+        for index in range(len(matrix))
+    ]
+
+
+def _ratio(part: Tensor, whole: Tensor) -> float | None:
+    return float(part / whole) if whole else None
+
+
+def _whole(counts: Tensor) -> list[int]:
+    return [round(each) for each in counts.tolist()]
 
 
 class Scored(NamedTuple):

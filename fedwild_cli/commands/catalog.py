@@ -5,17 +5,19 @@ from typing import Annotated
 
 import typer
 
+from fedwild.discovery import METHODS
+
 
 def list_parts(
     as_json: Annotated[bool, typer.Option("--json", help="Print the names as JSON.")] = False,
 ) -> None:
     """List every recipe, method, task and model."""
-    from fedwild.config.compose import preset_summaries
+    from fedwild.config.schema import method_options_type
     from fedwild.discovery import part_names
-    from fedwild.methods import method_options_type
+    from fedwild.planning.compose import preset_summaries
     from fedwild.plugins.loading import installed_plugins
 
-    methods = {name: method_options_type(name).summary() for name in part_names("fedwild.methods")}
+    methods = {name: method_options_type(name).summary() for name in part_names(METHODS)}
     parts = {
         "recipes": preset_summaries("recipe"),
         "methods": methods,

@@ -36,10 +36,9 @@ def evaluate(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Score a finished run on labelled data, less the images that it is known to have used."""
-    from fedwild.runs.assessment import assess
+    from fedwild.runs.assessment import CorruptionSuite, assess
     from fedwild.runs.folder import RunFolder
     from fedwild.runs.predictor import Predictor
-    from fedwild.runs.robustness import CorruptionSuite
     from fedwild.runs.scored_data import about_used_images, scored_examples
     from fedwild.runs.trained_model import TrainedModel
     from fedwild_cli.used_images import used_images

@@ -32,7 +32,7 @@ def export(
 ) -> None:
     """Write a run's model as ONNX, with its detector, its thresholds and a model card."""
     from fedwild.runs.folder import RunFolder
-    from fedwild_cli.exporting.folder import ExportFolder
+    from fedwild_cli.exporting.bundle import ExportFolder
     from server_app.report.record import Record
 
     if not all(map(find_spec, ("onnx", "onnxscript", "onnxruntime"))):
@@ -69,7 +69,7 @@ def export(
 
 
 def _require_image_classifier(config: "Config") -> None:
-    from fedwild.tasks.cards import Need
+    from fedwild.config.schema import Need
 
     if not {Need.IMAGES, Need.LABELS} <= config.task_options.meets():
         raise InputError(

@@ -103,7 +103,7 @@ def holdout(
 
 
 def _variants(shared: list[str], recipes: list[str], described: list[str]) -> dict[str, list[str]]:
-    from fedwild.config.overrides import value_of
+    from fedwild.planning.overrides import value_of
     from fedwild_cli.studies.holdout_plan import recipe_in, require_distinct_names
 
     if recipes and value_of("recipe", shared):
@@ -128,7 +128,7 @@ def _variant(text: str) -> tuple[str, list[str]]:
 
 
 def _seeds(text: str, shared: list[str]) -> list[int]:
-    from fedwild.config.overrides import key_of
+    from fedwild.planning.overrides import key_of
     from fedwild_cli.studies.settings import study_config
 
     numbers = listed([text.strip("[],")])

@@ -26,8 +26,7 @@ def inspect(
     """Check a data set without training: counts, damaged files, faults and duplicates."""
     from fedwild.text import print_warning, printable
     from fedwild_cli.inspection.sheet import check_destination, write_sheet
-    from fedwild_cli.inspection.task import survey_for_task
-    from fedwild_cli.inspection.text import describe
+    from fedwild_cli.inspection.text import describe, survey_for_task
 
     if sheet is not None:
         check_destination(sheet)

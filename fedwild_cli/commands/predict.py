@@ -41,9 +41,7 @@ def predict(
     from fedwild.runs.folder import RunFolder
     from fedwild.runs.predictor import Predictor
     from fedwild.runs.trained_model import TrainedModel
-    from fedwild_cli.predicting.folder import ResultFolder
-    from fedwild_cli.predicting.formats import PRINTERS
-    from fedwild_cli.predicting.job import Job
+    from fedwild_cli.predicting import PRINTERS, Job, ResultFolder
 
     folder = ResultFolder(out) if out else None
     predictor = Predictor(TrainedModel.load(RunFolder(run)), adapt)

@@ -1,19 +1,118 @@
 """The files of an export."""
 
 import json
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import onnx
+import onnxruntime
+import torch
+from numpy.typing import NDArray
+from PIL import Image
 
 from fedwild import __version__
-from fedwild.payload import stamp_of
+from fedwild.errors import FedWildError, InputError
+from fedwild.messages.wire import stamp_of
+from fedwild.runs.folder import RunFolder
 from fedwild.runs.trained_model import TrainedModel
-from fedwild_cli.exporting.agreement import require_agreement
+from fedwild.storage import write_atomically
 from fedwild_cli.exporting.card import model_card
-from fedwild_cli.exporting.folder import ExportFolder
 from fedwild_cli.exporting.graph import INPUT, Deployed, to_onnx
 from server_app.report.record import Record
+
+
+class ExportFolder:
+    """The model is written last, so a folder without it is an export that can be finished."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path.expanduser().absolute()
+        self.model_file = self.path / "model.onnx"
+        self.description_file = self.path / "model.json"
+        self.card_file = self.path / "MODEL_CARD.md"
+        self.example_file = self.path / "predict.py"
+        self.level_run = RunFolder(self.path / "run")
+
+    def require_free(self) -> None:
+        """Raise InputError unless the folder is new, empty, or holds only a level's run."""
+        remedy = "Give --out a new or empty folder."
+        if self.model_file.exists():
+            raise InputError(f"{self.path} holds a finished export. {remedy}")
+        if self.path.exists() and not self.path.is_dir():
+            raise InputError(f"{self.path} is a file. {remedy}")
+        if any(
+            each != self.level_run.path and not each.name.startswith(".")
+            for each in self.path.glob("*")
+        ):
+            raise InputError(f"{self.path} is not empty. {remedy}")
+
+    def write(self, *, model: bytes, description: str, card: str, example: str) -> None:
+        """Write every file, or none."""
+        self.require_free()
+        files = {
+            self.description_file: description.encode(),
+            self.card_file: card.encode(),
+            self.example_file: example.encode(),
+            self.model_file: model,
+        }
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            for path, content in files.items():
+                write_atomically(path, content)
+        except OSError as error:
+            for path in filter(Path.exists, files):
+                path.unlink()
+            raise FedWildError(
+                f"Cannot write to {self.path}: {error.strerror}. Mend that, or change --out."
+            ) from None
+
+
+TOLERANCE = 1e-4
+"""Absolute for values up to 1, and relative above, as float32's own precision is."""
+PROBE_DETAIL = (2, 5, 12)
+PROBES_EACH = 4
+
+Pixels = NDArray[np.uint8]
+
+
+def require_agreement(content: bytes, model: Deployed) -> dict[str, float]:
+    """Return each number's largest difference on made-up images, or raise if one is too large."""
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    session = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
+    images = _probes(model.size)
+    with torch.no_grad():
+        expected = model(torch.from_numpy(_resized(images, model.size, model.size)))
+    found, differences = session.run(model.outputs, {INPUT: images}), {}
+    for name, wanted, got in zip(model.outputs, expected, found, strict=True):
+        if wanted.is_floating_point():
+            gaps = np.abs(got - wanted.numpy())
+            differences[name] = float(gaps.max())
+            if not (gaps <= TOLERANCE * np.maximum(1, np.abs(got))).all():
+                raise FedWildError(
+                    f"The ONNX model's {name} differs from PyTorch's by {gaps.max():.2g}, so it "
+                    "was not written. Install the tested versions: pip install -c constraints.txt "
+                    "'.[export]'"
+                )
+    return differences
+
+
+def _probes(size: int) -> Pixels:
+    """Return blotchy images of another size than the model's, so that resizing is tested too."""
+    random = np.random.default_rng(0)
+    coarse = [
+        random.integers(256, size=(detail, detail, 3), dtype=np.uint8)
+        for detail in PROBE_DETAIL * PROBES_EACH
+    ]
+    return _resized(coarse, size + 9, size - 3)
+
+
+def _resized(images: Iterable[Pixels], width: int, height: int) -> Pixels:
+    bilinear = Image.Resampling.BILINEAR
+    resized = [Image.fromarray(each).resize((width, height), bilinear) for each in images]
+    return np.stack([np.asarray(each) for each in resized])
+
 
 FORMAT = 1
 

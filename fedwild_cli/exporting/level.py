@@ -4,11 +4,10 @@ import math
 import shlex
 from collections.abc import Sequence
 
-from fedwild.config.overrides import parse_overrides
-from fedwild.config.schema import Config
+from fedwild.config.schema import Config, Trait
 from fedwild.errors import InputError
 from fedwild.levels import PRUNING_RATIOS
-from fedwild.methods import Trait
+from fedwild.planning.overrides import parse_overrides
 from fedwild.runs.folder import RunFolder, lineage
 from fedwild_cli.launch.simulation import simulate
 from server_app.launching import config_for, starting_from

@@ -5,10 +5,10 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
-from fedwild.config.compose import compose_config
-from fedwild.config.overrides import parse_overrides
 from fedwild.config.schema import Config
 from fedwild.errors import FedWildError
+from fedwild.planning.compose import compose_config
+from fedwild.planning.overrides import parse_overrides
 from fedwild.runs.folder import RunFolder
 from fedwild_cli.launch.app_folder import bundle_app
 from fedwild_cli.launch.control import Control, Unreachable, require_room_for_superlink

@@ -8,16 +8,46 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from subprocess import Popen
 
 import tomli_w
 
 from fedwild.data.cache import cache_root
-from fedwild.errors import FedWildError
-from fedwild_cli.launch.cluster import Cluster
+from fedwild.errors import FedWildError, InputError
 from fedwild_cli.launch.flower_run import SuperLink, flower_environment
 from fedwild_cli.launch.supervisor import supervised
+
+PATIENCE = 10
+MOST_NODES = 64
+"""Simulated nodes, each of which keeps one of the cluster's workers busy."""
+
+
+@dataclass(frozen=True)
+class Cluster:
+    """Its machines must see FedWild, the data and `shared_folder` at the same paths."""
+
+    address: str
+    shared_folder: Path
+    """Where Flower unpacks the app, which every worker loads."""
+
+    def __post_init__(self) -> None:
+        host, _, port = self.address.rpartition(":")
+        try:
+            # Ray itself would go on trying for many minutes.
+            socket.create_connection((host.strip("[]"), int(port)), PATIENCE).close()
+        except (OSError, ValueError, OverflowError) as error:
+            raise InputError(
+                f"ray_address={self.address}: no Ray head answers there ({error}). Give the "
+                "HOST:PORT that `ray start --head` printed."
+            ) from None
+        self.shared_folder.mkdir(parents=True, exist_ok=True)
+
+    def environment(self) -> dict[str, str]:
+        """Return what makes Flower's Ray join it."""
+        return {"RAY_ADDRESS": self.address}
+
 
 START_PATIENCE = 120
 LONGEST_TEMPORARY_PATH = 24

@@ -4,17 +4,16 @@ import json
 from collections.abc import Callable
 
 from fedwild.config.schema import Config
-from fedwild.encoders.resolution import with_encoder
+from fedwild.planning.encoder import with_encoder
 from fedwild.preloading import preload
 from fedwild.runs.folder import RunFolder
 from fedwild_cli.launch.capacity import core_shares, usable_gpus, worker_count
-from fedwild_cli.launch.cluster import MOST_NODES, Cluster
 from fedwild_cli.launch.display import Display
 from fedwild_cli.launch.flower_run import submit
-from fedwild_cli.launch.private_superlink import private_superlink
+from fedwild_cli.launch.private_superlink import MOST_NODES, Cluster, private_superlink
 from fedwild_cli.launch.worker_link import WorkerLink
-from server_app.preparation import check_data, settle
 from server_app.reporting import Event, Reporter
+from strategies.sites.simulation import check_data, settle
 
 
 def simulate(config: Config, folder: RunFolder, *, resume: bool) -> None:
@@ -58,7 +57,7 @@ def run_in_process(
     config: Config, folder: RunFolder, reporter: Reporter, *, resume: bool = False, workers: int = 1
 ) -> None:
     """Run the server's and the sites' own code, on the same bytes, without Flower's processes."""
-    preload("client_app.respond", "server_app.run")
+    preload("client_app.handlers", "server_app.run")
     from server_app.run import execute
 
     with WorkerLink(workers) as link:

@@ -13,7 +13,7 @@ from multiprocessing.connection import Connection
 
 from fedwild.errors import FedWildError
 from fedwild.preloading import preload
-from server_app.link import Node
+from strategies.sites.link import Node
 
 SECONDS_ALONE = 5.0
 """Sites work here for about as long as a worker takes to start, so a short run starts none."""
@@ -78,8 +78,8 @@ class WorkerLink(ExitStack):
 
 
 def _respond(body: bytes) -> bytes:
-    preload("client_app.respond")
-    from client_app.respond import respond
+    preload("client_app.handlers")
+    from client_app.handlers import respond
 
     return respond(body, {"partition-id": 0})
 

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from fedwild.config.overrides import parse_overrides
+from fedwild.planning.overrides import parse_overrides
 from fedwild.runs.folder import RunFolder
 from fedwild_cli.launch.display import Display
 from server_app.launching import config_for, starting_from
@@ -34,9 +34,9 @@ def require_retrainable(run: Path, out: Path, overrides: list[str], superlink: s
 
 def _ask_simulated(folder: RunFolder) -> "SiteAlarms":
     """One message for each site is not worth starting Flower for, whatever the run's engine."""
-    from client_app.respond import respond
-    from server_app.link import InProcessLink
+    from client_app.handlers import respond
     from server_app.monitoring import ask_for_alarms
+    from strategies.sites.link import InProcessLink
 
     link = InProcessLink(lambda body: respond(body, {"partition-id": 0}))
     with Display() as display:

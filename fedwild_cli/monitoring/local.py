@@ -1,6 +1,6 @@
 """One site's check of a folder of new images. Nothing leaves the machine."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,26 +9,82 @@ from urllib.parse import quote
 import numpy as np
 import torch
 
-from fedwild.config.schema import Config
+from fedwild.config.schema import Config, Need
 from fedwild.data.classes import class_key
 from fedwild.data.files import existing_path
-from fedwild.drift.answers import model_of
-from fedwild.drift.arrivals import Arrivals, read_arrivals
-from fedwild.drift.cases import Cases
-from fedwild.drift.monitor import SMALLEST_REFERENCE, Monitor
-from fedwild.drift.ordering import follows_classes, in_order
-from fedwild.drift.state import MonitorFile
 from fedwild.errors import InputError
-from fedwild.hardware import prepare_device
+from fedwild.machine import prepare_device
+from fedwild.messages.wire import stamp_of
 from fedwild.methods.drift import DriftOptions
-from fedwild.payload import stamp_of
+from fedwild.monitoring.answers import model_of
+from fedwild.monitoring.arrivals import Arrivals, follows_classes, in_order, read_arrivals
+from fedwild.monitoring.cases import Cases
+from fedwild.monitoring.monitor import (
+    SMALLEST_REFERENCE,
+    Findings,
+    Monitor,
+    Stream,
+    Window,
+    error_rate,
+)
+from fedwild.monitoring.state import MonitorFile
 from fedwild.runs.folder import RunFolder
 from fedwild.runs.trained_model import TrainedModel
-from fedwild.tasks.cards import Need
-from fedwild.tasks.contract import load_task
+from fedwild.training.task import load_task
 from fedwild_cli.monitoring import references
-from fedwild_cli.monitoring.results import local_result
 from server_app.monitoring import require_labels
+
+FORMAT = 1
+
+
+def local_result(
+    monitor: Monitor, findings: Findings, read: int, classes: Sequence[str]
+) -> dict[str, Any]:
+    """Return the state of a site's alarms, and what this check added."""
+    outcomes = monitor.concept.reference
+    return {
+        "format": FORMAT,
+        "alarm": monitor.input_shift or monitor.concept_drift,
+        "input_shift": monitor.input_shift,
+        "concept_drift": monitor.concept_drift,
+        "images": {
+            "read": read,
+            "new": findings.new,
+            "new_labelled": findings.new_labelled,
+            "relabelled": findings.relabelled,
+        },
+        "windows": [_named(window, classes) for window in findings.windows],
+        "tests": {
+            "input": _test(monitor.inputs, classes),
+            "concept": _test(monitor.concept, classes) | {"relabelled": monitor.relabelled},
+        },
+        "reference": {
+            "source": monitor.origin,
+            "error": error_rate(outcomes) if monitor.tests_concept else None,
+        },
+        "window": monitor.window,
+        "false_alarms": monitor.false_alarms,
+    }
+
+
+def _test(stream: Stream, classes: Sequence[str]) -> dict[str, Any]:
+    return {
+        "reference": len(stream.reference),
+        "windows_tested": stream.windows,
+        "waiting": len(stream.waiting),
+        "first_alarm": stream.alarm and _named(stream.alarm, classes),
+    }
+
+
+def _named(window: Window, classes: Sequence[str]) -> Window:
+    if "mistakes" not in window:
+        return window
+    mistakes = [
+        {"true": classes[true], "predicted": classes[predicted], "n": count}
+        for true, predicted, count in window["mistakes"]
+    ]
+    return window | {"mistakes": mistakes}
+
 
 UNNAMED = "default"
 

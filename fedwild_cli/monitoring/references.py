@@ -9,8 +9,8 @@ import numpy as np
 from fedwild.data.classes import class_key
 from fedwild.data.holdings import Site
 from fedwild.data.listing import some_of
-from fedwild.drift.cases import Cases, portions_of, whole_sources
 from fedwild.errors import InputError, suggest
+from fedwild.monitoring.cases import Cases, portions_of, whole_sources
 from fedwild.runs.folder import RunFolder
 from fedwild_cli.used_images import simulation_of, used_images
 

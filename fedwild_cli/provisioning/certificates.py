@@ -11,7 +11,7 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 from fedwild.errors import InputError
 from fedwild.storage import write_atomically
 from fedwild_cli.provisioning.keys import SECRET
-from fedwild_cli.provisioning.names import ip_address
+from fedwild_cli.provisioning.registry import ip_address
 
 CA_CERTIFICATE, CA_KEY = "ca.crt", "ca.key"
 SERVER_CERTIFICATE, SERVER_KEY = "server.crt", "server.key"

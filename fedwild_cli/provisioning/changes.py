@@ -11,8 +11,13 @@ from fedwild.errors import FedWildError, InputError, suggest
 from fedwild_cli.provisioning.certificates import issue_server_certificate, needs_certificate
 from fedwild_cli.provisioning.keys import NODE_KEY, PUBLIC_KEYS, PublicKeys, read_public_keys
 from fedwild_cli.provisioning.kits import DeploymentFolder, hand_to_container_user
-from fedwild_cli.provisioning.names import checked_host, checked_site
-from fedwild_cli.provisioning.registry import FLEET_PORT, Registry, load_registry
+from fedwild_cli.provisioning.registry import (
+    FLEET_PORT,
+    Registry,
+    checked_host,
+    checked_site,
+    load_registry,
+)
 from fedwild_cli.provisioning.services import CONTROL_PORT
 
 

@@ -14,9 +14,9 @@ from client_app.policy import Hex256, load_policy
 from fedwild.config.sections import MIN_IMAGES
 from fedwild.config.validation import validate
 from fedwild.errors import InputError
+from fedwild.messages.protocol import Name
 from fedwild.options import Options
 from fedwild.privacy.masks import public_key
-from fedwild.protocol import Name
 from fedwild.storage import write_atomically
 from fedwild_cli.provisioning.keys import PUBLIC_KEYS, SUM_KEY, give_to_folders_owner
 

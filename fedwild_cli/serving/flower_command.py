@@ -1,13 +1,45 @@
 """The Flower command that a service runs, and what the service must know of its options."""
 
 import argparse
+import ctypes
+import signal
 import socket
-from collections.abc import Sequence
+import subprocess
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
 from fedwild.errors import InputError
+
+PR_SET_PDEATHSIG = 1
+SECONDS_TO_LEAVE = 8
+
+Child = subprocess.Popen[str]
+
+
+@contextmanager
+def child(command: Sequence[str], stdin: int = subprocess.DEVNULL) -> Iterator[Child]:
+    """Run a command for the length of the block."""
+    process = subprocess.Popen(command, stdin=stdin, text=True, preexec_fn=_end_with_parent)
+    try:
+        yield process
+    finally:
+        # A SuperNode that says goodbye may rejoin at once. A killed one must wait a minute.
+        process.terminate()
+        try:
+            process.wait(SECONDS_TO_LEAVE)
+        except subprocess.TimeoutExpired:
+            process.kill()
+            process.wait()
+
+
+def _end_with_parent() -> None:
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGTERM, 0, 0, 0)
+
 
 SUPERLINK, SUPERNODE = "flower-superlink", "flower-supernode"
 DEFAULT_PORTS = {SUPERLINK: 8000, SUPERNODE: 9094}

@@ -13,8 +13,7 @@ from fedwild.errors import FedWildError, InputError
 from fedwild.text import printable
 from fedwild_cli.launch.control import Control, Unreachable
 from fedwild_cli.provisioning.registry import Registry, load_registry
-from fedwild_cli.serving.children import child
-from fedwild_cli.serving.flower_command import FlowerCommand
+from fedwild_cli.serving.flower_command import FlowerCommand, child
 from fedwild_cli.serving.runtime_api import RuntimeApi
 
 CONNECTION = "deployment"

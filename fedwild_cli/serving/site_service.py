@@ -20,8 +20,7 @@ from fedwild.text import printable
 from fedwild_cli.launch.app_folder import bundle_app
 from fedwild_cli.serving import warm_start
 from fedwild_cli.serving.app_runner import App, Rule
-from fedwild_cli.serving.children import Child, child
-from fedwild_cli.serving.flower_command import FlowerCommand
+from fedwild_cli.serving.flower_command import Child, FlowerCommand, child
 from fedwild_cli.serving.runtime_api import RuntimeApi, Task
 
 POLL_SECONDS = 0.5

@@ -4,12 +4,12 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from fedwild.config.overrides import key_of, layered, value_of
 from fedwild.config.schema import Config
 from fedwild.data.cache import cache_root
 from fedwild.data.classes import natural_order
 from fedwild.data.demo import demo_data
 from fedwild.errors import InputError, suggest
+from fedwild.planning.overrides import key_of, layered, value_of
 from fedwild.runs.folder import RunFolder
 from fedwild_cli.studies.folder import StudyFolder
 from fedwild_cli.studies.jobs import Job, has_work, kept_settings, prepare
@@ -18,7 +18,7 @@ from fedwild_cli.studies.settings import (
     flat_settings,
     study_config,
 )
-from server_app.preparation import settle
+from strategies.sites.simulation import settle
 
 VARIANT_NAME = re.compile(r"\w[\w.+=-]{0,63}")
 SET_BY_FOLD = {"seed": "--seeds", "data.holdout": "--domains"}

@@ -19,14 +19,14 @@ from fedwild.runs.folder import RunFolder, read_config_file, with_its_split_rule
 from fedwild.storage import write_json
 from fedwild_cli.studies.folder import FORMAT, StudyFolder
 from fedwild_cli.studies.settings import changes, flat_settings
-from server_app.preparation import (
+from server_app.reporting import Event
+from strategies.sites.simulation import (
     SimulatedData,
     check_data,
     require_affordable,
     require_suitable_sites,
     settle,
 )
-from server_app.reporting import Event
 
 
 @dataclass(frozen=True)
@@ -173,6 +173,6 @@ def _load_libraries() -> None:
     """Pay for the slow imports off the clock, or the first run would look dearer than the rest."""
     import torch
 
-    for module in ("client_app.respond", "server_app.run"):
+    for module in ("client_app.handlers", "server_app.run"):
         import_module(module)
     torch.optim.SGD([torch.zeros(1)])  # The first optimiser loads PyTorch's compiler.

@@ -4,10 +4,10 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
-from fedwild.config.compose import compose_config, overrides_for
-from fedwild.config.overrides import key_of, layered, names_in, value_of
 from fedwild.config.schema import Config
 from fedwild.errors import InputError
+from fedwild.planning.compose import compose_config, overrides_for
+from fedwild.planning.overrides import key_of, layered, names_in, value_of
 from fedwild.runs.folder import MAY_CHANGE_ON_RESUME
 from server_app.launching import with_config_file
 from server_app.settings import by_dotted_keys

@@ -1,22 +1,112 @@
-"""Searches for settings that do well on the training sites' validation images."""
+"""Searches for settings that do well on the training sites' validation images.
+
+Chooses the next trial with Optuna's TPE, from the seed and the earlier scores alone.
+
+No sampler state is kept between trials, which is why a resumed search equals an unbroken one.
+"""
 
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
-from fedwild.config.overrides import layered
+import numpy as np
+
 from fedwild.config.schema import Config
 from fedwild.data.sites import simulate
 from fedwild.documents import Notes
-from fedwild.errors import InputError
+from fedwild.errors import InputError, missing_extra
+from fedwild.planning.overrides import layered
+from fedwild.privacy.accounting import epsilon_of
+from fedwild.privacy.ledger import Account, account_files
+from fedwild.privacy.sealed import Damaged
 from fedwild.text import percent, printable
 from fedwild_cli.studies.folder import StudyFolder
 from fedwild_cli.studies.jobs import Job, kept_settings, prepare
-from fedwild_cli.studies.proposals import propose
-from fedwild_cli.studies.search_space import Dimension, as_overrides, is_in_space, untuned_point
+from fedwild_cli.studies.search_space import (
+    Dimension,
+    Point,
+    as_overrides,
+    is_in_space,
+    untuned_point,
+)
 from fedwild_cli.studies.settings import changes, flat_settings, study_config
-from fedwild_cli.studies.spending import epsilon_after, epsilon_spent, stated_delta
 from fedwild_cli.studies.workers import train_all
+
+
+def epsilon_spent(config: Config) -> float:
+    """Return the most that any site has spent, by its ledger."""
+    return max((account.epsilon for account in _accounts(config)), default=0.0)
+
+
+def stated_delta(config: Config) -> float:
+    """Return the delta at which those epsilons hold for every site: the largest in any ledger."""
+    deltas = [account.delta for account in _accounts(config)]
+    return max(deltas, default=config.privacy.delta)
+
+
+def epsilon_after(config: Config, runs: int = 1) -> float:
+    """Return the most that any site will have spent after that many more runs of this config."""
+    planned, delta = config.planned_releases() * runs, config.privacy.delta
+    costs = [
+        epsilon_of([*account.history, *planned], min(delta, account.delta))
+        for account in _accounts(config)
+    ]
+    return max(costs, default=epsilon_of(planned, delta))
+
+
+def _accounts(config: Config) -> list[Account]:
+    sites = sorted(Path(config.sites.state).glob("*/")) if config.sites.state else []
+    try:
+        accounts = [file.read() for site in sites for file in account_files(site)]
+    except Damaged as fault:
+        raise InputError(f"In {config.sites.state}, {fault}. Restore it from a copy.") from None
+    return [each for each in accounts if each and each.dataset == config.data.name]
+
+
+try:
+    import optuna
+    from optuna import distributions, samplers
+except ModuleNotFoundError:
+    raise missing_extra("fedwild tune", "tune") from None
+
+RANDOM_TRIALS = 8
+DRAWS = 500
+# Below every real score. Optuna would ignore a failure, and try its neighbours again.
+SCORE_OF_FAILURE = -1.0
+
+History = Sequence[tuple[dict[str, Any], float | None]]
+
+
+def propose(space: Sequence[Dimension], history: History, seed: int) -> Point | None:
+    """Return a point that has not been tried, or None if none can be found."""
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    ranges = {each.key: _distribution(each) for each in space}
+    own_seed = int(np.random.default_rng([seed, len(history)]).integers(2**32))
+    sampler = samplers.TPESampler(n_startup_trials=RANDOM_TRIALS, seed=own_seed)
+    study = optuna.create_study(direction="maximize", sampler=sampler)
+    for point, score in history:
+        if all(each.holds(point[each.key]) for each in space):
+            value = SCORE_OF_FAILURE if score is None else score
+            study.add_trial(optuna.create_trial(params=point, distributions=ranges, value=value))
+    tried = [point for point, _ in history]
+    for _ in range(DRAWS):
+        drawn = study.ask(ranges).params
+        if (point := {each.key: each.rounded(drawn[each.key]) for each in space}) not in tried:
+            return point
+        # A repeat would cost time and privacy, and teach nothing.
+        study.sampler = samplers.RandomSampler(own_seed := (own_seed + 1) % 2**32)
+    return None
+
+
+def _distribution(dimension: Dimension) -> distributions.BaseDistribution:
+    if dimension.kind == "choice":
+        return distributions.CategoricalDistribution(dimension.values)
+    if dimension.kind == "int":
+        low, high = map(int, dimension.values)
+        return distributions.IntDistribution(low, high)
+    start, end = map(float, dimension.values)
+    return distributions.FloatDistribution(start, end, log=dimension.kind == "log")
 
 
 class Search:

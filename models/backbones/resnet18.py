@@ -1,7 +1,6 @@
 """ResNet with two blocks a stage, as in DapperFL's Office-Caltech experiment."""
 
-from models.backbones import Backbone, BackboneShape
-from models.residual import resnet
+from models.backbones import Backbone, BackboneShape, resnet
 
 
 def build(shape: BackboneShape) -> Backbone:

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from fedwild.channels import ACTIVATIONS
+from fedwild.messages.channels import ACTIVATIONS
 from fedwild.text import counted, percent
 from server_app.report.estimates import share_of
 from server_app.report.record import Record

@@ -10,7 +10,7 @@ from fedwild.text import as_cell
 from server_app.report.estimates import Estimate, share_of
 from server_app.report.record import Record
 from server_app.report.sections.classes import class_rates
-from server_app.tracking.scalars import round_scalars
+from server_app.tracking.contract import round_scalars
 
 FORMAT = 1
 OF_LABELS = ("ece", "coverage", "set_size", "empty_sets")

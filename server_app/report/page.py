@@ -17,8 +17,7 @@ from server_app.report.blocks import Gallery, Section, Text
 from server_app.report.plot import OTHERS
 from server_app.report.record import Record
 from server_app.report.sections import SECTIONS
-from server_app.report.stylesheet import STYLESHEET
-from server_app.report.template import TEMPLATES
+from server_app.report.template import STYLESHEET, TEMPLATES
 
 REPORT, COMPARISON = "FedWild report", "FedWild comparison"
 

@@ -10,11 +10,10 @@ from typing import Any, Self
 import yaml
 from pydantic import BaseModel, Field, FiniteFloat, ValidationError
 
-from fedwild.discovery import part_names
+from fedwild.config.schema import TaskOptions, task_names, task_options_type
 from fedwild.documents import Notes
 from fedwild.errors import InputError
 from fedwild.runs.folder import RunFolder
-from fedwild.tasks.cards import TaskOptions, task_options_type
 from fedwild.tasks.metric_names import Metric, headline_named
 from server_app.report.estimates import Estimate, noised_share, share_of
 from server_app.report.plot import Style, styles_by
@@ -112,7 +111,7 @@ class Record:
     @property
     def task_options(self) -> type[TaskOptions]:
         """The task's declarations. A page loads no plug-in, whose task then has the defaults."""
-        is_known = self.task in part_names("fedwild.tasks.cards")
+        is_known = self.task in task_names()
         return task_options_type(self.task) if is_known else TaskOptions
 
     @property

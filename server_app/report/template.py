@@ -1,4 +1,168 @@
-"""The pages' markup. It is a Python file because Flower's app bundles drop HTML files."""
+"""The report's HTML and its stylesheet."""
+
+STYLESHEET = """
+:root { --ink: #1c2430; --faint: #566070; --rule: #dde2e9; --wash: #f4f6f9; --mark: #0072b2; }
+* { box-sizing: border-box; print-color-adjust: exact; -webkit-print-color-adjust: exact; }
+body { font: 16px/1.5 system-ui, -apple-system, "Segoe UI", Roboto, Arial, sans-serif;
+  color: var(--ink); background: #fff; max-width: 62rem; margin: 0 auto; padding: 2rem 1.25rem;
+  overflow-wrap: anywhere; -webkit-text-size-adjust: 100%; }
+h1 { font-size: 1.9rem; line-height: 1.2; margin: .1rem 0 .5rem; }
+h2 { font-size: 1.3rem; margin: 0 0 .6rem; break-after: avoid; }
+h3, figcaption { font-size: .9rem; font-weight: 600; margin: 0 0 .3rem; break-after: avoid; }
+p { margin: .6rem 0; break-inside: avoid; }
+ul { margin: .3rem 0; padding-left: 1.2rem; }
+li + li { margin-top: .25rem; }
+section { border-top: 1px solid var(--rule); margin-top: 2rem; padding-top: 1.4rem; }
+section:first-child { margin-top: 1.2rem; }
+p.plain, p.note, div.plain { max-width: 50rem; }
+div.plain { font-size: .9rem; margin: 1rem 0; }
+.unseen { --mark: #d55e00; }
+.kind { color: var(--mark); font-size: .8rem; font-weight: 700; letter-spacing: .08em;
+  text-transform: uppercase; margin: 0; }
+.facts, .keys, nav { display: flex; flex-wrap: wrap; list-style: none; padding: 0; }
+.facts { gap: .1rem .6rem; color: var(--faint); font-size: .9rem; margin: 0; }
+.facts li, .keys li { margin: 0; }
+.facts li:not(:last-child)::after { content: "·"; margin-left: .6rem; }
+.lead { font-size: 1.2rem; line-height: 1.45; }
+.note, footer, small, .faint { color: var(--faint); }
+.note, footer { font-size: .875rem; }
+footer { border-top: 1px solid var(--rule); margin-top: 2rem; padding-top: 1rem; }
+.caution { background: #fff8e8; border-left: 4px solid #e69f00; border-radius: 0 6px 6px 0;
+  padding: .7rem 1rem; margin: 1rem 0; font-size: .95rem; break-inside: avoid; }
+nav { gap: .4rem; margin-top: 1.6rem; }
+nav a { color: var(--mark); background: var(--wash); border-radius: 1rem; font-size: .85rem;
+  padding: .25rem .75rem; text-decoration: none; }
+nav a:hover { text-decoration: underline; }
+
+.row { display: grid; grid-template-columns: repeat(auto-fit, minmax(min(20rem, 100%), 1fr));
+  gap: 0 2.5rem; align-items: start; }
+.row > * { min-width: 0; }
+.tiles { grid-template-columns: repeat(auto-fit, minmax(9.5rem, 1fr)); gap: .8rem; margin: 1rem 0;
+  align-items: stretch; break-inside: avoid; }
+.tile { background: var(--wash); border-top: 4px solid var(--mark); border-radius: 6px;
+  padding: .7rem 1rem .8rem; display: grid; grid: subgrid / 1fr; grid-row: span 3; gap: 0; }
+.tile h3 { color: var(--faint); margin: 0; }
+.tile b { display: block; font-size: clamp(1.4rem, 3.6vw, 2rem); line-height: 1.25; }
+.tile p { color: var(--faint); font-size: .85rem; margin: 0; }
+
+.table, figure { margin: 1.1rem 0; position: relative; }
+.scrolls { overflow-x: auto; background:
+  linear-gradient(270deg, #fff 50%, #fff0) right / 2rem 100% no-repeat local,
+  linear-gradient(270deg, #0003, #0000) right / .7rem 100% no-repeat scroll; }
+table { border-collapse: collapse; width: 100%; font-size: .9rem;
+  font-variant-numeric: tabular-nums; }
+tr { break-inside: avoid; }
+.table th { color: var(--faint); font-size: .8rem; font-weight: 600; text-align: left;
+  vertical-align: bottom; overflow-wrap: break-word; max-width: 14rem; }
+.table th, .table td { padding: .4rem .7rem; border-bottom: 1px solid var(--rule); }
+.table tr > :first-child { padding-left: 0; }
+.table tr > :last-child { padding-right: 0; }
+.table .str { text-align: right; }
+td.str, td.bar, td.share > * { white-space: nowrap; }
+td.share .about { white-space: normal; display: inline-block; }
+td.name { min-width: 5.5rem; max-width: 26rem; line-height: 1.3; }
+td.name small { display: block; }
+td.share { width: 34%; min-width: 6rem; }
+td.bar { min-width: 6rem; }
+td.bar span { display: block; height: 5px; background: var(--mark); border-radius: 2px; }
+.scale { display: block; position: relative; height: 10px; margin: 0 5px 1px;
+  background: linear-gradient(var(--rule), var(--rule)) center / 100% 2px no-repeat; }
+.scale > * { position: absolute; }
+.scale s { top: 2px; height: 6px; background: var(--mark); opacity: .4; }
+.scale i { top: 1px; width: 8px; height: 8px; margin-left: -4px; background: var(--mark);
+  border-radius: 50%; }
+.unseen .scale i { border-radius: 0; transform: rotate(45deg); }
+.scale u { top: -2px; height: 14px; border-left: 1px solid var(--ink); }
+.table input { position: absolute; bottom: 0; opacity: 0; }
+.table label { display: inline-block; color: var(--mark); cursor: pointer; font-size: .875rem;
+  padding: .4rem 0; text-decoration: underline; }
+.table input:focus-visible ~ label { outline: 2px solid var(--mark); }
+input:checked ~ label :first-child, input:not(:checked) ~ label :last-child { display: none; }
+@media screen { input:not(:checked) ~ .scrolls .more { display: none; } }
+
+figure { break-inside: avoid; }
+.frame { height: 14rem; margin: 1rem 1.1rem 2.8rem 2.9rem; }
+.square .frame { height: auto; aspect-ratio: 1; max-width: 20rem; }
+svg { overflow: visible; }
+.frame > svg { display: block; }
+svg text { font-size: 12px; fill: var(--faint); }
+svg .label { fill: var(--ink); stroke: #fff; stroke-width: 3px; paint-order: stroke; }
+.grid { stroke: var(--rule); }
+.grid.upright { stroke: #eef1f5; }
+polyline { fill: none; stroke-linejoin: round; vector-effect: non-scaling-stroke; }
+.guide { stroke: var(--ink); stroke-dasharray: 2 3; }
+.marker { stroke: #fff; stroke-width: .75px; }
+.keys { gap: .1rem 1.1rem; font-size: .85rem; margin: 0 0 0 2.9rem; }
+.keys li { display: flex; align-items: center; gap: .4rem; }
+.keys svg { flex: none; }
+
+.heat table { width: auto; font-size: .78rem; overflow-wrap: normal; }
+.heat td, .heat th { text-align: center; font-weight: 400; padding: 0 .15rem; height: 2rem; }
+.heat td[style] { border: 1px solid #fff; width: 2.8rem; }
+.heat th[scope=col] { color: var(--faint); }
+.heat th div { display: flex; justify-content: end; gap: .4rem; max-width: 7.5rem;
+  padding-right: .3rem; }
+.heat th small { font-size: inherit; }
+.heat th span, .bands span { overflow: hidden; text-overflow: ellipsis; white-space: nowrap; }
+.picture { display: flex; max-width: 28rem; margin-top: 1rem; }
+.picture img { flex: 1; min-width: 0; aspect-ratio: 1; image-rendering: pixelated;
+  border: 1px solid var(--rule); }
+.bands { display: flex; flex-direction: column; width: 5.5rem; font-size: .78rem; line-height: 1; }
+.bands div { position: relative; border-right: 3px solid var(--faint); margin: 0 3px 1px 0; }
+.bands span { position: absolute; inset: calc(50% - .6em) .3rem auto 0; text-align: right;
+  line-height: 1.2; }
+.ramp { display: flex; align-items: center; gap: .5rem; color: var(--faint); font-size: .8rem; }
+.ramp span { width: 6rem; height: .6rem; background: linear-gradient(90deg, #f6f9fd, #004a80); }
+
+.gallery { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(22rem, 100%), 1fr));
+  gap: .5rem 1.2rem; margin: 1.3rem 0; }
+.legend { margin: 0; }
+.legend i { flex: none; width: .9rem; height: .9rem; border: 1px solid var(--faint); }
+.gallery h3 { grid-column: 1 / -1; margin: 0; }
+.sample { break-inside: avoid; }
+.sample > div { display: flex; gap: 3px; }
+.sample figure { flex: 1; min-width: 0; margin: 0; }
+.sample img { display: block; width: 100%; max-height: 16rem; object-fit: contain;
+  background: var(--wash); }
+.sample figcaption { color: var(--faint); font-size: .75rem; font-weight: 400; line-height: 1.25;
+  margin: .1rem 0 .2rem; }
+.stacked { grid-template-columns: 1fr; }
+.stacked .sample { display: grid; grid-template-columns: repeat(auto-fill, minmax(5.6rem, 1fr));
+  gap: .3rem 3px; }
+.stacked .sample > div { flex-direction: column; }
+.stacked figure { flex: none; }
+.stacked figcaption { font-size: .7rem; }
+
+@media screen and (min-width: 60rem) { section > .table td.name:first-child { min-width: 14rem; } }
+@media screen and (max-width: 34rem) {
+  body { padding: 1.2rem .9rem; }
+  h1 { font-size: 1.5rem; }
+  .lead { font-size: 1.08rem; }
+  .table th, .table td { padding: .4rem; }
+  .table table { font-size: .82rem; }
+  td.share small { display: block; line-height: 1.3; }
+  td.share, td.bar, td.name { min-width: 4.2rem; }
+  .tile:last-child:nth-child(odd) { grid-column: 1 / -1; }
+  .heat table { font-size: .7rem; }
+  .frame { height: 11.5rem; }
+  .keys { margin-left: 0; }
+}
+@page { margin: 14mm; }
+@media print {
+  html { font-size: 12.5px; }
+  body { font-size: 1rem; max-width: none; padding: 0; }
+  nav, .table label, .table input { display: none; }
+  .scrolls { overflow: visible; background: none; }
+  .table th { overflow-wrap: anywhere; }
+  td.share small { font-size: .7rem; }
+  #settings td { padding-block: .1rem; }
+  svg text { font-size: 10px; }
+  .frame { margin-bottom: 44px; }
+  h2 + .plain { break-after: avoid; }
+  .note { break-before: avoid; }
+}
+"""
+
 
 PAGE = """\
 {% from "figures" import plot, heatmap, gallery %}

@@ -9,8 +9,7 @@ from fedwild.discovery import load_part
 from fedwild.errors import missing_extra
 from fedwild.runs.folder import RunFolder
 from server_app.settings import by_dotted_keys, shareable
-from server_app.tracking.contract import TrackedRun, Tracker
-from server_app.tracking.scalars import final_scalars, round_scalars
+from server_app.tracking.contract import TrackedRun, Tracker, final_scalars, round_scalars
 
 
 def require_trackers(names: Sequence[str]) -> dict[str, type[Tracker]]:

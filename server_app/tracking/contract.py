@@ -1,10 +1,12 @@
-"""What a tracker is given, and what it must do."""
+"""What a tracker is given, and what is asked of it."""
 
 from abc import ABC, abstractmethod
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
+
+from fedwild.documents import leaves
 
 Scalars = dict[str, float]
 
@@ -49,3 +51,24 @@ class Tracker(ABC):
         """Let go of files and processes after an error, as far as that is still possible."""
         with suppress(Exception):
             self.close(failed=True)
+
+
+def round_scalars(line: dict[str, Any]) -> Scalars:
+    """Return every number in the line, so that what a method notes is tracked unasked."""
+    notes = {key: value for key, value in line.items() if key not in ("format", "round", "seconds")}
+    counts = {key: len(line.get(key, ())) for key in ("invited", "contributed")}
+    return _numbers(notes | {"sites": counts})
+
+
+def final_scalars(summary: dict[str, Any]) -> Scalars:
+    """Return the test results by domain and merged, the final validation, and what the run used."""
+    domains = {name: score["metrics"] for name, score in summary["domains"].items()}
+    merged: dict[str, Any] = {
+        key: summary[key]["metrics"] for key in summary if key in ("all_seen", "all_unseen")
+    }
+    rest = {"validation": summary["validation"], "total": summary.get("usage", {})}
+    return _numbers({"test": domains, **merged, **rest})
+
+
+def _numbers(document: dict[str, Any]) -> Scalars:
+    return {key: value for key, value in leaves(document, "/") if isinstance(value, int | float)}

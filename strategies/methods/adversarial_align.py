@@ -1,9 +1,9 @@
 """Pools the moments from which sites draw the federation's latents."""
 
 import torch
-from fedwild.model_spec import ModelSpec
 
 from fedwild.methods.adversarial_align import AdversarialAlignOptions
+from fedwild.model_spec import ModelSpec
 from fedwild.trust.gaussians import class_moments
 from strategies.contracts import Stage
 from strategies.sharing import Pool

@@ -3,15 +3,16 @@
 from collections.abc import Sequence
 
 import torch
-from fedwild.model_spec import ModelSpec
 from torch import Tensor
 
 from fedwild.documents import Notes
+from fedwild.messages.protocol import Participant
+from fedwild.messages.wire import Payload
 from fedwild.methods.agnostic import AgnosticOptions
-from fedwild.participant import Participant
-from fedwild.payload import Payload
+from fedwild.model_spec import ModelSpec
 from strategies.contracts import RoundResult, Stage
-from strategies.site_weights import SiteWeights, loss_template, reported_loss
+from strategies.methods.group_dro import loss_template, reported_loss
+from strategies.site_weights import SiteWeights
 
 
 class WorstMixtureWeights(SiteWeights):

@@ -1,9 +1,9 @@
 """Relays averaged amplitudes between sites."""
 
 import torch
-from fedwild.model_spec import ModelSpec
 
 from fedwild.methods.amplitude_mix import ROWS, AmplitudeMixOptions
+from fedwild.model_spec import ModelSpec
 from strategies.contracts import Stage
 from strategies.sharing import Relay
 

@@ -1,11 +1,11 @@
 """Pools BatchNorm statistics for the finished model, whose averaged ones came from other models."""
 
 import torch
-from fedwild.model_spec import ModelSpec
 from torch import nn
 
+from fedwild.messages.wire import Channel, weighted_by
 from fedwild.methods.bn_recalibration import BNRecalibrationOptions
-from fedwild.payload import Channel, weighted_by
+from fedwild.model_spec import ModelSpec
 from strategies.contracts import Federation, Query, Stage
 
 

@@ -1,10 +1,9 @@
 """Sets thresholds from the sites' summed histograms of scores on their calibration images."""
 
-from fedwild.model_spec import ModelSpec
-
 from fedwild.methods.calibration import CalibrationOptions
-from fedwild.trust.stamps import add_to_guard
-from fedwild.trust.thresholds import no_counts, threshold_channels
+from fedwild.model_spec import ModelSpec
+from fedwild.trust.calibration import no_counts, threshold_channels
+from fedwild.trust.guard import add_to_guard
 from strategies.contracts import Federation, Query, Release, Stage
 
 

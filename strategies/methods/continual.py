@@ -3,13 +3,13 @@
 from statistics import fmean
 
 import torch
-from fedwild.model_spec import ModelSpec
 
 from fedwild.documents import Notes
+from fedwild.messages.protocol import Participant
+from fedwild.messages.wire import Channel, Payload
 from fedwild.methods.continual import SCORE_STEP, ContinualOptions
-from fedwild.participant import Participant
-from fedwild.payload import Channel, Payload
-from fedwild.tasks.contract import ratio
+from fedwild.model_spec import ModelSpec
+from fedwild.training.task import ratio
 from strategies.contracts import Federation, Query, Release, Stage
 from strategies.curriculum import Curriculum
 

@@ -1,9 +1,9 @@
 """Relays averaged latents and labels between sites."""
 
 import torch
-from fedwild.model_spec import ModelSpec
 
 from fedwild.methods.cross_mixup import ROWS, CrossMixupOptions
+from fedwild.model_spec import ModelSpec
 from strategies.contracts import Stage
 from strategies.sharing import Relay
 

@@ -1,19 +1,22 @@
 """DapperFL at the server (Jia et al., 2024): mask-aware recovery, and pruning for weak sites."""
 
 import torch
-from fedwild.model_spec import ModelSpec
 
 from fedwild.levels import FULL_LEVEL, PRUNING_RATIOS
+from fedwild.messages.protocol import Participant
+from fedwild.messages.updates import Update, UpdateSum
+from fedwild.messages.wire import BadPayload, Channel, Payload, screen_channel
 from fedwild.methods.dapperfl import DapperFLOptions
-from fedwild.participant import Participant
-from fedwild.payload import BadPayload, Channel, Payload
-from fedwild.screening import screen_channel
-from fedwild.updates import Update, UpdateSum
-from models.pruning.plan import ChannelPlan
-from models.pruning.selection import narrow_shape, narrow_widths, strongest_channels
-from models.pruning.slicing import slice_weights
+from fedwild.model_spec import ModelSpec
+from models.pruning import (
+    ChannelPlan,
+    narrow_shape,
+    narrow_widths,
+    slice_weights,
+    strongest_channels,
+)
+from strategies.aggregation import VARIANCES, Recover, Reduce
 from strategies.contracts import Stage
-from strategies.slots import VARIANCES, Recover, Reduce
 
 MIN_COVERAGE = 0.1
 

@@ -1,9 +1,8 @@
 """Has the sites take their references for the finished model, and later asks for their alarms."""
 
-from fedwild.model_spec import ModelSpec
-
+from fedwild.messages.wire import Channel, scalars
 from fedwild.methods.drift import STEP, DriftOptions
-from fedwild.payload import Channel, scalars
+from fedwild.model_spec import ModelSpec
 from strategies.contracts import Federation, Query, Release, Stage
 
 

@@ -1,8 +1,7 @@
 """FedAdam (Reddi et al., 2021)."""
 
-from fedwild.model_spec import ModelSpec
-
 from fedwild.methods.fedadam import FedAdamOptions
+from fedwild.model_spec import ModelSpec
 from strategies.contracts import Stage
 from strategies.optimisers import Adaptive
 

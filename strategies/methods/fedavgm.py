@@ -1,9 +1,9 @@
 """Server momentum (Hsu et al., 2019)."""
 
-from fedwild.model_spec import ModelSpec
 from torch import Tensor
 
 from fedwild.methods.fedavgm import FedAvgMOptions
+from fedwild.model_spec import ModelSpec
 from strategies.contracts import Stage
 from strategies.optimisers import ServerOptimiser
 

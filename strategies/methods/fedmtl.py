@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 from typing import cast
 
 import torch
-from fedwild.model_spec import ModelSpec
 from torch import Tensor
 
-from fedwild.families.dense import DenseOptions
+from fedwild.messages.wire import Channel, average_of, weighted_by
 from fedwild.methods.fedmtl import FedMTLOptions
-from fedwild.payload import Channel, average_of, weighted_by
+from fedwild.model_spec import ModelSpec
+from fedwild.tasks.maps.options import DenseOptions
 from strategies.contracts import Federation, Query, Release, Stage
 
 

@@ -1,9 +1,9 @@
 """FedYogi (Reddi et al., 2021)."""
 
-from fedwild.model_spec import ModelSpec
 from torch import Tensor
 
 from fedwild.methods.fedyogi import FedYogiOptions
+from fedwild.model_spec import ModelSpec
 from strategies.contracts import Stage
 from strategies.optimisers import Adaptive
 

@@ -2,14 +2,13 @@
 
 from collections.abc import Sequence
 
-from fedwild.model_spec import ModelSpec
-
 from fedwild.documents import Notes
+from fedwild.messages.protocol import Participant
+from fedwild.messages.wire import Channel, Payload, average_of, stamp_of, weighted_by, weights_of
 from fedwild.methods.foogd import FOOGDOptions
-from fedwild.participant import Participant
-from fedwild.payload import Channel, Payload, average_of, stamp_of, weighted_by, weights_of
+from fedwild.model_spec import ModelSpec
 from fedwild.seeding import seeded_initialisation
-from fedwild.trust.stamps import add_to_guard
+from fedwild.trust.guard import add_to_guard
 from models.score_network import ScoreNetwork
 from strategies.contracts import Federation, Query, Release, RoundResult, Stage
 

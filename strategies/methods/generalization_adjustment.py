@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-from fedwild.model_spec import ModelSpec
 from torch import Tensor
 
 from fedwild.documents import Notes
+from fedwild.messages.protocol import Participant
+from fedwild.messages.wire import Payload, scalars
 from fedwild.methods.generalization_adjustment import GeneralizationAdjustmentOptions
-from fedwild.participant import Participant
-from fedwild.payload import Payload, scalars
+from fedwild.model_spec import ModelSpec
 from strategies.contracts import Federation, RoundResult, Stage
 from strategies.site_weights import SiteWeights
 

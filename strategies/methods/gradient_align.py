@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 
 import torch
-from fedwild.model_spec import ModelSpec
 
 from fedwild.documents import Notes
+from fedwild.messages.protocol import Participant
+from fedwild.messages.wire import Payload, average_of, weighted_by
 from fedwild.methods.gradient_align import GradientAlignOptions
-from fedwild.participant import Participant
-from fedwild.payload import Payload, average_of, weighted_by
+from fedwild.model_spec import ModelSpec
 from strategies.contracts import RoundResult, Stage
 
 

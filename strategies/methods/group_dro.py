@@ -5,15 +5,14 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 import torch
-from fedwild.model_spec import ModelSpec
 
 from fedwild.documents import Notes
+from fedwild.messages.protocol import Participant
+from fedwild.messages.wire import Payload, scalars
 from fedwild.methods.group_dro import GroupDROOptions
-from fedwild.participant import Participant
-from fedwild.payload import Payload, scalars
+from fedwild.model_spec import ModelSpec
+from strategies.aggregation import Weigh
 from strategies.contracts import Federation, RoundResult, Stage
-from strategies.site_weights import loss_template, reported_loss
-from strategies.slots import Weigh
 
 # Deep enough not to matter, and shallow enough that no share underflows to zero.
 MIN_LOG_WEIGHT = -30.0
@@ -89,3 +88,14 @@ def _size(members: Sequence[Participant]) -> float:
 def stages(options: GroupDROOptions, model_spec: ModelSpec, seed: int) -> list[Stage]:
     """Return the method's stages."""
     return [WorstGroupWeights(options)]
+
+
+def loss_template() -> Payload:
+    """Return the layout of a site's report of the global model's loss."""
+    return {"loss": scalars(share=0, rest=0)}
+
+
+def reported_loss(report: Payload, max_loss: float) -> float:
+    """Return the mean capped loss in such a report."""
+    used, rest = float(report["loss"]["share"]), float(report["loss"]["rest"])
+    return max_loss * used / (used + rest) if used else 0.0

@@ -6,19 +6,26 @@ from dataclasses import dataclass
 from typing import cast
 
 import torch
-from fedwild.model_spec import ModelSpec
 from torch import Tensor
 from torch.nn import functional
 
 from fedwild.documents import Notes
+from fedwild.messages.protocol import Participant
+from fedwild.messages.updates import RUNNING_STATISTICS, Update, UpdateSum
+from fedwild.messages.wire import (
+    BadPayload,
+    Channel,
+    Payload,
+    nest,
+    pack_json,
+    screen_channel,
+    unpack_json,
+)
 from fedwild.methods.ifca import IFCAOptions
-from fedwild.participant import Participant
-from fedwild.payload import BadPayload, Channel, Payload, nest, pack_json, unpack_json
-from fedwild.screening import screen_channel
+from fedwild.model_spec import ModelSpec
 from fedwild.seeding import generator_for
-from fedwild.updates import RUNNING_STATISTICS, Update, UpdateSum
+from strategies.aggregation import Optimise, Recover, Reduce
 from strategies.contracts import Federation, Release, RoundResult, Stage
-from strategies.slots import Optimise, Recover, Reduce
 
 SKETCH_SIZE = 4096
 

@@ -1,10 +1,9 @@
 """Leaves one site to train."""
 
-from fedwild.model_spec import ModelSpec
-
 from fedwild.errors import InputError, suggest
+from fedwild.messages.wire import pack_json, unpack_json
 from fedwild.methods.local_only import LocalOnlyOptions
-from fedwild.payload import pack_json, unpack_json
+from fedwild.model_spec import ModelSpec
 from strategies.contracts import Federation, Stage
 
 

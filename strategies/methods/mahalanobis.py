@@ -1,12 +1,12 @@
 """Fits the Mahalanobis detector from the sites' summed class moments."""
 
 import torch
-from fedwild.model_spec import ModelSpec
 
 from fedwild.methods.mahalanobis import MahalanobisOptions
+from fedwild.model_spec import ModelSpec
 from fedwild.trust.gaussians import class_moments, gaussian_channels
+from fedwild.trust.guard import add_to_guard
 from fedwild.trust.readings import Probe
-from fedwild.trust.stamps import add_to_guard
 from strategies.contracts import Federation, Query, Release, Stage
 
 

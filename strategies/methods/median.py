@@ -1,10 +1,10 @@
 """The coordinate-wise median (Yin et al., 2018)."""
 
 import torch
-from fedwild.model_spec import ModelSpec
 from torch import Tensor
 
 from fedwild.methods.median import MedianOptions
+from fedwild.model_spec import ModelSpec
 from strategies.contracts import Stage
 from strategies.ranking import TrimByRank
 

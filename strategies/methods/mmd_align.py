@@ -1,8 +1,7 @@
 """Pools the sites' sketches of their latents."""
 
-from fedwild.model_spec import ModelSpec
-
 from fedwild.methods.mmd_align import MMDAlignOptions
+from fedwild.model_spec import ModelSpec
 from fedwild.training.sketches import empty_sums
 from strategies.contracts import Stage
 from strategies.sharing import Pool

@@ -3,19 +3,19 @@
 from collections.abc import Sequence
 
 import torch
-from fedwild.model_spec import ModelSpec
 from torch import Tensor
 from torch.nn import functional
 
 from fedwild.documents import Notes
+from fedwild.messages.protocol import Participant
+from fedwild.messages.wire import Payload, weights_of
 from fedwild.methods.mocosfl import MocoSFLOptions
-from fedwild.participant import Participant
-from fedwild.payload import Payload, weights_of
+from fedwild.model_spec import ModelSpec
 from fedwild.training.contrast import follow, follower_of
 from models.network import Network
 from models.vector_network import PROJECTION
 from strategies.contracts import RoundResult, Stage
-from strategies.split import SplitTraining
+from strategies.methods.split import SplitTraining
 
 
 class MomentumContrast(SplitTraining):

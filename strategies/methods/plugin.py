@@ -5,17 +5,16 @@ from collections.abc import Sequence
 from typing import cast
 
 import torch
-from fedwild.model_spec import ModelSpec
 
 from fedwild.errors import FedWildError
-from fedwild.participant import Participant
-from fedwild.payload import BadPayload, Channel
+from fedwild.messages.protocol import Participant
+from fedwild.messages.updates import UpdateSum
+from fedwild.messages.wire import BadPayload, Channel, screen_channel
+from fedwild.model_spec import ModelSpec
 from fedwild.plugins.contracts import Aggregation, PluginOptions, name_in_config
-from fedwild.screening import screen_channel
-from fedwild.updates import UpdateSum
+from strategies.aggregation import Reduce, Weigh
 from strategies.contracts import Stage
 from strategies.ranking import KeptUpdates
-from strategies.slots import Reduce, Weigh
 
 
 class UsersStage(Stage):

@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 
 import torch
-from fedwild.model_spec import ModelSpec
 
 from fedwild.documents import Notes
+from fedwild.messages.protocol import Participant
+from fedwild.messages.wire import Channel, Payload
 from fedwild.methods.prototypes import STEP, PrototypesOptions
-from fedwild.participant import Participant
-from fedwild.payload import Channel, Payload
+from fedwild.model_spec import ModelSpec
 from fedwild.training.sketches import empty_sums, group_means
-from models.prototype_head import PrototypeHead
+from models.heads import PrototypeHead
 from strategies.contracts import Federation, Query, RoundResult, Stage
 
 

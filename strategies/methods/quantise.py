@@ -2,14 +2,12 @@
 
 from collections.abc import Callable
 
-from fedwild.model_spec import ModelSpec
-
+from fedwild.messages.quantisation import is_quantised, quantised, restored
+from fedwild.messages.wire import Channel, screen_channel
 from fedwild.methods.quantise import QuantiseOptions
-from fedwild.payload import Channel
-from fedwild.quantisation import is_quantised, quantised, restored
-from fedwild.screening import screen_channel
+from fedwild.model_spec import ModelSpec
+from strategies.aggregation import Codec
 from strategies.contracts import Stage
-from strategies.slots import Codec
 
 
 class EightBits(Codec):

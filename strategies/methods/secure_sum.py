@@ -7,23 +7,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from fedwild.model_spec import ModelSpec
 
 from fedwild.config.sections import PRETRAINED
 from fedwild.levels import FULL_LEVEL, PRUNING_RATIOS
+from fedwild.messages.protocol import Participant
+from fedwild.messages.wire import BadPayload, Channel, Payload, nest, screen_reply, unnest
 from fedwild.methods.secure_sum import REVEAL_STEP, SecureSumOptions, Terms
-from fedwild.participant import Participant
-from fedwild.payload import BadPayload, Channel, Payload, nest, unnest
+from fedwild.model_spec import ModelSpec
 from fedwild.privacy.keystream import KEY_BYTES
 from fedwild.privacy.masked_sum import MaskedSum, SumFailed
-from fedwild.privacy.masks import CHECK_CHANNEL, MINIMUM_MEMBERS
-from fedwild.privacy.shares import balanced, opened_level
-from fedwild.screening import screen_reply
-from models.pruning.plan import ChannelPlan
-from models.pruning.selection import strongest_channels
-from models.pruning.slicing import kept_region
-from strategies.aggregation import Aggregation
-from strategies.collection import Collect, Exchange, SumLost, screened
+from fedwild.privacy.masks import CHECK_CHANNEL, MINIMUM_MEMBERS, balanced, opened_level
+from models.pruning import ChannelPlan, kept_region, strongest_channels
+from strategies.aggregation import Aggregation, Collect, Exchange, SumLost, screened
 from strategies.contracts import Federation, Query, RoundResult, Stage, Total
 
 

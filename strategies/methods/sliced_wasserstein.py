@@ -1,9 +1,8 @@
 """Sums the sites' histograms, and collects each one's distance from the rest."""
 
-from fedwild.model_spec import ModelSpec
-
+from fedwild.messages.wire import scalars
 from fedwild.methods.sliced_wasserstein import COMPARE_STEP, COUNT_STEP, SlicedWassersteinOptions
-from fedwild.payload import scalars
+from fedwild.model_spec import ModelSpec
 from fedwild.privacy.projections import empty_histograms
 from strategies.contracts import Federation, Query, Release, Stage
 

@@ -1,9 +1,9 @@
 """Relays averaged styles between sites."""
 
 import torch
-from fedwild.model_spec import ModelSpec
 
 from fedwild.methods.style_mix import ROWS, StyleMixOptions
+from fedwild.model_spec import ModelSpec
 from fedwild.training.styles import early_layers
 from strategies.contracts import Stage
 from strategies.sharing import Relay

@@ -1,18 +1,94 @@
 """TARGET at the server (Zhang et al., 2023): made images, with the old model's answers on them."""
 
 import math
+from collections.abc import Iterator
+from contextlib import ExitStack
 from itertools import islice
 
 import torch
-from fedwild.model_spec import ModelSpec
+from torch import Tensor, nn
+from torch.nn import functional
 
+from fedwild.messages.protocol import Participant
+from fedwild.messages.wire import Channel, Payload
 from fedwild.methods.target import TARGETOptions
-from fedwild.participant import Participant
-from fedwild.payload import Channel, Payload
+from fedwild.model_spec import ModelSpec
 from fedwild.seeding import derive_seed, seeded_initialisation
+from fedwild.training.contrast import divergences
+from fedwild.training.geometry import small_warp
+from models.image_generator import NOISE, ImageGenerator
+from models.network import Network
 from strategies.contracts import Federation, Stage
 from strategies.curriculum import Curriculum
-from strategies.inversion import BATCH_SIZE, made_images
+
+BATCH_SIZE = 64
+WARM_UP_BATCHES = 4
+GENERATOR_LR, NOISE_LR, STUDENT_LR = 0.005, 0.05, 0.05
+JITTER = 0.08
+
+
+def made_images(
+    teacher: Network, student: Network, classes: Tensor, size: int, options: TARGETOptions
+) -> Iterator[Tensor]:
+    """Yield batches of images of the teacher's `classes`, for ever. It uses the global generator.
+
+    The student learns from each batch, so that later ones show what it still gets wrong.
+    """
+    teacher.eval().requires_grad_(False)
+    generator = ImageGenerator(size)
+    optimizer = torch.optim.Adam(generator.parameters(), GENERATOR_LR, betas=(0.5, 0.999))
+    learner = torch.optim.SGD(student.parameters(), STUDENT_LR, momentum=0.9)
+    for batch in range(-WARM_UP_BATCHES, options.images):
+        noise = torch.randn(BATCH_SIZE, NOISE, requires_grad=True)
+        labels, seeker = (
+            torch.randint(len(classes), (BATCH_SIZE,)),
+            torch.optim.Adam([noise], NOISE_LR),
+        )
+        for _ in range(options.steps):
+            images = generator(noise)
+            # An image that fools the teacher only in one exact place teaches nothing.
+            moved = small_warp(images, JITTER, torch.default_generator).images(images)
+            logits, mismatch = _with_mismatch(teacher, moved)
+            loss = functional.cross_entropy(logits[:, classes], labels)
+            loss = loss + options.statistics_weight * mismatch
+            if options.boundary_weight and batch >= 0:
+                guesses = student.eval()(moved).outputs
+                loss = loss + options.boundary_weight * _boundary(
+                    guesses[:, classes], logits[:, classes]
+                )
+            for each in (optimizer, seeker):
+                each.zero_grad()
+            loss.backward(inputs=[noise, *generator.parameters()])
+            for each in (optimizer, seeker):
+                each.step()
+        learner.zero_grad()
+        guesses = student.train()(moved.detach()).outputs
+        divergences(guesses[:, classes], logits[:, classes].detach()).mean().backward()
+        learner.step()
+        if batch >= 0:
+            yield images.detach()
+
+
+def _with_mismatch(teacher: Network, images: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the logits, and how far the layers' statistics are from those of real images."""
+    distances = []
+
+    def measure(layer: nn.BatchNorm2d, inputs: tuple[Tensor]) -> None:
+        variance, mean = torch.var_mean(inputs[0], dim=(0, 2, 3))
+        distances.append((mean - layer.running_mean).norm() + (variance - layer.running_var).norm())  # type: ignore[operator]
+
+    with ExitStack() as hooks:
+        for layer in teacher.modules():
+            if isinstance(layer, nn.BatchNorm2d):
+                hooks.enter_context(layer.register_forward_pre_hook(measure))
+        logits = teacher(images).outputs
+    return logits, sum(distances, logits.new_zeros(()))
+
+
+def _boundary(student: Tensor, teacher: Tensor) -> Tensor:
+    """Lower where the two models agree on the class, and yet differ."""
+    agree = student.argmax(dim=1) == teacher.argmax(dim=1)
+    return -(divergences(student, teacher) * agree).mean()
 
 
 class Rehearsal(Stage):

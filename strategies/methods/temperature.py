@@ -1,10 +1,9 @@
 """Picks the temperature from the sites' summed validation losses."""
 
-from fedwild.model_spec import ModelSpec
-
 from fedwild.methods.temperature import TemperatureOptions
-from fedwild.trust.stamps import add_to_guard
-from fedwild.trust.temperature import no_losses, temperature_channels
+from fedwild.model_spec import ModelSpec
+from fedwild.trust.calibration import no_losses, temperature_channels
+from fedwild.trust.guard import add_to_guard
 from strategies.contracts import Federation, Query, Release, Stage
 
 

@@ -1,9 +1,9 @@
 """The coordinate-wise trimmed mean (Yin et al., 2018)."""
 
-from fedwild.model_spec import ModelSpec
 from torch import Tensor
 
 from fedwild.methods.trimmed_mean import TrimmedMeanOptions
+from fedwild.model_spec import ModelSpec
 from strategies.contracts import Stage
 from strategies.ranking import TrimByRank
 

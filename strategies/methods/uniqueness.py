@@ -3,16 +3,15 @@
 import statistics
 from collections.abc import Sequence
 
-from fedwild.model_spec import ModelSpec
-
 from fedwild.documents import Notes
+from fedwild.messages.protocol import Participant
+from fedwild.messages.wire import Payload, scalars
 from fedwild.methods.uniqueness import UniquenessOptions
-from fedwild.participant import Participant
-from fedwild.payload import Payload, scalars
+from fedwild.model_spec import ModelSpec
 from fedwild.training.sketches import empty_sums
+from strategies.aggregation import Weigh
 from strategies.contracts import RoundResult, Stage
 from strategies.sharing import Pool
-from strategies.slots import Weigh
 
 
 class PooledSketches(Pool):

@@ -1,10 +1,9 @@
 """Stochastic weight averaging (Izmailov et al., 2018), over rounds."""
 
-from fedwild.model_spec import ModelSpec
-
+from fedwild.messages.updates import floats
+from fedwild.messages.wire import Channel, add_into, average_of, scalars
 from fedwild.methods.weight_averaging import WeightAveragingOptions
-from fedwild.payload import Channel, add_into, average_of, scalars
-from fedwild.updates import floats
+from fedwild.model_spec import ModelSpec
 from strategies.contracts import Federation, Stage
 
 

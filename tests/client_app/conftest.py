@@ -4,14 +4,14 @@ from dataclasses import dataclass
 
 import pytest
 import torch
-from client_app.context import SiteContext
-from fedwild.model_spec import ModelSpec
 
+from client_app.context import SiteContext
 from client_app.methods import client_methods
 from client_app.site import SimulatedSite
-from fedwild.config.compose import compose_config
-from fedwild.payload import weights_of
-from fedwild.protocol import Request
+from fedwild.messages.protocol import Request
+from fedwild.messages.wire import weights_of
+from fedwild.model_spec import ModelSpec
+from fedwild.planning.compose import compose_config
 from fedwild.training.trainer import Stepper, Trainer
 
 

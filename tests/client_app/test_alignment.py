@@ -9,7 +9,7 @@ from torch.nn import functional
 from client_app.methods.adversarial_align import Critic, reversed_gradient
 from client_app.methods.disentangle import squared_correlation
 from client_app.methods.gradient_align import head_gradient
-from fedwild.payload import pack_json
+from fedwild.messages.wire import pack_json
 from fedwild.seeding import derive_seed, seeded_initialisation
 from fedwild.training.sketches import Sketcher, unbiased_distance
 from fedwild.trust.gaussians import class_moments

@@ -1,18 +1,18 @@
 import numpy as np
 import pytest
 import torch
-from fedwild.model_spec import ModelSpec
 from torch.nn import functional
 
 from client_app.methods.dp_sgd import OneByOneStepper, PrivateStepper
-from fedwild.config.compose import compose_config
 from fedwild.config.sections import ModelOptions, TrainOptions
 from fedwild.discovery import part_names
-from fedwild.payload import weights_of
+from fedwild.messages.wire import weights_of
+from fedwild.model_spec import ModelSpec
+from fedwild.planning.compose import compose_config
 from fedwild.privacy.accounting import Mechanism
 from fedwild.privacy.noise import Noise
-from fedwild.tasks.cards.classification import ClassificationOptions as Classes
-from fedwild.tasks.classification import Classification
+from fedwild.tasks.classes.options import ClassificationOptions as Classes
+from fedwild.tasks.classes.task import Classification
 from fedwild.training.trainer import Trainer
 
 CPU, TASK = torch.device("cpu"), Classification(Classes(), "ab", 8)

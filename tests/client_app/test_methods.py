@@ -2,16 +2,16 @@
 
 import pytest
 import torch
-from fedwild.model_spec import ModelSpec
 from torch.nn import functional
 
 from client_app.methods.dapperfl import fuse, latent_norm
 from fedwild.data.sites import simulate
-from fedwild.payload import stamp_of, weights_of
-from fedwild.tasks.contract import load_task
+from fedwild.messages.wire import stamp_of, weights_of
+from fedwild.model_spec import ModelSpec
+from fedwild.tasks.classes.reader import LABELLED_IMAGES
+from fedwild.training.task import load_task
 from fedwild.training.trainer import Stepper
-from models.pruning.selection import strongest_channels
-from models.pruning.slicing import slice_weights
+from models.pruning import slice_weights, strongest_channels
 
 CPU = torch.device("cpu")
 NO_FUSION = ("dapperfl.alpha_start=0", "dapperfl.alpha_min=0")
@@ -20,7 +20,7 @@ NO_FUSION = ("dapperfl.alpha_start=0", "dapperfl.alpha_min=0")
 def site_model_and_batch(run, request, inbox):
     config = run.folder.config()
     model = ModelSpec.of(config, 3).loaded(inbox["weights"], CPU)
-    site = simulate(config.data, config.seed).site(request["site"])
+    site = simulate(config.data, config.seed, LABELLED_IMAGES).site(request["site"])
     examples = site.examples("train", request["classes"])
     return model, load_task(config, "abc").collate(examples, torch.arange(len(examples)), CPU)
 

@@ -8,12 +8,12 @@ import pytest
 import torch
 
 import fedwild
-from client_app.respond import respond
-from fedwild import wire
-from fedwild.config.compose import compose_config
+from client_app.handlers import respond
 from fedwild.errors import FedWildError
-from fedwild.payload import pack_json, unpack_json
-from fedwild.protocol import Request
+from fedwild.messages import wire
+from fedwild.messages.protocol import Request
+from fedwild.messages.wire import pack_json, unpack_json
+from fedwild.planning.compose import compose_config
 from tests.conftest import CLASSES
 
 STANDARD = "sites.policy=standard"

@@ -5,11 +5,10 @@ from scipy import stats
 from torch.nn import functional
 
 from client_app.methods.amplitude_mix import mix_window
+from client_app.methods.random_optics import random_lens, random_light
 from fedwild.training.augmentation import draw_beta
-from fedwild.training.optics import random_lens, random_light
 from fedwild.training.styles import restyled
-from models.pruning.selection import strongest_channels
-from models.pruning.slicing import slice_weights
+from models.pruning import slice_weights, strongest_channels
 
 GENERATOR = torch.Generator().manual_seed(0)
 IMAGES, OTHERS = torch.rand(2, 4, 3, 10, 10, generator=GENERATOR)

@@ -5,11 +5,11 @@ import torch
 from torch.distributions import Normal, kl_divergence
 from torch.nn import functional
 
-from client_app.memory import Memory
+from client_app.context import Memory
 from client_app.methods.fedsr import gaussian_divergence
 from client_app.methods.irm import scale_slope
 from client_app.methods.moon import contrastive_loss
-from fedwild.payload import scalars
+from fedwild.messages.wire import scalars
 
 
 def test_irms_slope_on_one_example():

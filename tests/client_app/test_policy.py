@@ -6,13 +6,13 @@ import shutil
 
 import pytest
 
-from client_app import respond as responding
+from client_app import handlers as responding
 from client_app.policy import APPS_CHECKED, load_policy
-from fedwild import wire
-from fedwild.config.compose import compose_config
 from fedwild.errors import InputError
-from fedwild.payload import pack_json, unpack_json
-from fedwild.protocol import Request
+from fedwild.messages import wire
+from fedwild.messages.protocol import Request
+from fedwild.messages.wire import pack_json, unpack_json
+from fedwild.planning.compose import compose_config
 
 SECRET = "Jane-Roe-1961"
 

@@ -9,16 +9,16 @@ import pytest
 import torch
 from opacus.accountants import RDPAccountant
 
-from client_app.respond import respond
-from fedwild import wire
+from client_app.handlers import respond
 from fedwild.data.options import DataOptions
 from fedwild.data.sites import simulate
 from fedwild.errors import FedWildError, InputError
-from fedwild.payload import pack_json, unpack_json
-from fedwild.privacy.account import account_files
+from fedwild.messages import wire
+from fedwild.messages.wire import pack_json, unpack_json
 from fedwild.privacy.accounting import Mechanism, calibrate_noise
 from fedwild.privacy.egress import verify
-from fedwild.privacy.ledger import Ledger
+from fedwild.privacy.ledger import Ledger, account_files
+from fedwild.tasks.classes.reader import LABELLED_IMAGES
 from server_app.summary import site_table
 
 DESCRIBE = ("recipe=fedavg", "methods=[dp_descriptors]", "rounds=1")
@@ -30,7 +30,10 @@ def state_of(run, site):
 
 
 def training_images(run):
-    return {site.name: site.count("train") for site in simulate(run.folder.config().data, 0).sites}
+    return {
+        site.name: site.count("train")
+        for site in simulate(run.folder.config().data, 0, LABELLED_IMAGES).sites
+    }
 
 
 def ask_again(body, **changes):

@@ -5,10 +5,10 @@ import textwrap
 import pytest
 import torch
 import yaml
-from fedwild.model_spec import ModelSpec
 
-from fedwild.config.compose import compose_config
 from fedwild.errors import InputError
+from fedwild.model_spec import ModelSpec
+from fedwild.planning.compose import compose_config
 
 TEMPLATE = """
 import torch

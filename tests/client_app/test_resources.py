@@ -1,15 +1,15 @@
 from types import SimpleNamespace
 
 import pytest
-from client_app.context import SiteContext
 
 from client_app import resources
+from client_app.context import SiteContext
 from client_app.policy import DevicePolicy, Policy
 from client_app.resources import measure_device, training_megabytes
 from client_app.site import Site
-from fedwild.config.compose import compose_config
 from fedwild.errors import Refusal
-from fedwild.protocol import Request
+from fedwild.messages.protocol import Request
+from fedwild.planning.compose import compose_config
 
 
 @pytest.fixture

@@ -28,7 +28,7 @@ from fedwild_cli.serving.flower_command import FlowerCommand
 from fedwild_cli.serving.runtime_api import Task
 from fedwild_cli.serving.server_service import Registrar
 from fedwild_cli.serving.site_service import rule_for
-from server_app.messenger import LONGEST_REASON
+from strategies.sites.link import LONGEST_REASON
 
 PROJECT = """
 [project]

@@ -2,7 +2,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from fedwild.drawing import class_colour, draw, draw_cloud, draw_map
+from fedwild.tasks.clouds.drawing import draw_cloud
+from fedwild.tasks.drawing import draw
+from fedwild.tasks.maps.drawing import draw_map
+from fedwild.tasks.palette import class_colour
 
 BLACK = (0, 0, 0)
 

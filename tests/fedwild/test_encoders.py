@@ -3,16 +3,16 @@ import shutil
 
 import pytest
 import torch
-from fedwild.model_spec import ModelSpec
 from safetensors.torch import load_file, save_file
 from torch.nn import functional
 
 import fedwild
-from fedwild import wire
-from fedwild.config.compose import compose_config
 from fedwild.encoders import backbones
-from fedwild.encoders.resolution import with_encoder
 from fedwild.errors import InputError
+from fedwild.messages import wire
+from fedwild.model_spec import ModelSpec
+from fedwild.planning.compose import compose_config
+from fedwild.planning.encoder import with_encoder
 from models.encoders import Encoder
 
 timm = pytest.importorskip("timm")

@@ -1,6 +1,6 @@
 import torch
 
-from fedwild.quantisation import quantised, restored
+from fedwild.messages.quantisation import quantised, restored
 
 
 def test_each_filter_is_off_by_at_most_half_of_its_own_step():

@@ -4,7 +4,7 @@ from random import Random
 import pytest
 
 from fedwild.config.sections import RoundOptions
-from fedwild.participant import Participant
+from fedwild.messages.protocol import Participant
 from fedwild.selection import by_speed, random
 
 SITES = [

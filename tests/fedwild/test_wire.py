@@ -4,9 +4,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from safetensors.torch import save
 
-from fedwild import wire
-from fedwild.flower_records import from_records, to_records
-from fedwild.payload import BadPayload, pack_json, unpack_json
+from fedwild.messages import wire
+from fedwild.messages.records import from_records, to_records
+from fedwild.messages.wire import BadPayload, pack_json, unpack_json
 
 PAYLOAD = {
     "weights": {

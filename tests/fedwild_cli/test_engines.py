@@ -8,8 +8,8 @@ import psutil
 import pytest
 import yaml
 
-from fedwild.config.compose import compose_config
 from fedwild.errors import FedWildError, InputError
+from fedwild.planning.compose import compose_config
 from fedwild_cli.launch import worker_link
 from server_app.launching import config_for, with_config_file
 

@@ -7,8 +7,8 @@ import typer
 from PIL import Image
 from typer.testing import CliRunner
 
-from fedwild.drawing import class_colour
 from fedwild.errors import InputError
+from fedwild.tasks.palette import class_colour
 from fedwild_cli.commands.inspect import inspect
 
 

@@ -76,7 +76,7 @@ def says(monkeypatch):
 def test_boxes_are_in_the_upright_files_pixels_from_the_threshold_up(
     task_run, printed, photo, says
 ):
-    from fedwild.tasks.detection import Detection
+    from fedwild.tasks.boxes.task import Detection
 
     run = task_run("detection").folder.path
     boxes = [[0.1, 0.2, 0.5, 1.0], [0.0, 0.0, 0.5, 0.5], [0.0] * 4]
@@ -96,7 +96,7 @@ def test_boxes_are_in_the_upright_files_pixels_from_the_threshold_up(
 
 
 def test_joints_are_named_and_placed(task_run, printed, photo, says, tmp_path):
-    from fedwild.tasks.pose import Pose
+    from fedwild.tasks.joints.task import Pose
 
     run = task_run("pose").folder.path
     says(Pose, joints=[[0.1, 0.2], [0.5, 0.5], [1.0, 0.0]], joint_scores=[0.5, 0.25, 1.0])
@@ -110,7 +110,7 @@ def test_joints_are_named_and_placed(task_run, printed, photo, says, tmp_path):
 
 
 def test_masks_and_maps_are_written_at_the_files_own_size(task_run, printed, photo, says, tmp_path):
-    from fedwild.tasks.dense import Dense
+    from fedwild.tasks.maps.task import Dense
 
     run, out = task_run("multitask").folder.path, tmp_path / "out"
     small = np.zeros((24, 24), int)
@@ -229,7 +229,7 @@ def test_evaluate_prints_classes_detectors_and_corruptions(task_run, command, ph
 
 @pytest.mark.parametrize(("task", "count"), [("pose", 10), ("face", 12)])
 def test_only_tasks_without_places_get_corruptions_that_move_pixels(task, count, task_run):
-    from fedwild.runs.robustness import CorruptionSuite
+    from fedwild.runs.assessment import CorruptionSuite
 
     predictor = Predictor(TrainedModel.load(task_run(task).folder))
     assert len(CorruptionSuite.of(predictor, None, None, print).kinds) == count

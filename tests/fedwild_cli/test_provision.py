@@ -16,8 +16,7 @@ from cryptography.x509.verification import PolicyBuilder, Store
 from client_app.policy import Policy, load_policy
 from fedwild.privacy.masking import public_key
 from fedwild_cli.provisioning import certificates, kits
-from fedwild_cli.provisioning.names import ip_address
-from fedwild_cli.provisioning.registry import load_registry
+from fedwild_cli.provisioning.registry import ip_address, load_registry
 
 
 @pytest.fixture

@@ -1,9 +1,9 @@
 import pytest
 import torch
-from fedwild.model_spec import ModelSpec
 
-from fedwild.config.compose import compose_config
-from fedwild.payload import weights_of
+from fedwild.messages.wire import weights_of
+from fedwild.model_spec import ModelSpec
+from fedwild.planning.compose import compose_config
 
 CPU = torch.device("cpu")
 

@@ -1,16 +1,15 @@
 import pytest
 import torch
-from fedwild.model_spec import ModelSpec
 from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
-from fedwild import wire
 from fedwild.config.sections import ModelOptions
 from fedwild.discovery import part_names
-from fedwild.payload import weights_of
-from fedwild.tasks.cards.classification import ClassificationOptions as Classes
-from models.pruning.selection import count_parameters, narrow_widths, strongest_channels
-from models.pruning.slicing import slice_weights
+from fedwild.messages import wire
+from fedwild.messages.wire import weights_of
+from fedwild.model_spec import ModelSpec
+from fedwild.tasks.classes.options import ClassificationOptions as Classes
+from models.pruning import count_parameters, narrow_widths, slice_weights, strongest_channels
 
 CPU = torch.device("cpu")
 

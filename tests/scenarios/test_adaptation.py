@@ -7,16 +7,16 @@ import math
 import numpy as np
 import pytest
 import torch
-from fedwild.model_spec import ModelSpec
 from PIL import Image
 
 import fedwild
-from fedwild.adaptation import bn_adapt
-from fedwild.config.compose import compose_config
+from fedwild import adaptation as bn_adapt
 from fedwild.methods.bn_adapt import BNAdaptOptions
+from fedwild.model_spec import ModelSpec
+from fedwild.planning.compose import compose_config
 from fedwild.runs.trained_model import TrainedModel
-from fedwild.tasks.batch import to_images
 from fedwild.training.contrast import contrastive_loss
+from fedwild.training.task import to_images
 
 CPU = torch.device("cpu")
 

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from fedwild.runs.folder import RunFolder
-from fedwild.training.distillation import divergences
+from fedwild.training.contrast import divergences
 from strategies.methods.continual import forgetting
 
 LONGER = ("rounds=6", "train.batch_size=8", "model.width=0.3", "train.epochs=3")

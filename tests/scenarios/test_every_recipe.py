@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from client_app.respond import respond
+from client_app.handlers import respond
 
 SCENARIOS = {
     "fixmatch": ["data.labels_per_class=2", "fixmatch.threshold=0.34"],

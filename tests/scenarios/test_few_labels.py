@@ -12,11 +12,12 @@ from sklearn.neighbors import KNeighborsClassifier
 import fedwild
 from client_app.methods.byol import RIDGE, crossed_loss, whitened
 from client_app.methods.fixmatch import matching_loss
-from fedwild.config.compose import compose_config
 from fedwild.data.options import DataOptions
 from fedwild.data.sites import simulate
 from fedwild.errors import InputError
-from fedwild.tasks.representation import neighbours_votes
+from fedwild.planning.compose import compose_config
+from fedwild.tasks.classes.reader import LABELLED_IMAGES
+from fedwild.tasks.classes.representation import neighbours_votes
 from fedwild.training.contrast import follow
 from tests.conftest import CLASSES
 
@@ -34,9 +35,9 @@ def unlabel(domain, classes=CLASSES):
 
 
 def test_labels_are_set_aside_within_the_training_images_alone(stripes):
-    plain = simulate(DataOptions(path=str(stripes), image_size=12), 0)
+    plain = simulate(DataOptions(path=str(stripes), image_size=12), 0, LABELLED_IMAGES)
     options = DataOptions(path=str(stripes), image_size=12, labels_per_class=2, server_labels=5)
-    few = simulate(options, 0)
+    few = simulate(options, 0, LABELLED_IMAGES)
 
     def everywhere(simulation, *splits):
         return [d for site in simulation.sites for split in splits for d in digests(site, split)]
@@ -53,7 +54,7 @@ def test_a_folder_named_unlabelled_is_no_class_and_is_never_scored(own_stripes):
     unlabel(own_stripes / "dusk", CLASSES[:1])
     unlabel(own_stripes / "zoo", CLASSES[:1])
     options = DataOptions(path=str(own_stripes), image_size=12, holdout="zoo", sites_per_domain=1)
-    dusk, *_, zoo = simulate(options, 0).sites
+    dusk, *_, zoo = simulate(options, 0, LABELLED_IMAGES).sites
 
     assert list(dusk.classes) == list(zoo.classes) == ["checks", "down"]
     labelled = sum(map(dusk.count, ("train", "val", "calibration", "test")))

@@ -6,9 +6,9 @@ import pytest
 import torch
 
 import fedwild
-from fedwild.config.compose import compose_config
 from fedwild.errors import InputError
-from fedwild.payload import unnest
+from fedwild.messages.wire import unnest
+from fedwild.planning.compose import compose_config
 from fedwild.runs.folder import RunFolder
 from fedwild.runs.trained_model import TrainedModel
 from tests.conftest import PowerCut

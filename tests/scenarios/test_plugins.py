@@ -14,14 +14,15 @@ import torch
 import yaml
 
 import fedwild
-from client_app.respond import respond
-from fedwild import discovery, wire
-from fedwild.config.compose import compose_config
+from client_app.handlers import respond
+from fedwild import discovery
 from fedwild.errors import FedWildError, InputError
 from fedwild.installation import ROOT
-from fedwild.payload import pack_json, unpack_json
+from fedwild.messages import wire
+from fedwild.messages.protocol import Request
+from fedwild.messages.wire import pack_json, unpack_json
+from fedwild.planning.compose import compose_config
 from fedwild.plugins import loading
-from fedwild.protocol import Request
 
 EXAMPLES = ROOT / "examples"
 REGULARISER = EXAMPLES / "components" / "regulariser.py"

@@ -3,8 +3,8 @@ import json
 import pytest
 import torch
 
-from fedwild.config.compose import compose_config
 from fedwild.errors import InputError
+from fedwild.planning.compose import compose_config
 from strategies.methods.mocosfl import info_nce
 
 ALONE = ("data.pool=true", "without=[mahalanobis,calibration]", "train.max_grad_norm=null")

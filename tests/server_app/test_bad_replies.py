@@ -3,8 +3,9 @@ import torch
 
 from fedwild.data.sites import simulate
 from fedwild.errors import FedWildError
-from fedwild.payload import pack_json, scalars
+from fedwild.messages.wire import pack_json, scalars
 from fedwild.runs.folder import RunFolder
+from fedwild.tasks.classes.reader import LABELLED_IMAGES
 
 FIRST = "backbone.0.weight"
 
@@ -70,7 +71,10 @@ def test_a_bad_statistic_is_left_out_of_the_sum(train):
         return {"histograms": {name: -each - 1 for name, each in reply["histograms"].items()}}
 
     run = train("recipe=fedavg", tamper=at("rust-0", "calibration.count", poison))
-    held = {s.name: s.count("calibration") for s in simulate(run.folder.config().data, 0).sites}
+    held = {
+        s.name: s.count("calibration")
+        for s in simulate(run.folder.config().data, 0, LABELLED_IMAGES).sites
+    }
     assert held.pop("rust-0") > 0
     assert run.summary["guard"]["calibration_images"] == sum(held.values())
 

@@ -10,10 +10,9 @@ from flwr.common.constant import ErrorCode
 from flwr.proto.node_pb2 import NodeInfo
 from flwr.supercore.task_identity import TaskIdentity
 
-from fedwild.flower_records import to_records
-from server_app import grid_link
-from server_app.grid_link import GridLink
-from server_app.link import Failure
+from fedwild.messages.records import to_records
+from strategies.sites import link as grid_link
+from strategies.sites.link import Failure, GridLink
 
 NODE = 7
 

@@ -7,16 +7,16 @@ from collections import Counter
 import pytest
 from safetensors.torch import load_file
 
-from client_app.respond import respond
-from fedwild import wire
-from fedwild.config.compose import compose_config
+from client_app.handlers import respond
 from fedwild.errors import FedWildError
-from fedwild.payload import unpack_json
+from fedwild.messages import wire
+from fedwild.messages.wire import unpack_json
+from fedwild.planning.compose import compose_config
 from fedwild.runs.folder import RunFolder
-from server_app import federation
-from server_app.link import Failure, Node
 from server_app.reporting import Reporter
 from server_app.run import execute
+from strategies.sites import federation
+from strategies.sites.link import Failure, Node
 
 SITES = ("dusk", "paper", "rust")
 OVERRIDES = [

@@ -3,9 +3,9 @@ import math
 import pytest
 import torch
 
-from fedwild.config.compose import compose_config
 from fedwild.errors import InputError
-from fedwild.privacy.account import account_files
+from fedwild.planning.compose import compose_config
+from fedwild.privacy.ledger import account_files
 from fedwild.runs.trained_model import TrainedModel
 from models.ensemble import pooled_logits
 from server_app.launching import starting_from

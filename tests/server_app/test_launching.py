@@ -1,8 +1,8 @@
 import pytest
 import yaml
 
-from fedwild.config.compose import compose_config
 from fedwild.errors import InputError
+from fedwild.planning.compose import compose_config
 from fedwild.runs.folder import RunFolder
 from server_app.launching import config_for, with_config_file
 

@@ -6,16 +6,16 @@ import shutil
 
 import pytest
 
-from client_app.respond import respond
-from fedwild import wire
-from fedwild.config.compose import compose_config
+from client_app.handlers import respond
 from fedwild.errors import InputError
+from fedwild.messages import wire
+from fedwild.planning.compose import compose_config
 from fedwild.runs.folder import RunFolder
 from fedwild.runs.trained_model import TrainedModel
-from server_app.link import Node
 from server_app.monitoring import ask_for_alarms
 from server_app.reporting import Reporter
 from server_app.run import execute
+from strategies.sites.link import Node
 
 SITES = ("paper", "rust")
 CLASSES = ("across", "checks", "down")

@@ -4,16 +4,15 @@ import math
 
 import torch
 
-from client_app.respond import respond_to_all
-from fedwild import parcels, wire
-from fedwild.config.compose import compose_config
+from client_app.handlers import respond_to_all
+from fedwild.messages import batching, wire
+from fedwild.planning.compose import compose_config
 from fedwild.runs.folder import RunFolder
 from fedwild.runs.trained_model import TrainedModel
-from server_app import packing_link
-from server_app.link import Failure, InProcessLink, Node
-from server_app.packing_link import PackingLink
 from server_app.reporting import Reporter
 from server_app.run import execute
+from strategies.sites import link as packing_link
+from strategies.sites.link import BatchingLink, Failure, InProcessLink, Node
 
 
 class TwoNodes(InProcessLink):
@@ -25,7 +24,7 @@ class TwoNodes(InProcessLink):
         return {4: Node(), 7: Node()}
 
     def send(self, node, step, body, lifetime, work):
-        self.sent.append((node, parcels.unpack(body)))
+        self.sent.append((node, batching.unpack(body)))
         self.most_pending = max(self.most_pending, len(self._requests) + 1)
         return super().send(node, step, body, lifetime, work)
 
@@ -36,13 +35,13 @@ def message(number):
 
 def test_a_batch_holds_a_shared_frame_once():
     bodies = [message(number) for number in range(10)]
-    batch = parcels.pack(bodies)
-    assert parcels.unpack(batch) == bodies
+    batch = batching.pack(bodies)
+    assert batching.unpack(batch) == bodies
     assert len(batch) < 2 * len(bodies[0])
 
 
 def test_work_is_spread_evenly_and_each_reply_finds_its_request():
-    link = PackingLink(nodes := TwoNodes(lambda batch: batch))
+    link = BatchingLink(nodes := TwoNodes(lambda batch: batch))
     link.nodes()
     tickets = {work: link.send(0, "train", message(work), None, work) for work in (1, 2, 3, 4, 10)}
 
@@ -52,7 +51,7 @@ def test_work_is_spread_evenly_and_each_reply_finds_its_request():
 
 
 def test_a_lost_batch_fails_each_of_its_sites():
-    link = PackingLink(TwoNodes(lambda batch: Failure("it died", may_pass=True)))
+    link = BatchingLink(TwoNodes(lambda batch: Failure("it died", may_pass=True)))
     link.nodes()
     tickets = [link.send(0, "train", message(number), None, 1) for number in range(5)]
     assert {link.collect(ticket, math.inf).reason for ticket in tickets} == {"it died"}
@@ -76,7 +75,7 @@ def test_many_sites_give_the_same_weights_with_few_parcels_under_way(
 
     nodes.send = counting_after_hello
     config = compose_config(small_overrides(*overrides))
-    execute(config, folder, PackingLink(nodes), Reporter(lambda event: None), resume=False)
+    execute(config, folder, BatchingLink(nodes), Reporter(lambda event: None), resume=False)
 
     assert same_weights(TrainedModel.load(folder).weights, train(*overrides).weights)
     assert 2 < nodes.most_pending <= 2 * packing_link.WAVES

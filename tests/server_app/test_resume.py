@@ -3,8 +3,8 @@ import shutil
 
 import pytest
 
-from fedwild.config.compose import preset_names
 from fedwild.errors import FedWildError, InputError
+from fedwild.planning.compose import preset_names
 from fedwild.runs.folder import RunFolder
 from server_app import checkpoint
 from tests.scenarios.test_every_recipe import SCENARIOS

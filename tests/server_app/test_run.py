@@ -6,12 +6,12 @@ import pytest
 import torch
 import yaml
 
-from fedwild.config.compose import preset_names
 from fedwild.data.sites import simulate
 from fedwild.errors import InputError
+from fedwild.planning.compose import preset_names
 from fedwild.runs.trained_model import TrainedModel
-from fedwild.tasks.contract import load_task
-from fedwild.training.inference import batches
+from fedwild.tasks.classes.reader import LABELLED_IMAGES
+from fedwild.training.task import batches, load_task
 from tests.scenarios.test_every_recipe import SCENARIOS
 
 CPU = torch.device("cpu")
@@ -87,7 +87,11 @@ def test_statistics_merged_from_unequal_sites_equal_those_of_the_pooled_images(d
         trained.model_spec.loaded(trained.weights, CPU).eval(),
         load_task(config, trained.classes),
     )
-    sites = [site for site in simulate(config.data, config.seed).sites if not site.held_out]
+    sites = [
+        site
+        for site in simulate(config.data, config.seed, LABELLED_IMAGES).sites
+        if not site.held_out
+    ]
     shares = [site.examples("train", trained.classes) for site in sites]
 
     features = torch.cat([b.images for each in shares for b in batches(task, each, CPU)]) * 2 - 1

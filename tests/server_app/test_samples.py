@@ -11,21 +11,20 @@ import pytest
 import torch
 from PIL import Image
 
+from client_app.handlers import respond
 from client_app.policy import Policy
-from client_app.respond import respond
-from fedwild import wire
-from fedwild.config.compose import compose_config
 from fedwild.errors import InputError
-from fedwild.payload import BadPayload
+from fedwild.messages import wire
+from fedwild.messages.wire import BadPayload, screen_reply
+from fedwild.planning.compose import compose_config
 from fedwild.privacy import egress
 from fedwild.runs.folder import RunFolder
-from fedwild.samples import Sheet, images_in
-from fedwild.screening import screen_reply
+from fedwild.tasks.samples import Sheet, images_in
 from server_app import samples as choosing
-from server_app.link import Node
 from server_app.reporting import Reporter
 from server_app.run import execute
 from server_app.samples_file import load_samples
+from strategies.sites.link import Node
 
 QUICK = ["recipe=fedavg", "without=[mahalanobis,calibration]", "rounds=1", "train.max_steps=1"]
 

@@ -2,7 +2,7 @@ import resource
 
 import pytest
 
-from fedwild.payload import scalars
+from fedwild.messages.wire import scalars
 
 
 class PowerCut(BaseException):

@@ -17,14 +17,14 @@ import numpy as np
 from PIL import Image
 
 import fedwild
-from client_app.respond import respond
-from fedwild import wire
-from fedwild.config.compose import compose_config
-from fedwild.payload import unpack_json
+from client_app.handlers import respond
+from fedwild.messages import wire
+from fedwild.messages.wire import unpack_json
+from fedwild.planning.compose import compose_config
 from fedwild.runs.folder import RunFolder
-from server_app.link import InProcessLink
 from server_app.reporting import Reporter
 from server_app.run import execute
+from strategies.sites.link import InProcessLink
 from tests.conftest import (
     CLASSES,
     PALETTES,

@@ -13,13 +13,13 @@ from PIL import Image
 from safetensors.torch import load_file
 
 import fedwild
+from client_app.handlers import respond
 from client_app.policy import load_policy
-from client_app.respond import respond
-from fedwild import wire
-from fedwild.config.compose import compose_config
-from fedwild.payload import pack_json, unpack_json
+from fedwild.messages import wire
+from fedwild.messages.protocol import Request
+from fedwild.messages.wire import pack_json, unpack_json
+from fedwild.planning.compose import compose_config
 from fedwild.privacy.masks import public_key
-from fedwild.protocol import Request
 from fedwild_cli.provisioning.registry import load_registry
 from tests.conftest import CLASSES
 

@@ -3,10 +3,10 @@ import math
 import pytest
 import torch
 
+from fedwild.messages.protocol import Participant
+from fedwild.messages.wire import add_into, scalars, weighted_by
 from fedwild.methods import dapperfl, group_dro
-from fedwild.participant import Participant
-from fedwild.payload import add_into, scalars, weighted_by
-from models.pruning.plan import ChannelPlan
+from models.pruning import ChannelPlan
 from strategies.aggregation import Aggregation
 from strategies.methods.bn_recalibration import pooled_statistics
 from strategies.methods.dapperfl import pruning_stages

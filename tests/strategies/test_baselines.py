@@ -5,13 +5,13 @@ import pytest
 import torch
 from scipy.stats import trim_mean
 
+from fedwild.config.schema import method_options_type
 from fedwild.discovery import load_part
 from fedwild.errors import InputError
-from fedwild.methods import method_options_type
-from fedwild.payload import add_into
+from fedwild.messages.updates import Update, UpdateSum, floats
+from fedwild.messages.wire import add_into
 from fedwild.training.sketches import empty_sums, group_sums
-from fedwild.updates import Update, UpdateSum, floats
-from models.prototype_head import PrototypeHead
+from models.heads import PrototypeHead
 from strategies.contracts import RoundResult
 from strategies.methods.prototypes import PooledCentres
 

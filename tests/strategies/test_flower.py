@@ -2,7 +2,6 @@
 
 import pytest
 import torch
-from fedwild.model_spec import ModelSpec
 from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
 from flwr.serverapp.strategy import Strategy
 from flwr.supercore.task_identity import TaskIdentity
@@ -10,7 +9,8 @@ from torch import nn
 
 from fedwild import FedWildError, InputError
 from fedwild.config.sections import ModelOptions
-from fedwild.tasks.cards.classification import ClassificationOptions as Classes
+from fedwild.model_spec import ModelSpec
+from fedwild.tasks.classes.options import ClassificationOptions as Classes
 from strategies import FOOGD, DapperFL, GroupDRO
 
 

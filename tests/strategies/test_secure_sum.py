@@ -5,19 +5,20 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.stats import chisquare, wasserstein_distance
 
+from client_app.handlers import respond
 from client_app.methods.secure_sum import SecureSumClient
-from client_app.respond import respond
-from fedwild import wire
 from fedwild.data.sites import simulate
 from fedwild.errors import FedWildError, InputError
-from fedwild.payload import pack_json, unpack_json
-from fedwild.privacy import shares
+from fedwild.messages import wire
+from fedwild.messages.wire import pack_json, unpack_json
 from fedwild.privacy.egress import verify
+from fedwild.privacy.masks import are_balanced, balanced
 from fedwild.privacy.projections import directions
 from fedwild.privacy.public_features import pixel_features
 from fedwild.runs.trained_model import TrainedModel
-from fedwild.tasks.batch import to_images
-from models.pruning.slicing import WHOLE, kept_region
+from fedwild.tasks.classes.reader import LABELLED_IMAGES
+from fedwild.training.task import to_images
+from models.pruning import WHOLE, kept_region
 from server_app.checkpoint import Checkpoint
 from strategies.methods.secure_sum import SecureCollect
 
@@ -134,18 +135,18 @@ def test_a_site_refuses_shares_that_single_one_out(with_dropout, weights, levels
 @given(st.lists(st.tuples(st.floats(1e-12, 1), st.integers(1, 5)), min_size=3, max_size=9))
 def test_sites_accept_whatever_shares_an_honest_server_has_balanced(sites):
     wanted, levels = (dict(enumerate(each)) for each in zip(*sites, strict=True))
-    given_out = shares.balanced(wanted, levels)
-    assert shares.are_balanced(given_out, levels)
+    given_out = balanced(wanted, levels)
+    assert are_balanced(given_out, levels)
     assert max(given_out.values()) <= 0.8
 
 
 def test_only_the_shares_that_stand_out_are_lowered():
     levels = dict.fromkeys("abc", 1)
-    assert shares.balanced({"a": 0.9, "b": 0.06, "c": 0.04}, levels) == pytest.approx(
+    assert balanced({"a": 0.9, "b": 0.06, "c": 0.04}, levels) == pytest.approx(
         {"a": 16 / 26, "b": 6 / 26, "c": 4 / 26}
     )
     even_enough = {"a": 0.6, "b": 0.24, "c": 0.16}
-    assert shares.balanced(even_enough, levels) == pytest.approx(even_enough)
+    assert balanced(even_enough, levels) == pytest.approx(even_enough)
 
 
 @pytest.mark.parametrize("lie", ["shares", "config"])
@@ -275,7 +276,7 @@ def test_the_summary_gives_each_measure_of_shift_with_its_privacy_class(with_dro
 
 def test_a_sites_distance_is_scipys_between_its_images_and_all_the_others(with_dropout):
     config, points = with_dropout.folder.config(), {}
-    for site in simulate(config.data, config.seed).sites:
+    for site in simulate(config.data, config.seed, LABELLED_IMAGES).sites:
         examples = site.examples("train", site.classes)
         images = to_images(examples.pixels(np.arange(len(examples))), torch.device("cpu"))
         points[site.name] = pixel_features(images).double() @ directions(8)

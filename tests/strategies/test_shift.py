@@ -3,7 +3,7 @@ import torch
 
 from fedwild.privacy.descriptor import FEATURES, Estimate, add_noise, descriptor_sums
 from fedwild.privacy.noise import Noise
-from strategies.shift import find_domains, mmd_between, non_iid_index
+from strategies.methods.dp_descriptors import find_domains, mmd_between, non_iid_index
 
 
 def estimate(centre, count, seed, std=8.0):

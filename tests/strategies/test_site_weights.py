@@ -3,11 +3,11 @@ import pytest
 import torch
 from scipy.optimize import minimize
 
+from fedwild.messages.protocol import Participant
+from fedwild.messages.updates import UpdateSum
+from fedwild.messages.wire import scalars
 from fedwild.methods import agnostic, uniqueness
-from fedwild.participant import Participant
-from fedwild.payload import scalars
 from fedwild.training.sketches import group_means
-from fedwild.updates import UpdateSum
 from strategies.contracts import RoundResult
 from strategies.methods.agnostic import WorstMixtureWeights, onto_simplex
 from strategies.methods.generalization_adjustment import adjusted

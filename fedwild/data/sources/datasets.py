@@ -13,9 +13,8 @@ from PIL import Image
 from fedwild.data.arrays import as_image
 from fedwild.data.listing import Listing
 from fedwild.data.sources.conversion import Record, list_converted
-from fedwild.discovery import DATA_SOURCES, added_parts, load_part
+from fedwild.discovery import DATA_SOURCES, code_of, load_part
 from fedwild.errors import InputError
-from fedwild.plugins.loading import code_of
 
 UNLABELLED = "unlabelled"
 FIELDS = ("image", "label", "domain", "split", "site", "group")
@@ -23,7 +22,7 @@ FIELDS = ("image", "label", "domain", "split", "site", "group")
 
 def list_dataset(name: str, argument: str, cache_dir: Path) -> Listing:
     """List `NAME:[ARGUMENT]`. It is read again when its code or its files change."""
-    identity = (name, argument, code_of(added_parts(DATA_SOURCES)[name]), _stamps(argument))
+    identity = (name, argument, code_of(DATA_SOURCES, name), _stamps(argument))
     return list_converted(identity, partial(_records, name, argument), cache_dir)
 
 
@@ -37,7 +36,7 @@ def _stamps(argument: str) -> list[tuple[str, int, int]]:
 def _records(name: str, argument: str) -> Iterator[Record]:
     index = None
     try:
-        dataset = load_part(DATA_SOURCES, name, "data source").make(*[argument] * bool(argument))
+        dataset = load_part(DATA_SOURCES, name, "data source")(*[argument] * bool(argument))
         is_indexed = hasattr(dataset, "__len__") and not hasattr(dataset, "__iter__")
         index = 0
         for item in map(dataset.__getitem__, range(len(dataset))) if is_indexed else dataset:

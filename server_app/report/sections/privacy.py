@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from fedwild.channels import ACTIVATIONS, SAMPLES
 from fedwild.documents import Notes
+from fedwild.messages.channels import ACTIVATIONS, SAMPLES
 from fedwild.runs.folder import lineage, stated_delta
 from server_app.report.blocks import Block, Bullets, Text, note
 from server_app.report.cautions import ACTIVATIONS_LEFT

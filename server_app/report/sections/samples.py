@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from PIL import Image
 
-from fedwild.drawing import draw
+from fedwild.tasks.drawing import draw
 from fedwild.text import counted
 from server_app.report.blocks import Block, Gallery, Legend, Text, note
 from server_app.report.record import Record

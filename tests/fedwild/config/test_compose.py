@@ -1,9 +1,9 @@
 import pytest
 
-from fedwild.config.compose import compose_config, overrides_for, preset_names
 from fedwild.config.schema import Config
 from fedwild.discovery import part_names
 from fedwild.errors import InputError
+from fedwild.planning.compose import compose_config, overrides_for, preset_names
 
 
 @pytest.mark.parametrize("recipe", preset_names("recipe"))

@@ -2,13 +2,14 @@ from collections import Counter
 
 import pytest
 
-from fedwild.config.compose import compose_config
 from fedwild.data.sites import simulate
+from fedwild.planning.compose import compose_config
+from fedwild.tasks.classes.reader import LABELLED_IMAGES
 
 
 def sites_of(recipe, data):
     config = compose_config([f"recipe={recipe}", f"data.path={data}", "data.image_size=12"])
-    return simulate(config.data, config.seed).sites
+    return simulate(config.data, config.seed, LABELLED_IMAGES).sites
 
 
 @pytest.mark.parametrize(("recipe", "share"), [("dapperfl_digits", 0.01), ("dapperfl_office", 0.2)])

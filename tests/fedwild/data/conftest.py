@@ -10,6 +10,7 @@ from PIL import Image
 from fedwild.data.options import DataOptions
 from fedwild.data.sites import simulate
 from fedwild.data.splits import SPLITS
+from fedwild.tasks.classes.reader import LABELLED_IMAGES
 
 
 @pytest.fixture(scope="session")
@@ -70,7 +71,7 @@ def load():
 
     def load(path, seed=0, **options):
         defaults = {"path": str(path), "image_size": 8, "sites_per_domain": 1}
-        return simulate(DataOptions(**defaults | options), seed)
+        return simulate(DataOptions(**defaults | options), seed, LABELLED_IMAGES)
 
     return load
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from fedwild.data.readers import contract
+from fedwild.data import reader as contract
 from fedwild.errors import FedWildError
 
 

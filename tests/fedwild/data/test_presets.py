@@ -15,6 +15,7 @@ from scipy.io import savemat
 from fedwild.data.options import DataOptions
 from fedwild.data.survey import survey
 from fedwild.errors import InputError
+from fedwild.tasks.classes.reader import LABELLED_IMAGES
 
 
 def noise(*shape):
@@ -23,7 +24,7 @@ def noise(*shape):
 
 def read(source, size=32):
     """Return `{(domain, split, label): pixels}`, for data with one image of each."""
-    found = survey(source, DataOptions(image_size=size))
+    found = survey(source, DataOptions(image_size=size), LABELLED_IMAGES)
     return {
         (images.name, entry.split, entry.label): images.pixels(np.array(index))
         for images in found.domains

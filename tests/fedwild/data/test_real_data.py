@@ -2,6 +2,7 @@ import pytest
 
 from fedwild.data.options import DataOptions
 from fedwild.data.survey import survey
+from fedwild.tasks.classes.reader import LABELLED_IMAGES
 
 pytestmark = pytest.mark.real_data
 
@@ -23,7 +24,9 @@ def test_every_image_reaches_a_site(name, classes, sizes, real_data, load, entri
 
 
 def test_office_caltech_has_26_duplicates(real_data):
-    duplicates = survey(real_data / "office_caltech10.zip", DataOptions()).duplicates
+    duplicates = survey(
+        real_data / "office_caltech10.zip", DataOptions(), LABELLED_IMAGES
+    ).duplicates
     assert [duplicate.across for duplicate in duplicates] == [[]] * 26
 
 
@@ -32,5 +35,5 @@ def test_office_caltech_has_26_duplicates(real_data):
     [("pacs", "pacs", 9991), ("office_caltech", "office_caltech10", 2533)],
 )
 def test_presets_find_every_image(preset, name, images, real_data):
-    found = survey(f"{preset}:{real_data / name}.zip", DataOptions())
+    found = survey(f"{preset}:{real_data / name}.zip", DataOptions(), LABELLED_IMAGES)
     assert sum(map(len, found.domains)) == images

@@ -3,10 +3,11 @@ import shutil
 import numpy as np
 import pytest
 
+from fedwild.data import reader as contract
 from fedwild.data.options import DataOptions
-from fedwild.data.readers import contract
 from fedwild.data.sites import local_site
 from fedwild.errors import InputError
+from fedwild.tasks.classes.reader import LABELLED_IMAGES
 
 
 @pytest.fixture
@@ -19,7 +20,16 @@ def deploy(tmp_path):
     def deploy(name, domain, path, seed=0, held_out=False, **options):
         settings = DataOptions(image_size=8, **options)
         state = tmp_path / "state"
-        return local_site(name, domain, path, settings, seed, held_out=held_out, cache_dir=state)
+        return local_site(
+            name,
+            domain,
+            path,
+            settings,
+            seed,
+            held_out=held_out,
+            cache_dir=state,
+            reader=LABELLED_IMAGES,
+        )
 
     return deploy
 

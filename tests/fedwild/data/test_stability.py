@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from fedwild.data.options import DataOptions
-from fedwild.data.readers.identities import Identities
 from fedwild.data.sites import local_site, simulate
+from fedwild.tasks.identities.reader import Identities
 
 HEADER = "label,domain,group,scanner"
 ROWS = [

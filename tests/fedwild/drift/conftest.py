@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from fedwild.drift.cases import CASE, UNLABELLED, Cases
-from fedwild.drift.monitor import Answer, Monitor
+from fedwild.monitoring.cases import CASE, UNLABELLED, Cases
+from fedwild.monitoring.monitor import Answer, Monitor
 
 
 class World:

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from fedwild.drift.cases import UNLABELLED, Cases
-from fedwild.drift.state import MonitorFile
 from fedwild.errors import InputError
+from fedwild.monitoring.cases import UNLABELLED, Cases
+from fedwild.monitoring.state import MonitorFile
 
 
 def changed(cases, **columns):

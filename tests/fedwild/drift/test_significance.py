@@ -5,7 +5,7 @@ from math import comb
 import numpy as np
 import pytest
 
-from fedwild.drift.significance import errors_rose, fisher, inputs_shifted, level_of
+from fedwild.monitoring.monitor import errors_rose, fisher, inputs_shifted, level_of
 
 
 def outcomes(*classes):

@@ -8,10 +8,9 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from fedwild.errors import InputError, Refusal
-from fedwild.privacy import fixed_point
 from fedwild.privacy.masked_sum import MaskedSum, SumFailed
 from fedwild.privacy.masking import MaskingSite, SumLabel, generate_key, public_key
-from fedwild.privacy.masks import self_mask
+from fedwild.privacy.masks import decode, encode, self_mask
 
 KEYS = {name: generate_key() for name in "abcdef"}
 PINNED = {name: public_key(key) for name, key in KEYS.items()}
@@ -56,18 +55,18 @@ def test_the_secure_sum_agrees_with_the_plain_sum(site):
 @settings(derandomize=True, deadline=None, database=None)
 @given(st.lists(st.floats(-1e5, 1e5), min_size=3, max_size=40))
 def test_fixed_point_sums_are_accurate(values):
-    words = fixed_point.encode(values, len(values), "x")
-    assert abs(fixed_point.decode(words.sum(keepdims=True))[0] - math.fsum(values)) < 1e-8
+    words = encode(values, len(values), "x")
+    assert abs(decode(words.sum(keepdims=True))[0] - math.fsum(values)) < 1e-8
 
 
 @pytest.mark.parametrize("members", [3, 4, 7, 4096])
 @pytest.mark.parametrize("sign", [1, -1])
 def test_values_up_to_the_limit_do_not_wrap_and_the_limit_is_refused(members, sign):
     limit = sign * 2**31 / members
-    words = fixed_point.encode([limit * (1 - 1e-12)] * members, members, "x")
-    assert fixed_point.decode(words.sum(keepdims=True))[0] == pytest.approx(sign * 2**31)
+    words = encode([limit * (1 - 1e-12)] * members, members, "x")
+    assert decode(words.sum(keepdims=True))[0] == pytest.approx(sign * 2**31)
     with pytest.raises(Refusal, match="overflow"):
-        fixed_point.encode(limit, members, "x")
+        encode(limit, members, "x")
 
 
 @pytest.mark.parametrize("value", [np.nan, -np.inf, 1e9, 1e308])

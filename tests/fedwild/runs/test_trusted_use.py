@@ -17,11 +17,16 @@ from fedwild.runs.assessment import pool
 from fedwild.runs.folder import RunFolder
 from fedwild.runs.predictor import Predictor
 from fedwild.runs.trained_model import TrainedModel
+from fedwild.tasks.classes.reader import LABELLED_IMAGES
+from fedwild.trust.calibration import (
+    calibration_counts,
+    grid_losses,
+    temperature_channels,
+    threshold_channels,
+)
 from fedwild.trust.corruptions import CORRUPTIONS
 from fedwild.trust.gaussians import all_depths, class_moments, gaussian_channels
 from fedwild.trust.guard import Guard
-from fedwild.trust.temperature import grid_losses, temperature_channels
-from fedwild.trust.thresholds import calibration_counts, threshold_channels
 
 UNCERTAIN = (
     "rounds=1",
@@ -127,7 +132,9 @@ def test_the_histograms_bins_above_the_threshold_hold_the_flagged_images(run, mo
 
 def test_the_guarded_module_gives_the_same_verdicts(run, stripes, zoo):
     trained = TrainedModel.load(run.folder)
-    pixels = np.stack([each for _, each in read_images([stripes / "zoo"], trained.config.data)])
+    pixels = np.stack(
+        [each for _, each in read_images([stripes / "zoo"], trained.config.data, LABELLED_IMAGES)]
+    )
     with torch.no_grad():
         verdict = trained.guarded()(torch.tensor(pixels).permute(0, 3, 1, 2) / 255)
     assert verdict.ood_score.tolist() == pytest.approx(scores(zoo[0]), abs=1e-5)
@@ -136,7 +143,11 @@ def test_the_guarded_module_gives_the_same_verdicts(run, stripes, zoo):
 
 def test_a_fit_on_pooled_images_gives_the_federations_guard(run):
     trained, config = TrainedModel.load(run.folder), run.folder.config()
-    sites = [site for site in simulate(config.data, config.seed).sites if not site.held_out]
+    sites = [
+        site
+        for site in simulate(config.data, config.seed, LABELLED_IMAGES).sites
+        if not site.held_out
+    ]
     predictor = Predictor(trained)
 
     def read(split):
@@ -237,7 +248,7 @@ def test_recalibration_names_missing_classes_and_leaves_out_training_images(
     arguments = run.folder.path, tmp_path / "site", "--out", tmp_path / "out", "--json"
     _, out, err = command("recalibrate", *arguments)
     config = run.folder.config()
-    site = simulate(config.data, 0).site("rust-0")
+    site = simulate(config.data, 0, LABELLED_IMAGES).site("rust-0")
     old = sum(len(site.examples(split, ["down", "across"])) for split in ("train", "val"))
     assert (json.loads(out)["n"], "no image of checks" in err) == (60 - old, True)
     assert old > 0

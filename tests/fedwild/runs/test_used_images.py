@@ -7,10 +7,11 @@ import shutil
 import pytest
 from PIL import Image
 
-from client_app.respond import respond
-from fedwild import wire
+from client_app.handlers import respond
 from fedwild.data.sites import simulate
-from fedwild.payload import unpack_json
+from fedwild.messages import wire
+from fedwild.messages.wire import unpack_json
+from fedwild.tasks.classes.reader import LABELLED_IMAGES
 from tests.conftest import CLASSES, write_stripes_into
 
 QUICK = ("recipe=fedavg", "rounds=1", "train.epochs=1")
@@ -33,7 +34,7 @@ def evaluate(command):
 
 def sizes(folder, site="rust-0"):
     config = folder.config()
-    own = simulate(config.data, config.data_seed).site(site)
+    own = simulate(config.data, config.data_seed, LABELLED_IMAGES).site(site)
     return {split: own.count(split) for split in ("train", "val", "calibration", "test")}
 
 
@@ -77,7 +78,9 @@ def test_renamed_copies_in_a_test_split_are_known_once_the_data_is_gone(
 
 def test_no_digest_is_outside_the_sites_own_state(run):
     config = run.config()
-    images, rows = simulate(config.data, config.data_seed).site("rust-0").portions["train"][0]
+    images, rows = (
+        simulate(config.data, config.data_seed, LABELLED_IMAGES).site("rust-0").portions["train"][0]
+    )
     digest = images.digests[rows[0]]
     forms = (digest.tobytes(), str(digest).encode(), f"{digest:016x}".encode())
     files = (each for each in run.path.rglob("*") if each.is_file())
@@ -143,7 +146,9 @@ def test_another_image_of_a_patient_who_was_trained_on_is_left_out(
     run, stripes, tmp_path, evaluate
 ):
     config = run.config()
-    images, rows = simulate(config.data, config.data_seed).site("rust-0").portions["train"][0]
+    images, rows = (
+        simulate(config.data, config.data_seed, LABELLED_IMAGES).site("rust-0").portions["train"][0]
+    )
     old, new = stripes / images.entries[rows[0]].path, fresh(tmp_path / "new", seed=1, count=3)
     shutil.copy(old, new / "old.png")
     with (new / "manifest.csv").open("w") as file:

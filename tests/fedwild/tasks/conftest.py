@@ -1,10 +1,9 @@
 import pytest
 import torch
 
-from fedwild.config.compose import compose_config
-from fedwild.payload import add_into
-from fedwild.tasks.batch import Batch
-from fedwild.tasks.contract import load_task
+from fedwild.messages.wire import add_into
+from fedwild.planning.compose import compose_config
+from fedwild.training.task import Batch, load_task
 
 
 @pytest.fixture

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from fedwild.config.compose import compose_config
 from fedwild.errors import InputError
+from fedwild.planning.compose import compose_config
 
 QUICK = ("train.epochs=1", "train.max_steps=2")
 FAMILIES = ("detection", "segmentation", "pose", "face", "reid", "pointcloud")

@@ -6,7 +6,7 @@ import torch
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from fedwild.tasks.average_precision import BINS
+from fedwild.tasks.boxes.task import BINS
 
 CLASSES = ("a", "b", "c", "never present")
 

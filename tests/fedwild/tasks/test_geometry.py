@@ -7,8 +7,8 @@ from torchvision.ops import masks_to_boxes
 
 from client_app.methods.random_geometry import draw_warp
 from fedwild.methods.random_geometry import RandomGeometryOptions
-from fedwild.tasks.batch import Batch
 from fedwild.training.geometry import Warp, small_warp
+from fedwild.training.task import Batch
 
 COUNT, SIDE = 24, 64
 MIRROR = Warp(torch.tensor([[[-1.0, 0, 0], [0, 1, 0]]]), SIDE)

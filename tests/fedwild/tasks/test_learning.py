@@ -3,7 +3,7 @@
 import pytest
 from task_baselines import baselines
 
-from fedwild.discovery import part_names
+from fedwild.config.schema import task_names
 
 LONGER = ("rounds=5", "train.epochs=3", "train.lr=0.01", "without=[foogd]")
 # The least score on the unseen domain.
@@ -31,7 +31,7 @@ CASES = {
 def test_no_task_is_left_out():
     covered = {case.split()[0] for case in CASES}
     elsewhere = {"classification", "representation"}
-    assert covered | elsewhere == set(part_names("fedwild.tasks.cards"))
+    assert covered | elsewhere == set(task_names())
 
 
 @pytest.mark.parametrize("case", CASES)

@@ -8,8 +8,8 @@ from torch.nn import functional
 from torchmetrics import functional as reference
 from torchmetrics.retrieval import RetrievalHitRate
 
-from fedwild.payload import add_into
-from fedwild.tasks.batch import Batch
+from fedwild.messages.wire import add_into
+from fedwild.training.task import Batch
 
 
 @pytest.fixture(autouse=True)

@@ -5,12 +5,11 @@ import itertools
 
 import pytest
 import torch
-from fedwild.model_spec import ModelSpec
 
 from client_app.methods.fedmtl import affinity
-from fedwild.config.compose import compose_config
-from fedwild.tasks.batch import Batch
-from fedwild.tasks.contract import load_task
+from fedwild.model_spec import ModelSpec
+from fedwild.planning.compose import compose_config
+from fedwild.training.task import Batch, load_task
 from strategies.methods.fedmtl import best_route
 
 TARGETS = "multitask.targets=[segmentation,depth,edge_texture]"

@@ -4,7 +4,7 @@ import torch
 from scipy import ndimage
 from torch.nn import functional
 
-from fedwild.training import optics
+from client_app.methods import random_optics as optics
 from fedwild.training.augmentation import (
     KERNEL_SIZES,
     fourier_augment,

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from fedwild.config.sections import TrainOptions
-from fedwild.training.optimisers import LightSgd, optimizer_for, torch_optimizer_for
+from fedwild.training.trainer import LightSgd, optimizer_for, torch_optimizer_for
 
 
 @pytest.mark.parametrize("momentum", [0, 0.9])

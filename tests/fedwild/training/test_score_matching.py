@@ -3,8 +3,8 @@ import itertools
 import pytest
 import torch
 
+from client_app.methods.foogd import langevin, sm3d_loss, squared_mmd, stein_kernel
 from fedwild.methods.foogd import FOOGDOptions
-from fedwild.training.score_matching import langevin, sm3d_loss, squared_mmd, stein_kernel
 from models.score_network import ScoreNetwork, on_sphere
 
 

@@ -12,14 +12,18 @@ from scipy.optimize import minimize_scalar
 from scipy.spatial.distance import mahalanobis
 from scipy.special import softmax
 
+from fedwild.messages.wire import add_into
 from fedwild.methods.calibration import CalibrationOptions
-from fedwild.payload import add_into
+from fedwild.trust.calibration import (
+    calibration_counts,
+    grid_losses,
+    temperature_channels,
+    threshold_channels,
+)
 from fedwild.trust.gaussians import all_depths, class_moments, gaussian_channels
 from fedwild.trust.guard import Guard
 from fedwild.trust.quantiles import SCORE_EDGES, conformal_rank, histogram, score_at_rank
 from fedwild.trust.readings import Reading
-from fedwild.trust.temperature import grid_losses, temperature_channels
-from fedwild.trust.thresholds import calibration_counts, threshold_channels
 
 IMAGES = 90
 RNG = np.random.default_rng(0)
@@ -37,7 +41,7 @@ DRAWS = 3 * (RNG.normal(size=(IMAGES, 1, 4)) + np.eye(4)[LABELS, None]) + RNG.no
 
 @st.composite
 def partitions(draw):
-    """Any assignment of the images, or runs of the sorted ones; sites may be empty or of one class."""
+    """Any partition, or runs of the sorted ones; sites may be empty or of one class."""
     sites = draw(st.integers(1, 12))
     owners = draw(st.lists(st.integers(0, sites - 1), min_size=IMAGES, max_size=IMAGES))
     owners = np.sort(owners) if draw(st.booleans()) else np.array(owners)

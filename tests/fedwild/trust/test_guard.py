@@ -3,12 +3,12 @@ import math
 import numpy as np
 import pytest
 import torch
-from fedwild.model_spec import ModelSpec
 from torch import nn
 
-from fedwild.config.compose import compose_config
 from fedwild.errors import InputError
-from fedwild.payload import scalars
+from fedwild.messages.wire import scalars
+from fedwild.model_spec import ModelSpec
+from fedwild.planning.compose import compose_config
 from fedwild.trust.gaussians import all_depths, class_moments, gaussian_channels
 from fedwild.trust.guard import Guard
 from fedwild.trust.readings import Probe, Reading

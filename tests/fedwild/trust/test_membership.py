@@ -12,8 +12,7 @@ from fedwild.trust.gaussians import (
     gaussian_channels,
     with_small_classes_pooled,
 )
-from fedwild.trust.membership import membership_auroc, rank_counts
-from fedwild.trust.metrics import auroc
+from fedwild.trust.metrics import auroc, membership_auroc, rank_counts
 
 
 def normal(*shape, seed=0):

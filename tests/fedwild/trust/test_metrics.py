@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from sklearn.metrics import confusion_matrix, recall_score, roc_auc_score, roc_curve
 
 from fedwild.trust.metrics import auroc, fpr95
-from fedwild.trust.tallies import (
+from fedwild.trust.scoring import (
     breakdown,
     confusion_counts,
     empty_trust_counts,

@@ -136,7 +136,7 @@ def test_no_file_names_a_path_of_this_machine(export):
 
 
 def test_a_graph_that_differs_from_pytorch_is_refused(export, default_run):
-    from fedwild_cli.exporting.agreement import require_agreement
+    from fedwild_cli.exporting.bundle import require_agreement
     from fedwild_cli.exporting.graph import Deployed
 
     other = Deployed(TrainedModel.load(default_run.folder))

@@ -12,7 +12,7 @@ onnxruntime = pytest.importorskip("onnxruntime")
 
 @pytest.mark.parametrize("size", [8, 32, 97])
 def test_the_graph_resizes_exactly_as_training_does(size):
-    from fedwild_cli.exporting.resizing import resizing_graph
+    from fedwild_cli.exporting.graph import resizing_graph
 
     session = onnxruntime.InferenceSession(resizing_graph("x", "y", size).SerializeToString())
     random = np.random.default_rng(size)

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from fedwild import wire
-from fedwild.payload import unpack_json
+from fedwild.messages import wire
+from fedwild.messages.wire import unpack_json
 from fedwild_cli.launch import capacity
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from fedwild_cli.studies.intervals import over_images, over_seeds
+from fedwild_cli.studies.holdout_scores import over_images, over_seeds
 
 
 @pytest.mark.parametrize(("right", "count"), [(0, 5), (7, 20), (60, 60), (870, 1500)])

@@ -7,12 +7,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from fedwild.config.compose import compose_config
+from fedwild.planning.compose import compose_config
 from fedwild.privacy.accounting import epsilon_of
 from fedwild.runs.folder import RunFolder
-from fedwild_cli.studies.proposals import propose
 from fedwild_cli.studies.search_space import read_space, untuned_point
-from fedwild_cli.studies.tune import Search
+from fedwild_cli.studies.tune import Search, propose
 
 SEARCHES = ["train.lr=log(0.001,0.5)", "train.batch_size=int(4,16)"]
 SPACE = read_space(SEARCHES, None)

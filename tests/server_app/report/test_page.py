@@ -7,8 +7,7 @@ from scipy.stats import binomtest
 
 import server_app.report
 from server_app.report import page
-from server_app.report.comparability import mismatches
-from server_app.report.comparison import comparison_page, differing_settings
+from server_app.report.comparison import comparison_page, differing_settings, mismatches
 from server_app.report.estimates import wilson
 from server_app.report.plot import Axis
 from server_app.report.record import Record

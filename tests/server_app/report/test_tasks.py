@@ -14,7 +14,7 @@ from server_app.report.comparison import comparison_page
 from server_app.report.csv_tables import csv_files
 from server_app.report.record import Record
 from server_app.summary import result_lines
-from server_app.tracking.scalars import final_scalars
+from server_app.tracking.contract import final_scalars
 
 OWN_SECTIONS = {"metrics", "groups", "samples", "by_class", "joints"}
 OF_LABELS = {"classes", "calibration", "coverage"}

@@ -8,9 +8,9 @@ from PIL import Image, ImageOps
 from fedwild.data.classes import distinct_names
 from fedwild.data.files import open_files
 from fedwild.data.options import DataOptions
-from fedwild.data.readers.boxes import Boxes
 from fedwild.data.sites import simulate
 from fedwild.errors import InputError
+from fedwild.tasks.boxes.reader import Boxes
 
 WIDTH, HEIGHT = 40, 20
 CAT, DOG = ("cat", 4, 2, 20, 10), ("dog", 0, 8, 40, 20)

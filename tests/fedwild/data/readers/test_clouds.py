@@ -5,9 +5,9 @@ import pytest
 
 from fedwild.data.files import Folder
 from fedwild.data.options import DataOptions
-from fedwild.data.readers.clouds import Clouds
 from fedwild.data.sites import simulate
 from fedwild.errors import InputError
+from fedwild.tasks.clouds.reader import Clouds
 
 POINTS = [(0, 0, 0), (2.5, 0, 0), (2.5, 1, 0), (0, 1, 0), (0, 0, -3)]
 FACES = [(0, 1, 2, 3), (0, 1, 4)]

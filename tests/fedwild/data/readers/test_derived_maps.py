@@ -3,8 +3,7 @@
 import numpy as np
 import pytest
 
-from fedwild.data.readers.maps.surfaces import Surface
-from fedwild.data.readers.maps.textures import edge_texture, keypoints2d
+from fedwild.tasks.maps.quantities import Surface, edge_texture, keypoints2d
 
 HEIGHT, WIDTH = 96, 128
 ROWS, COLUMNS = np.indices((HEIGHT, WIDTH)) + 0.5

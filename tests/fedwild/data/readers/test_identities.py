@@ -4,10 +4,10 @@ from PIL import Image
 
 from fedwild.data.files import open_files
 from fedwild.data.options import DataOptions
-from fedwild.data.readers.identities import Identities
 from fedwild.data.sites import simulate
 from fedwild.data.splits import SPLITS
 from fedwild.errors import InputError
+from fedwild.tasks.identities.reader import Identities
 
 
 @pytest.fixture

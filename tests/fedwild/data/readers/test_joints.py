@@ -8,10 +8,11 @@ from scipy.io import savemat
 from fedwild.data.classes import distinct_names
 from fedwild.data.files import open_files
 from fedwild.data.options import DataOptions
-from fedwild.data.readers.joints import Joints, mpii
 from fedwild.data.sites import simulate
 from fedwild.data.splits import SPLITS
 from fedwild.errors import InputError
+from fedwild.tasks.joints import mpii
+from fedwild.tasks.joints.reader import Joints
 
 SIZE = 100
 # Each joint is a dot of its own colour, at a pixel counted from 0.

@@ -10,11 +10,12 @@ from PIL import Image, ImageFilter
 from fedwild.data.classes import distinct_names
 from fedwild.data.files import open_files
 from fedwild.data.options import DataOptions
-from fedwild.data.readers.maps import Maps, census
-from fedwild.data.readers.maps.names import parse_names
-from fedwild.data.readers.maps.targets import TARGETS
 from fedwild.data.sites import simulate
 from fedwild.errors import InputError
+from fedwild.tasks.maps import values as census
+from fedwild.tasks.maps.folders import TARGETS
+from fedwild.tasks.maps.names import parse_names
+from fedwild.tasks.maps.reader import Maps
 
 SIZE = 32
 RED, GREEN = (200, 0, 0), (0, 200, 0)

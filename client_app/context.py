@@ -1,0 +1,240 @@
+"""One request, with all that a site's steps and methods need to answer it."""
+
+import shutil
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from client_app.site import Site
+from fedwild.config.schema import Config, Trait
+from fedwild.config.sections import ResolvedEncoder
+from fedwild.data.contract import Examples, Split
+from fedwild.data.holdings import first
+from fedwild.encoders import store
+from fedwild.encoders.features import EncodedExamples, FeatureCache
+from fedwild.errors import Refusal
+from fedwild.machine import peak_memory_mb, prepare_device, reuse_freed_memory
+from fedwild.messages import wire
+from fedwild.messages.protocol import Request
+from fedwild.messages.wire import Payload, pack_json, scalars, stamp_of, unpack_json
+from fedwild.model_spec import ModelSpec
+from fedwild.privacy.ledger import Ledger
+from fedwild.privacy.noise import Noise
+from fedwild.seeding import generator_for
+from fedwild.storage import write_atomically
+from fedwild.training.task import Answers, infer, load_task, to_images
+from models.network import Network
+
+
+class Memory:
+    """A file for this round, and one for the last round before it in which the site trained."""
+
+    def __init__(self, folder: Path, round_number: int) -> None:
+        self._folder, self._round = folder, round_number
+        kept = [int(path.name) for path in folder.glob("[0-9]*")]
+        self._earlier = sorted(number for number in kept if number < round_number)
+
+    @property
+    def last_round(self) -> int | None:
+        """The round that `recall` is from."""
+        return self._earlier[-1] if self._earlier else None
+
+    def recall(self) -> Payload:
+        """Return what was kept in that round, which is nothing if there was none."""
+        if self.last_round is None:
+            return {}
+        return wire.decode((self._folder / str(self.last_round)).read_bytes())
+
+    def keep(self, payload: Payload) -> None:
+        """Keep something for later rounds."""
+        self._folder.mkdir(exist_ok=True)
+        write_atomically(self._folder / str(self._round), wire.encode(payload), mode=0o600)
+        for number in self._earlier[:-1]:
+            (self._folder / str(number)).unlink(missing_ok=True)
+
+
+def with_usage(config: Config, train: Callable[[], Payload]) -> Payload:
+    """Return the reply that `train` makes, with the CPU time and memory that it took."""
+    # CPU time shows how many images were sampled, which DP-SGD's accounting takes to be secret.
+    if config.providers(Trait.TRAINS_PRIVATELY):
+        return train()
+    started = time.process_time()
+    reply = train()
+    usage = scalars(cpu_seconds=time.process_time() - started, peak_memory_mb=peak_memory_mb())
+    return reply | {"usage": usage}
+
+
+GPU_BATCH_SIZE = 64
+
+
+def receive_encoder(encoder: ResolvedEncoder, inbox: Payload, cache: Path) -> Payload:
+    """Keep the encoder that the server sent. The reply is empty."""
+    content = inbox["encoder"]["file"].numpy().tobytes()
+    if store.digest_of(content) != encoder.digest:
+        raise Refusal("The encoder that it was sent is not the run's.")
+    store.put(content, cache)
+    return {}
+
+
+def feature_cache(
+    encoder: ResolvedEncoder, model_spec: ModelSpec, cache: Path, device: torch.device
+) -> FeatureCache:
+    """Return the site's cache of the encoder's features."""
+
+    def encode(pixels: NDArray[np.uint8]) -> Tensor:
+        if not store.holds(encoder, cache):
+            raise Refusal("It has not been sent the run's encoder yet.")
+        backbone = model_spec.backbone()
+        # Singly on a CPU, which is no slower, so that no image's rounding depends on its batch.
+        size = 1 if device.type == "cpu" else GPU_BATCH_SIZE
+        batches = (pixels[start : start + size] for start in range(0, len(pixels), size))
+        return torch.cat([backbone.features(to_images(each, device)) for each in batches])
+
+    settings = f"{encoder.digest} {encoder.image_size} {encoder.mean} {encoder.std}"
+    folder = cache / "features" / store.digest_of(settings.encode())[:16]
+    return FeatureCache(folder, encode, encoder.features)
+
+
+LARGEST_HIDING_EPSILON = 10
+
+
+@dataclass
+class SiteContext:
+    """The request, the tensors that came with it, and the site's means to answer."""
+
+    request: Request
+    inbox: Payload
+    site: Site
+
+    def __post_init__(self) -> None:
+        self.config: Config = self.site.config
+        self.task = load_task(self.config, self.request.classes)
+        self.model_spec = ModelSpec.of(self.config, len(self.request.classes), self.site.cache)
+        self.weights = self.inbox.get("weights", {})
+        """Those that were sent, until a method adopts others."""
+        threads = self.site.policy.device.threads or self.config.threads
+        self.device = prepare_device(self.config.device, threads)
+        reuse_freed_memory()
+
+    @cached_property
+    def ledger(self) -> Ledger:
+        """The privacy budget of the data set in use."""
+        policy = self.site.policy
+        return Ledger(
+            policy.state,
+            self.config.data.name,
+            budget=policy.privacy.budget,
+            delta=policy.privacy.delta,
+            simulated=self.site.is_simulated,
+        )
+
+    @property
+    def work_dir(self) -> Path:
+        """A folder for what the site remembers during this run alone."""
+        folder = self.site.policy.state / "work" / self.request.run / str(self.config.seed)
+        folder.mkdir(parents=True, exist_ok=True)
+        return folder
+
+    def forget_run(self) -> None:
+        """Remove what the site kept for this run."""
+        shutil.rmtree(self.work_dir.parent, ignore_errors=True)
+
+    def generator(self, *purpose: str | int) -> torch.Generator:
+        """Return randomness for this site and round, which no other purpose disturbs."""
+        seed = self.config.seed
+        if self.config.providers(Trait.TRAINS_PRIVATELY):
+            # With known draws, one added image would shift every later image's augmentation.
+            seed = int(self.noise("seed").uniform(1)[0] * 2**53)
+        turn = [self.request.turn] if self.request.turn else []
+        return generator_for(seed, self.site.policy.name, self.request.round, *turn, *purpose)
+
+    def noise(self, purpose: str) -> Noise:
+        """Return privacy noise for this request."""
+        return self.site.noise(self.request, self.stamps, purpose)
+
+    @cached_property
+    def stamps(self) -> dict[str, str]:
+        """A digest of each channel that came with the request."""
+        return {name: stamp_of(channel) for name, channel in self.inbox.items()}
+
+    @property
+    def min_images(self) -> int:
+        """The fewest images that anything but a metric's count may be computed from."""
+        return self.site.policy.min_images
+
+    def all_images(self, split: Split) -> Examples:
+        """Return a split however small it is: for metrics, and for what stays at the site."""
+        if split == "train" and self.config.providers(Trait.IGNORES_LABELS):
+            return self.site.data.without_labels()
+        return self.site.data.examples(split, self.request.classes)
+
+    def images(self, split: Split) -> Examples:
+        """Return a split, labelled by the federation's class list; nothing if it is too small."""
+        images = self.all_images(split)
+        return images if len(images) >= self.min_images else first(images, 0)
+
+    def examples(self, split: Split) -> Examples:
+        """Return the same as the model takes them: a frozen encoder's features, or pixels."""
+        return self.as_inputs(self.images(split))
+
+    @property
+    def lends_validation(self) -> bool:
+        """Whether the validation images must join the calibration images, which are too few."""
+        return "calibration" in self.config.methods and not len(self.images("calibration"))
+
+    def enough(self, rows: NDArray[np.int64]) -> NDArray[np.int64]:
+        """Return some chosen rows of a split, or none of them if they are too few."""
+        return rows if len(rows) >= self.min_images else rows[:0]
+
+    def in_large_groups(self, groups: Tensor) -> Tensor:
+        """Say which images share their group, such as a class, with enough others to be summed."""
+        return torch.bincount(groups)[groups] >= self.min_images
+
+    def require_real_noise(self, epsilon: float) -> None:
+        """Refuse a release by class whose noise is too slight to stand in for `min_images`."""
+        labels = torch.from_numpy(self.all_images("train").labels)
+        if epsilon > LARGEST_HIDING_EPSILON and not self.in_large_groups(labels).all():
+            raise Refusal(
+                f"An epsilon above {LARGEST_HIDING_EPSILON} would not hide a class with fewer "
+                "images than its policy's min_images. Lower it."
+            )
+
+    def as_inputs(self, images: Examples) -> Examples:
+        """Return any of the site's images as the model takes them."""
+        if not (self.config.caches_features and (encoder := self.config.model.frozen_encoder)):
+            return images
+        cache = feature_cache(encoder, self.model_spec, self.site.cache, self.device)
+        return EncodedExamples(images, cache)
+
+    def memory(self, name: str) -> Memory:
+        """Return what a method keeps at this site from round to round."""
+        is_after_training = self.request.step == "evaluate"
+        return Memory(self.work_dir / name, self.request.round + is_after_training)
+
+    def model(self) -> Network:
+        """Return a new model with the `weights`."""
+        return self.model_spec.loaded(self.weights, self.device)
+
+    def training_answers(self) -> Answers:
+        """Return the frozen model's answers on the training images, which the site keeps.
+
+        The request's `stamp` names the weights, so that only the first request need carry them.
+        """
+        path = self.work_dir / "latents"
+        key = [self.request.arguments["stamp"], self.site.data.fingerprint]
+        kept = wire.decode(path.read_bytes()) if path.exists() else None
+        if kept and unpack_json(kept["key"]) == key:
+            return Answers(**kept["answers"])
+        if "weights" not in self.inbox or stamp_of(self.inbox["weights"]) != key[0]:
+            raise Refusal("It does not have the model that this step is about.")
+        answers = infer(self.model(), self.task, self.examples("train"))
+        content = wire.encode({"key": pack_json(key), "answers": answers._asdict()})
+        write_atomically(path, content, mode=0o600)
+        return answers

@@ -1,0 +1,246 @@
+"""Turns a request's bytes into a reply's. Failures stay at the site; only refusals leave."""
+
+import errno
+import json
+import sys
+import traceback
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from client_app import gate
+from client_app.context import SiteContext, receive_encoder, with_usage
+from client_app.evaluation import evaluate, sendable_metric_state
+from client_app.methods import ClientMethod, client_methods
+from client_app.policy import Policy, load_policy
+from client_app.resources import measure_device
+from client_app.site import NO_POLICY, NodeConfig, SimulatedSite, Site
+from fedwild.config.schema import Config, Trait
+from fedwild.config.validation import validate
+from fedwild.data.classes import class_key
+from fedwild.data.used import record_use
+from fedwild.errors import InputError, Refusal
+from fedwild.messages import batching, wire
+from fedwild.messages.channels import CORE_CHANNELS
+from fedwild.messages.protocol import ENCODER_STEP, PROTOCOL, Profile, Request
+from fedwild.messages.wire import Payload, pack_json, scalars, unpack_json, weights_of
+from fedwild.planning.soundness import require_sound
+from fedwild.plugins.loading import config_with_plugins
+from fedwild.training.trainer import Stepper, Trainer
+
+Methods = Sequence[ClientMethod[Any]]
+
+
+def answer_for(context: SiteContext, methods: Methods) -> Callable[[], Payload]:
+    """Return what makes the reply to the request's step."""
+    steps: dict[str, Callable[[], Payload]] = {"hello": lambda: _hello(context)}
+    steps["evaluate"] = lambda: evaluate(context, methods)
+    if encoder := context.config.model.frozen_encoder:
+        steps[ENCODER_STEP] = lambda: receive_encoder(encoder, context.inbox, context.site.cache)
+    # A held-out site must not shape the model in any way.
+    if not context.site.held_out:
+        if context.request.step in ("enrol", "train", "evaluate"):
+            record_use(context.site.policy.state, context.request.run, context.site.data)
+        if context.request.step not in ("hello", "enrol", "evaluate", ENCODER_STEP):
+            _require_enough(context, _training_images(context))
+        steps["enrol"] = lambda: _enrol(context)
+        steps["train"] = lambda: with_usage(context.config, lambda: _train(context, methods))
+        steps |= {name: step for method in methods for name, step in method.steps().items()}
+    if context.request.step not in steps:
+        raise Refusal(f"It has no step '{context.request.step}' in this run.")
+    return steps[context.request.step]
+
+
+def _hello(context: SiteContext) -> Payload:
+    site, policy = context.site, context.site.policy
+    profile = Profile(
+        name=policy.name, domain=policy.domain, held_out=site.held_out, level=policy.device.level
+    )
+    if not (site.is_simulated or site.held_out):
+        profile = profile.model_copy(update=measure_device(context))
+    return {"profile": pack_json(profile.model_dump(mode="json"))}
+
+
+def _enrol(context: SiteContext) -> Payload:
+    site = context.site
+    site.report_data_problems()
+    has_list = context.request.classes or not context.task.options.has_classes()
+    is_all_train = not (has_list or context.config.providers(Trait.USES_UNLABELLED))
+    count = site.data.count("train") if is_all_train else _training_images(context)
+    _require_enough(context, count)
+    reply = {"count": scalars(images=count)}
+    if not has_list:
+        names = site.class_names()
+        reply["classes"] = pack_json(names) | scalars(
+            withheld=len(_withheld_classes(context, names))
+        )
+    return reply
+
+
+def _training_images(context: SiteContext) -> int:
+    if context.config.providers(Trait.USES_UNLABELLED):
+        return len(context.site.data.without_labels())
+    return len(context.all_images("train"))
+
+
+def _withheld_classes(context: SiteContext, sent: Sequence[str]) -> list[str]:
+    shown = context.site.data.per_class()
+    rare = [
+        name for name in context.site.data.classes if name not in sent and shown[class_key(name)]
+    ]
+    if rare:
+        context.site.warn(
+            f"These classes have under {context.min_images} images, so their names stay here: "
+            f"{', '.join(rare)}. They are learnt only if another site or the run names them, or "
+            "if you list them under `classes` in the policy."
+        )
+    return rare
+
+
+def _require_enough(context: SiteContext, count: int, kind: str = "training") -> None:
+    if count < context.min_images:
+        remedy = " To study tiny sites, add sites.policy=open." * context.site.is_simulated
+        raise Refusal(
+            f"It has fewer than {context.min_images} {kind} images for this run, which is its "
+            f"policy's min_images.{remedy}"
+        )
+
+
+def _train(context: SiteContext, methods: Methods) -> Payload:
+    config, request = context.config, context.request
+    if request.level < context.site.policy.device.level:
+        raise Refusal(f"Its device budget is level {context.site.policy.device.level}.")
+    if labelled := len(context.all_images("train")):
+        # A site may have no labels at all, but a few would stand out among unlabelled images.
+        _require_enough(context, labelled, "labelled")
+    for method in methods:
+        context.weights = method.adopt(context.weights)
+    trainer = Trainer(
+        model=context.model(),
+        task=context.task,
+        examples=context.examples("train"),
+        options=config.train,
+        lr=config.train.lr_in(request.round, config.rounds),
+        generator=context.generator("order"),
+        device=context.device,
+        hooks=methods,
+        stepper=next(filter(None, (method.stepper() for method in methods)), Stepper()),
+    )
+    reply = {}
+    if context.site.data.count("val") and config.holds_full_model(request.level):
+        reply["progress"] = sendable_metric_state(context, trainer.model, "val")
+    reply |= trainer.fit()
+    _require_wide_update(context, trainer)
+    weights = weights_of(trainer.model)
+    for method in methods:
+        weights = method.withhold(trainer, weights)
+    return {"weights": weights, **reply}
+
+
+def _require_wide_update(context: SiteContext, trainer: Trainer) -> None:
+    """Refuse an update that so few images made that they could be read from it."""
+    train, stepped_on = context.config.train, len(trainer.stepped_on)
+    if context.config.providers(Trait.TRAINS_PRIVATELY):
+        # The size of a Poisson sample is secret, so the plan is judged in its place.
+        stepped_on = train.epochs * train.batch_size * (train.max_steps or context.min_images)
+    if 0 < stepped_on < context.min_images:
+        raise Refusal(
+            f"Its update would come from fewer than {context.min_images} images, which is its "
+            "policy's min_images. Raise train.max_steps or train.batch_size."
+        )
+
+
+UNSPECIFIC_FAILURE = "It failed. The reason is in the site's own log."
+BAD_POLICY = "Its policy file cannot be used. The reason is in the site's own log."
+BAD_DATA = "Its data or records cannot be used. The reason is in the site's own log."
+
+
+def respond_to_all(body: bytes, node_config: NodeConfig) -> bytes:
+    """Answer a message or, on a simulated node, a batch of them."""
+    if _is_simulated(node_config) and body.startswith(batching.MARK):
+        return batching.pack([respond(each, node_config) for each in batching.unpack(body)])
+    return respond(body, node_config)
+
+
+def respond(body: bytes, node_config: NodeConfig) -> bytes:
+    """Answer as the site in the node's `policy` or, on a simulated node, in the request."""
+    simulated = _is_simulated(node_config)
+    policy = request = None
+    try:
+        inbox = wire.decode(body)
+        request = validate(Request, unpack_json(inbox.pop("request")))
+        policy = None if simulated else _own_policy(node_config)
+        config = _read_config(request, policy)
+        site = Site(policy, config) if policy else SimulatedSite(request, config)
+        policy = site.policy
+        with policy.private_state():
+            policy.admit(config)
+            context = SiteContext(request, inbox, site)
+            methods = client_methods(context)
+            return gate.release(context, methods, answer_for(context, methods))
+    except Refusal as refusal:
+        reason = str(refusal)
+    except InputError as error:
+        if not simulated:
+            print(f"Error: {error}", file=sys.stderr)
+        reason = f"It failed: {error}" if simulated else BAD_DATA if policy else BAD_POLICY
+    except Exception as error:
+        # Exception text may name files or patients.
+        traceback.print_exc(file=sys.stderr)
+        reason = f"It failed: {error!r}" if simulated else _kind_of_failure(error)
+    return _refusal(reason, policy, request, simulated)
+
+
+def _is_simulated(node_config: NodeConfig) -> bool:
+    return "policy" not in node_config and "partition-id" in node_config
+
+
+def _kind_of_failure(error: Exception) -> str:
+    """Return one of a few fixed sentences, which tell the operator whom to call about what."""
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return "Its disk is full."
+    if isinstance(error, MemoryError):
+        return "It ran out of memory."
+    return UNSPECIFIC_FAILURE
+
+
+def _own_policy(node_config: NodeConfig) -> Policy:
+    if "policy" not in node_config:
+        raise Refusal(NO_POLICY)
+    return load_policy(Path(str(node_config["policy"])))
+
+
+def _read_config(request: Request, policy: Policy | None) -> Config:
+    if request.protocol != PROTOCOL:
+        raise Refusal(f"It speaks protocol {PROTOCOL}, not {request.protocol}. Upgrade FedWild.")
+    try:
+        if policy is None:
+            return _simulated_config(request.run, json.dumps(request.config))
+        return _sound(config_with_plugins(request.config, policy.permitted_plugins))
+    except InputError as error:
+        raise Refusal(f"It cannot use the run's config: {error}") from None
+
+
+@lru_cache(maxsize=8)
+def _simulated_config(run: str, document: str) -> Config:
+    """Validate a config once in each run, between which a plug-in's file may change."""
+    return _sound(config_with_plugins(json.loads(document)))
+
+
+def _sound(config: Config) -> Config:
+    require_sound(config)
+    return config
+
+
+def _refusal(reason: str, policy: Policy | None, request: Request | None, simulated: bool) -> bytes:
+    reply = {"refusal": pack_json({"site": policy and policy.name, "reason": reason})}
+    if not simulated:
+        print(f"Refused a request: {reason}", file=sys.stderr)
+    if policy and request:
+        # With a damaged log or a full disk, the server must still learn why the site is silent.
+        with suppress(Refusal, OSError), policy.private_state():
+            specs = {spec.name: spec for spec in CORE_CHANNELS}
+            return gate.send(policy, request, reply, specs, {}, simulated)
+    return wire.encode(reply)

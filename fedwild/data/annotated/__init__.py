@@ -1,0 +1,1 @@
+"""What the readers of annotated images share: layouts, label files and COCO."""

@@ -1,0 +1,237 @@
+"""The files of a data set, in a folder or in a zip."""
+
+import io
+import os
+import re
+import stat
+import unicodedata
+import zipfile
+import zlib
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import BinaryIO, Protocol
+
+from fedwild.data import limits
+from fedwild.errors import InputError
+
+_LEFTOVER_NAMES = frozenset(
+    {
+        "__macosx",
+        "__pycache__",
+        "$recycle.bin",
+        "@eadir",
+        "desktop.ini",
+        "dicomdir",
+        "ehthumbs.db",
+        "icon\r",
+        "lost+found",
+        "system volume information",
+        "thumbs.db",
+    }
+)
+
+
+def is_leftover(path: str) -> bool:
+    """Tell whether an operating system, an editor or a notebook left this path behind."""
+    return any(
+        part.startswith((".", "~$")) or part.casefold() in _LEFTOVER_NAMES
+        for part in path.split("/")
+    )
+
+
+def loosely(name: str) -> str:
+    """Return what is equal for paths that Windows, macOS or a typist would take for one."""
+    parts = unicodedata.normalize("NFC", name).casefold().split("/")
+    return "/".join(part.strip() for part in parts)
+
+
+def by_loose_name(names: Iterable[str]) -> dict[str, str]:
+    """Index the names, except those that a loose spelling could not tell apart."""
+    alike: dict[str, list[str]] = {}
+    for name in names:
+        alike.setdefault(loosely(name), []).append(name)
+    return {loose: found[0] for loose, found in alike.items() if len(found) == 1}
+
+
+MISSING = "no such file"
+
+
+class Unreadable(Exception):
+    """One file cannot be used. The message says why, without naming the file."""
+
+
+class Files(Protocol):
+    """Files named by relative paths with forward slashes."""
+
+    location: Path
+
+    def walk(self) -> Iterator[str]:
+        """Yield every file, and every folder with a final slash."""
+
+    def stamp(self, path: str) -> str | None:
+        """Return a text that changes when the file does, or None if there is no such file."""
+
+    def open(self, path: str, limit: int) -> BinaryIO:
+        """Open a file of at most `limit` bytes, or raise Unreadable."""
+
+    def respell(self, path: str) -> str:
+        """Return the file's own spelling of a path that differs in case, padding or Unicode."""
+
+
+def check_size(size: int, limit: int) -> None:
+    """Refuse a file by its size, before reading it."""
+    if size == 0:
+        raise Unreadable("empty file")
+    if size > limit:
+        raise Unreadable(f"{size:,} bytes, above the limit of {limit:,}")
+
+
+class Folder:
+    """A folder on disk. Links are followed, except in circles."""
+
+    def __init__(self, location: Path) -> None:
+        self.location = location
+        self._spellings: dict[Path, dict[str, str]] = {}
+
+    def walk(self) -> Iterator[str]:
+        return self._walk("", frozenset())
+
+    def _walk(self, prefix: str, ancestors: frozenset[Path]) -> Iterator[str]:
+        folder = (self.location / prefix).resolve()
+        if folder in ancestors:
+            return
+        for name, is_folder in _children(folder):
+            if not is_folder:
+                yield prefix + name
+                continue
+            yield f"{prefix}{name}/"
+            if not is_leftover(name):
+                yield from self._walk(f"{prefix}{name}/", ancestors | {folder})
+
+    def stamp(self, path: str) -> str | None:
+        try:
+            status = os.stat(os.path.join(self.location, path))  # noqa: PTH116, PTH118 (speed)
+        except (OSError, ValueError):
+            return None
+        # The change time also catches a copy that restores the modification time.
+        return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
+
+    def open(self, path: str, limit: int) -> BinaryIO:
+        file = self.location / path
+        if self.stamp(path) is None:
+            raise Unreadable(MISSING)
+        status = file.stat()
+        if not stat.S_ISREG(status.st_mode):
+            raise Unreadable("not an ordinary file")
+        check_size(status.st_size, limit)
+        try:
+            return file.open("rb")
+        except PermissionError:
+            raise Unreadable("no permission to read it") from None
+
+    def respell(self, path: str) -> str:
+        if self.stamp(path) is not None:
+            return path
+        found = Path()
+        for part in Path(path).parts:
+            found /= self._names_in(self.location / found).get(loosely(part), part)
+        return path if self.stamp(str(found)) is None else found.as_posix()
+
+    def _names_in(self, folder: Path) -> dict[str, str]:
+        if folder not in self._spellings:
+            try:
+                self._spellings[folder] = by_loose_name(child.name for child in folder.iterdir())
+            except (OSError, ValueError):
+                return {}
+        return self._spellings[folder]
+
+
+def _children(folder: Path) -> list[tuple[str, bool]]:
+    try:
+        with os.scandir(folder) as entries:
+            return sorted((entry.name, entry.is_dir()) for entry in entries)
+    except OSError as error:
+        raise InputError(
+            f"Cannot list {folder}: {error.strerror}. Make it readable, or move it away."
+        ) from None
+
+
+class Archive:
+    """A zip file."""
+
+    def __init__(self, location: Path) -> None:
+        self.location = location
+        try:
+            self._zip = zipfile.ZipFile(location)
+        except (zipfile.BadZipFile, OSError, ValueError, NotImplementedError) as error:
+            raise InputError(
+                f"{location} cannot be read as a zip ({error}). Copy or download it again."
+            ) from None
+        self._members = {_member_path(member): member for member in self._zip.infolist()}
+        self._check_members()
+
+    def _check_members(self) -> None:
+        unpacked = sum(member.file_size for member in self._members.values())
+        plausible = limits.MAX_EXPANSION * self.location.stat().st_size
+        limit = min(limits.MAX_UNPACKED_BYTES, max(limits.ALWAYS_UNPACKED_BYTES, plausible))
+        if unpacked > limit:
+            raise InputError(
+                f"{self.location} unpacks to {unpacked:,} bytes, above the limit of "
+                f"{limit:,} for a zip of its size. If that is intended, unpack it first."
+            )
+        for path, member in self._members.items():
+            if member.flag_bits & 0x1:
+                raise InputError(f"{self.location} has a password. Unpack it first.")
+            if ".." in path.split("/"):
+                raise InputError(
+                    f"{self.location} has an entry that points outside it: {path!r}. "
+                    "Make the zip again from the folder that holds the images."
+                )
+
+    def walk(self) -> Iterator[str]:
+        return (path for path in sorted(self._members) if path)
+
+    def stamp(self, path: str) -> str | None:
+        member = self._members.get(path)
+        return None if member is None else f"{member.file_size}:{member.CRC}"
+
+    def open(self, path: str, limit: int) -> BinaryIO:
+        if (member := self._members.get(path)) is None:
+            raise Unreadable(MISSING)
+        check_size(member.file_size, limit)
+        try:
+            with self._zip.open(member) as file:
+                return io.BytesIO(file.read(member.file_size + 1))
+        except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, OSError) as error:
+            raise Unreadable(f"cannot be unpacked ({error})") from None
+
+    def respell(self, path: str) -> str:
+        return path if path in self._members else self._spellings.get(loosely(path), path)
+
+    @cached_property
+    def _spellings(self) -> dict[str, str]:
+        return by_loose_name(self._members)
+
+
+def _member_path(member: zipfile.ZipInfo) -> str:
+    name = member.filename
+    if not member.flag_bits & 0x800:  # macOS and Info-ZIP write UTF-8 without saying so.
+        try:
+            name = name.encode("cp437").decode()
+        except UnicodeError:
+            name = member.filename
+    return re.sub(r"^(\.?/)+", "", name.replace("\\", "/"))
+
+
+def existing_path(path: str | Path) -> Path:
+    """Return the absolute path, or say that nothing is there."""
+    absolute = Path(os.path.abspath(os.path.expanduser(path)))  # noqa: PTH100, PTH111
+    if not os.path.exists(absolute):  # noqa: PTH110 (Path.exists raises on over-long names)
+        raise InputError(f"There is no file or folder at {absolute}. Check the path.")
+    return absolute
+
+
+def open_files(path: Path) -> Files:
+    """Open a folder or a zip."""
+    return Folder(path) if path.is_dir() else Archive(path)

@@ -1,1 +1,0 @@
-"""Watches a site's new images for input shift and concept drift, with few false alarms."""

@@ -1,0 +1,105 @@
+"""Everything that may leave a site is a declared channel. These are in every run."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class ChannelSpec:
+    """What a channel holds, and what privacy can be given to it."""
+
+    name: str
+    description: str
+    """Plain words, for a site's record of what left."""
+    step: str
+    """The step whose reply carries it."""
+    public: bool = False
+    """It does not depend on the site's records."""
+    optional: bool = False
+    """The run does without it if a site may not send it."""
+    opt_in: bool = False
+    """It shows single images, or is handed to other sites, so a policy must name it."""
+    sensitivity: float | None = None
+    """How far, in L2 norm, one record can move it, if that is bounded."""
+    summed: bool = False
+    """The server needs only its sum over sites, so it can be masked."""
+    counts: tuple[str, ...] = ()
+    """Patterns for the names of entries that cannot be negative."""
+
+
+ANY_STEP = "*"
+SAMPLES = "samples"
+"""The one channel that shows single images. It leaves only a site that has opted in."""
+ACTIVATIONS = "activations"
+"""Split learning's channel, from which single images can be rebuilt."""
+
+CORE_CHANNELS = (
+    ChannelSpec("profile", "the site's name, domain and computing power", "hello", public=True),
+    ChannelSpec("refusal", "why the site declined a request", ANY_STEP, public=True),
+    ChannelSpec("budget", "how much of the privacy budget is spent", ANY_STEP, public=True),
+    ChannelSpec(
+        "classes",
+        "the names of the site's classes, and how many rare ones it keeps back",
+        "enrol",
+        optional=True,
+    ),
+    ChannelSpec(
+        "count", "the number of training images", "enrol", sensitivity=1.0, counts=("images",)
+    ),
+    ChannelSpec("weights", "the model after training on the site's images", "train", summed=True),
+    ChannelSpec(
+        "progress",
+        "how many validation images the shared model got right",
+        "train",
+        optional=True,
+        counts=("*",),
+    ),
+    ChannelSpec(
+        "usage",
+        "the processor time and memory that a round of training took",
+        "train",
+        optional=True,
+    ),
+    ChannelSpec(
+        "metrics",
+        "how many validation and test images the final model got right",
+        "evaluate",
+        sensitivity=1.0,
+        counts=("*",),
+    ),
+    ChannelSpec(
+        "trust",
+        "how many test images were flagged, left out or covered, by confidence and by OOD score",
+        "evaluate",
+        optional=True,
+        counts=("*",),
+    ),
+    ChannelSpec(
+        "confusion",
+        "how many test images of each class were given each label; never sent under secure sums",
+        "evaluate",
+        optional=True,
+        counts=("*",),
+    ),
+    ChannelSpec(
+        "membership",
+        "how the site's training images rank among its others, by the final model's OOD score and "
+        "by its loss; counts only",
+        "evaluate",
+        optional=True,
+        counts=("*",),
+    ),
+    ChannelSpec(
+        SAMPLES,
+        "pictures of a few test images, with their true and predicted boxes, masks, joints or "
+        "maps; sent only by a site whose policy has send_samples",
+        "evaluate",
+        optional=True,
+    ),
+)
+SHARED_METRICS = ChannelSpec(
+    "shared_metrics",
+    "the same counts as `metrics` on the test images, for the model before the site fitted it",
+    "evaluate",
+    optional=True,
+    counts=("*",),
+)

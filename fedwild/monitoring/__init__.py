@@ -1,0 +1,1 @@
+"""Watches a released model for drift."""

@@ -1,0 +1,195 @@
+"""Composes a run's config from `conf/` and the user's overrides. Sites never do this."""
+
+from collections.abc import Sequence
+from copy import deepcopy
+from functools import cache
+from typing import Any, cast
+
+from hydra import compose, initialize_config_dir
+from omegaconf import OmegaConf
+
+from fedwild.config.schema import Config, method_options_type, task_options_type
+from fedwild.config.sections import CONVOLUTIONAL_ENCODER, PRETRAINED
+from fedwild.discovery import BACKBONES, METHODS, TASKS, added_parts, part_names
+from fedwild.documents import leaves
+from fedwild.errors import InputError, suggest
+from fedwild.installation import ROOT
+from fedwild.planning.overrides import as_overrides, parse_overrides
+from fedwild.planning.soundness import require_sound
+from fedwild.plugins.loading import config_with_plugins, load_plugins, named_in
+
+CONF = ROOT / "conf"
+GROUPS = ("recipe", "task", "model")
+PLUGIN_GROUPS = {"task": TASKS, "model": BACKBONES}
+LARGEST_SMALL_CNN_IMAGE = 64
+
+
+def preset_names(group: str) -> list[str]:
+    """List the recipes, tasks or models."""
+    return sorted(path.stem for path in (CONF / group).glob("*.yaml"))
+
+
+def preset_summaries(group: str) -> dict[str, str]:
+    """Return each preset's first comment, by name."""
+    summaries = {}
+    for name in preset_names(group):
+        lines = (CONF / group / f"{name}.yaml").read_text().splitlines()
+        summaries[name] = next(line[2:] for line in lines if not line.startswith("# @"))
+    return summaries
+
+
+def compose_config(overrides: Sequence[str] = (), base: Config | None = None) -> Config:
+    """Return the sound config that the overrides make of `base`, or else of a recipe."""
+    values = parse_overrides(overrides)
+    if any(key.split(".")[:2] == ["model", "resolved"] for key in values):
+        raise InputError(
+            "model.resolved cannot be set: it records what FedWild found at model.encoder. "
+            "Remove it, and set that instead."
+        )
+    if "plugins" in values:
+        values["plugins"] = load_plugins(named_in(values))
+    if values.get("ray_address"):
+        values.setdefault("engine", "flower")
+    choices = {group: _preset(group, values.pop(group)) for group in GROUPS if group in values}
+    document = _from_presets(choices) if base is None else _from_base(base, choices)
+    _change_methods(document, _names(values, "methods"), _names(values, "without"))
+    for key, value in values.items():
+        _assign(document, key, value)
+    if values.get("model.backbone") == PRETRAINED:
+        _assign(document, "model.frozen", values.get("model.frozen", False))
+        _assign(document, "model.encoder", values.get("model.encoder", CONVOLUTIONAL_ENCODER))
+    for name in document["methods"]:
+        for key, value in method_options_type(name).implies.items():
+            _assign(document, key, value, replace=False)
+    config = config_with_plugins(document)
+    config = _with_known_parts(config, model_chosen="name" in document.get("model", {}))
+    require_sound(config)
+    return config
+
+
+def overrides_for(config: Config) -> list[str]:
+    """Return overrides that compose this config: its presets, and what differs from them."""
+    choices = {"recipe": config.recipe}
+    if _from_presets(choices)["task"] != config.task:
+        choices["task"] = config.task
+    if _from_presets(choices).get("model", {}).get("name", _model_for(config)) != config.model.name:
+        choices["model"] = config.model.name
+    plain = _from_presets(choices)
+    plain.setdefault("model", {})["name"] = config.model.name
+    added = [name for name in config.methods if name not in plain["methods"]]
+    removed = [name for name in plain["methods"] if name not in config.methods]
+    _change_methods(plain, added, removed)
+    usual, own = dict(leaves(config_with_plugins(plain).to_document())), config.to_document()
+    own["model"]["resolved"] = None
+    # Left unsaid, these would follow other settings, and not their defaults.
+    implied = {key for method in config.methods.values() for key in method.implies}
+    implied |= {"model.encoder"} if config.model.backbone == PRETRAINED else set()
+    changed = {k: value for k, value in leaves(own) if value != usual.get(k) or k in implied}
+    lists = {"methods": added, "without": removed}
+    return as_overrides(choices | changed | {key: each for key, each in lists.items() if each})
+
+
+def _preset(group: str, name: Any) -> str:
+    known = [*preset_names(group), *_added(group)]
+    if name not in known:
+        raise InputError(f"Unknown {group} '{name}'. {suggest(str(name), known)}")
+    return str(name)
+
+
+def _added(group: str) -> list[str]:
+    return list(added_parts(PLUGIN_GROUPS[group])) if group in PLUGIN_GROUPS else []
+
+
+def _composition(choices: dict[str, str]) -> dict[str, Any]:
+    """A plug-in's task or model has no preset of its own."""
+    own = {group: name for group, name in choices.items() if name in _added(group)}
+    presets = {group: name for group, name in choices.items() if group not in own}
+    presets |= {"task": "base/plugin"} if "task" in own else {}
+    document = deepcopy(_composed(*(f"{group}={name}" for group, name in presets.items())))
+    if "model" in own:
+        document.setdefault("model", {})["name"] = own["model"]
+    document.setdefault("task", own.get("task"))
+    if choices.get("task", document["task"]) != document["task"]:
+        raise InputError(
+            f"recipe={choices['recipe']} is for task={document['task']}. Leave task out, or "
+            "choose another recipe."
+        )
+    return document
+
+
+def _from_presets(choices: dict[str, str]) -> dict[str, Any]:
+    document = _composition(choices)
+    models = task_options_type(document["task"]).models
+    if models and "name" not in document.get("model", {}):
+        return _from_presets(choices | {"model": models[0]})
+    # A task amends any recipe's list, which Hydra could only replace.
+    changes = document.pop("task_methods", {})
+    listed = dict.fromkeys([*document["methods"], *changes.get("add", ())])
+    document["methods"] = [name for name in listed if name not in changes.get("drop", ())]
+    return document
+
+
+@cache
+def _composed(*choices: str) -> dict[str, Any]:
+    with initialize_config_dir(str(CONF), version_base=None):
+        composed = compose("config", list(choices))
+    return cast(dict[str, Any], OmegaConf.to_container(composed, resolve=True))
+
+
+def _from_base(base: Config, choices: dict[str, str]) -> dict[str, Any]:
+    if choices.get("recipe", base.recipe) != base.recipe:
+        raise InputError(
+            f"The config was made from recipe={base.recipe}, which cannot be changed afterwards. "
+            "Change its methods with methods=[...] and without=[...], or start from the recipe."
+        )
+    document = base.to_document()
+    if choices.get("task", base.task) != base.task:
+        raise InputError(
+            f"The config was made for task={base.task}, which cannot be changed afterwards. "
+            "Start a new run, without --config, --from or --resume."
+        )
+    if choices.get("model", base.model.name) != base.model.name:
+        preset = _composition({"model": choices["model"]})["model"]
+        document["model"] |= {"backbone": None, **preset}
+    return document
+
+
+def _names(values: dict[str, Any], key: str) -> list[str]:
+    names = values.pop(key, [])
+    return [str(name) for name in (names if isinstance(names, list) else [names])]
+
+
+def _change_methods(document: dict[str, Any], added: list[str], removed: list[str]) -> None:
+    methods = list(dict.fromkeys([*document.get("methods", []), *added]))
+    for name in dict.fromkeys(removed):
+        if name not in methods:
+            raise InputError(
+                f"without=[{name}]: the run has no such method. {suggest(name, methods)}"
+            )
+        methods.remove(name)
+    for unused in set(part_names(METHODS)) - set(methods):
+        document.pop(unused, None)
+    document["methods"] = methods
+
+
+def _assign(document: dict[str, Any], key: str, value: Any, *, replace: bool = True) -> None:
+    *sections, name = key.split(".")
+    for section in sections:
+        document = document.setdefault(section, {})
+        if not isinstance(document, dict):
+            raise InputError(f"Unknown key '{key}': '{section}' is a value, not a group of keys.")
+    if replace or name not in document:
+        document[name] = value
+
+
+def _with_known_parts(config: Config, model_chosen: bool) -> Config:
+    _preset("task", config.task)
+    if model_chosen:
+        _preset("model", config.model.name)
+        return config
+    model = config.model.model_copy(update={"name": _model_for(config)})
+    return config.model_copy(update={"model": model})
+
+
+def _model_for(config: Config) -> str:
+    return "small_cnn" if config.data.image_size <= LARGEST_SMALL_CNN_IMAGE else "resnet18"

@@ -1,0 +1,52 @@
+"""The objects that a detector found."""
+
+from collections import Counter
+
+import numpy as np
+from PIL import Image
+
+from fedwild.data.annotations import NO_CLASS, Annotations
+from fedwild.tasks.boxes.drawing import draw_boxes
+from fedwild.tasks.describer import Answer, Describer, Fields, Row
+
+CORNERS = ("x1", "y1", "x2", "y2")
+
+
+class BoxesDescriber(Describer):
+    """Those from the options' threshold up, the most confident first."""
+
+    keys = ("boxes",)
+
+    def fields(self, answer: Answer) -> Fields:
+        shown = self._shown(answer)
+        corners = (shown["boxes"] * np.tile([answer.width, answer.height], 2)).round(2).tolist()
+        found = zip(shown["box_classes"], shown["box_scores"].tolist(), corners, strict=True)
+        return {
+            "boxes": [
+                {"label": self.task.classes[index], "score": score, "box": box}
+                for index, score, box in found
+            ]
+        }
+
+    def picture(self, image: Image.Image, answer: Answer) -> Image.Image:
+        draw_boxes(canvas := image.convert("RGB"), self._shown(answer), self.task.classes)
+        return canvas
+
+    def cells(self, prediction: Fields) -> dict[str, str]:
+        counts = Counter(box["label"] for box in prediction["boxes"]).most_common()
+        return {"Objects": ", ".join(f"{name} x{count}" for name, count in counts) or "none"}
+
+    def columns(self) -> list[str]:
+        return ["label", "score", *CORNERS]
+
+    def rows(self, prediction: Fields) -> list[Row]:
+        return [
+            dict(zip(self.columns(), [each["label"], each["score"], *each["box"]], strict=True))
+            for each in prediction["boxes"]
+        ]
+
+    def _shown(self, answer: Answer) -> Annotations:
+        found = {key: answer.predicted[key] for key in ("boxes", "box_classes", "box_scores")}
+        is_shown = found["box_scores"].astype(float) >= self.task.options.threshold
+        is_shown &= found["box_classes"] != NO_CLASS
+        return {key: each[is_shown] for key, each in found.items()}

@@ -1,0 +1,57 @@
+"""Images with boxes, from COCO JSON, BDD100K JSON, VOC XML or YOLO text."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from fedwild.data.annotated.frames import find_frame
+from fedwild.data.annotated.label_formats import list_formats, recognise
+from fedwild.data.decoding import Decoded
+from fedwild.data.files import Files, Unreadable
+from fedwild.data.listing import Entry, Listing
+from fedwild.data.options import DataOptions
+from fedwild.data.reader import Reader
+from fedwild.tasks.boxes.annotations import box_annotations
+from fedwild.tasks.boxes.bdd import BDD, UNDEFINED
+from fedwild.tasks.boxes.coco import COCO
+from fedwild.tasks.boxes.voc import VOC
+from fedwild.tasks.boxes.yolo import YOLO
+
+FORMATS = (COCO, BDD, VOC, YOLO)
+
+
+@dataclass(frozen=True)
+class Boxes(Reader):
+    """Detection's reader."""
+
+    layout = (
+        "images with annotations/instances_*.json (COCO), Annotations/*.xml (VOC), "
+        "labels/*.txt (YOLO) or labels/*.json (BDD100K)"
+    )
+    least_classes = 1
+
+    def recognises(self, files: Files, paths: Sequence[str]) -> bool:
+        return recognise(FORMATS, files, paths)
+
+    def list(self, source: str | Path, cache_dir: Path, own_domain: str | None = None) -> Listing:
+        listing = list_formats(FORMATS, self.layout, source, cache_dir, own_domain)
+        if unknown := (UNDEFINED,) * len(listing.attributes):  # For domains in other formats.
+            for domain in listing.domains.values():
+                domain.entries = [
+                    entry._replace(attributes=entry.attributes or unknown)
+                    for entry in domain.entries
+                ]
+        return listing
+
+    def decode(
+        self, files: Files, entry: Entry, classes: Sequence[str], options: DataOptions
+    ) -> Decoded | str:
+        image = self.decode_input(files, entry.path, options)
+        if isinstance(image, str):
+            return image
+        try:
+            frame = find_frame(files, entry.path, (image.width, image.height), entry.details.size)
+            annotations, faults = box_annotations(entry.details, frame, classes)
+        except Unreadable as error:
+            return str(error)
+        return image._replace(annotations=annotations, faults=(*frame.faults, *faults))

@@ -1,7 +1,0 @@
-"""Options for autoencoder."""
-
-from fedwild.families.dense import DenseOptions
-
-
-class AutoencoderOptions(DenseOptions):
-    """The image itself, through the model."""

@@ -1,0 +1,1 @@
+"""One class for each image, and features learnt without labels."""

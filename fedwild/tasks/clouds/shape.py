@@ -1,0 +1,108 @@
+"""A mesh or a point cloud, and the text that its files hold."""
+
+import hashlib
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedwild.data.decoding import Decoded
+from fedwild.data.files import Unreadable
+from fedwild.data.sources.encodings import unicode_encoding
+
+Points = NDArray[np.float64]
+
+_LARGEST = 1e30  # Beyond it, areas overflow. Scanners write such values for missing points.
+
+
+class Shape(NamedTuple):
+    """Vertices, shaped (n, 3), and for a mesh each face's indices into them."""
+
+    vertices: Points
+    faces: Sequence[Sequence[float]] | NDArray[np.generic] = ()
+
+
+def to_model_points(shape: Shape, size: int) -> Decoded:
+    """Return `size` squared points in the unit ball. The file's order does not affect them."""
+    if not len(shape.vertices):
+        raise Unreadable("holds no points")
+    if not (np.abs(shape.vertices) < _LARGEST).all():
+        raise Unreadable("has coordinates that are NaN, infinite or absurdly large")
+    vertices = shape.vertices + 0.0  # Turns -0 into 0.
+    is_mesh = len(triangles := _triangles(shape)) > 0
+    content = _in_order(vertices, triangles) if is_mesh else np.unique(vertices, axis=0)
+    digest = int.from_bytes(hashlib.sha256(content.tobytes()).digest()[:8])
+    rng = np.random.default_rng(digest)
+    points = _in_unit_ball(_on_surface(content, size**2, rng) if is_mesh else content)
+    chosen = np.resize(rng.permutation(len(points)), size**2)
+    pixels = np.rint((points[chosen] + 1) * 127.5).astype(np.uint8).reshape(size, size, 3)
+    return Decoded(pixels, digest, size, size, constant=False, several_frames=False)
+
+
+def _triangles(shape: Shape) -> NDArray[np.int64]:
+    """Cut each face into a fan of triangles."""
+    fans = [(f[0], f[n - 1], f[n]) for f in shape.faces for n in range(2, len(f))]
+    corners = np.array(fans, np.float64).reshape(-1, 3)
+    if not ((corners >= 0) & (corners < len(shape.vertices)) & (corners == corners.round())).all():
+        raise Unreadable(f"a face names a vertex that is not among its {len(shape.vertices):,}")
+    return corners.astype(np.int64)
+
+
+def _in_order(vertices: Points, triangles: NDArray[np.int64]) -> Points:
+    """Return the corners of each distinct triangle, sorted by their coordinates."""
+    distinct, rank = np.unique(vertices, axis=0, return_inverse=True)
+    corners: Points = distinct[np.unique(np.sort(rank.ravel()[triangles], axis=1), axis=0)]
+    return corners
+
+
+def _on_surface(corners: Points, count: int, rng: np.random.Generator) -> Points:
+    sides = corners[:, 1:] - corners[:, :1]
+    areas = np.linalg.norm(np.cross(sides[:, 0], sides[:, 1]), axis=1)
+    if not areas.sum():
+        raise Unreadable("its faces have no area")
+    chosen = rng.choice(len(corners), count, p=areas / areas.sum())
+    points: Points = np.einsum("nc,ncd->nd", rng.dirichlet(np.ones(3), count), corners[chosen])
+    return points
+
+
+def _in_unit_ball(points: Points) -> Points:
+    centred: Points = points - points.mean(axis=0)
+    if not (radius := float(np.linalg.norm(centred, axis=1).max())):
+        raise Unreadable("all its points are in one place")
+    return centred / radius
+
+
+_COMMENT = re.compile(r"(#|^\s*//(?!\s*x\W)|^\s*%).*", re.IGNORECASE)
+
+
+class Line(NamedTuple):
+    """A line that says something, and its number in the file."""
+
+    number: int
+    text: str
+
+
+def lines_of(content: bytes) -> list[Line]:
+    """Return the lines that are neither blank nor comments. '//X Y Z' is a header, and stays."""
+    text = content.decode(unicode_encoding(content) or "latin-1", errors="replace")
+    bare = (_COMMENT.sub("", line) for line in text.replace("\x1a", "").splitlines())
+    return [Line(number, line) for number, line in enumerate(bare, 1) if line.strip(' \t,;"')]
+
+
+def numbers(line: Line, cells: Sequence[str], least: int) -> list[float]:
+    """Return a line's cells as numbers, of which there must be `least` or more."""
+    try:
+        values = [float(cell) for cell in cells]
+    except ValueError:
+        values = []
+    if len(values) < least:
+        raise Unreadable(f"line {line.number:,} lacks {least:,} numbers: {line.text[:40]!r}")
+    return values
+
+
+def check_declared(count: int, available: int, things: str) -> None:
+    """Refuse a header's count before anything of that size is made."""
+    if count > available:
+        raise Unreadable(f"cut short: its header declares {count:,} {things}")

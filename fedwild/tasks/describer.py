@@ -1,0 +1,115 @@
+"""What a model said of one image, and how a task puts that into words, numbers and pictures."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+from torch import Tensor
+
+from fedwild.training.task import Task
+from fedwild.trust.guard import Guard, Verdict
+
+Fields = dict[str, Any]
+Row = dict[str, str | float | None]
+"""Some cells of a CSV file, by column."""
+
+
+class Answer(NamedTuple):
+    """One image's row of the task's predictions and of the guard's verdict."""
+
+    predicted: dict[str, NDArray[Any]]
+    pixels: NDArray[np.uint8]
+    """As the model saw them."""
+    width: int
+    """Of the upright file, like `height`."""
+    height: int
+    verdict: Verdict
+    guard: Guard
+    has_draws: bool
+
+
+@dataclass(frozen=True)
+class Describer:
+    """Describes the prediction under one key, and any that go with it."""
+
+    key: str
+    task: Task[Any]
+    shape: tuple[int, ...]
+    """Of one image's prediction under the key."""
+
+    keys: ClassVar[tuple[str, ...]]
+    is_spatial: ClassVar[bool] = True
+    """It says where things are, so it is wrong for an image whose pixels have moved."""
+    last_columns: ClassVar[tuple[str, ...]] = ()
+    """The CSV columns that follow the flags."""
+
+    @classmethod
+    def takes(cls, key: str, values: Tensor) -> bool:
+        """Say whether it describes a batch's predictions under this key."""
+        return key in cls.keys
+
+    @property
+    def name(self) -> str:
+        """The folder of its files."""
+        return self.key
+
+    def fields(self, answer: Answer) -> Fields:
+        """Return its part of the line of JSON."""
+        raise NotImplementedError
+
+    def last_fields(self, answer: Answer) -> Fields:
+        """Return its part that follows the flags."""
+        return {}
+
+    def arrays(self, answer: Answer) -> dict[str, NDArray[Any]]:
+        """Return what is too large for a line, at the file's own size."""
+        return {}
+
+    def files(self, answer: Answer) -> dict[str, Image.Image | NDArray[Any]]:
+        """Return its raw results by folder, to be saved as PNG or as .npy."""
+        return dict(self.arrays(answer))
+
+    def picture(self, image: Image.Image, answer: Answer) -> Image.Image | None:
+        """Return the prediction drawn on the upright image, if it can be drawn."""
+        return None
+
+    def cells(self, prediction: Fields) -> dict[str, str]:
+        """Return its part of the table for people, by heading."""
+        raise NotImplementedError
+
+    def doubt(self, prediction: Fields) -> str | None:
+        """Say why a familiar image needs review, if it is the cause."""
+        return None
+
+    def columns(self) -> list[str]:
+        """Return its CSV columns."""
+        raise NotImplementedError
+
+    def rows(self, prediction: Fields) -> list[Row]:
+        """Return its part of the image's CSV rows, of which there may be none."""
+        raise NotImplementedError
+
+
+NUMBERS_SHOWN = 6
+
+
+class NumbersDescriber(Describer):
+    """They are the model's own outputs, as the task's loss takes them."""
+
+    keys = ("outputs",)
+    is_spatial = False
+
+    def fields(self, answer: Answer) -> Fields:
+        return {self.key: answer.predicted[self.key].tolist()}
+
+    def cells(self, prediction: Fields) -> dict[str, str]:
+        shown = " ".join(f"{each:.4g}" for each in prediction[self.key][:NUMBERS_SHOWN])
+        return {"Outputs": shown + " ..." * (self.shape[0] > NUMBERS_SHOWN)}
+
+    def columns(self) -> list[str]:
+        return [f"output_{index}" for index in range(self.shape[0])]
+
+    def rows(self, prediction: Fields) -> list[Row]:
+        return [dict(zip(self.columns(), prediction[self.key], strict=True))]

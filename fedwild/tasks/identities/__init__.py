@@ -1,0 +1,1 @@
+"""Telling people apart: face verification and re-identification."""

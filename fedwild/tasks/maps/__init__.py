@@ -1,0 +1,1 @@
+"""A target at every pixel: masks, depth, normals and the like."""

@@ -1,0 +1,186 @@
+"""Sorts a domain's files by what they hold, and pairs each image with its targets' files."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from typing import NamedTuple
+
+from fedwild.data.annotated.layout import Paths, split_of_name
+from fedwild.data.classes import class_key
+from fedwild.data.contract import Split
+from fedwild.data.files import Files
+from fedwild.data.formats import is_image, suffix_of
+from fedwild.data.listing import split_named
+
+IMAGE = "image"
+SEGMENTATION = "segmentation"
+DEPTH = "depth"
+AUTOENCODER = "autoencoder"
+
+_FOLDERS = {
+    IMAGE: "images image imgs img rgb jpegimages leftimg8bit img_dir",
+    SEGMENTATION: "segmentationclass segment_semantic 1st_manual masks mask segmentation "
+    "segmentations seg labels label annotations annotation ann_dir gt gts gtfine ground_truth "
+    "groundtruth",
+    DEPTH: "depth depths depth_zbuffer depth_euclidean",
+    "normals": "normals normal",
+    "keypoints2d": "keypoints2d",
+    "edge_texture": "edge_texture",
+    "edge_occlusion": "edge_occlusion",
+    "reshading": "reshading",
+    "curvature": "curvature principal_curvature",
+}
+FOLDERS = {role: names.split() for role, names in _FOLDERS.items()}
+"""Of several folders for one role, the one that comes first here is read."""
+TARGETS = (*(role for role in FOLDERS if role != IMAGE), AUTOENCODER)
+DERIVED_FROM = {
+    "keypoints2d": IMAGE,
+    "edge_texture": IMAGE,
+    "normals": DEPTH,
+    "edge_occlusion": DEPTH,
+    "reshading": DEPTH,
+    "curvature": DEPTH,
+}
+_ROLES = {name: role for role, names in FOLDERS.items() for name in names}
+
+
+def folder_key(name: str) -> str:
+    """Return a folder's name as `FOLDERS` spells it."""
+    return "_".join(name.casefold().replace("-", " ").split())
+
+
+def role_of(folder: str) -> str | None:
+    """Return the target that a folder of this name holds, or IMAGE."""
+    return _ROLES.get(folder_key(folder))
+
+
+def roles_to_read(targets: Sequence[str], present: Collection[str]) -> list[str]:
+    """Return the targets whose files are needed, given the roles that have a folder."""
+    needed = (each if each in present else DERIVED_FROM.get(each, each) for each in targets)
+    return [role for role in dict.fromkeys(needed) if role not in (IMAGE, AUTOENCODER)]
+
+
+def usual_folder(role: str) -> str:
+    """Return the folder to recommend for a target."""
+    return "masks/" if role == SEGMENTATION else f"{role}/"
+
+
+_TAGS = (
+    "masks?|seg|segmentation|labels?|gt|annotation|manual1|1stho|gtfine_labelids|leftimg8bit|"
+    "image|img|rgb|sat|training|test|depth|normals?|keypoints2d|edge_texture|edge_occlusion|"
+    "reshading|curvature"
+)
+_TAGGED = re.compile(rf"^({_TAGS})[_-]|[_.-]({_TAGS}|jpe?g|png|tiff?|bmp)$|_domain_\w+$")
+_TASKONOMY = re.compile(r"(point_\d+)_view_\d+_domain_\w+")
+
+
+class Placed(NamedTuple):
+    """A file, and what its place says of it."""
+
+    path: str
+    role: str
+    folder: str
+    """The folder that gave the role, as `FOLDERS` spells it."""
+    split: Split | None
+    below: tuple[str, ...]
+    """The further folders that it lies in."""
+    stem: str
+
+    @property
+    def point(self) -> str:
+        """What a view of Taskonomy looks at. Empty for any other file."""
+        found = _TASKONOMY.fullmatch(self.stem)
+        return found[1] if found else ""
+
+    @property
+    def building(self) -> str:
+        """The folder below the task's in which Taskonomy keeps a building's views, if any."""
+        return self.below[-1] if self.point and self.below else ""
+
+
+def is_domain(paths: Paths) -> bool:
+    """Say whether a folder of images begins here, alone or under a split."""
+    placed = [each for path in paths if (each := _place("", path))]
+    # A folder named 'images' may also be only a wrapper around the domains.
+    return any(each.role == IMAGE and not any(map(role_of, each.below)) for each in placed)
+
+
+def sort_files(files: Files, prefix: str, paths: Paths) -> dict[str, list[Placed]]:
+    """Return each role's files, from one folder for each role and split."""
+    by_role: dict[str, list[Placed]] = {}
+    for path in sorted(paths):
+        if (each := _place(prefix, path)) and _is_array(files, each):
+            by_role.setdefault(each.role, []).append(each)
+    return {role: _from_first_folder(placed, FOLDERS[role]) for role, placed in by_role.items()}
+
+
+def partners(images: Sequence[Placed], targets: Sequence[Placed]) -> Iterator[list[Placed]]:
+    """Yield for each image the files that match it: by stem, or else by stem without tags."""
+    exact: dict[object, list[Placed]] = {}
+    loose: dict[object, list[Placed]] = {}
+    stems = set(map(_exact_key, images))
+    for each in targets:
+        exact.setdefault(_exact_key(each), []).append(each)
+        if _exact_key(each) not in stems:
+            for key in {_exact_key(each), *_untagged_keys(each)}:
+                loose.setdefault(key, []).append(each)
+    rivals = Counter(key for image in images for key in _untagged_keys(image))
+    for image in images:
+        keys = [_exact_key(image), *(key for key in _untagged_keys(image) if rivals[key] == 1)]
+        yield exact.get(keys[0]) or next((loose[key] for key in keys if key in loose), [])
+
+
+def stem_of(path: str) -> str:
+    """Return a file's name without folders and suffix."""
+    name = path.rpartition("/")[2]
+    return name.rpartition(".")[0] or name
+
+
+def _place(prefix: str, path: str) -> Placed | None:
+    folders = path.split("/")[:-1]
+    split = _split(folders[0]) if folders else None
+    if split:
+        folders = folders[1:]
+    elif folders and (joined := _split_and_role(folders[0])):
+        split, folders[0] = joined
+    if not folders or (role := role_of(folders[0])) is None:
+        return None
+    folder, *below = folders
+    if below and not split and (split := _split(below[0])):
+        below = below[1:]
+    return Placed(prefix + path, role, folder_key(folder), split, tuple(below), stem_of(path))
+
+
+def _split(folder: str) -> Split | None:
+    return split_named(folder.rstrip("0123456789"))
+
+
+def _split_and_role(folder: str) -> tuple[Split, str] | None:
+    """Read a name such as 'train_masks' or 'images_val'."""
+    words = folder_key(folder).split("_")
+    rest = "_".join(word for word in words if not split_named(word))
+    split = split_of_name(folder)
+    return (split, rest) if split and role_of(rest) else None
+
+
+def _is_array(files: Files, file: Placed) -> bool:
+    return is_image(files, file.path) or (file.role != IMAGE and suffix_of(file.path) == "npy")
+
+
+def _from_first_folder(placed: list[Placed], order: list[str]) -> list[Placed]:
+    first: dict[Split | None, str] = {}
+    for each in sorted(placed, key=lambda each: order.index(each.folder)):
+        first.setdefault(each.split, each.folder)
+    return [each for each in placed if each.folder == first[each.split]]
+
+
+def _exact_key(file: Placed) -> tuple[object, ...]:
+    return file.split, file.below, class_key(file.stem)
+
+
+def _untagged_keys(file: Placed) -> list[tuple[object, ...]]:
+    """Return the stem without its last tag, then without its first, then without both."""
+    stem = class_key(file.stem)
+    spans = [found.span() for found in _TAGGED.finditer(stem)]
+    stems = [stem[:start] + stem[end:] for start, end in reversed(spans)]
+    return [(file.split, file.below, s) for s in dict.fromkeys([*stems, _TAGGED.sub("", stem)])]

@@ -1,0 +1,148 @@
+"""The reader of segmentation and of the other per-pixel tasks."""
+
+import posixpath
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from fedwild.data.annotated.layout import domain_folders, list_domains
+from fedwild.data.annotations import MAP_CHANNELS, Annotations
+from fedwild.data.decoding import Decoded, read_upright, to_model_size
+from fedwild.data.files import Files, Unreadable, is_leftover
+from fedwild.data.listing import Entry, Listing
+from fedwild.data.options import DataOptions
+from fedwild.data.reader import Reader
+from fedwild.errors import InputError, suggest
+from fedwild.tasks.maps import quantities as textures
+from fedwild.tasks.maps.folders import (
+    DEPTH,
+    DERIVED_FROM,
+    IMAGE,
+    SEGMENTATION,
+    TARGETS,
+    Placed,
+    is_domain,
+    partners,
+    roles_to_read,
+    sort_files,
+)
+from fedwild.tasks.maps.legend import read_classes
+from fedwild.tasks.maps.listing import Lister, Recipe
+from fedwild.tasks.maps.quantities import Map, Surface, bilinear, nearest, read_quantity, unit
+from fedwild.tasks.maps.stored import aligned, codes_of, read_stored, turn_of_image
+
+_FROM_IMAGE = {"keypoints2d": textures.keypoints2d, "edge_texture": textures.edge_texture}
+_LEAST_WORKING_SIZE = 128
+
+
+def decode_example(
+    files: Files, entry: Entry, targets: Sequence[str], classes: Sequence[str], options: DataOptions
+) -> Decoded:
+    """Return the example at the model's size, or raise Unreadable."""
+    recipe: Recipe = entry.details
+    size = options.image_size
+    image, several_frames = read_upright(files, entry.path, options)
+    turn = turn_of_image(files, entry.path) if entry.companions else None
+    annotations: Annotations = {}
+    maps, faults = {}, []
+    for role, folder, path in zip(recipe.roles, recipe.folders, entry.companions, strict=True):
+        kind = "mask" if role == SEGMENTATION else role
+        try:
+            stored, found = aligned(read_stored(files, path), image.size, turn)
+            if role == SEGMENTATION and recipe.legend:
+                codes = codes_of(stored, recipe.legend.by_colour)
+                pixel_classes, strays = read_classes(codes, recipe.legend, classes)
+                annotations["pixel_classes"] = nearest(pixel_classes, size, size)
+                found += strays
+            else:
+                maps[role] = read_quantity(role, stored, folder, recipe.taskonomy)
+                if np.isnan(maps[role]).all():
+                    found.append("all unknown, so it teaches nothing")
+        except Unreadable as error:
+            raise Unreadable(f"its {kind} {posixpath.basename(path)}: {error}") from None
+        faults += [f"{kind}: {fault}" for fault in found]
+    maps |= _derived([each for each in targets if each not in maps], image, maps.get(DEPTH), size)
+    annotations |= {
+        name: _final(name, maps[name], size) for name in targets if name in MAP_CHANNELS
+    }
+    decoded = to_model_size(image, several_frames, size)
+    return decoded._replace(annotations=annotations, faults=tuple(faults))
+
+
+def _derived(
+    targets: Sequence[str], image: Image.Image, depth: Map | None, size: int
+) -> dict[str, Map]:
+    maps: dict[str, Map] = {}
+    if from_image := [name for name in targets if name in _FROM_IMAGE]:
+        grey = np.asarray(image.convert("L"), np.float32)[..., None] / 255
+        brightness = _at_working_size(grey, size)
+        maps |= {name: _FROM_IMAGE[name](brightness)[..., None] for name in from_image}
+    from_depth = [name for name in targets if DERIVED_FROM.get(name) == DEPTH]
+    if from_depth and depth is not None:
+        surface = Surface(_at_working_size(depth, size))
+        maps |= {name: getattr(surface, name) for name in from_depth}
+    return maps
+
+
+def _at_working_size(values: Map, size: int) -> Map:
+    """Shrink one channel to about the model's number of pixels, keeping the pixels square."""
+    height, width = values.shape[:2]
+    scale = min(1, max(size, _LEAST_WORKING_SIZE) / (height * width) ** 0.5)
+    return bilinear(values, max(1, round(height * scale)), max(1, round(width * scale)))[..., 0]
+
+
+def _final(name: str, values: Map, size: int) -> NDArray[np.float16]:
+    resized = bilinear(values, size, size)
+    return (unit(resized) if name == "normals" else resized).astype(np.float16)
+
+
+@dataclass(frozen=True)
+class Maps(Reader):
+    """Images with a folder for each target. A target without one is derived, where it can be."""
+
+    targets: tuple[str, ...] = (SEGMENTATION,)
+
+    layout = (
+        "[<split>/]images/ with masks/, depth/ and so on beside it, VOC's or Taskonomy's layout"
+    )
+
+    def __post_init__(self) -> None:
+        for name in self.targets:
+            if name not in TARGETS:
+                raise InputError(f"There is no target '{name}'. {suggest(name, TARGETS)}")
+
+    @property
+    def least_classes(self) -> int:
+        return 2 if SEGMENTATION in self.targets else 0
+
+    def recognises(self, files: Files, paths: Sequence[str]) -> bool:
+        visible = [path for path in paths if not path.endswith("/") and not is_leftover(path)]
+        domains = domain_folders(visible, is_domain)
+        return any(self._suffices(sort_files(files, *domain)) for domain in domains.items())
+
+    def list(self, source: str | Path, cache_dir: Path, own_domain: str | None = None) -> Listing:
+        lister = Lister(self.targets)
+        try:
+            listing = list_domains(source, own_domain, self.layout, is_domain, lister.fill)
+        except InputError:
+            lister.refuse_lacking()
+            raise
+        lister.finish(listing, cache_dir)
+        return listing
+
+    def decode(
+        self, files: Files, entry: Entry, classes: Sequence[str], options: DataOptions
+    ) -> Decoded | str:
+        try:
+            return decode_example(files, entry, self.targets, classes, options)
+        except Unreadable as error:
+            return str(error)
+
+    def _suffices(self, by_role: Mapping[str, Sequence[Placed]]) -> bool:
+        images = by_role.get(IMAGE, ())
+        needed = roles_to_read(self.targets, by_role)
+        return bool(images) and all(any(partners(images, by_role.get(r, ()))) for r in needed)

@@ -1,0 +1,205 @@
+"""Predicts on many files, and writes the results as they come."""
+
+import csv
+import json
+import re
+import sys
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import product
+from pathlib import Path, PurePath
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from fedwild.adaptation import Pixels, sample_rows
+from fedwild.config.schema import Need
+from fedwild.data.classes import class_key, tidy_name
+from fedwild.data.decoding import Decoded, read_upright
+from fedwild.data.files import Unreadable
+from fedwild.data.scoring import InputFile
+from fedwild.errors import FedWildError, InputError
+from fedwild.runs.predictions import Prediction, prediction_of
+from fedwild.runs.predictor import Predictor
+from fedwild.tasks.clouds.drawing import draw_cloud
+from fedwild.tasks.describer import Answer, Describer
+from fedwild.text import as_cell, printable, table
+
+FLAGS = ("ood_score", "is_ood", "needs_review", "shift")
+
+
+def print_jsonl(predictions: Iterable[Prediction], describers: Sequence[Describer]) -> None:
+    """Print a line for each image."""
+    for prediction in predictions:
+        print(json.dumps(prediction))
+
+
+def print_csv(predictions: Iterable[Prediction], describers: Sequence[Describer]) -> None:
+    """Print a row for each box or joint, and at least one for each image."""
+    first = (column for each in describers for column in each.columns())
+    last = (column for each in describers for column in each.last_columns)
+    columns = ["path", *first, *FLAGS, *last]
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    writer.writerow(map(as_cell, columns))
+    for prediction in predictions:
+        shared = {key: prediction[key] for key in ("path", *FLAGS)}
+        for parts in product(*(each.rows(prediction) or [{}] for each in describers)):
+            row = shared | {column: value for part in parts for column, value in part.items()}
+            writer.writerow(_cell(row.get(column)) for column in columns)
+
+
+def print_table(predictions: Iterable[Prediction], describers: Sequence[Describer]) -> None:
+    """Print a row for each image."""
+    rows = [
+        {"Image": prediction["path"]}
+        | {title: cell for each in describers for title, cell in each.cells(prediction).items()}
+        | {"Needs review": _review(prediction, describers)}
+        for prediction in predictions
+    ]
+    if rows:
+        print("\n".join(table(list(rows[0]), [list(row.values()) for row in rows])))
+
+
+PRINTERS = {"table": print_table, "csv": print_csv, "jsonl": print_jsonl}
+
+
+def _cell(value: str | float | None) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, str):
+        return as_cell(value)
+    return "" if value is None else f"{value:.4f}"
+
+
+def _review(prediction: Prediction, describers: Sequence[Describer]) -> str:
+    if prediction["needs_review"] is None:
+        return "not calibrated"
+    if prediction["is_ood"]:
+        return "yes: unlike the training images"
+    if not prediction["needs_review"]:
+        return "no"
+    return "yes: " + "; ".join(filter(None, (each.doubt(prediction) for each in describers)))
+
+
+LONGEST_NAME_BYTES = 200
+
+
+class ResultFolder:
+    """All of an input's files have one name, which no other input's have."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path.expanduser().absolute()
+        self._uses: Counter[str] = Counter()
+        with self._explaining_failure():
+            if self.path.exists() and (not self.path.is_dir() or any(self.path.iterdir())):
+                fault = "is not empty" if self.path.is_dir() else "is a file"
+                raise InputError(f"{self.path} {fault}. Give --out a new or empty folder.")
+
+    def begin(self, classes: Sequence[str]) -> None:
+        """Make the folder, with the class of each of a mask's values on a line of its own."""
+        with self._explaining_failure():
+            self.path.mkdir(parents=True, exist_ok=True)
+            if classes:
+                with (self.path / "classes.txt").open("x", encoding="utf-8") as file:
+                    file.writelines(f"{name}\n" for name in classes)
+
+    def add(
+        self,
+        prediction: Prediction,
+        answer: Answer,
+        image: Image.Image,
+        describers: Sequence[Describer],
+    ) -> None:
+        """Write one input's files, then its line in `predictions.jsonl`."""
+        name, written = self._free_name(prediction["path"]), []
+        with self._explaining_failure():
+            for each in describers:
+                if (picture := each.picture(image, answer)) is not None:
+                    written.append(self._save(f"pictures/{each.name}/{name}", picture))
+                for folder, content in each.files(answer).items():
+                    written.append(self._save(f"{folder}/{name}", content))
+            with (self.path / "predictions.jsonl").open("a") as file:
+                print(json.dumps(prediction | {"files": written}), file=file)
+
+    def _free_name(self, path: str) -> str:
+        """Names that differ only in case or Unicode form are one name on some disks."""
+        stem = re.sub(r"[^\w .+-]", "_", tidy_name(PurePath(path).stem)).strip(" .")
+        stem = stem.encode()[:LONGEST_NAME_BYTES].decode(errors="ignore") or "_"
+        self._uses[key := class_key(stem)] += 1
+        # No stem has a tilde, so a numbered name cannot be another input's own.
+        return stem if self._uses[key] == 1 else f"{stem}~{self._uses[key]}"
+
+    def _save(self, name: str, content: Image.Image | NDArray[Any]) -> str:
+        name += ".png" if isinstance(content, Image.Image) else ".npy"
+        (self.path / name).parent.mkdir(parents=True, exist_ok=True)
+        with (self.path / name).open("xb") as file:
+            if isinstance(content, Image.Image):
+                content.save(file, "PNG", compress_level=1)
+            else:
+                np.save(file, content)
+        return name
+
+    @contextmanager
+    def _explaining_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise FedWildError(
+                f"Cannot write to {self.path}: {error.strerror or error}. Mend that, and give "
+                "--out a new or empty folder."
+            ) from None
+
+
+CLOUD_PICTURE_SIZE = 512
+
+
+class Job:
+    """The predictions on some files."""
+
+    def __init__(
+        self, predictor: Predictor, describers: Sequence[Describer], out: ResultFolder | None
+    ) -> None:
+        self._predictor, self._describers, self._out = predictor, describers, out
+        self._unreadable: list[str] = []
+
+    def predictions(self, inputs: Sequence[InputFile]) -> Iterator[Prediction]:
+        """Yield each readable file's prediction, once its results are in the folder."""
+        for file, answer in self._predictor.adapted_to(self._sample(inputs)).answers(
+            self._decoded(inputs)
+        ):
+            prediction = prediction_of(file.path, answer, self._describers)
+            if self._out:
+                self._out.add(prediction, answer, self._canvas(file, answer), self._describers)
+            yield prediction
+
+    def require_all_read(self) -> None:
+        """Raise InputError if some files had no prediction."""
+        if self._unreadable:
+            heading = "These files could not be read, and have no prediction. Replace them."
+            raise InputError("\n".join([heading, *map(printable, self._unreadable)]))
+
+    def _sample(self, inputs: Sequence[InputFile]) -> Iterator[Pixels]:
+        reader, options = self._predictor.reader, self._predictor.options
+        for _, files, name in (inputs[row] for row in sample_rows(len(inputs))):
+            if not isinstance(decoded := reader.decode_input(files, name, options), str):
+                yield decoded.pixels
+
+    def _decoded(self, inputs: Sequence[InputFile]) -> Iterator[tuple[InputFile, Decoded]]:
+        reader, options = self._predictor.reader, self._predictor.options
+        for file in inputs:
+            if isinstance(decoded := reader.decode_input(file.files, file.name, options), str):
+                self._unreadable.append(f"{file.path}: {decoded}")
+            else:
+                yield file, decoded
+
+    def _canvas(self, file: InputFile, answer: Answer) -> Image.Image:
+        """An image is read a second time, so that a batch of large ones is never held."""
+        if Need.IMAGES not in self._predictor.task.options.meets():
+            return draw_cloud(answer.pixels, CLOUD_PICTURE_SIZE)
+        try:
+            return read_upright(file.files, file.name, self._predictor.options)[0]
+        except Unreadable as error:
+            raise FedWildError(f"{file.path} changed while in use: {error}. Try again.") from None

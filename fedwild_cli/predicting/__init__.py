@@ -1,1 +1,0 @@
-"""What `fedwild predict` prints, and what it writes to a folder."""

@@ -1,1 +1,0 @@
-"""Physical channel pruning: tensors get smaller, and a list of indices says what was kept."""

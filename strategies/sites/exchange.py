@@ -1,0 +1,222 @@
+"""One attempt to get something from the sites, and their enrolment."""
+
+import math
+import time
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+from pydantic import TypeAdapter, ValidationError
+from strategies.sites.registry import SiteRecord, SiteRegistry
+
+from fedwild.config.schema import Config, Trait
+from fedwild.data.classes import class_key, merge_classes
+from fedwild.messages.channels import ChannelSpec
+from fedwild.messages.protocol import Name, Participant, Profile
+from fedwild.messages.wire import (
+    BadPayload,
+    Payload,
+    scalars,
+    screen_channel,
+    screen_reply,
+    unpack_json,
+)
+from strategies.contracts import Query
+from strategies.sites.link import Failure
+from strategies.sites.messenger import Messenger, read_reply
+from strategies.sites.presence import Presence
+
+BUDGET, USAGE = scalars(epsilon=0, delta=0), scalars(cpu_seconds=0, peak_memory_mb=0)
+LARGEST_USAGE = 1e9
+"""No true figure is larger, and a sum of false ones must not overflow."""
+
+
+class SiteExchange:
+    """Asks sites, and hands their replies on one at a time in the sites' order."""
+
+    def __init__(
+        self,
+        messenger: Messenger,
+        presence: Presence,
+        members: Mapping[str, SiteRecord],
+        specs: Mapping[str, ChannelSpec],
+        needed: int,
+    ) -> None:
+        self.specs = specs
+        self.needed = needed
+        self.invited: dict[str, None] = {}
+        """The names of the sites that were asked, in order."""
+        self.failures: dict[str, Failure] = {}
+        self._messenger, self._presence, self._members = messenger, presence, members
+
+    def ask(
+        self, query: Query, sites: Sequence[Participant]
+    ) -> Iterator[tuple[Participant, Payload]]:
+        """Yield the reply of each site that gives one in time."""
+        window = 1
+        pending: deque[tuple[Participant, str, float]] = deque()
+        unsent = deque(sites)
+        while unsent or pending:
+            while unsent and len(pending) < window:
+                if size := self._send(query, unsent.popleft(), pending):
+                    window = self._messenger.link.window(size)
+            if pending:
+                site, ticket, until = pending.popleft()
+                if (reply := self._collect(site, ticket, until)) is not None:
+                    if query.step == "train":
+                        self._presence.note_training(site.name)
+                    yield site, reply
+
+    def reachable(self, sites: Sequence[Participant]) -> list[Participant]:
+        """Return those of the sites that a request can be sent to now."""
+        return [site for site in sites if self._presence.node_of(site.name) is not None]
+
+    def reject(self, site: Participant, reason: str) -> None:
+        """Record that a site's reply could not be used."""
+        self.failures[site.name] = Failure(f"rejected: {reason}")
+
+    def reasons(self) -> dict[str, str]:
+        """Return why each site that did not contribute did not."""
+        return {name: failure.reason for name, failure in self.failures.items()}
+
+    def _send(
+        self, query: Query, site: Participant, pending: deque[tuple[Participant, str, float]]
+    ) -> int:
+        """Return the number of bytes sent."""
+        if (node := self._presence.node_of(site.name)) is None:
+            reason = self._presence.absent.get(site.name, "it is not connected")
+            self.failures[site.name] = Failure(reason, may_pass=True)
+            return 0
+        ticket, size = self._messenger.send(node, query, site)
+        self._members[site.name].bytes_down += size
+        self.invited[site.name] = None
+        pending.append((site, ticket, time.monotonic() + (self._messenger.lifetime or math.inf)))
+        return size
+
+    def _collect(self, site: Participant, ticket: str, until: float) -> Payload | None:
+        outcome = self._messenger.link.collect(ticket, until)
+        if outcome is None:
+            self._messenger.link.abandon(ticket)
+            outcome = Failure(f"it missed the deadline of {self._messenger.lifetime:g} s", True)
+        if isinstance(outcome, bytes):
+            self._members[site.name].bytes_up += len(outcome)
+        reply = read_reply(outcome) if isinstance(outcome, bytes) else outcome
+        if isinstance(reply, Failure):
+            self.failures[site.name] = reply
+            if reply.may_pass:
+                self._presence.lose(site.name, reply.reason)
+            return None
+        self._note_budget(site, reply)
+        self._note_usage(site, reply)
+        return reply
+
+    def _note_budget(self, site: Participant, reply: Payload) -> None:
+        if not (budget := reply.pop("budget", None)):
+            return
+        try:
+            screen_channel("budget", budget, BUDGET)
+        except BadPayload:
+            return
+        member, epsilon, delta = self._members[site.name], budget["epsilon"], budget["delta"]
+        if epsilon >= 0 and 0 < delta < 1:
+            member.epsilon, member.delta = float(epsilon), float(delta)
+
+    def _note_usage(self, site: Participant, reply: Payload) -> None:
+        usage, member = reply.pop("usage", {}), self._members[site.name]
+        try:
+            screen_channel("usage", usage, USAGE)
+        except BadPayload:
+            return
+        seconds, memory = float(usage["cpu_seconds"]), float(usage["peak_memory_mb"])
+        if 0 <= seconds <= LARGEST_USAGE and 0 <= memory <= LARGEST_USAGE:
+            member.cpu_seconds += seconds
+            member.peak_memory_mb = max(member.peak_memory_mb, memory)
+
+
+def list_reasons(reasons: Mapping[str, str]) -> list[str]:
+    """Return a line for each distinct reason, with the sites that it applies to."""
+    sites = defaultdict(list)
+    for name, reason in sorted(reasons.items()):
+        sites[reason].append(name)
+    return [
+        f"{', '.join(names[:8])}{f' and {len(names) - 8} more' if len(names) > 8 else ''}: {reason}"
+        for reason, names in sites.items()
+    ]
+
+
+MOST_IMAGES = 1e9
+CLASS_NAMES = TypeAdapter(list[Name])
+
+
+def enrol(
+    arrivals: Sequence[tuple[Profile, int]],
+    registry: SiteRegistry,
+    config: Config,
+    open_exchange: Callable[[Mapping[str, SiteRecord]], SiteExchange],
+    warn: Callable[[str], None],
+) -> SiteExchange:
+    """Add newcomers to the registry, refit those that are back, and return the exchange's record.
+
+    The first sites to join settle the class list, unless the config has.
+    """
+    newcomers = {
+        profile.name: SiteRecord(profile.name, 0, profile.domain, held_out=profile.held_out)
+        for profile, _ in arrivals
+        if profile.name not in registry.members
+    }
+    exchange = open_exchange(newcomers)
+    class_names, has_classes = {}, config.task_options.has_classes()
+    withholding: list[str] = []
+    trainers = [newcomers[name] for name in sorted(newcomers) if not newcomers[name].held_out]
+    for site, reply in exchange.ask(Query("enrol"), trainers):
+        try:
+            site.count = _count(reply, config)
+            class_names[site.name] = registry.classes or (
+                _class_names(reply) if has_classes else []
+            )
+        except BadPayload as fault:
+            exchange.reject(site, str(fault))
+        else:
+            withholding += [site.name] * _withholds_classes(reply)
+    registry.members |= {
+        name: each for name, each in newcomers.items() if name not in exchange.failures
+    }
+    if class_names and not registry.classes:
+        registry.classes[:] = _with_inherited(merge_classes(class_names), registry.inherited)
+    if withholding:
+        warn(
+            f"{', '.join(withholding)} kept back the names of classes with too few images. Such a "
+            "class is learnt only if another site names it, or the run does: classes=[a,b]."
+        )
+    for profile, size in arrivals:
+        if member := registry.members.get(profile.name):
+            member.bytes_up += size
+            member.fit_to(profile, config)
+    return exchange
+
+
+def _with_inherited(found: list[str], inherited: list[str]) -> list[str]:
+    """A parent's classes keep their spelling and their places."""
+    known = set(map(class_key, inherited))
+    return [*inherited, *(name for name in found if class_key(name) not in known)]
+
+
+def _count(reply: Payload, config: Config) -> float:
+    count = screen_reply(reply, {"count": scalars(images=0)}, config.channels())["count"]["images"]
+    if config.providers(Trait.NOISES_STATISTICS):
+        count = count.clamp_min(1)
+    if not 1 <= count <= MOST_IMAGES:
+        raise BadPayload(f"it declares {float(count):g} training images of the run's classes")
+    return float(count)
+
+
+def _class_names(reply: Payload) -> list[str]:
+    if "classes" not in reply:
+        raise BadPayload("it does not say its class names. Give them in the config: classes=[a,b]")
+    try:
+        return CLASS_NAMES.validate_python(unpack_json(reply["classes"]))
+    except ValidationError:
+        raise BadPayload("its class names are not a list of names") from None
+
+
+def _withholds_classes(reply: Payload) -> bool:
+    return "withheld" in (channel := reply.get("classes", {})) and bool(channel["withheld"].any())

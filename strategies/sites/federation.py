@@ -1,0 +1,201 @@
+"""The run's sites as one body: who is there, and asking them until a quorum has answered."""
+
+import copy
+import math
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Self, TypeVar
+
+from strategies.sites.registry import SiteRecord, SiteRegistry
+
+from fedwild.config.schema import Config
+from fedwild.errors import FedWildError
+from fedwild.messages.protocol import Participant, Profile
+from fedwild.messages.wire import Payload
+from fedwild.model_spec import ModelSpec
+from fedwild.training.task import Task, load_task
+from strategies.aggregation import Collect, screened
+from strategies.contracts import Query, Total
+from strategies.server_training import ServerImages
+from strategies.sites.exchange import SiteExchange, enrol, list_reasons
+from strategies.sites.link import Failure
+from strategies.sites.messenger import Messenger
+from strategies.sites.presence import Presence
+
+Result = TypeVar("Result")
+ATTEMPTS = 3
+POLL_SECONDS = 0.5
+
+
+class SiteFederation:
+    """Implements `strategies.contracts.Federation`, and the waiting that the workflow needs."""
+
+    def __init__(
+        self,
+        config: Config,
+        registry: SiteRegistry,
+        messenger: Messenger,
+        presence: Presence,
+        warn: Callable[[str], None],
+    ) -> None:
+        self.config, self.registry, self.presence = config, registry, presence
+        self.collect = Collect()
+        self.server = ServerImages(config, simulated=messenger.link.is_simulated)
+        self._warn = warn
+        self._messenger = messenger
+        self._not_enrolled: dict[str, str] = {}
+        messenger.classes = registry.classes
+
+    @property
+    def round(self) -> int:
+        return self._messenger.round
+
+    @round.setter
+    def round(self, number: int) -> None:
+        self._messenger.round = number
+
+    @property
+    def model_spec(self) -> ModelSpec:
+        return ModelSpec.of(self.config, len(self.registry.classes))
+
+    @property
+    def task(self) -> Task[Any]:
+        """The run's task, for the classes that are known so far."""
+        return load_task(self.config, self.registry.classes)
+
+    @property
+    def is_simulated(self) -> bool:
+        return self._messenger.link.is_simulated
+
+    def speaking(self, config: Config, messenger: Messenger) -> Self:
+        """Return the same sites, addressed under another config, such as an ensemble member's."""
+        view = copy.copy(self)
+        view.config, view._messenger = config, messenger
+        messenger.classes = self.registry.classes
+        return view
+
+    def everyone(self) -> list[SiteRecord]:
+        return self.registry.everyone()
+
+    def members(self) -> list[SiteRecord]:
+        return self.registry.training()
+
+    def full_model_members(self) -> list[SiteRecord]:
+        return [site for site in self.members() if self.config.holds_full_model(site.level)]
+
+    def stand_down(self, site: Participant) -> None:
+        self.registry.members[site.name].held_out = True
+
+    def warn(self, text: str) -> None:
+        self._warn(text)
+
+    def present(self, sites: Sequence[Participant]) -> list[Participant]:
+        """Return those of the sites that are within reach."""
+        return self._exchange(self.registry.members, needed=0).reachable(sites)
+
+    def absent(self) -> dict[str, str]:
+        """Return why each site that is out of reach, or could not join, is so."""
+        here = {site.name for site in self.present(self.members())}
+        missing = {
+            site.name: "it is not connected" for site in self.members() if site.name not in here
+        }
+        return missing | self._not_enrolled | self.presence.absent
+
+    def take_in_arrivals(self) -> None:
+        """Enrol the sites that have come since the last look, without waiting for others."""
+        self._enrol(self.presence.arrivals())
+
+    def wait_for_sites(self, expected: int) -> None:
+        """Wait, within `round.patience`, for that many sites to answer, and for all online ones."""
+        self._wait_until(
+            lambda here: (
+                here + self.presence.refusals() >= expected and not self.presence.is_awaiting()
+            )
+        )
+
+    def each(self, query: Query, sites: Sequence[Participant]) -> dict[str, Payload]:
+        exchange = self._exchange(self.registry.members, needed=0)
+        replies = {site.name: reply for site, reply in screened(exchange, query, sites)}
+        self.report_failures(query.step, exchange.reasons())
+        return replies
+
+    def total(self, query: Query, sites: Sequence[Participant]) -> Total:
+        def attempt(exchange: SiteExchange) -> tuple[Total, int]:
+            total = self.collect.total(exchange, query, sites)
+            return total, len(total.sites)
+
+        total, exchange = self.with_quorum(query.step, len(sites), attempt)
+        self.report_failures(query.step, exchange.reasons())
+        return total
+
+    def with_quorum(
+        self, what: str, wanted: int, attempt: Callable[[SiteExchange], tuple[Result, int]]
+    ) -> tuple[Result, SiteExchange]:
+        """Return the first attempt with enough good replies. Raise if none can be expected."""
+        needed = max(1, math.ceil(self.config.round.quorum * wanted - 1e-9))
+        for attempts_left in reversed(range(ATTEMPTS)):
+            exchange = self._exchange(self.registry.members, needed)
+            result, good = attempt(exchange)
+            if good >= exchange.needed:
+                return result, exchange
+            away = self.absent().keys() & self.registry.members.keys()
+            if not (
+                attempts_left and (away or any(f.may_pass for f in exchange.failures.values()))
+            ):
+                break
+            self.warn(f"Round {self.round}: '{what}' missed its quorum. Waiting for sites.")
+            if not self._wait_for_quorum(exchange.needed, exchange.failures):
+                break
+        raise FedWildError(
+            "\n".join(
+                [
+                    f"Round {self.round}: '{what}' got {good} good replies of {wanted}, and needs "
+                    f"{exchange.needed}. Mend the cause and use --resume, or start a new run "
+                    "with other settings.",
+                    *list_reasons(self.absent() | exchange.reasons()),
+                ]
+            )
+        )
+
+    def report_failures(self, step: str, reasons: Mapping[str, str]) -> None:
+        """Name the sites that a step went without."""
+        for line in list_reasons(reasons):
+            self.warn(f"Round {self.round}, '{step}' went without {line}")
+
+    def _wait_for_quorum(self, needed: int, failures: Mapping[str, Failure]) -> bool:
+        """Wait until enough of the lost sites are back to ask again, and say whether they are."""
+
+        def is_enough(sites: int) -> bool:
+            # Sites that are here, but refused or were rejected, are likely to do so again.
+            return sites - sum(not each.may_pass for each in failures.values()) >= needed
+
+        held_out = [site for site in self.registry.everyone() if site.held_out]
+        self._wait_until(lambda here: is_enough(here - len(self.present(held_out))))
+        return self.is_simulated or is_enough(len(self.present(self.members())))
+
+    def _wait_until(self, is_enough: Callable[[int], bool]) -> None:
+        """Take in arrivals until the number of sites within reach will do, or patience ends."""
+        until = time.monotonic() + self.config.round.patience
+        arrivals = self.presence.arrivals(urgent=True)
+        while not self.is_simulated and time.monotonic() < until:
+            known = {*self.registry.members, *self._not_enrolled}
+            known |= {profile.name for profile, _ in arrivals}
+            if is_enough(sum(self.presence.node_of(name) is not None for name in known)):
+                break
+            time.sleep(POLL_SECONDS)
+            arrivals += self.presence.arrivals(urgent=True)
+        # Enrolled together, so that the class list does not depend on who was quickest.
+        self._enrol(arrivals)
+
+    def _enrol(self, arrivals: Sequence[tuple[Profile, int]]) -> None:
+        if not arrivals:
+            return
+        record = enrol(
+            arrivals, self.registry, self.config, lambda new: self._exchange(new, 0), self.warn
+        )
+        self._not_enrolled |= record.reasons()
+        for name in self._not_enrolled.keys() & self.registry.members.keys():
+            del self._not_enrolled[name]
+
+    def _exchange(self, members: Mapping[str, SiteRecord], needed: int) -> SiteExchange:
+        return SiteExchange(self._messenger, self.presence, members, self.config.channels(), needed)
