@@ -35,22 +35,24 @@ Methods = Sequence[ClientMethod[Any]]
 
 def answer_for(context: SiteContext, methods: Methods) -> Callable[[], Payload]:
     """Return what makes the reply to the request's step."""
+    step, site, encoder = context.request.step, context.site, context.config.model.frozen_encoder
     steps: dict[str, Callable[[], Payload]] = {"hello": lambda: _hello(context)}
     steps["evaluate"] = lambda: evaluate(context, methods)
-    if encoder := context.config.model.frozen_encoder:
-        steps[ENCODER_STEP] = lambda: receive_encoder(encoder, context.inbox, context.site.cache)
+    if encoder:
+        steps[ENCODER_STEP] = lambda: receive_encoder(encoder, context.inbox, site.cache)
     # A held-out site must not shape the model in any way.
-    if not context.site.held_out:
-        if context.request.step in ("enrol", "train", "evaluate"):
-            record_use(context.site.policy.state, context.request.run, context.site.data)
-        if context.request.step not in ("hello", "enrol", "evaluate", ENCODER_STEP):
+    if not site.held_out:
+        if step in ("enrol", "train", "evaluate"):
+            record_use(site.policy.state, context.request.run, site.data)
+        if step not in (*steps, "enrol"):
             _require_enough(context, _training_images(context))
         steps["enrol"] = lambda: _enrol(context)
         steps["train"] = lambda: with_usage(context.config, lambda: _train(context, methods))
-        steps |= {name: step for method in methods for name, step in method.steps().items()}
-    if context.request.step not in steps:
-        raise Refusal(f"It has no step '{context.request.step}' in this run.")
-    return steps[context.request.step]
+        if step not in steps:
+            steps |= {name: own for method in methods for name, own in method.steps().items()}
+    if step not in steps:
+        raise Refusal(f"It has no step '{step}' in this run.")
+    return steps[step]
 
 
 def _hello(context: SiteContext) -> Payload:
@@ -110,6 +112,8 @@ def _require_enough(context: SiteContext, count: int, kind: str = "training") ->
 
 def _train(context: SiteContext, methods: Methods) -> Payload:
     config, request = context.config, context.request
+    if reply := next(filter(None, (method.train_instead() for method in methods)), None):
+        return reply
     if request.level < context.site.policy.device.level:
         raise Refusal(f"Its device budget is level {context.site.policy.device.level}.")
     if labelled := len(context.all_images("train")):
@@ -162,6 +166,11 @@ def respond_to_all(body: bytes, node_config: NodeConfig) -> bytes:
     if _is_simulated(node_config) and body.startswith(batching.MARK):
         return batching.pack([respond(each, node_config) for each in batching.unpack(body)])
     return respond(body, node_config)
+
+
+def respond_as_simulated(body: bytes) -> bytes:
+    """Answer as the simulated site that the request names."""
+    return respond(body, {"partition-id": 0})
 
 
 def respond(body: bytes, node_config: NodeConfig) -> bytes:

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
-from flwr.superlink.grid import InMemoryGrid
 
 from fedwild.config.schema import Config
 from fedwild.errors import FedWildError, InputError
+from fedwild.flower_internals import is_flowers_simulation
 from fedwild.plugins.loading import config_with_plugins, load_plugins, load_trusted
 from fedwild.preloading import preload
 from fedwild.runs.folder import RunFolder
@@ -30,7 +30,7 @@ def main(grid: Grid, context: Context) -> None:
 
             report_alarms(RunFolder(Path(str(watched))), link_over(grid), reporter)
             return
-        config, folder, resume = _read_run_config(context, isinstance(grid, InMemoryGrid))
+        config, folder, resume = _read_run_config(context, is_flowers_simulation(grid))
         # Imported here so that a wrong config is answered before torch loads.
         preload("server_app.run")
         from server_app.run import execute

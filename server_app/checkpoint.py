@@ -1,6 +1,5 @@
 """All that a run needs in order to go on, in one file that is replaced atomically."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
@@ -11,7 +10,6 @@ from fedwild.messages.wire import BadPayload, Channel, Payload, pack_json, stamp
 from fedwild.runs.folder import FORMAT, require_format
 from fedwild.storage import write_atomically
 from strategies.sites.registry import SiteRecord, SiteRegistry
-from strategies.contracts import Stage
 
 
 @dataclass
@@ -29,12 +27,6 @@ class Checkpoint:
     """A digest of a simulation's data."""
     parent: dict[str, Any] | None = None
     """What the summary says of the run that this one started from."""
-
-    def share_state_with(self, stages: Sequence[Stage], owner: str) -> None:
-        """Give the stages the state that was stored; from then on, theirs is what is stored."""
-        for stage in stages:
-            key = stage.name if stage.describes_sites else owner + stage.name
-            stage.state = self.stage_states.setdefault(key, stage.state)
 
     def save(self, path: Path) -> None:
         """Replace the file."""

@@ -13,7 +13,6 @@ from fedwild.data.scoring import read_images
 from fedwild.documents import Notes
 from fedwild.errors import FedWildError
 from fedwild.messages.channels import SAMPLES, SHARED_METRICS
-from fedwild.messages.protocol import Participant
 from fedwild.messages.wire import Channel, Payload, add_into, nest, unnest
 from fedwild.runs.predictor import Predictor
 from fedwild.runs.trained_model import TrainedModel
@@ -23,10 +22,9 @@ from fedwild.trust.guard import Guard
 from fedwild.trust.metrics import SCORES, membership_auroc, no_ranks
 from fedwild.trust.quantiles import histogram
 from fedwild.trust.scoring import breakdown, empty_confusion, empty_trust_counts, trust_metrics
+from strategies.contracts import Release
 from strategies.sites.registry import SiteRecord
-from strategies.aggregation import Aggregation
-from strategies.contracts import Query, Release
-from strategies.sites.federation import SiteFederation
+from strategies.strategy import FedWildStrategy
 
 
 class Scoreboard:
@@ -86,22 +84,16 @@ class Scoreboard:
 
 
 def evaluate_at_sites(
-    federation: SiteFederation, aggregation: Aggregation, release: Release
+    strategy: FedWildStrategy, release: Release
 ) -> tuple[Notes, dict[str, Channel]]:
     """Return the summary's scores and `guard`, and the samples of each site that let some out."""
+    federation = strategy.federation
     config, members = federation.config, federation.registry.everyone()
-    others = {"others": nest(**release.others)} if release.others else {}
-
-    def model_for(site: Participant) -> Payload:
-        if config.holds_full_model(site.level):
-            return {"weights": release.weights, **release.guard, **others}
-        return {"weights": aggregation.recover.outgoing(release.weights, site)}
-
     board = Scoreboard(federation.task)
     expected = {name: each for name, each in board.template.items() if name in config.channels()}
     if SAMPLES in config.channels():
         expected[SAMPLES] = Sheet.of(config).empty()
-    board.replies = federation.each(Query("evaluate", expected, model_for), members)
+    board.replies = federation.each(strategy.evaluation(release, expected), members)
     samples = {name: each.pop(SAMPLES) for name, each in board.replies.items() if SAMPLES in each}
     if not board.replies:
         raise FedWildError(

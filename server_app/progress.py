@@ -1,37 +1,15 @@
 """How training is going, in numbers and in words."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from fedwild.config.schema import Config, Trait
 from fedwild.documents import Notes
-from fedwild.messages.protocol import Participant
-from fedwild.messages.wire import Channel, Payload, add_into
 from fedwild.tasks.metric_names import headline_named
 from fedwild.text import duration, percent
-from fedwild.training.task import Task
 from strategies.sites.registry import SiteRecord
-from strategies.contracts import RoundResult, Stage
 
 MOST_SITES_NAMED = 12
 FEW_STEPS = 400
-
-
-class ValidationCurve(Stage):
-    """Notes how the model that a round began with does on the sites' validation images."""
-
-    def __init__(self, task: Task[Any]) -> None:
-        super().__init__()
-        self._task = task
-
-    def reports(self) -> Payload:
-        return {"progress": self._task.empty_metric_state()}
-
-    def observe(self, sites: Sequence[Participant], result: RoundResult) -> Notes:
-        metric_state: Channel = self._task.empty_metric_state()
-        for site in sites:
-            add_into(metric_state, result.reports[site.name].get("progress", {}))
-        return {"validation_before": self._task.metrics(metric_state)}
 
 
 def round_text(line: Notes, rounds: int, headline: str, seconds_per_round: float) -> str:

@@ -1,11 +1,14 @@
-"""A run from start to finish: its folder, its sites, its workflow and its results."""
+"""A run from start to finish. `federate` is the whole of it; the rest keeps its folder."""
 
 import time
 import uuid
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
-from fedwild.config.schema import Config, Trait
+from flwr.app import ArrayRecord
+
+from fedwild.config.schema import Config
 from fedwild.data.findings import without_names
 from fedwild.documents import Notes
 from fedwild.errors import FedWildError, InputError
@@ -17,20 +20,44 @@ from fedwild.runs.trained_model import TrainedModel
 from fedwild.text import duration
 from server_app.checkpoint import Checkpoint
 from server_app.evaluation import evaluate_at_sites, flag_foreign_inputs
-from server_app.parent import Parent
-from strategies.sites.registry import SiteRegistry
+from server_app.parent import Parent, inherited_into
+from server_app.progress import round_text, sites_text, too_few_steps
 from server_app.report import write_report
 from server_app.reporting import Reporter
-from server_app.rounds import Rounds
 from server_app.samples import keep_samples
 from server_app.summary import result_lines, summarise
 from server_app.tracking import Tracking, require_trackers
-from strategies.sites.federation import SiteFederation
+from strategies.contracts import Release
+from strategies.sites.federation import SiteFederation, connect
 from strategies.sites.link import Link
-from strategies.sites.messenger import Messenger
-from strategies.sites.presence import DeployedPresence, SimulatedPresence
 from strategies.sites.registry import Meter
-from strategies.sites.simulation import check_data, require_affordable, settle, with_site_state
+from strategies.sites.simulation import (
+    SimulatedData,
+    check_data,
+    settle,
+)
+from strategies.strategy import FedWildStrategy, as_arrays, weights_in
+
+
+def federate(run: "Run", link: Link) -> None:
+    """Connect, gather statistics, plan, train, release and evaluate."""
+    config, checkpoint = run.config, run.checkpoint
+    federation = run.connect(link)
+    with Tracking(run.id, config, run.folder, run.reporter.warn) as tracking:
+        run.gather_statistics(federation)
+        strategy = FedWildStrategy.for_sites(federation, checkpoint.stage_states)
+        result = strategy.start(
+            link.grid,
+            run.initial_arrays(strategy),
+            config.rounds,
+            evaluate_fn=partial(run.keep_round, strategy, tracking),
+        )
+        run.reporter.progress("Finishing the model: statistics, detectors and thresholds.")
+        release = strategy.release(result.arrays)
+        summary = run.evaluate(strategy, release, run.keep_model(release))
+        tracking.result(summary)
+    write_report(run.folder, summary, run.reporter.warn)
+    run.folder.write_summary(run.id, "completed", **summary)
 
 
 def execute(
@@ -51,7 +78,7 @@ def execute(
         if not resume:
             folder.checkpoint_file.unlink(missing_ok=True)
         try:
-            _train(run, config, folder, link, reporter)
+            federate(Run(run, config, folder, reporter), link)
         except OSError as error:
             failure = FedWildError(
                 f"Cannot write the run to {folder.path}: {error.strerror or error}. Finished "
@@ -66,107 +93,131 @@ def execute(
     reporter.finish(result_lines(folder.summary()), closing)
 
 
-def _train(run: str, config: Config, folder: RunFolder, link: Link, reporter: Reporter) -> None:
-    prepare_device("cpu", config.threads)
-    reuse_freed_memory()
-    require_affordable(config, simulated=link.is_simulated)
-    checkpoint, parent = _starting_point(config, folder, link)
-    checkpoint.warnings = reporter.warnings = [*checkpoint.warnings, *reporter.warnings]
-    meter = Meter(checkpoint.registry, earlier=folder.metrics())
-    federation = _connect(run, config, folder, link, reporter, checkpoint, parent)
-    if federation.server.are_given and not checkpoint.registry.classes:
-        checkpoint.registry.classes[:] = federation.server.data.classes
-    folder.write_summary(run, "running")
-    folder.write_config(config)
-    if parent:
-        reporter.progress(f"Starting from the model in {config.start_from}.")
-        for warning in parent.warnings():
-            reporter.warn(warning)
-        parent.hand_down_site_state(folder.sites_folder)
-    members = {
-        prefix: federation.speaking(member, Messenger(link, run, with_site_state(member, folder)))
-        for method in config.methods.values()
-        for prefix, member in method.members(config).items()
-    }
-    with Tracking(run, config, folder, reporter.warn) as tracking:
-        rounds = Rounds(federation, members, checkpoint, folder, reporter)
-        release = rounds.run(on_round=tracking.round)
-        trained = TrainedModel(config, checkpoint.registry.classes, release.weights, release.guard)
-        trained.save(folder)
+class Run:
+    """What `federate` reads from and writes to the run's folder, and tells the user."""
+
+    def __init__(self, id: str, config: Config, folder: RunFolder, reporter: Reporter) -> None:
+        self.id, self.config, self.folder, self.reporter = id, config, folder, reporter
+        self._is_new = not folder.checkpoint_file.exists()
+        self.checkpoint = Checkpoint() if self._is_new else Checkpoint.load(folder.checkpoint_file)
+        kept = [*self.checkpoint.warnings, *reporter.warnings]
+        self.checkpoint.warnings = reporter.warnings = kept
+
+    def connect(self, link: Link) -> SiteFederation:
+        """Check the data and any parent run, and only then mark the folder as this run's."""
+        config, checkpoint, reporter = self.config, self.checkpoint, self.reporter
+        prepare_device("cpu", config.threads)
+        reuse_freed_memory()
+        parent = self._parent(link.is_simulated) if self._is_new else None
+        self._meter = Meter(checkpoint.registry, earlier=self.folder.metrics())
+        data = self._simulated_data(parent) if link.is_simulated else None
+        registry, warn = checkpoint.registry, reporter.warn
+        federation = connect(link, self.id, config, self.folder, registry, warn, data)
+        federation.round = checkpoint.round
+        self.folder.write_summary(self.id, "running")
+        self.folder.write_config(config)
+        if parent:
+            reporter.progress(f"Starting from the model in {config.start_from}.")
+            for warning in parent.warnings():
+                reporter.warn(warning)
+            parent.hand_down_site_state(self.folder.sites_folder)
+        return federation
+
+    def gather_statistics(self, federation: SiteFederation) -> None:
+        """Learn who the sites are, how many images they have, and of which classes."""
+        if not federation.is_simulated:
+            self.reporter.progress("Waiting for sites to join.")
+        federation.gather()
+        self.reporter.progress(sites_text(federation.everyone(), self.config))
+        advice = too_few_steps(federation.members(), self.config)
+        if advice and not self.config.start_from:
+            self.reporter.warn(advice)
+
+    def initial_arrays(self, strategy: FedWildStrategy) -> ArrayRecord:
+        """Return the checkpoint's weights, or else a new model's, with any that it inherits."""
+        checkpoint = self.checkpoint
+        if checkpoint.line:
+            self.folder.end_metrics_with(checkpoint.line)
+            self.reporter.progress(f"Resuming after round {checkpoint.round}.")
+        else:
+            fresh = strategy.initial_weights()
+            checkpoint.weights = inherited_into(fresh, checkpoint.weights, checkpoint.registry)
+            checkpoint.save(self.folder.checkpoint_file)
+        self._round_meter = Meter(checkpoint.registry)
+        self._began = checkpoint.round, time.monotonic()
+        return as_arrays(checkpoint.weights)
+
+    def keep_round(
+        self, strategy: FedWildStrategy, tracking: Tracking, number: int, arrays: ArrayRecord
+    ) -> None:
+        """Checkpoint a finished round, and then say that it is finished."""
+        checkpoint, usage = self.checkpoint, self._round_meter.read()
+        line = {"round": number, "seconds": usage["seconds"], "usage": usage, **strategy.notes}
+        checkpoint.round, checkpoint.line, checkpoint.weights = number, line, weights_in(arrays)
+        checkpoint.save(self.folder.checkpoint_file)
+        self.folder.append_metrics(line)
+        tracking.round(line)
+        pace = (time.monotonic() - self._began[1]) / (number - self._began[0])
+        headline = strategy.federation.task.headline
+        self.reporter.progress(round_text(line, self.config.rounds, headline, pace))
+        self._round_meter = Meter(checkpoint.registry)
+
+    def keep_model(self, release: Release) -> TrainedModel:
+        """Store the finished model, and any others that came with it."""
+        classes = self.checkpoint.registry.classes
+        trained = TrainedModel(self.config, classes, release.weights, release.guard)
+        trained.save(self.folder)
         for name, weights in release.others.items():
             other = replace(trained, weights=weights, guard={})
-            other.save_alone(RunFolder(folder.models_folder / name), run)
-        reporter.progress("Scoring the model at every site.")
-        scores, sent = evaluate_at_sites(federation, rounds.aggregation, release)
+            other.save_alone(RunFolder(self.folder.models_folder / name), self.id)
+        return trained
+
+    def evaluate(self, strategy: FedWildStrategy, release: Release, trained: TrainedModel) -> Notes:
+        """Have the sites score the model, and return the run's summary."""
+        config, federation = self.config, strategy.federation
+        self.reporter.progress("Scoring the model at every site.")
+        scores, sent = evaluate_at_sites(strategy, release)
         findings = release.findings | scores
         if SAMPLES in config.channels():
-            findings[SAMPLES] = keep_samples(federation, sent, scores["domains"], folder)
-        if link.is_simulated:
+            findings[SAMPLES] = keep_samples(federation, sent, scores["domains"], self.folder)
+        if federation.is_simulated:
             findings |= flag_foreign_inputs(trained)
-        findings |= _origin(federation, checkpoint, len(members)) | {"usage": meter.read()}
-        summary = summarise(federation, folder.metrics(), findings, reporter.warnings)
-        tracking.result(summary)
-    write_report(folder, summary, reporter.warn)
-    folder.write_summary(run, "completed", **summary)
+        findings |= {
+            "level": config.model.level,
+            "members": len(federation.of_members()) or 1,
+            "parent": self.checkpoint.parent,
+            "usage": self._meter.read(),
+        }
+        return summarise(federation, self.folder.metrics(), findings, self.reporter.warnings)
 
+    def _parent(self, simulated: bool) -> Parent | None:
+        """Begin the checkpoint, from the run that this one starts from if there is one."""
+        config, checkpoint = self.config, self.checkpoint
+        if config.start_from is None:
+            if not config.rounds:
+                raise InputError(
+                    "rounds=0 would leave the model untrained. Add --from RUN, or rounds."
+                )
+            checkpoint.registry.classes = list(config.classes or ())
+            return None
+        parent = Parent(config.start_from, config, simulated=simulated)
+        checkpoint.registry.classes = parent.starting_classes()
+        checkpoint.registry.inherited = list(parent.classes)
+        checkpoint.weights, checkpoint.parent = parent.weights(), parent.record
+        return parent
 
-def _starting_point(
-    config: Config, folder: RunFolder, link: Link
-) -> tuple[Checkpoint, Parent | None]:
-    """Return the checkpoint to go on from. A parent is needed only until there is one on disk."""
-    if folder.checkpoint_file.exists():
-        return Checkpoint.load(folder.checkpoint_file), None
-    if config.start_from is None:
-        if not config.rounds:
-            raise InputError("rounds=0 would leave the model untrained. Add --from RUN, or rounds.")
-        return Checkpoint(registry=SiteRegistry(classes=list(config.classes or ()))), None
-    parent = Parent(config.start_from, config, simulated=link.is_simulated)
-    registry = SiteRegistry(classes=parent.starting_classes(), inherited=list(parent.classes))
-    return Checkpoint(weights=parent.weights(), registry=registry, parent=parent.record), parent
-
-
-def _origin(federation: SiteFederation, checkpoint: Checkpoint, members: int) -> Notes:
-    return {
-        "level": federation.config.model.level,
-        "members": members or 1,
-        "parent": checkpoint.parent,
-    }
-
-
-def _connect(
-    run: str,
-    config: Config,
-    folder: RunFolder,
-    link: Link,
-    reporter: Reporter,
-    checkpoint: Checkpoint,
-    parent: Parent | None,
-) -> SiteFederation:
-    registry = checkpoint.registry
-    if not link.is_simulated:
-        if config.data.pool:
-            raise InputError("Only a simulation can pool data. Drop data.pool and `pooled`.")
-        if config.providers(Trait.NOISES_STATISTICS) and not registry.classes:
-            raise InputError("No DP covers sites' class names. Give the list: classes=[a,b].")
-        messenger = Messenger(link, run, config)
-        return SiteFederation(
-            config, registry, messenger, DeployedPresence(messenger), reporter.warn
-        )
-    data = check_data(config)
-    if checkpoint.data_stamp not in ("", data.stamp):
-        raise InputError("The data has changed since this run began. Restore it, or start anew.")
-    checkpoint.data_stamp = data.stamp
-    if parent:
-        parent.require_known(data.classes)
-    for warning in data.warnings:
-        reporter.warn(warning, kept_as=without_names(warning))
-    if config.providers(Trait.NOISES_STATISTICS):
-        # A deployment's operator would give this list.
-        registry.classes = registry.classes or data.classes
-    messenger = Messenger(link, run, with_site_state(config, folder))
-    return SiteFederation(
-        config, registry, messenger, SimulatedPresence(messenger, data.sites), reporter.warn
-    )
+    def _simulated_data(self, parent: Parent | None) -> SimulatedData:
+        data = check_data(self.config)
+        if self.checkpoint.data_stamp not in ("", data.stamp):
+            raise InputError(
+                "The data has changed since this run began. Restore it, or start anew."
+            )
+        self.checkpoint.data_stamp = data.stamp
+        if parent:
+            parent.require_known(data.classes)
+        for warning in data.warnings:
+            self.reporter.warn(warning, kept_as=without_names(warning))
+        return data
 
 
 def _mark_failed(folder: RunFolder, run: str, error: Exception) -> None:

@@ -7,7 +7,9 @@ import math
 import statistics
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+from flwr.app import Message
 
 from fedwild.config.sections import RoundOptions
 from fedwild.documents import Notes
@@ -23,6 +25,7 @@ from fedwild.messages.wire import (
     screen_channel,
     screen_reply,
 )
+from fedwild.training.task import Task
 from strategies.contracts import Federation, Query, RoundResult, Stage, Total
 
 VARIANCES = ("*running_var",)
@@ -71,7 +74,7 @@ class Screen(Stage):
     def __init__(self, max_ratio: float = RoundOptions().max_update_ratio) -> None:
         super().__init__()
         self._max_ratio = max_ratio
-        self._reach: Callable[[Participant], float] = lambda site: 0
+        self._reach: Callable[[Participant], float] | None = None
 
     def before_round(self, federation: Federation) -> None:
         train = federation.config.train
@@ -87,7 +90,8 @@ class Screen(Stage):
 
         Only the largest so far is held back, to be judged against the rest once they are known.
         """
-        limit = MAX_NORMS_MOVED * max(parameter_norm(base), 1)
+        length = max(parameter_norm(base), 1)
+        limit = MAX_NORMS_MOVED * length
         sizes: list[float] = []
         largest, top = None, -math.inf
         for contribution in contributions:
@@ -106,7 +110,10 @@ class Screen(Stage):
         if largest is None:
             return
         # Once the others have converged, a site with something to learn leads by any ratio.
-        is_possible = largest.update.norm() <= self._reach(largest.site)
+        # How an ordinary node trains is unknown, so it may move by the model's own length.
+        is_possible = largest.update.norm() <= (
+            self._reach(largest.site) if self._reach else length
+        )
         if (ratio := _lead(sizes)) > self._max_ratio and not is_possible:
             reject(largest.site, f"its update is {ratio:.0f} times the size of the other sites'")
         else:
@@ -162,11 +169,12 @@ def stage_in(slot: type[Slot], stages: Sequence[Stage]) -> Slot:
 
 
 class Aggregation:
-    """Runs a set of stages. The ServerApp and the Flower strategies both use it."""
+    """Runs a strategy's stages on a round's replies."""
 
     def __init__(self, stages: Sequence[Stage], specs: Mapping[str, ChannelSpec]) -> None:
         self.stages = list(stages)
         self.specs = specs
+        self.collect = stage_in(Collect, stages)
         self.codec = stage_in(Codec, stages)
         self.recover = stage_in(Recover, stages)
         self.screen = stage_in(Screen, stages)
@@ -248,26 +256,36 @@ class SumLost(FedWildError):
 
 
 class Exchange(Protocol):
-    """One attempt to get something from the sites. It records who did not contribute, and why."""
+    """One attempt to get something from the nodes. It records who did not contribute, and why."""
 
     specs: Mapping[str, ChannelSpec]
     needed: int
     """How many good replies make a quorum."""
 
-    def ask(
-        self, query: Query, sites: Sequence[Participant]
-    ) -> Iterator[tuple[Participant, Payload]]:
-        """Yield the sites' unscreened replies, in the sites' order."""
+    def messages(self, query: Query, sites: Sequence[Participant]) -> Iterable[Message]:
+        """Return the query as a message for each site."""
 
-    def reachable(self, sites: Sequence[Participant]) -> list[Participant]:
-        """Return those of the sites that a request can be sent to now."""
+    def read(self, replies: Iterable[Message]) -> Iterator[tuple[Participant, Payload]]:
+        """Yield the unscreened replies, in the sites' order."""
 
     def reject(self, site: Participant, reason: str) -> None:
         """Record that a site's reply could not be used."""
 
 
+class Dialogue(Exchange, Protocol):
+    """An exchange with FedWild's sites, which can be asked more within the same attempt."""
+
+    def ask(
+        self, query: Query, sites: Sequence[Participant]
+    ) -> Iterator[tuple[Participant, Payload]]:
+        """Send a query, and `read` the replies."""
+
+    def reachable(self, sites: Sequence[Participant]) -> list[Participant]:
+        """Return those of the sites that a request can be sent to now."""
+
+
 def screened(
-    exchange: Exchange, query: Query, sites: Sequence[Participant]
+    exchange: Dialogue, query: Query, sites: Sequence[Participant]
 ) -> Iterator[tuple[Participant, Payload]]:
     """Yield the replies that fit the query's templates."""
     for site, reply in exchange.ask(query, sites):
@@ -282,7 +300,7 @@ def screened(
 class Collect(Stage):
     """Sees every reply."""
 
-    def total(self, exchange: Exchange, query: Query, sites: Sequence[Participant]) -> Total:
+    def total(self, exchange: Dialogue, query: Query, sites: Sequence[Participant]) -> Total:
         """Return the sum of the sites' answers to a query."""
         total = Total({name: {} for name in query.expect}, [])
         for site, channels in screened(exchange, query, sites):
@@ -291,13 +309,36 @@ class Collect(Stage):
                 add_into(total.sums[name], channel)
         return total
 
+    def request(
+        self, exchange: Any, aggregation: Aggregation, base: Channel, sites: Sequence[Participant]
+    ) -> tuple[Query, Sequence[Participant]]:
+        """Return a round's first query, and whom it is for. A subclass may need a `Dialogue`."""
+        return Query("train", send=lambda site: aggregation.outgoing(base, site)), sites
+
     def train(
         self,
-        exchange: Exchange,
+        exchange: Any,
         aggregation: Aggregation,
         base: Channel,
         sites: Sequence[Participant],
+        replies: Replies,
     ) -> RoundResult:
-        """Have the sites train, and return the sum of their updates."""
-        query = Query("train", send=lambda site: aggregation.outgoing(base, site))
-        return aggregation.fold(base, sites, exchange.ask(query, sites), exchange.reject)
+        """Return the sum of the sites' updates, from the replies to `request` and any more."""
+        return aggregation.fold(base, sites, replies, exchange.reject)
+
+
+class ValidationCurve(Stage):
+    """Notes how the model that a round began with does on the sites' validation images."""
+
+    def __init__(self, task: Task[Any]) -> None:
+        super().__init__()
+        self._task = task
+
+    def reports(self) -> Payload:
+        return {"progress": self._task.empty_metric_state()}
+
+    def observe(self, sites: Sequence[Participant], result: RoundResult) -> Notes:
+        metric_state: Channel = self._task.empty_metric_state()
+        for site in sites:
+            add_into(metric_state, result.reports[site.name].get("progress", {}))
+        return {"validation_before": self._task.metrics(metric_state)}

@@ -51,9 +51,16 @@ def private_cache(tmp_path_factory):
         patch.setenv("FEDWILD_CACHE", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("FLWR_TELEMETRY_ENABLED", "0")
         # Workers that the clock started would miss the tests' patches.
-        patch.setattr("fedwild_cli.launch.worker_link.SECONDS_ALONE", float("inf"))
+        patch.setattr("strategies.sites.in_process.SECONDS_ALONE", float("inf"))
         patch.setenv("FEDWILD_APPS_CHECKED", "1")  # As for the sites that `fedwild serve` starts.
         yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def messages_outside_flower():
+    from fedwild.flower_internals import stand_in_for_flowers_runtime
+
+    stand_in_for_flowers_runtime()
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -202,7 +209,8 @@ def train(tmp_path_factory, small_overrides):
     from fedwild.runs.folder import RunFolder
     from server_app.reporting import Reporter
     from server_app.run import execute
-    from strategies.sites.link import InProcessLink
+    from strategies.sites.in_process import InProcessGrid
+    from strategies.sites.link import link_over
 
     def train(*overrides, tamper=None, out=None, resume=False, respond=respond):
         run = Run(RunFolder(out or tmp_path_factory.mktemp("run")))
@@ -217,7 +225,11 @@ def train(tmp_path_factory, small_overrides):
 
         config = compose_config(small_overrides(*overrides))
         execute(
-            config, run.folder, InProcessLink(relay), Reporter(run.events.append), resume=resume
+            config,
+            run.folder,
+            link_over(InProcessGrid(relay)),
+            Reporter(run.events.append),
+            resume=resume,
         )
         return run
 

@@ -42,6 +42,10 @@ class ClientMethod(Hooks, Generic[OptionsType]):
         """Return the answers to steps that the method at the server asks for."""
         return {}
 
+    def train_instead(self) -> Payload | None:
+        """Return the reply to `train`, if the method does not train the whole model here."""
+        return None
+
     def adopt(self, weights: Channel) -> Channel:
         """Return the weights that the site goes on from, given those that it was sent."""
         return weights

@@ -1,13 +1,12 @@
 """Supervised split learning at a site."""
 
-from collections.abc import Callable
 from itertools import chain, islice
 from typing import TypeVar
 
 import torch
 from torch import Tensor
 
-from client_app.context import Memory, with_usage
+from client_app.context import Memory
 from client_app.methods import ClientMethod, client_methods
 from fedwild.errors import Refusal
 from fedwild.messages.wire import Channel, Payload, weights_of
@@ -28,14 +27,11 @@ class SplitLearningClient(ClientMethod[OptionsType]):
     The site never builds more of the model than its front.
     """
 
-    def steps(self) -> dict[str, Callable[[], Payload]]:
-        return {"train": lambda: with_usage(self.context.config, self._turn)}
-
     def beside_activations(self, batch: Batch) -> Payload:
         """Return what else the server needs of a batch."""
         return {}
 
-    def _turn(self) -> Payload:
+    def train_instead(self) -> Payload:
         context, turn = self.context, self.context.request.turn
         memory = Memory(context.work_dir / "split", turn)
         if turn and memory.last_round != turn - 1:

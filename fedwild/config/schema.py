@@ -1,10 +1,10 @@
 """A run's validated config, and the base classes of its task's and its methods' options."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from enum import Enum, auto
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol, Self
 
 from pydantic import Field, PositiveInt
@@ -424,15 +424,27 @@ class Config(Options):
 
     def providers(self, trait: Trait) -> list[str]:
         """Return the names of the run's methods that have a trait."""
-        return [name for name, method in self.methods.items() if trait in method.provides()]
+        return [name for name, traits in self.declarations[0].items() if trait in traits]
 
-    def channels(self) -> dict[str, ChannelSpec]:
+    def channels(self) -> Mapping[str, ChannelSpec]:
         """Return every channel that a site may be asked for in this run."""
-        added = [spec for method in self.methods.values() for spec in method.sends()]
-        core = core_channels(self.task_options, self.report.samples)
-        if self.providers(Trait.PERSONALISES) or self.providers(Trait.ADAPTS):
-            added.append(SHARED_METRICS)
-        return {spec.name: spec for spec in [*core, *added]}
+        return self.declarations[1]
+
+    @cached_property
+    def declarations(self) -> tuple[dict[str, set[Trait]], dict[str, ChannelSpec]]:
+        """The methods' traits and the run's channels, which every message consults many times."""
+        traits = {name: method.provides() for name, method in self.methods.items()}
+        specs = [*core_channels(self.task_options, self.report.samples)]
+        specs += [spec for method in self.methods.values() for spec in method.sends()]
+        if any(own & {Trait.PERSONALISES, Trait.ADAPTS} for own in traits.values()):
+            specs.append(SHARED_METRICS)
+        return traits, {spec.name: spec for spec in specs}
+
+    def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
+        """Return a changed copy, which works out its own `declarations`."""
+        copy = super().model_copy(update=update, deep=deep)
+        vars(copy).pop("declarations", None)
+        return copy
 
     def planned_releases(self) -> list[Mechanism]:
         """Return what the run will charge to a site, or raise InputError if no noise can do."""

@@ -11,7 +11,6 @@ from fedwild_cli.launch.capacity import core_shares, usable_gpus, worker_count
 from fedwild_cli.launch.display import Display
 from fedwild_cli.launch.flower_run import submit
 from fedwild_cli.launch.private_superlink import MOST_NODES, Cluster, private_superlink
-from fedwild_cli.launch.worker_link import WorkerLink
 from server_app.reporting import Event, Reporter
 from strategies.sites.simulation import check_data, settle
 
@@ -58,10 +57,13 @@ def run_in_process(
 ) -> None:
     """Run the server's and the sites' own code, on the same bytes, without Flower's processes."""
     preload("client_app.handlers", "server_app.run")
+    from client_app.handlers import respond_as_simulated
     from server_app.run import execute
+    from strategies.sites.in_process import InProcessGrid
+    from strategies.sites.link import link_over
 
-    with WorkerLink(workers) as link:
-        execute(config, folder, link, reporter, resume=resume)
+    with InProcessGrid(respond_as_simulated, workers) as grid:
+        execute(config, folder, link_over(grid), reporter, resume=resume)
 
 
 def _resources(config: Config, sites: int) -> str:

@@ -34,11 +34,12 @@ def require_retrainable(run: Path, out: Path, overrides: list[str], superlink: s
 
 def _ask_simulated(folder: RunFolder) -> "SiteAlarms":
     """One message for each site is not worth starting Flower for, whatever the run's engine."""
-    from client_app.handlers import respond
+    from client_app.handlers import respond_as_simulated
     from server_app.monitoring import ask_for_alarms
-    from strategies.sites.link import InProcessLink
+    from strategies.sites.in_process import InProcessGrid
+    from strategies.sites.link import link_over
 
-    link = InProcessLink(lambda body: respond(body, {"partition-id": 0}))
+    link = link_over(InProcessGrid(respond_as_simulated))
     with Display() as display:
         return ask_for_alarms(folder, link, Reporter(display.show))
 

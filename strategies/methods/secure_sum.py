@@ -2,7 +2,7 @@
 
 import secrets
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,7 +18,14 @@ from fedwild.privacy.keystream import KEY_BYTES
 from fedwild.privacy.masked_sum import MaskedSum, SumFailed
 from fedwild.privacy.masks import CHECK_CHANNEL, MINIMUM_MEMBERS, balanced, opened_level
 from models.pruning import ChannelPlan, kept_region, strongest_channels
-from strategies.aggregation import Aggregation, Collect, Exchange, SumLost, screened
+from strategies.aggregation import (
+    Aggregation,
+    Collect,
+    Dialogue,
+    Replies,
+    SumLost,
+    screened,
+)
 from strategies.contracts import Federation, Query, RoundResult, Stage, Total
 
 
@@ -44,33 +51,45 @@ class SecureCollect(Collect):
             return weights
         return _narrowed(weights, federation.model_spec.plan(), level)
 
-    def total(self, exchange: Exchange, query: Query, sites: Sequence[Participant]) -> Total:
-        return _secure_sum(exchange, query, {}, sites, lambda members: {}).total
+    def total(self, exchange: Dialogue, query: Query, sites: Sequence[Participant]) -> Total:
+        secure_sum = _SecureSum(exchange, query, {}, lambda members: {})
+        return secure_sum.opened(exchange.ask(*secure_sum.attempt(sites))).total
 
-    def train(
+    def request(
         self,
-        exchange: Exchange,
+        exchange: Dialogue,
         aggregation: Aggregation,
         base: Channel,
         sites: Sequence[Participant],
-    ) -> RoundResult:
-        wanted, updates = aggregation.weigh.shares(sites), aggregation.reduce.start(base)
+    ) -> tuple[Query, Sequence[Participant]]:
+        wanted, self._updates = aggregation.weigh.shares(sites), aggregation.reduce.start(base)
         query = Query(
             "train",
-            expect={"weights": updates.as_vectors(), **aggregation.sums()},
+            expect={"weights": self._updates.as_vectors(), **aggregation.sums()},
             send=lambda site: aggregation.outgoing(base, site),
         )
 
         def weighting(members: Sequence[Participant]) -> dict[str, Any]:
             levels = {site.name: site.level for site in members}
-            shares = balanced(wanted, levels)
-            return {"shares": shares, "levels": levels, "with_coverage": bool(updates.coverage)}
+            shares, with_coverage = balanced(wanted, levels), bool(self._updates.coverage)
+            return {"shares": shares, "levels": levels, "with_coverage": with_coverage}
 
-        total, reports = _secure_sum(exchange, query, aggregation.reports(), sites, weighting)
-        used = weighting(total.sites)["shares"] if total.sites else {}
+        self._sum = _SecureSum(exchange, query, aggregation.reports(), weighting)
+        return self._sum.attempt(sites)
+
+    def train(
+        self,
+        exchange: Dialogue,
+        aggregation: Aggregation,
+        base: Channel,
+        sites: Sequence[Participant],
+        replies: Replies,
+    ) -> RoundResult:
+        total, reports = self._sum.opened(replies)
+        used = self._sum.extra_terms(total.sites)["shares"] if total.sites else {}
         if used:
-            updates.add_vectors(total.sums.pop("weights"), sum(used.values()))
-        return RoundResult(updates, used, total.sums, reports)
+            self._updates.add_vectors(total.sums.pop("weights"), sum(used.values()))
+        return RoundResult(self._updates, used, total.sums, reports)
 
 
 def _narrowed(weights: Channel, plan: ChannelPlan, level: int) -> Channel:
@@ -83,43 +102,50 @@ def _narrowed(weights: Channel, plan: ChannelPlan, level: int) -> Channel:
     return narrowed
 
 
-def _secure_sum(
-    exchange: Exchange,
-    query: Query,
-    reported: Payload,
-    sites: Sequence[Participant],
-    extra_terms: Callable[[Sequence[Participant]], dict[str, Any]],
-) -> Opened:
-    """Ask for masked replies until every member has given one, then open their sum."""
-    exchange.needed = max(exchange.needed, MINIMUM_MEMBERS)
-    members = exchange.reachable(sites)
-    while len(members) >= exchange.needed:
+@dataclass
+class _SecureSum:
+    """Asks for masked replies until every member has given one, then opens their sum."""
+
+    exchange: Dialogue
+    query: Query
+    reported: Payload
+    extra_terms: Callable[[Sequence[Participant]], dict[str, Any]]
+
+    def attempt(self, sites: Sequence[Participant]) -> tuple[Query, Sequence[Participant]]:
+        """Return the query under new terms, and its members. There are none if they are too few."""
+        self.exchange.needed = max(self.exchange.needed, MINIMUM_MEMBERS)
+        members = self.exchange.reachable(sites)
+        self._members = members if len(members) >= self.exchange.needed else []
+        if not self._members:
+            return self.query, []
         # Random, so that no attempt's masks recur after the server has been restarted.
         attempt, names = secrets.randbits(52), [site.name for site in members]
-        terms = Terms(step=query.step, attempt=attempt, members=names, **extra_terms(members))
-        masked, reports = _gather(exchange, query, reported, members, terms)
-        if not masked.missing:
-            sums = _open(exchange, query, masked, members, terms)
-            return Opened(
-                Total({name: unnest(sums, name) for name in query.expect}, members), reports
-            )
-        members = [site for site in members if site.name not in masked.missing]
-    return Opened(Total({}, []), {})
+        extra = self.extra_terms(members)
+        self._terms = terms = Terms(step=self.query.step, attempt=attempt, members=names, **extra)
+        return replace(self.query, delivery=lambda site: terms.model_dump()), members
+
+    def opened(self, replies: Replies) -> Opened:
+        """Return the sum, from the latest attempt's replies or else from further attempts'."""
+        exchange, query = self.exchange, self.query
+        while members := self._members:
+            masked, reports = _gather(exchange, query, self.reported, replies, self._terms)
+            if not masked.missing:
+                sums = _open(exchange, query, masked, members, self._terms)
+                total = Total({name: unnest(sums, name) for name in query.expect}, members)
+                return Opened(total, reports)
+            left = [site for site in members if site.name not in masked.missing]
+            replies = exchange.ask(*self.attempt(left))
+        return Opened(Total({}, []), {})
 
 
 def _gather(
-    exchange: Exchange,
-    query: Query,
-    reported: Payload,
-    members: Sequence[Participant],
-    terms: Terms,
+    exchange: Dialogue, query: Query, reported: Payload, replies: Replies, terms: Terms
 ) -> tuple[MaskedSum, dict[str, Payload]]:
     masked = MaskedSum(
         terms.members, {name: each.shape for name, each in nest(**query.expect).items()}
     )
     reports = {}
-    asking = replace(query, delivery=lambda site: terms.model_dump())
-    for site, reply in exchange.ask(asking, members):
+    for site, reply in replies:
         upload = nest(**{name: reply.get(name, {}) for name in query.expect})
         upload[CHECK_CHANNEL] = reply.get(CHECK_CHANNEL, {}).get("word", torch.zeros(0))
         try:
@@ -137,7 +163,7 @@ def _gather(
 
 
 def _open(
-    exchange: Exchange,
+    exchange: Dialogue,
     query: Query,
     masked: MaskedSum,
     members: Sequence[Participant],

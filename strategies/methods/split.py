@@ -1,5 +1,6 @@
 """Supervised split learning at the server (Thapa et al., 2022)."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import ClassVar, cast
 
@@ -17,7 +18,7 @@ from fedwild.seeding import seeded_initialisation
 from fedwild.training.trainer import Optimizer, clipped_step, optimizer_for
 from models.halves import Front, remove_front
 from models.network import Network
-from strategies.aggregation import Aggregation, Collect, Exchange
+from strategies.aggregation import Aggregation, Collect, Dialogue, Replies
 from strategies.contracts import Federation, Query, RoundResult, Stage
 
 CPU = torch.device("cpu")
@@ -51,42 +52,51 @@ class SplitTraining(Collect):
         self._config, self._model_spec = federation.config, federation.model_spec
         self._round = federation.round
 
-    def train(
+    def request(
         self,
-        exchange: Exchange,
+        exchange: Dialogue,
         aggregation: Aggregation,
         base: Channel,
         sites: Sequence[Participant],
-    ) -> RoundResult:
+    ) -> tuple[Query, Sequence[Participant]]:
         back, size = self._model_spec.loaded(base, CPU), self._model_spec.image_size
         front = Front(back, len(self._model_spec.front(self._cut).backbone))
         with torch.no_grad():
             self._shape = front.eval()(torch.zeros(1, 3, size, size)).shape[1:]
         remove_front(back, len(front.backbone))
+        self._back = back
+        return Query("train", send=Query.to_all({"weights": weights_of(front)})), sites
+
+    def train(
+        self,
+        exchange: Dialogue,
+        aggregation: Aggregation,
+        base: Channel,
+        sites: Sequence[Participant],
+        replies: Replies,
+    ) -> RoundResult:
+        back = self._back
         with seeded_initialisation(self._config.seed, "split", self._round):
-            fronts = dict(self._steps(exchange, back.train(), weights_of(front), sites))
+            fronts = dict(self._steps(exchange, back.train(), replies, sites))
         rest = weights_of(back)
-        replies = [(s, {"weights": fronts[s.name] | rest}) for s in sites if s.name in fronts]
-        return aggregation.fold(base, sites, replies, exchange.reject)
+        whole = [(s, {"weights": fronts[s.name] | rest}) for s in sites if s.name in fronts]
+        return aggregation.fold(base, sites, whole, exchange.reject)
 
     def observe(self, sites: Sequence[Participant], result: RoundResult) -> Notes:
         return {"server_loss": sum(self._losses) / len(self._losses)} if self._losses else {}
 
     def _steps(
-        self, exchange: Exchange, back: Network, front: Channel, sites: Sequence[Participant]
+        self, exchange: Dialogue, back: Network, replies: Replies, sites: Sequence[Participant]
     ) -> Iterator[tuple[str, Channel]]:
         """Yield each site's front, as it runs out of batches."""
         train = self._config.train
         self._losses.clear()
         lr = train.lr_in(self._round, self._config.rounds)
         optimizer = optimizer_for(back.parameters(), train, lr)
-        to_send: dict[str, Payload] = {site.name: {"weights": front} for site in sites}
         self.begin(back)
-        turn = 0
-        while to_send:
-            query = Query("train", send=lambda site, due=to_send: due[site.name], turn=turn)  # type: ignore[misc]
+        for turn in itertools.count():
             batches = {}
-            for site, reply in exchange.ask(query, [s for s in sites if s.name in to_send]):
+            for site, reply in replies:
                 try:
                     if "weights" in reply:
                         yield site.name, reply["weights"]
@@ -94,7 +104,11 @@ class SplitTraining(Collect):
                         batches[site.name] = self._screened(site, reply, turn)
                 except BadPayload as fault:
                     exchange.reject(site, str(fault))
-            to_send, turn = self._step(back, optimizer, batches) if batches else {}, turn + 1
+            if not batches:
+                return
+            due = self._step(back, optimizer, batches)
+            query = Query("train", send=lambda site, due=due: due[site.name], turn=turn + 1)  # type: ignore[misc]
+            replies = exchange.ask(query, [site for site in sites if site.name in due])
 
     def _step(
         self, back: Network, optimizer: Optimizer, batches: dict[str, Payload]

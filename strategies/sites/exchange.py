@@ -3,15 +3,17 @@
 import math
 import time
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
+from flwr.app import Message, RecordDict
 from pydantic import TypeAdapter, ValidationError
-from strategies.sites.registry import SiteRecord, SiteRegistry
 
 from fedwild.config.schema import Config, Trait
 from fedwild.data.classes import class_key, merge_classes
+from fedwild.levels import PRUNING_RATIOS
 from fedwild.messages.channels import ChannelSpec
 from fedwild.messages.protocol import Name, Participant, Profile
+from fedwild.messages.records import from_records, to_records
 from fedwild.messages.wire import (
     BadPayload,
     Payload,
@@ -21,9 +23,10 @@ from fedwild.messages.wire import (
     unpack_json,
 )
 from strategies.contracts import Query
-from strategies.sites.link import Failure
+from strategies.sites.link import Failure, message_type
 from strategies.sites.messenger import Messenger, read_reply
 from strategies.sites.presence import Presence
+from strategies.sites.registry import SiteRecord, SiteRegistry
 
 BUDGET, USAGE = scalars(epsilon=0, delta=0), scalars(cpu_seconds=0, peak_memory_mb=0)
 LARGEST_USAGE = 1e9
@@ -47,24 +50,59 @@ class SiteExchange:
         """The names of the sites that were asked, in order."""
         self.failures: dict[str, Failure] = {}
         self._messenger, self._presence, self._members = messenger, presence, members
+        self._lifetime, self._step = messenger.lifetime, ""
 
     def ask(
         self, query: Query, sites: Sequence[Participant]
     ) -> Iterator[tuple[Participant, Payload]]:
         """Yield the reply of each site that gives one in time."""
-        window = 1
-        pending: deque[tuple[Participant, str, float]] = deque()
-        unsent = deque(sites)
-        while unsent or pending:
-            while unsent and len(pending) < window:
-                if size := self._send(query, unsent.popleft(), pending):
-                    window = self._messenger.link.window(size)
-            if pending:
-                site, ticket, until = pending.popleft()
-                if (reply := self._collect(site, ticket, until)) is not None:
-                    if query.step == "train":
-                        self._presence.note_training(site.name)
-                    yield site, reply
+        return self.read(self.send_and_receive(self.messages(query, sites)))
+
+    def messages(self, query: Query, sites: Sequence[Participant]) -> Iterator[Message]:
+        """Yield a message for each site within reach, only when it is about to be sent."""
+        self._step = query.step
+        for site in sites:
+            if (node := self._presence.node_of(site.name)) is None:
+                reason = self._presence.absent.get(site.name, "it is not connected")
+                self.failures[site.name] = Failure(reason, may_pass=True)
+            else:
+                content = to_records(self._messenger.encode(query, site))
+                # A simulated node plays many sites, so each message says whose it is.
+                yield Message(content, node, message_type(query.step), group_id=site.name)
+
+    def send_and_receive(self, messages: Iterable[Message]) -> Iterator[Message]:
+        """As a Grid's, but replies come one at a time and in order, so memory stays flat."""
+        link, window, unsent = self._messenger.link, 1, iter(messages)
+        pending: deque[tuple[Message, str, float]] = deque()
+        while True:
+            while len(pending) < window and (message := next(unsent, None)):
+                window = link.window(len(from_records(message.content)))
+                ticket = self._send(message)
+                pending.append((message, ticket, time.monotonic() + (self._lifetime or math.inf)))
+            if not pending:
+                return
+            message, ticket, until = pending.popleft()
+            if (outcome := link.collect(ticket, until)) is None:
+                link.abandon(ticket)
+                outcome = Failure(f"it missed the deadline of {self._lifetime:g} s", may_pass=True)
+            if isinstance(outcome, Failure):
+                self._fail(message.metadata.group_id, outcome)
+            else:
+                yield Message(to_records(outcome), reply_to=message)
+
+    def read(self, replies: Iterable[Message]) -> Iterator[tuple[Participant, Payload]]:
+        """Yield each reply that is no refusal, and note what it says of the site's budget."""
+        for message in replies:
+            site, body = self._members[message.metadata.group_id], from_records(message.content)
+            site.bytes_up += len(body)
+            if isinstance(reply := read_reply(body), Failure):
+                self._fail(site.name, reply)
+                continue
+            self._note_budget(site, reply)
+            self._note_usage(site, reply)
+            if self._step == "train":
+                self._presence.note_training(site.name)
+            yield site, reply
 
     def reachable(self, sites: Sequence[Participant]) -> list[Participant]:
         """Return those of the sites that a request can be sent to now."""
@@ -78,36 +116,20 @@ class SiteExchange:
         """Return why each site that did not contribute did not."""
         return {name: failure.reason for name, failure in self.failures.items()}
 
-    def _send(
-        self, query: Query, site: Participant, pending: deque[tuple[Participant, str, float]]
-    ) -> int:
-        """Return the number of bytes sent."""
-        if (node := self._presence.node_of(site.name)) is None:
-            reason = self._presence.absent.get(site.name, "it is not connected")
-            self.failures[site.name] = Failure(reason, may_pass=True)
-            return 0
-        ticket, size = self._messenger.send(node, query, site)
-        self._members[site.name].bytes_down += size
+    def _send(self, message: Message) -> str:
+        """Return the ticket for the reply."""
+        site, body = self._members[message.metadata.group_id], from_records(message.content)
+        site.bytes_down += len(body)
         self.invited[site.name] = None
-        pending.append((site, ticket, time.monotonic() + (self._messenger.lifetime or math.inf)))
-        return size
+        message.content = RecordDict()  # Only its address is needed until the reply comes.
+        work = max(1, site.count) * (1 - PRUNING_RATIOS[site.level] / 2)
+        node = message.metadata.dst_node_id
+        return self._messenger.link.send(node, self._step, body, self._lifetime, work)
 
-    def _collect(self, site: Participant, ticket: str, until: float) -> Payload | None:
-        outcome = self._messenger.link.collect(ticket, until)
-        if outcome is None:
-            self._messenger.link.abandon(ticket)
-            outcome = Failure(f"it missed the deadline of {self._messenger.lifetime:g} s", True)
-        if isinstance(outcome, bytes):
-            self._members[site.name].bytes_up += len(outcome)
-        reply = read_reply(outcome) if isinstance(outcome, bytes) else outcome
-        if isinstance(reply, Failure):
-            self.failures[site.name] = reply
-            if reply.may_pass:
-                self._presence.lose(site.name, reply.reason)
-            return None
-        self._note_budget(site, reply)
-        self._note_usage(site, reply)
-        return reply
+    def _fail(self, site: str, failure: Failure) -> None:
+        self.failures[site] = failure
+        if failure.may_pass:
+            self._presence.lose(site, failure.reason)
 
     def _note_budget(self, site: Participant, reply: Payload) -> None:
         if not (budget := reply.pop("budget", None)):

@@ -6,21 +6,29 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self, TypeVar
 
-from strategies.sites.registry import SiteRecord, SiteRegistry
-
-from fedwild.config.schema import Config
-from fedwild.errors import FedWildError
+from fedwild.config.schema import Config, Trait
+from fedwild.errors import FedWildError, InputError, suggest
+from fedwild.messages.channels import ChannelSpec
 from fedwild.messages.protocol import Participant, Profile
 from fedwild.messages.wire import Payload
 from fedwild.model_spec import ModelSpec
+from fedwild.runs.folder import RunFolder
 from fedwild.training.task import Task, load_task
 from strategies.aggregation import Collect, screened
 from strategies.contracts import Query, Total
 from strategies.server_training import ServerImages
 from strategies.sites.exchange import SiteExchange, enrol, list_reasons
-from strategies.sites.link import Failure
+from strategies.sites.link import Failure, Link
 from strategies.sites.messenger import Messenger
-from strategies.sites.presence import Presence
+from strategies.sites.presence import DeployedPresence, Presence, SimulatedPresence
+from strategies.sites.registry import SiteRecord, SiteRegistry
+from strategies.sites.simulation import (
+    SimulatedData,
+    check_data,
+    require_affordable,
+    require_suitable_sites,
+    with_site_state,
+)
 
 Result = TypeVar("Result")
 ATTEMPTS = 3
@@ -67,12 +75,41 @@ class SiteFederation:
     def is_simulated(self) -> bool:
         return self._messenger.link.is_simulated
 
-    def speaking(self, config: Config, messenger: Messenger) -> Self:
-        """Return the same sites, addressed under another config, such as an ensemble member's."""
-        view = copy.copy(self)
-        view.config, view._messenger = config, messenger
-        messenger.classes = self.registry.classes
-        return view
+    def channels(self) -> Mapping[str, ChannelSpec]:
+        """Return all that the sites may be asked for."""
+        return self.config.channels()
+
+    def of_members(self) -> dict[str, Self]:
+        """Return the same sites as each of an ensemble's members addresses them, by its prefix."""
+        views, sites = {}, self._messenger.config.sites
+        for method in self.config.methods.values():
+            for prefix, config in method.members(self.config).items():
+                view = views[prefix] = copy.copy(self)
+                view.config = config
+                view._messenger = self._messenger.for_config(
+                    config.model_copy(update={"sites": sites})
+                )
+        return views
+
+    def gather(self) -> None:
+        """Wait for the sites and enrol them, which settles the classes. Raise if too few came."""
+        config, registry = self.config, self.registry
+        expected = 1 if self.is_simulated or self.members() else config.sites.expected
+        self.wait_for_sites(max(expected, len(registry.members)))
+        if len(registry.members) < expected or not self.members():
+            heading = f"{len(self.members())} sites joined, and the run needs {expected}."
+            hint = ["Check that they are running and registered, or raise round.patience."]
+            raise FedWildError("\n".join([heading, *(list_reasons(self.absent()) or hint)]))
+        if len(registry.classes) < (least := config.task_options.reader().least_classes):
+            needed = "two classes or more" if least > 1 else "a class"
+            raise InputError(f"Training needs {needed}, and the sites have {registry.classes}.")
+        holdout = config.data.holdout
+        if holdout is not None and not any(site.held_out for site in self.everyone()):
+            domains = {site.domain for site in self.everyone() if site.domain}
+            raise InputError(
+                f"data.holdout: no site has the domain '{holdout}'. {suggest(holdout, domains)}"
+            )
+        require_suitable_sites(config, [site.level for site in self.members()])
 
     def everyone(self) -> list[SiteRecord]:
         return self.registry.everyone()
@@ -199,3 +236,35 @@ class SiteFederation:
 
     def _exchange(self, members: Mapping[str, SiteRecord], needed: int) -> SiteExchange:
         return SiteExchange(self._messenger, self.presence, members, self.config.channels(), needed)
+
+
+def connect(
+    link: Link,
+    run: str,
+    config: Config,
+    folder: RunFolder,
+    registry: SiteRegistry,
+    warn: Callable[[str], None],
+    data: SimulatedData | None = None,
+) -> SiteFederation:
+    """Return the sites behind a link. A simulation's `data` is checked here, unless it is given."""
+    require_affordable(config, simulated=link.is_simulated)
+    is_private = config.providers(Trait.NOISES_STATISTICS)
+    presence: Presence
+    if link.is_simulated:
+        data = data or check_data(config)
+        if is_private:  # A deployment's operator would give this list.
+            registry.classes = registry.classes or data.classes
+        messenger = Messenger(link, run, with_site_state(config, folder))
+        presence = SimulatedPresence(messenger, data.sites)
+    elif config.data.pool:
+        raise InputError("Only a simulation can pool data. Drop data.pool and `pooled`.")
+    elif is_private and not registry.classes:
+        raise InputError("No DP covers sites' class names. Give the list: classes=[a,b].")
+    else:
+        messenger = Messenger(link, run, config)
+        presence = DeployedPresence(messenger)
+    federation = SiteFederation(config, registry, messenger, presence, warn)
+    if federation.server.are_given and not registry.classes:
+        registry.classes[:] = federation.server.data.classes
+    return federation

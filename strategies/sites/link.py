@@ -6,7 +6,6 @@ import math
 import sys
 import threading
 import time
-from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
@@ -14,12 +13,13 @@ from typing import NamedTuple, Protocol
 from flwr.app import Error, Message, MessageType
 from flwr.common.constant import ErrorCode
 from flwr.serverapp import Grid
-from flwr.superlink.grid import InMemoryGrid
 
 from fedwild.errors import FedWildError
+from fedwild.flower_internals import is_flowers_simulation
 from fedwild.messages import batching
 from fedwild.messages.records import from_records, to_records
 from fedwild.text import printable
+from strategies.sites.in_process import InProcessGrid
 
 
 class Failure(NamedTuple):
@@ -44,6 +44,7 @@ class Node(NamedTuple):
 class Link(Protocol):
     """Carries bytes to nodes and back."""
 
+    grid: Grid
     is_simulated: bool
 
     def nodes(self) -> dict[int, Node]:
@@ -60,34 +61,6 @@ class Link(Protocol):
 
     def abandon(self, ticket: str) -> None:
         """Stop waiting for a reply. If it comes after all, it is never read."""
-
-
-class InProcessLink:
-    """One simulated node, which answers when its reply is collected."""
-
-    is_simulated = True
-
-    def __init__(self, respond: Callable[[bytes], bytes]) -> None:
-        self._respond = respond
-        self._tickets = map(str, itertools.count())
-        self._requests: dict[str, bytes] = {}
-
-    def nodes(self) -> dict[int, Node]:
-        return {0: Node()}
-
-    def window(self, size: int) -> int:
-        return 1
-
-    def send(self, node: int, step: str, body: bytes, lifetime: float | None, work: float) -> str:
-        ticket = next(self._tickets)
-        self._requests[ticket] = body
-        return ticket
-
-    def collect(self, ticket: str, until: float) -> bytes | Failure | None:
-        return self._respond(self._requests.pop(ticket))
-
-    def abandon(self, ticket: str) -> None:
-        self._requests.pop(ticket, None)
 
 
 LONGEST_REASON = 600
@@ -121,8 +94,8 @@ class GridLink:
     """Pulls one reply at a time, by its own ID, so that a late one never enters another round."""
 
     def __init__(self, grid: Grid) -> None:
-        self.is_simulated = isinstance(grid, InMemoryGrid)
-        self._grid = grid
+        self.is_simulated = isinstance(grid, InProcessGrid) or is_flowers_simulation(grid)
+        self.grid = grid
         self._pause = SIMULATED_POLL_SECONDS if self.is_simulated else POLL_SECONDS
         self._requests: dict[str, _Request] = {}
         self._online: dict[int, Node] = {}
@@ -130,20 +103,23 @@ class GridLink:
 
     def nodes(self) -> dict[int, Node]:
         if self.is_simulated:
-            return dict.fromkeys(self._grid.get_node_ids(), Node())
+            return dict.fromkeys(self.grid.get_node_ids(), Node())
         self._online = {
-            each.node_id: Node(each.name, each.last_activated_at) for each in self._grid.get_nodes()
+            each.node_id: Node(each.name, each.last_activated_at) for each in self.grid.get_nodes()
         }
         self._checked_at = time.monotonic()
         return self._online
 
     def window(self, size: int) -> int:
+        if isinstance(self.grid, InProcessGrid):
+            return self.grid.window(size)
         return sys.maxsize  # Every deployed site's time runs at once.
 
     def send(self, node: int, step: str, body: bytes, lifetime: float | None, work: float) -> str:
-        kind = MessageType.TRAIN if step == "train" else MessageType.QUERY
         ttl = lifetime and 2 * lifetime + KEPT_PAST_DEADLINE
-        tickets = self._grid.push_messages([Message(to_records(body), node, kind, ttl=ttl)])
+        tickets = self.grid.push_messages(
+            [Message(to_records(body), node, message_type(step), ttl=ttl)]
+        )
         if ticket := next(iter(tickets), "") or "":
             self._requests[ticket] = _Request(node, self._online.get(node))
         return ticket
@@ -182,7 +158,7 @@ class GridLink:
     def _pull(self, ticket: str, until: float) -> list[Message]:
         """Return what has come for a ticket; nothing while the pull itself is under way."""
         if math.isinf(until):
-            return list(self._grid.pull_messages([ticket]))
+            return list(self.grid.pull_messages([ticket]))
         # A pull blocks for minutes if the site died while uploading, so it gets its own thread.
         request = self._requests[ticket]
         if request.pull is None:
@@ -197,15 +173,20 @@ class GridLink:
 
     def _fill(self, ticket: str, pull: Future[list[Message]]) -> None:
         try:
-            pull.set_result(list(self._grid.pull_messages([ticket])))
+            pull.set_result(list(self.grid.pull_messages([ticket])))
         except Exception as error:
             pull.set_exception(FedWildError(f"Lost the connection to the SuperLink: {error}"))
+
+
+def message_type(step: str) -> str:
+    """Return which of the ClientApp's handlers a step goes to."""
+    return MessageType.TRAIN if step == "train" else MessageType.QUERY
 
 
 def link_over(grid: Grid) -> Link:
     """Return the link that suits a simulation or a deployment."""
     link = GridLink(grid)
-    return BatchingLink(link) if link.is_simulated else link
+    return BatchingLink(link) if is_flowers_simulation(grid) else link
 
 
 def _failure(error: Error) -> Failure:
@@ -241,6 +222,7 @@ class BatchingLink:
 
     def __init__(self, link: Link) -> None:
         self._link, self._tickets = link, map(str, itertools.count())
+        self.grid = link.grid
         self._nodes: list[int] = []
         self._step, self._waiting = "", dict[str, _Waiting]()
         self._sent: dict[str, _Batch] = {}

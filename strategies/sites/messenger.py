@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import Any
 
 from fedwild.config.schema import Config
-from fedwild.levels import PRUNING_RATIOS
 from fedwild.messages import wire
 from fedwild.messages.protocol import Participant, Request
 from fedwild.messages.wire import BadPayload, Channel, Payload, pack_json, unpack_json
@@ -22,7 +21,7 @@ class Messenger:
         self.classes: list[str] = []
         self.lifetime = None if link.is_simulated else config.round.deadline
         """Seconds that a site has to answer. Simulated ones queue for workers, so have no limit."""
-        self._run = run
+        self.config, self._run = config, run
         self._document = (
             config if link.is_simulated else config.for_deployed_sites()
         ).to_document()
@@ -32,6 +31,11 @@ class Messenger:
 
     def send(self, node: int, query: Query, site: Participant | None) -> tuple[str, int]:
         """Send a query to a node, and return the ticket and the number of bytes."""
+        body = self.encode(query, site)
+        return self.link.send(node, query.step, body, self.lifetime, work=1), len(body)
+
+    def encode(self, query: Query, site: Participant | None) -> bytes:
+        """Return a request's bytes."""
         about: dict[str, Any] = {}
         if site is not None:
             about = {"site": site.name, "level": site.level, "count": site.count}
@@ -48,9 +52,13 @@ class Messenger:
         )
         payload = query.send(site) if site else {}
         head = wire.encode_channel("request", pack_json(dict(request)))
-        body = b"".join([head, *(self._frame(query, *each) for each in payload.items())])
-        work = max(1, site.count) * (1 - PRUNING_RATIOS[site.level] / 2) if site else 1
-        return self.link.send(node, query.step, body, self.lifetime, work), len(body)
+        return b"".join([head, *(self._frame(query, *each) for each in payload.items())])
+
+    def for_config(self, config: Config) -> "Messenger":
+        """Return a messenger of the same run under another config."""
+        other = Messenger(self.link, self._run, config)
+        other.classes = self.classes
+        return other
 
     def _frame(self, query: Query, name: str, channel: Channel) -> bytes:
         """Encode once a channel that a query gives to one site after another."""

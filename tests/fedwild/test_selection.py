@@ -5,25 +5,25 @@ import pytest
 
 from fedwild.config.sections import RoundOptions
 from fedwild.messages.protocol import Participant
-from fedwild.selection import by_speed, random
+from fedwild.selection import select
 
 SITES = [
     Participant(name, 100, seconds=seconds) for name, seconds in (("a", 1), ("b", 2), ("c", 4))
 ]
 
 
-def frequencies(selector):
-    rng, options = Random(0), RoundOptions(sites=1)
-    picks = Counter(selector.select(SITES, options, rng)[0].name for _ in range(7000))
+def frequencies(name):
+    rng, options = Random(0), RoundOptions(selection=name, sites=1)
+    picks = Counter(select(SITES, options, rng)[0].name for _ in range(7000))
     return [picks[name] / 7000 for name in "abc"]
 
 
 def test_random_selection_is_uniform():
-    assert frequencies(random) == pytest.approx([1 / 3] * 3, abs=0.02)
+    assert frequencies("random") == pytest.approx([1 / 3] * 3, abs=0.02)
 
 
 def test_selection_by_speed_is_proportional_to_speed_and_so_starves_nobody():
-    assert frequencies(by_speed) == pytest.approx([4 / 7, 2 / 7, 1 / 7], abs=0.02)
+    assert frequencies("by_speed") == pytest.approx([4 / 7, 2 / 7, 1 / 7], abs=0.02)
 
 
 @pytest.mark.parametrize("name", ["random", "by_speed"])

@@ -8,13 +8,15 @@ import psutil
 import pytest
 import yaml
 
+from client_app.handlers import respond_as_simulated
 from fedwild.errors import FedWildError, InputError
 from fedwild.planning.compose import compose_config
-from fedwild_cli.launch import worker_link
 from server_app.launching import config_for, with_config_file
+from strategies.sites import in_process
+from strategies.sites.link import link_over
 
 EAGER = (
-    "from fedwild_cli.launch import worker_link; worker_link.SECONDS_ALONE = 0\n"
+    "from strategies.sites import in_process; in_process.SECONDS_ALONE = 0\n"
     "from fedwild_cli.main import main; main()"
 )
 """The command, with workers from the first message on."""
@@ -44,7 +46,7 @@ def test_a_plain_run_listens_on_nothing_and_its_workers_end_with_it(plain, tmp_p
 
 
 def test_workers_give_the_bytes_of_one_process(command, plain, monkeypatch, tmp_path):
-    monkeypatch.setattr(worker_link, "SECONDS_ALONE", 0)
+    monkeypatch.setattr(in_process, "SECONDS_ALONE", 0)
     for workers in (1, 2):
         out = tmp_path / str(workers)
         code, _, errors = command("run", *plain(f"workers={workers}"), "--out", out)
@@ -55,9 +57,10 @@ def test_workers_give_the_bytes_of_one_process(command, plain, monkeypatch, tmp_
 
 
 def test_a_killed_worker_is_explained(monkeypatch):
-    monkeypatch.setattr(worker_link, "SECONDS_ALONE", 0)
-    with worker_link.WorkerLink(2) as link:
-        ticket = link.send(0, "hello", b"", None, 1)
+    monkeypatch.setattr(in_process, "SECONDS_ALONE", 0)
+    with in_process.InProcessGrid(respond_as_simulated, workers=2) as grid:
+        link = link_over(grid)
+        ticket = link.send(1, "hello", b"", None, 1)
         for worker in multiprocessing.active_children():
             worker.kill()
         with pytest.raises(FedWildError, match="--resume, with workers=1"):

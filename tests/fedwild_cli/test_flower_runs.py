@@ -176,24 +176,31 @@ def test_the_wheel_runs_the_main_job_outside_the_checkout(
     )
 
 
-@pytest.mark.flower
-def test_the_example_of_an_ordinary_flower_app_weighs_up_the_faded_node():
+def run_example(folder, *arguments):
     with private_superlink() as superlink:
-        command = [
-            SCRIPTS / "flwr",
-            "run",
-            ROOT / "examples/flower_app",
-            superlink.name,
-            "--stream",
-        ]
+        command = [SCRIPTS / "flwr", "run", ROOT / folder, superlink.name, "--stream", *arguments]
         command += ["--federation-config", "num-supernodes=2 init-args-num-cpus=2"]
-        log = subprocess.run(
+        return subprocess.run(
             command,
             env=superlink.environment,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
         ).stdout
+
+
+@pytest.mark.flower
+def test_the_example_of_an_ordinary_flower_app_weighs_up_the_faded_node():
+    log = run_example("examples/flower_app")
     assert "Weights: " in log, log
     lighter, heavier = json.loads(log.partition("Weights: ")[2].splitlines()[0])
     assert heavier > 2 * lighter
+
+
+@pytest.mark.flower
+def test_the_example_with_fedwilds_client_app_learns(stripes, tmp_path):
+    settings = f"data.path={stripes} sites.state={tmp_path} data.image_size=12 model.width=0.5"
+    settings += " data.sites_per_domain=1 train.batch_size=8 train.epochs=3"
+    log = run_example("examples/flower_app/dapperfl", "-c", f"overrides='{settings}' rounds=8")
+    assert "Accuracy: " in log, log
+    assert float(log.partition("Accuracy: ")[2].splitlines()[0]) > 0.6

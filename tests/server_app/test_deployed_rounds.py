@@ -36,7 +36,7 @@ OFFLINE = Failure("it went offline", may_pass=True)
 class Sites:
     """A Link. `fault(site, step, round)` may return a Failure or SILENCE in place of a reply."""
 
-    is_simulated = False
+    grid, is_simulated = None, False
 
     def __init__(self, folder, stripes):
         self._folder, self._stripes = folder, stripes

@@ -46,7 +46,7 @@ def collect(tmp_path, write_stripes):
 class DeployedSites:
     """A Link to sites with policies of their own, which keeps their replies."""
 
-    is_simulated = False
+    grid, is_simulated = None, False
 
     def __init__(self, folder):
         self.folder, self.replies = folder, []

@@ -32,7 +32,7 @@ QUICK = ["recipe=fedavg", "without=[mahalanobis,calibration]", "rounds=1", "trai
 class Deployment:
     """A Link to real sites, each with its own policy file."""
 
-    is_simulated = False
+    grid, is_simulated = None, False
 
     def __init__(self, folder, data, policies):
         self.folder, self.sites, self.replies = folder, list(policies), []

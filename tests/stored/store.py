@@ -24,7 +24,8 @@ from fedwild.planning.compose import compose_config
 from fedwild.runs.folder import RunFolder
 from server_app.reporting import Reporter
 from server_app.run import execute
-from strategies.sites.link import InProcessLink
+from strategies.sites.in_process import InProcessGrid
+from strategies.sites.link import link_over
 from tests.conftest import (
     CLASSES,
     PALETTES,
@@ -61,7 +62,13 @@ def train(work, name, before_answer):
         return respond(body, {"partition-id": 0})
 
     config = compose_config([*SETTINGS, f"data.path={work / 'stripes.zip'}"])
-    execute(config, RunFolder(work / name), InProcessLink(relay), Reporter(print), resume=False)
+    execute(
+        config,
+        RunFolder(work / name),
+        link_over(InProcessGrid(relay)),
+        Reporter(print),
+        resume=False,
+    )
 
 
 def store_runs(work):

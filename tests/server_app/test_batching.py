@@ -11,13 +11,15 @@ from fedwild.runs.folder import RunFolder
 from fedwild.runs.trained_model import TrainedModel
 from server_app.reporting import Reporter
 from server_app.run import execute
-from strategies.sites import link as packing_link
-from strategies.sites.link import BatchingLink, Failure, InProcessLink, Node
+from strategies.sites import link as links
+from strategies.sites.link import BatchingLink, Failure, Node
 
 
-class TwoNodes(InProcessLink):
+class TwoNodes:
+    grid, is_simulated = None, True
+
     def __init__(self, respond):
-        super().__init__(respond)
+        self._respond, self._requests = respond, {}
         self.sent, self.most_pending = [], 0
 
     def nodes(self):
@@ -26,7 +28,11 @@ class TwoNodes(InProcessLink):
     def send(self, node, step, body, lifetime, work):
         self.sent.append((node, batching.unpack(body)))
         self.most_pending = max(self.most_pending, len(self._requests) + 1)
-        return super().send(node, step, body, lifetime, work)
+        self._requests[ticket := str(len(self.sent))] = body
+        return ticket
+
+    def collect(self, ticket, until):
+        return self._respond(self._requests.pop(ticket))
 
 
 def message(number):
@@ -60,7 +66,7 @@ def test_a_lost_batch_fails_each_of_its_sites():
 def test_many_sites_give_the_same_weights_with_few_parcels_under_way(
     train, small_overrides, same_weights, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(packing_link, "MOST_REQUESTS", 2)
+    monkeypatch.setattr(links, "MOST_REQUESTS", 2)
     overrides = ("recipe=fedavg", "data.sites_per_domain=7", "rounds=1", "train.epochs=1")
     nodes, folder = (
         TwoNodes(lambda batch: respond_to_all(batch, {"partition-id": 0})),
@@ -78,4 +84,4 @@ def test_many_sites_give_the_same_weights_with_few_parcels_under_way(
     execute(config, folder, BatchingLink(nodes), Reporter(lambda event: None), resume=False)
 
     assert same_weights(TrainedModel.load(folder).weights, train(*overrides).weights)
-    assert 2 < nodes.most_pending <= 2 * packing_link.WAVES
+    assert 2 < nodes.most_pending <= 2 * links.WAVES

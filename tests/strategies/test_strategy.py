@@ -4,14 +4,17 @@ import pytest
 import torch
 from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
 from flwr.serverapp.strategy import Strategy
-from flwr.supercore.task_identity import TaskIdentity
 from torch import nn
 
+from client_app.handlers import respond_as_simulated
 from fedwild import FedWildError, InputError
 from fedwild.config.sections import ModelOptions
 from fedwild.model_spec import ModelSpec
+from fedwild.runs.trained_model import TrainedModel
 from fedwild.tasks.classes.options import ClassificationOptions as Classes
 from strategies import FOOGD, DapperFL, GroupDRO
+from strategies.sites.in_process import InProcessGrid
+from strategies.strategy import FedWildStrategy
 
 
 class LocalGrid:
@@ -26,12 +29,6 @@ class LocalGrid:
             Message(RecordDict(self.client(each.metadata.dst_node_id, each.content)), reply_to=each)
             for each in messages
         ]
-
-
-@pytest.fixture(autouse=True)
-def flower_identity(monkeypatch):
-    for name in ("_task_id", "_run_id", "_node_id"):
-        monkeypatch.setattr(TaskIdentity, name, 1)
 
 
 def arrays(**values):
@@ -178,3 +175,64 @@ def test_a_bad_reply_is_rejected_by_name_and_too_few_good_ones_raise(fault, capl
     assert "Rejected the reply of node 12" in caplog.text
     with pytest.raises(FedWildError, match="1 good replies"):
         start(GroupDRO(fraction_evaluate=0), client, arrays(w=0))
+
+
+def test_group_dro_keeps_the_honest_node_that_has_most_to_learn():
+    class ThreeNodes(LocalGrid):
+        def get_node_ids(self):
+            return [11, 12, 13]
+
+    def client(node, content):
+        metrics = MetricRecord({"num-examples": 10, "loss": 2.0 if node == 13 else 0.01})
+        return {"arrays": arrays(w=0.1 if node == 13 else 0.001), "metrics": metrics}
+
+    result = GroupDRO(fraction_evaluate=0).start(ThreeNodes(client), arrays(w=0), 1)
+    assert float(result.arrays.to_torch_state_dict()["w"]) == pytest.approx(0.102 / 3)
+
+
+@pytest.mark.parametrize(
+    ("strategy", "same"),
+    [
+        (lambda: GroupDRO(step_size=0.5), ["methods=[group_dro]", "group_dro.step_size=0.5"]),
+        (lambda: FOOGD(), ["methods=[foogd]"]),
+        (
+            lambda: DapperFL(levels=[1, 5], prune_at="site"),
+            ["methods=[dapperfl]", "sites.levels=[1,5]"],
+        ),
+    ],
+)
+def test_with_fedwilds_client_app_a_strategy_gives_the_commands_model(
+    train, small_overrides, same_weights, tmp_path, strategy, same
+):
+    run, strategy = train("recipe=fedavg", *same), strategy()
+    grid = InProcessGrid(respond_as_simulated)
+    settings = [e for e in small_overrides("recipe=fedavg", *same) if e not in same]
+    initial = strategy.connect(grid, *settings, f"sites.state={tmp_path}")
+    result = strategy.start(grid, initial, num_rounds=2)
+    accuracy = strategy.finish(result)["accuracy"]
+    assert same_weights(result.arrays.to_torch_state_dict(), run.weights)
+    scores = run.summary["domains"].values()
+    right = sum(each["n"] * each["metrics"]["accuracy"] for each in scores)
+    assert accuracy == pytest.approx(right / sum(each["n"] for each in scores))
+    if isinstance(strategy, FOOGD):
+        stored = TrainedModel.load(run.folder).guard["score_model"]
+        assert same_weights(strategy.score_model.to_torch_state_dict(), stored)
+
+
+def test_the_server_app_trains_through_a_strategys_own_steps(train, monkeypatch, same_weights):
+    plain, aggregate = train("recipe=fedavg", "rounds=1").weights, FedWildStrategy.aggregate_train
+
+    def doubled(self, server_round, replies):
+        arrays, metrics = aggregate(self, server_round, replies)
+        return ArrayRecord({k: 2 * v for k, v in arrays.to_torch_state_dict().items()}), metrics
+
+    monkeypatch.setattr(FedWildStrategy, "aggregate_train", doubled)
+    changed = train("recipe=fedavg", "rounds=1").weights
+    assert changed["head.weight"].equal(2 * plain["head.weight"])
+
+
+def test_rounds_that_the_sites_did_not_plan_for_are_refused(small_overrides, tmp_path):
+    strategy, grid = GroupDRO(), InProcessGrid(respond_as_simulated)
+    initial = strategy.connect(grid, *small_overrides("recipe=fedavg", f"sites.state={tmp_path}"))
+    with pytest.raises(InputError, match="Add rounds=5"):
+        strategy.start(grid, initial, num_rounds=5)
