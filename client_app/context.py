@@ -1,11 +1,12 @@
-"""One request, with all that a site's steps and methods need to answer it."""
+"""One request with all that is needed to answer it, and the base class of methods, which get it."""
 
 import shutil
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -13,23 +14,40 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from client_app.site import Site
-from fedwild.config.schema import Config, Trait
+from fedwild.config.schema import Config, MethodOptions, Trait
 from fedwild.config.sections import ResolvedEncoder
 from fedwild.data.contract import Examples, Split
-from fedwild.data.holdings import first
+from fedwild.data.domain import first
+from fedwild.discovery import classes_in, part_names
 from fedwild.encoders import store
 from fedwild.encoders.features import EncodedExamples, FeatureCache
 from fedwild.errors import Refusal
 from fedwild.machine import peak_memory_mb, prepare_device, reuse_freed_memory
 from fedwild.messages import wire
 from fedwild.messages.protocol import Request
-from fedwild.messages.wire import Payload, pack_json, scalars, stamp_of, unpack_json
+from fedwild.messages.wire import (
+    Channel,
+    Payload,
+    pack_json,
+    scalars,
+    stamp_of,
+    unpack_json,
+)
 from fedwild.model_spec import ModelSpec
+from fedwild.privacy.accounting import Mechanism
 from fedwild.privacy.ledger import Ledger
 from fedwild.privacy.noise import Noise
 from fedwild.seeding import generator_for
 from fedwild.storage import write_atomically
-from fedwild.training.task import Answers, infer, load_task, to_images
+from fedwild.training.task import (
+    Answers,
+    infer,
+    load_task,
+    metric_state_of,
+    to_images,
+)
+from fedwild.training.trainer import Hooks, Stepper, Trainer
+from fedwild.trust.readings import Probe
 from models.network import Network
 
 
@@ -238,3 +256,106 @@ class SiteContext:
         content = wire.encode({"key": pack_json(key), "answers": answers._asdict()})
         write_atomically(path, content, mode=0o600)
         return answers
+
+
+def sendable_metric_state(context: SiteContext, model: Network, split: Split) -> Channel:
+    """Return the state of the model's metrics on a split, as it may leave."""
+    images = context.all_images(split)
+    return sendable(
+        context, metric_state_of(model, context.task, context.as_inputs(images)), len(images)
+    )
+
+
+def sendable(context: SiteContext, metric_state: Channel, images: int) -> Channel:
+    """Counts may leave however few the images are. A sum, such as of depth errors, may not."""
+    if images >= context.min_images or all(
+        each.equal(each.round()) for each in metric_state.values()
+    ):
+        return metric_state
+    return context.task.empty_metric_state()
+
+
+OptionsType = TypeVar("OptionsType", bound=MethodOptions)
+
+
+class Cost(NamedTuple):
+    """A DP release within a reply."""
+
+    mechanism: Mechanism
+    channels: tuple[str, ...]
+    """The channels that it makes differentially private."""
+
+
+class ClientMethod(Hooks, Generic[OptionsType]):
+    """A method at a site, for one request: training hooks, steps of its own, and protection."""
+
+    acts_in_training: ClassVar[bool] = True
+    """If not, it only answers steps of its own, and a round need not load it."""
+
+    def __init__(self, options: OptionsType, context: SiteContext) -> None:
+        self.options = options
+        self.context = context
+
+    @cached_property
+    def generator(self) -> torch.Generator:
+        """The method's own randomness, for this site and round."""
+        return self.context.generator(self.options.module_name())
+
+    def steps(self) -> dict[str, Callable[[], Payload]]:
+        """Return the answers to steps that the method at the server asks for."""
+        return {}
+
+    def train_instead(self) -> Payload | None:
+        """Return the reply to `train`, if the method does not train the whole model here."""
+        return None
+
+    def adopt(self, weights: Channel) -> Channel:
+        """Return the weights that the site goes on from, given those that it was sent."""
+        return weights
+
+    def withhold(self, trainer: Trainer, weights: Channel) -> Channel:
+        """Return the trained weights as they are to leave, without what stays at the site."""
+        return weights
+
+    def personalise(self, model: Network) -> None:
+        """Fit the finished model to the site's own training images."""
+
+    def fit_guard(self, probe: Probe, guard: Payload) -> Payload:
+        """Return the method's part of a personal model's guard, from the site's images alone."""
+        return {}
+
+    def stepper(self) -> Stepper | None:
+        """Return a replacement for the training step."""
+        return None
+
+    def cost(self) -> Cost | None:
+        """Return what the method will charge for this reply, before the reply is made."""
+        return None
+
+    def protect(self, reply: Payload) -> Payload:
+        """Return the reply with noise added. A retry resends the result."""
+        return reply
+
+    def conceal(self, reply: Payload) -> tuple[Payload, set[str]]:
+        """Return the reply as it is to travel, and the names of the channels now masked."""
+        return reply, set()
+
+
+def client_methods(context: SiteContext) -> list[ClientMethod[Any]]:
+    """Return the run's methods that have a part in the request, in their order."""
+    return [
+        kind(options, context)
+        for options in context.config.methods.values()
+        for kind in _client_types(options.module_name())
+        if kind.acts_in_training or context.request.step != "train"
+    ]
+
+
+@cache
+def _client_types(module: str) -> list[type[ClientMethod[Any]]]:
+    package = "client_app.methods"
+    return (
+        classes_in(f"{package}.{module}", ClientMethod)[-1:]
+        if module in part_names(package)
+        else []
+    )

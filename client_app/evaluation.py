@@ -6,19 +6,18 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from client_app.context import SiteContext
-from client_app.methods import ClientMethod
+from client_app.context import ClientMethod, SiteContext, sendable, sendable_metric_state
 from fedwild.adaptation import Adaptation, sample_of
 from fedwild.config.schema import Need, Trait
 from fedwild.data.contract import Examples, Split
-from fedwild.data.holdings import Selected
+from fedwild.data.domain import Selected
 from fedwild.errors import InputError
 from fedwild.messages.channels import SAMPLES, SHARED_METRICS
 from fedwild.messages.wire import Channel, Payload, nest, scalars, stamp_of, weights_of
 from fedwild.runs.folder import RunFolder
 from fedwild.runs.trained_model import TrainedModel
 from fedwild.tasks.samples import Sheet, draw_samples
-from fedwild.training.task import batches, measure_batch_norm, metric_state_of
+from fedwild.training.task import batches, measure_batch_norm
 from fedwild.trust.guard import Guard
 from fedwild.trust.metrics import SCORES, rank_counts
 from fedwild.trust.readings import Probe
@@ -86,7 +85,7 @@ def evaluate(context: SiteContext, methods: Sequence[ClientMethod[Any]]) -> Payl
     trust = trust_counts(guard, verdict, labels)
     trust["reliability"] = _without_lone_confidences(trust["reliability"], context.min_images)
     val = sendable_metric_state(context, model, "val")
-    reply["metrics"] = nest(val=val, test=_sendable(context, test, len(images)))
+    reply["metrics"] = nest(val=val, test=sendable(context, test, len(images)))
     reply["trust"] = trust | scalars(left_out=context.site.data.count("test") - len(labels))
     if SHARED_METRICS.name in config.channels():
         reply[SHARED_METRICS.name] = sendable_metric_state(context, shared, "test")
@@ -97,23 +96,6 @@ def evaluate(context: SiteContext, methods: Sequence[ClientMethod[Any]]) -> Payl
         reply[SAMPLES] = draw_samples(Sheet.of(config), probe.network, context.task, images)
     context.forget_run()
     return reply
-
-
-def sendable_metric_state(context: SiteContext, model: Network, split: Split) -> Channel:
-    """Return the state of the model's metrics on a split, as it may leave."""
-    images = context.all_images(split)
-    return _sendable(
-        context, metric_state_of(model, context.task, context.as_inputs(images)), len(images)
-    )
-
-
-def _sendable(context: SiteContext, metric_state: Channel, images: int) -> Channel:
-    """Counts may leave however few the images are. A sum, such as of depth errors, may not."""
-    if images >= context.min_images or all(
-        each.equal(each.round()) for each in metric_state.values()
-    ):
-        return metric_state
-    return context.task.empty_metric_state()
 
 
 def _without_lone_confidences(reliability: Tensor, least: int) -> Tensor:

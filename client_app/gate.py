@@ -5,8 +5,7 @@ import json
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
-from client_app.context import SiteContext
-from client_app.methods import ClientMethod
+from client_app.context import ClientMethod, SiteContext
 from client_app.policy import Policy
 from fedwild.config.schema import Trait
 from fedwild.errors import Refusal

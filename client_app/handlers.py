@@ -11,14 +11,19 @@ from pathlib import Path
 from typing import Any
 
 from client_app import gate
-from client_app.context import SiteContext, receive_encoder, with_usage
-from client_app.evaluation import evaluate, sendable_metric_state
-from client_app.methods import ClientMethod, client_methods
+from client_app.context import (
+    ClientMethod,
+    SiteContext,
+    client_methods,
+    receive_encoder,
+    sendable_metric_state,
+    with_usage,
+)
+from client_app.evaluation import evaluate
 from client_app.policy import Policy, load_policy
 from client_app.resources import measure_device
 from client_app.site import NO_POLICY, NodeConfig, SimulatedSite, Site
 from fedwild.config.schema import Config, Trait
-from fedwild.config.validation import validate
 from fedwild.data.classes import class_key
 from fedwild.data.used import record_use
 from fedwild.errors import InputError, Refusal
@@ -27,7 +32,7 @@ from fedwild.messages.channels import CORE_CHANNELS
 from fedwild.messages.protocol import ENCODER_STEP, PROTOCOL, Profile, Request
 from fedwild.messages.wire import Payload, pack_json, scalars, unpack_json, weights_of
 from fedwild.planning.soundness import require_sound
-from fedwild.plugins.loading import config_with_plugins
+from fedwild.plugins.loading import config_with_plugins, load_trusted
 from fedwild.training.trainer import Stepper, Trainer
 
 Methods = Sequence[ClientMethod[Any]]
@@ -42,7 +47,8 @@ def answer_for(context: SiteContext, methods: Methods) -> Callable[[], Payload]:
         steps[ENCODER_STEP] = lambda: receive_encoder(encoder, context.inbox, site.cache)
     # A held-out site must not shape the model in any way.
     if not site.held_out:
-        if step in ("enrol", "train", "evaluate"):
+        # A deployed site's images may change from one round to the next.
+        if step in ("enrol", "evaluate") or (step == "train" and not site.is_simulated):
             record_use(site.policy.state, context.request.run, site.data)
         if step not in (*steps, "enrol"):
             _require_enough(context, _training_images(context))
@@ -179,13 +185,12 @@ def respond(body: bytes, node_config: NodeConfig) -> bytes:
     policy = request = None
     try:
         inbox = wire.decode(body)
-        request = validate(Request, unpack_json(inbox.pop("request")))
+        request = Request.model_validate(unpack_json(inbox.pop("request")))
         policy = None if simulated else _own_policy(node_config)
-        config = _read_config(request, policy)
-        site = Site(policy, config) if policy else SimulatedSite(request, config)
+        site = _site(request, policy)
         policy = site.policy
         with policy.private_state():
-            policy.admit(config)
+            policy.admit(site.config)
             context = SiteContext(request, inbox, site)
             methods = client_methods(context)
             return gate.release(context, methods, answer_for(context, methods))
@@ -221,25 +226,31 @@ def _own_policy(node_config: NodeConfig) -> Policy:
     return load_policy(Path(str(node_config["policy"])))
 
 
-def _read_config(request: Request, policy: Policy | None) -> Config:
+def _site(request: Request, policy: Policy | None) -> Site:
     if request.protocol != PROTOCOL:
         raise Refusal(f"It speaks protocol {PROTOCOL}, not {request.protocol}. Upgrade FedWild.")
+    if policy:
+        return Site(policy, _read_config(request.config, policy.permitted_plugins))
+    known, document = _simulated_sites(request.run), json.dumps(request.config)
+    if document not in known:
+        known[document] = _read_config(request.config, load_trusted), {}
+    config, sites = known[document]
+    if request.site not in sites:
+        sites[request.site] = SimulatedSite(request, config)
+    return sites[request.site]
+
+
+@lru_cache(maxsize=1)
+def _simulated_sites(run: str) -> dict[str, tuple[Config, dict[str | None, Site]]]:
+    """Each config of a run, with its sites. Files and plug-ins may change between runs."""
+    return {}
+
+
+def _read_config(document: dict[str, Any], load: Callable[[list[str]], list[str]]) -> Config:
     try:
-        if policy is None:
-            return _simulated_config(request.run, json.dumps(request.config))
-        return _sound(config_with_plugins(request.config, policy.permitted_plugins))
+        require_sound(config := config_with_plugins(document, load))
     except InputError as error:
         raise Refusal(f"It cannot use the run's config: {error}") from None
-
-
-@lru_cache(maxsize=8)
-def _simulated_config(run: str, document: str) -> Config:
-    """Validate a config once in each run, between which a plug-in's file may change."""
-    return _sound(config_with_plugins(json.loads(document)))
-
-
-def _sound(config: Config) -> Config:
-    require_sound(config)
     return config
 
 

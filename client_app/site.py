@@ -11,7 +11,7 @@ from urllib.parse import quote
 
 from client_app.policy import NOISE_SECRET, DevicePolicy, Policy, PrivacyPolicy
 from fedwild.config.schema import Config, Trait
-from fedwild.config.sections import MIN_IMAGES, PrivacyOptions
+from fedwild.config.sections import MIN_IMAGES
 from fedwild.data.cache import cache_root
 from fedwild.data.classes import class_key
 from fedwild.data.contract import SiteData
@@ -48,7 +48,7 @@ class Site:
         """Whether the site only scores the finished model."""
         return self.policy.domain is not None and self.policy.domain == self.config.data.holdout
 
-    @property
+    @cached_property
     def cache(self) -> Path:
         """The folder for what the site can make again."""
         return self.policy.state / "cache"
@@ -118,28 +118,26 @@ class SimulatedSite(Site):
         self.data = simulation.site(request.site)
         prunes = config.providers(Trait.PRUNES)
         level = levels[self.data.name] if prunes else FULL_LEVEL
-        policy = _simulated_policy(
-            self.data.name,
-            self.data.domain,
-            level,
-            config.sites.state,
-            config.data.name,
-            config.privacy,
+        policy = Policy(
+            name=self.data.name,
+            domain=self.data.domain,
+            state=Path(config.sites.state) / _folder_name(self.data.name),
+            data={config.data.name: Path()},
+            device=DevicePolicy(level=level),
+            apps="any",
+            min_images=MIN_IMAGES if config.sites.policy == "standard" else 1,
+            # Whoever runs a simulation owns its sites, so choosing a method is their consent.
+            opt_in=[name for name, spec in config.channels().items() if spec.opt_in],
+            send_samples=config.sites.send_samples,
+            privacy=PrivacyPolicy(**config.privacy.model_dump(exclude_none=True)),
         )
-        # Whoever runs a simulation owns its sites, so choosing a method is their consent.
-        chosen = {
-            "opt_in": [name for name, spec in config.channels().items() if spec.opt_in],
-            "min_images": MIN_IMAGES if config.sites.policy == "standard" else 1,
-            "send_samples": config.sites.send_samples,
-        }
-        policy = policy.model_copy(update=chosen)
         super().__init__(policy, config)
 
     @property
     def held_out(self) -> bool:
         return self.data.held_out
 
-    @property
+    @cached_property
     def cache(self) -> Path:
         return cache_root()
 
@@ -193,21 +191,6 @@ def _simulation(
     order = sorted(turns, key=turns.__getitem__)
     assigned = {name: levels[position % len(levels)] for position, name in enumerate(order)}
     return simulation, {site.name: assigned.get(site.name, FULL_LEVEL) for site in simulation.sites}
-
-
-@lru_cache(maxsize=4096)
-def _simulated_policy(
-    name: str, domain: str, level: int, states: str, data_name: str, privacy: PrivacyOptions
-) -> Policy:
-    return Policy(
-        name=name,
-        domain=domain,
-        state=Path(states) / _folder_name(name),
-        data={data_name: Path()},
-        device=DevicePolicy(level=level),
-        apps="any",
-        privacy=PrivacyPolicy(**privacy.model_dump(exclude_none=True)),
-    )
 
 
 def _folder_name(site: str) -> str:

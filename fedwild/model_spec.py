@@ -10,17 +10,18 @@ import torch
 
 from fedwild.config.schema import Config, MethodOptions, Need, TaskOptions
 from fedwild.config.sections import PRETRAINED, ModelOptions
-from fedwild.discovery import BACKBONES, added_parts, load_part
+from fedwild.discovery import BACKBONES, added_parts, load_part, part_names
 from fedwild.encoders.backbones import backbone_of
 from fedwild.errors import InputError
 from fedwild.levels import FULL_LEVEL, PRUNING_RATIOS
 from fedwild.messages.wire import Channel
 from fedwild.seeding import seeded_initialisation
 from fedwild.training.task import task_type
-from models.backbones import Backbone, BackboneShape
 from models.halves import Front, block_ends
-from models.network import Network, Parts, twin_of
+from models.network import Backbone, BackboneShape, Network, Parts, twin_of
 from models.pruning import ChannelPlan, load_resized, narrow_model, plan_channels
+
+_OWN_BACKBONES = {PRETRAINED, *part_names(BACKBONES)} - added_parts(BACKBONES).keys()
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,7 @@ class ModelSpec:
     def skeleton(self) -> Network:
         """Return the full model's structure, which takes no memory."""
         # Others' modules hold real tensors, and may refer to themselves in ways that a twin misses.
-        is_foreign = self.options.backbone_name in added_parts(BACKBONES)
+        is_foreign = self.options.backbone_name not in _OWN_BACKBONES
         is_tuned = self.options.backbone_name == PRETRAINED and not self.options.frozen
         return self._on_meta() if is_foreign or is_tuned else twin_of(_skeleton(self, self.cache))
 

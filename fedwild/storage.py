@@ -1,11 +1,17 @@
-"""Folders that are their owner's alone, and writes that a crash cannot leave half done."""
+"""File writes that a crash or a full disk cannot leave half done, and records that show damage.
 
+Versioned JSON records that carry their own hash, so that damage cannot pass for data.
+
+The hash has no key. It catches accidents and careless edits, not someone who recomputes it.
+"""
+
+import hashlib
 import json
 import os
 import stat
 import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -25,7 +31,7 @@ def private_folder(folder: Path, *own: str) -> Iterator[None]:
     with _UMASK_LOCK:
         _EARLIER_UMASKS.append(os.umask(OTHERS))
     try:
-        _make_durably(folder)
+        make_folder(folder)
         if not is_private(folder):
             tighten(folder.resolve(), *own, *(f"{each}/**/*" for each in own))
         yield
@@ -50,9 +56,9 @@ def tighten(path: Path, *globs: str) -> None:
                 each.chmod(stat.S_IMODE(mode) & ~OTHERS)
 
 
-def _make_durably(folder: Path) -> None:
+def make_folder(folder: Path) -> None:
     if not folder.is_dir():
-        _make_durably(folder.parent)
+        make_folder(folder.parent)
         folder.mkdir(exist_ok=True)
         sync_folder(folder.parent)
 
@@ -88,3 +94,62 @@ def sync_folder(folder: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+SEALED_FORMAT = 1
+_ENCODER = json.JSONEncoder(separators=(",", ":"), allow_nan=False, check_circular=False)
+
+
+class Damaged(Exception):
+    """A stored record cannot be trusted. The message says why, and names no path."""
+
+
+def seal(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """Return `fields` with the format's version and a hash over both."""
+    record = {"format": SEALED_FORMAT, **fields}
+    return {**record, "hash": hashlib.sha256(encode_sealed(record)).hexdigest()}
+
+
+def encode_sealed(record: Mapping[str, Any]) -> bytes:
+    """Return a record as one line of ASCII, with its newline."""
+    return _ENCODER.encode(record).encode() + b"\n"
+
+
+def decode_sealed(line: bytes, what: str, required: Iterable[str] = ()) -> dict[str, Any]:
+    """Return the record on `line`, or raise Damaged, in a sentence about `what`."""
+    try:
+        record = json.loads(line)
+        version = record["format"]
+        content = {name: value for name, value in record.items() if name != "hash"}
+        unchanged = encode_sealed(seal(content)) == line
+    except (ValueError, TypeError, KeyError, RecursionError):
+        raise Damaged(f"{what} is unreadable") from None
+    if not unchanged:
+        raise Damaged(f"{what} was changed after it was written")
+    if version != SEALED_FORMAT:
+        raise Damaged(f"{what} has format {version}, which this version of FedWild cannot read")
+    if not all(name in record for name in required):
+        raise Damaged(f"{what} was replaced by another kind of record")
+    return dict(record)
+
+
+def read_sealed(path: Path, what: str, required: Iterable[str] = ()) -> dict[str, Any] | None:
+    """Return the record in a file, or None if there is no such file."""
+    try:
+        return decode_sealed(path.read_bytes(), what, required)
+    except FileNotFoundError:
+        return None
+    except OSError as error:
+        raise Damaged(f"{what} cannot be opened ({error.strerror})") from None
+
+
+def write_sealed(path: Path, fields: Mapping[str, Any], mode: int = 0o644) -> None:
+    """Durably replace a file with one sealed record."""
+    make_folder(path.parent)
+    write_atomically(path, encode_sealed(seal(fields)), mode)
+
+
+def overwrite_sealed(path: Path, fields: Mapping[str, Any]) -> None:
+    """Replace a record by one that is no shorter, in one write of less than a disk's sector."""
+    with path.open("r+b", buffering=0) as file:
+        file.write(encode_sealed(seal(fields)))

@@ -6,8 +6,8 @@ from typing import cast
 import torch
 from torch import Tensor, nn
 
-from models.backbones import BackboneShape, conv_block
-from models.network import Forward, Network
+from models.backbones import conv_block
+from models.network import BackboneShape, Forward, Network
 from models.trunks import Trunk
 
 

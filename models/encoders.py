@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from models.backbones import Backbone, BackboneShape
+from models.network import Backbone, BackboneShape
 
 LayerSizes = Mapping[str, tuple[int, int]]
 """The inputs and outputs of an encoder's layers, by path."""

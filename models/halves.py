@@ -2,8 +2,7 @@
 
 from torch import Tensor, nn
 
-from models.backbones import Backbone
-from models.network import Network
+from models.network import Backbone, Network
 
 
 class Front(nn.Module):

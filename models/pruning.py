@@ -9,8 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from models.backbones import Backbone
-from models.network import Network
+from models.network import Backbone, Network
 
 PRODUCERS = (nn.Conv2d, nn.Linear)
 NORMS = (nn.BatchNorm2d, nn.GroupNorm)
@@ -279,3 +278,8 @@ def narrow_model(model: Network, plan: ChannelPlan, ratio: float, image_size: in
     with torch.no_grad():
         model.latent_size = model.eval()(images).latents.shape[1]
     model.train()
+
+
+def fusion_share(round_number: int, start: float, decay: float, least: float) -> float:
+    """Return DapperFL's alpha (Eq. 2): the global model's share in the one that a site prunes."""
+    return max(start * (1 - decay) ** (round_number - 1), least)

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from torch import Tensor, nn
 from torch.nn import functional
 
-from models.backbones import BackboneShape, conv_block
-from models.network import Forward, Parts
+from models.backbones import conv_block
+from models.network import BackboneShape, Forward, Parts
 
 ATROUS_RATES = (1, 2, 3)
 """DeepLab's 6, 12 and 18 suit maps of 33 cells a side. These are for maps of 4 to 16."""

@@ -1,5 +1,7 @@
 """All that a run needs in order to go on, in one file that is replaced atomically."""
 
+import json
+import os
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
@@ -7,9 +9,9 @@ from typing import Any, Self
 from fedwild.errors import InputError
 from fedwild.messages import wire
 from fedwild.messages.wire import BadPayload, Channel, Payload, pack_json, stamp_of, unpack_json
-from fedwild.runs.folder import FORMAT, require_format
+from fedwild.runs.folder import FORMAT, RunFolder, require_format
 from fedwild.storage import write_atomically
-from strategies.sites.registry import SiteRecord, SiteRegistry
+from strategies.sites.exchange import SiteRecord, SiteRegistry
 
 
 @dataclass
@@ -27,6 +29,20 @@ class Checkpoint:
     """A digest of a simulation's data."""
     parent: dict[str, Any] | None = None
     """What the summary says of the run that this one started from."""
+
+    def commit(self, folder: RunFolder) -> None:
+        """Store a finished round, and only then add its line to the run's metrics."""
+        self.save(folder.checkpoint_file)
+        with folder.metrics_file.open("a") as file:
+            file.write(_as_line(self.line or {}))
+            file.flush()
+            os.fsync(file.fileno())
+
+    def restore_metrics(self, folder: RunFolder) -> None:
+        """Make this round's line the last, as a crash may have come between the two writes."""
+        lines = [each for each in folder.metrics() if each["round"] < self.round]
+        text = "".join(map(_as_line, [*lines, self.line or {}]))
+        write_atomically(folder.metrics_file, text.encode())
 
     def save(self, path: Path) -> None:
         """Replace the file."""
@@ -77,3 +93,7 @@ class Checkpoint:
             about["data_stamp"],
             about.get("parent"),
         )
+
+
+def _as_line(line: dict[str, Any]) -> str:
+    return json.dumps({"format": FORMAT, **line}, allow_nan=False) + "\n"

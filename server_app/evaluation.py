@@ -23,7 +23,7 @@ from fedwild.trust.metrics import SCORES, membership_auroc, no_ranks
 from fedwild.trust.quantiles import histogram
 from fedwild.trust.scoring import breakdown, empty_confusion, empty_trust_counts, trust_metrics
 from strategies.contracts import Release
-from strategies.sites.registry import SiteRecord
+from strategies.sites.exchange import SiteRecord
 from strategies.strategy import FedWildStrategy
 
 

@@ -12,11 +12,10 @@ from fedwild.runs.trained_model import TrainedModel
 from server_app.checkpoint import Checkpoint
 from server_app.reporting import Reporter
 from strategies.methods.drift import alarms_query
+from strategies.sites.exchange import SiteRegistry
 from strategies.sites.federation import SiteFederation
-from strategies.sites.link import Link
-from strategies.sites.messenger import Messenger
+from strategies.sites.link import Link, Messenger
 from strategies.sites.presence import DeployedPresence, Presence, SimulatedPresence
-from strategies.sites.registry import SiteRegistry
 from strategies.sites.simulation import check_data, with_site_state
 
 SiteAlarms = dict[str, dict[str, Any] | None]

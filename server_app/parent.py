@@ -17,7 +17,7 @@ from fedwild.model_spec import ModelSpec
 from fedwild.runs.folder import RunFolder
 from fedwild.runs.trained_model import TrainedModel
 from models.pruning import slice_weights, strongest_channels
-from strategies.sites.registry import SiteRegistry
+from strategies.sites.exchange import SiteRegistry
 
 
 class Parent:

@@ -2,13 +2,14 @@
 
 import time
 import uuid
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
 from flwr.app import ArrayRecord
 
-from fedwild.config.schema import Config
+from fedwild.config.schema import Config, Trait
 from fedwild.data.findings import without_names
 from fedwild.documents import Notes
 from fedwild.errors import FedWildError, InputError
@@ -17,26 +18,29 @@ from fedwild.messages.channels import SAMPLES
 from fedwild.planning.encoder import with_encoder
 from fedwild.runs.folder import RunFolder
 from fedwild.runs.trained_model import TrainedModel
-from fedwild.text import duration
+from fedwild.tasks.metric_names import headline_named
+from fedwild.text import duration, percent
 from server_app.checkpoint import Checkpoint
 from server_app.evaluation import evaluate_at_sites, flag_foreign_inputs
 from server_app.parent import Parent, inherited_into
-from server_app.progress import round_text, sites_text, too_few_steps
 from server_app.report import write_report
 from server_app.reporting import Reporter
 from server_app.samples import keep_samples
 from server_app.summary import result_lines, summarise
 from server_app.tracking import Tracking, require_trackers
 from strategies.contracts import Release
+from strategies.sites.exchange import Meter, SiteRecord
 from strategies.sites.federation import SiteFederation, connect
 from strategies.sites.link import Link
-from strategies.sites.registry import Meter
 from strategies.sites.simulation import (
     SimulatedData,
     check_data,
     settle,
 )
 from strategies.strategy import FedWildStrategy, as_arrays, weights_in
+
+MOST_SITES_NAMED = 12
+FEW_STEPS = 400
 
 
 def federate(run: "Run", link: Link) -> None:
@@ -137,7 +141,7 @@ class Run:
         """Return the checkpoint's weights, or else a new model's, with any that it inherits."""
         checkpoint = self.checkpoint
         if checkpoint.line:
-            self.folder.end_metrics_with(checkpoint.line)
+            checkpoint.restore_metrics(self.folder)
             self.reporter.progress(f"Resuming after round {checkpoint.round}.")
         else:
             fresh = strategy.initial_weights()
@@ -154,9 +158,9 @@ class Run:
         checkpoint, usage = self.checkpoint, self._round_meter.read()
         line = {"round": number, "seconds": usage["seconds"], "usage": usage, **strategy.notes}
         checkpoint.round, checkpoint.line, checkpoint.weights = number, line, weights_in(arrays)
-        checkpoint.save(self.folder.checkpoint_file)
-        self.folder.append_metrics(line)
-        tracking.round(line)
+        checkpoint.commit(self.folder)
+        if self.config.trackers:
+            tracking.round(line)
         pace = (time.monotonic() - self._began[1]) / (number - self._began[0])
         headline = strategy.federation.task.headline
         self.reporter.progress(round_text(line, self.config.rounds, headline, pace))
@@ -224,3 +228,40 @@ def _mark_failed(folder: RunFolder, run: str, error: Exception) -> None:
     if folder.summary_file.exists():
         with suppress(OSError):
             folder.write_summary(run, "failed", error=str(error))
+
+
+def round_text(line: Notes, rounds: int, headline: str, seconds_per_round: float) -> str:
+    """Return the progress line of a finished round."""
+    parts = [f"{len(line['contributed'])} of {len(line['invited'])} sites"]
+    score = line.get("validation_before", {}).get(headline)
+    if score is not None and line["round"] > 1:
+        parts.append(f"validation {headline_named(headline).label} {percent(score)} going in")
+    if left := rounds - line["round"]:
+        parts.append(f"about {duration(left * seconds_per_round)} of training left")
+    return f"Round {line['round']}/{rounds}: {', '.join(parts)}"
+
+
+def sites_text(members: Sequence[SiteRecord], config: Config) -> str:
+    """Return who takes part."""
+    training = [site for site in members if not site.held_out]
+    count = "noised count" if config.providers(Trait.NOISES_STATISTICS) else "images"
+    named = [f"{site.name} ({count} {site.count:.0f}, level {site.level})" for site in training]
+    text = f"Training at {len(training)} sites"
+    text += f": {', '.join(named)}." if len(named) <= MOST_SITES_NAMED else "."
+    if unseen := sorted({site.domain or site.name for site in members if site.held_out}):
+        text += f" Held out: {', '.join(unseen)}."
+    return text
+
+
+def too_few_steps(members: Sequence[SiteRecord], config: Config) -> str | None:
+    """Return advice if the sites are so small that the model will barely train."""
+    batches = config.train.steps_in_epoch(max(site.count for site in members))
+    steps = batches * config.train.epochs * config.rounds
+    # Few steps are meant when they are capped, or when more would mean more DP noise.
+    if steps >= FEW_STEPS or config.train.max_steps or config.providers(Trait.TRAINS_PRIVATELY):
+        return None
+    return (
+        f"Even the largest site takes only {steps} training step{'s' * (steps != 1)} in all, "
+        "so the model may learn little. For small sites, raise rounds or train.epochs, or lower "
+        "train.batch_size."
+    )

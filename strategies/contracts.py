@@ -127,6 +127,9 @@ class Stage:
         """What checkpoints call the stage: its method's name, which is stable across releases."""
         return type(self).__module__.rpartition(".")[2]
 
+    def meet(self, federation: Federation) -> None:
+        """Act before the first round that some site takes part in, and on resuming."""
+
     def before_round(self, federation: Federation) -> None:
         """Act once the round's newcomers have joined."""
 

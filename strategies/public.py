@@ -24,15 +24,15 @@ from fedwild.planning.compose import compose_config
 from fedwild.planning.encoder import with_encoder
 from fedwild.planning.overrides import as_overrides, layered
 from fedwild.runs.folder import RunFolder
-from models.pruning import ChannelPlan, slice_weights, strongest_channels
+from models.pruning import ChannelPlan, fusion_share, slice_weights, strongest_channels
 from strategies.contracts import Release
 from strategies.methods.dapperfl import pruning_stages
 from strategies.methods.foogd import InterleavedScores
 from strategies.methods.group_dro import WorstGroupWeights
 from strategies.plain_nodes import PlainNodes, checked_plan, number_in
+from strategies.sites.exchange import SiteRegistry
 from strategies.sites.federation import connect
 from strategies.sites.link import link_over
-from strategies.sites.registry import SiteRegistry
 from strategies.sites.simulation import settle
 from strategies.strategy import FedWildStrategy, as_arrays, known_metrics, weights_in
 
@@ -151,7 +151,9 @@ class DapperFL(_PublicStrategy):
 
         def settings(server_round: int, node: Participant) -> dict[str, float]:
             self._require_model()
-            alpha = options.fusion_share(server_round)
+            alpha = fusion_share(
+                server_round, options.alpha_start, options.alpha_decay, options.alpha_min
+            )
             return {"pruning-ratio": PRUNING_RATIOS[node.level], "fusion-alpha": alpha}
 
         self._channels = None if model is None else checked_plan(model, image_size, colours)

@@ -45,6 +45,7 @@ class FedWildStrategy(Strategy):
         self._members: dict[str, FedWildStrategy] = {"": self}
         """The strategy of each model that is trained apart, by the prefix of its weights' names."""
         self._workflow_state: Channel = {}
+        self._sites_met = 0
 
     @classmethod
     def for_sites(cls, federation: SiteFederation, states: dict[str, Payload]) -> Self:
@@ -220,7 +221,11 @@ class FedWildStrategy(Strategy):
     def _take_round(self, number: int, weights: Channel, grid: Grid) -> "_Round":
         federation, stages = self.federation, self.aggregation.stages
         federation.round, config = number, federation.config
+        has_newcomers = self._sites_met < len(federation.everyone())
+        self._sites_met = len(federation.everyone())
         for stage in stages:
+            if has_newcomers:
+                stage.meet(federation)
             stage.before_round(federation)
         for stage in stages:
             weights = stage.prepare(federation, weights)

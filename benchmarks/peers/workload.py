@@ -10,8 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from models.backbones import BackboneShape
-from models.network import Classifier
+from models.network import BackboneShape, Classifier
 
 CLASSES = 10
 SGD = {"lr": 0.05, "momentum": 0.9, "weight_decay": 5e-4, "foreach": True}

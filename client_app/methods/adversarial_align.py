@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from client_app.methods import ClientMethod
+from client_app.context import ClientMethod
 from fedwild.messages.wire import Payload, weights_of
 from fedwild.methods.adversarial_align import AdversarialAlignOptions
 from fedwild.seeding import seeded_initialisation

@@ -6,7 +6,7 @@ from contextlib import suppress
 import torch
 from torch import Tensor, nn
 
-from client_app.methods import ClientMethod
+from client_app.context import ClientMethod
 from fedwild.messages.wire import Channel, Payload, add_into, weighted_by
 from fedwild.methods.bn_recalibration import BNRecalibrationOptions
 from fedwild.training.task import batches

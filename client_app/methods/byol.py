@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from client_app.methods import ClientMethod
+from client_app.context import ClientMethod
 from fedwild.methods.byol import BYOLOptions
 from fedwild.training.contrast import follow, follower_of
 from fedwild.training.task import Batch

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from client_app.methods import ClientMethod
+from client_app.context import ClientMethod
 from fedwild.data.contract import Examples
 from fedwild.messages.wire import Channel, Payload, add_into
 from fedwild.methods.calibration import CalibrationOptions

@@ -5,8 +5,8 @@ from collections.abc import Callable
 import numpy as np
 import torch
 
-from client_app.methods import ClientMethod
-from fedwild.data.holdings import Selected
+from client_app.context import ClientMethod
+from fedwild.data.domain import Selected
 from fedwild.messages.wire import Payload
 from fedwild.methods.continual import SCORE_STEP, ContinualOptions
 from fedwild.training.task import infer

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from client_app.methods import ClientMethod
+from client_app.context import ClientMethod
 from client_app.sharing import fixed_groups, padded_rows
 from fedwild.messages.wire import Payload
 from fedwild.methods.cross_mixup import ROWS, CrossMixupOptions

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from client_app.methods import ClientMethod
+from client_app.context import ClientMethod
 from fedwild.config.schema import Trait
 from fedwild.levels import FULL_LEVEL, PRUNING_RATIOS
 from fedwild.messages.wire import Channel, Payload, weights_of
@@ -11,7 +11,7 @@ from fedwild.methods.dapperfl import DapperFLOptions
 from fedwild.training.task import Batch
 from fedwild.training.trainer import Trainer
 from models.network import Forward, Network
-from models.pruning import slice_weights, strongest_channels
+from models.pruning import fusion_share, slice_weights, strongest_channels
 
 
 class DapperFLClient(ClientMethod[DapperFLOptions]):
@@ -37,7 +37,10 @@ class DapperFLClient(ClientMethod[DapperFLOptions]):
         if self._pruned:
             return
         request, model_spec = self.context.request, self.context.model_spec
-        share = self.options.fusion_share(request.round)
+        options = self.options
+        share = fusion_share(
+            request.round, options.alpha_start, options.alpha_decay, options.alpha_min
+        )
         weights = fuse(self.context.weights, trainer.model, share)
         kept: Channel = {}
         if request.level != FULL_LEVEL:

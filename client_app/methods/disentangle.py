@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from client_app.methods import ClientMethod
+from client_app.context import ClientMethod
 from fedwild.methods.disentangle import DisentangleOptions
 from fedwild.training.augmentation import random_filter
 from fedwild.training.task import Batch

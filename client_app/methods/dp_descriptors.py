@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from client_app.methods import ClientMethod, Cost
+from client_app.context import ClientMethod, Cost
 from fedwild.messages.wire import Payload, add_into
 from fedwild.methods.dp_descriptors import STEP, DPDescriptorsOptions
 from fedwild.privacy.descriptor import SENSITIVITY, add_noise, descriptor_sums, empty_descriptor
@@ -12,6 +12,8 @@ from fedwild.training.task import batches
 
 class DPDescriptorsClient(ClientMethod[DPDescriptorsOptions]):
     """Answers one step, which the gate charges to the site's budget."""
+
+    acts_in_training = False
 
     def steps(self) -> dict[str, Callable[[], Payload]]:
         return {STEP: self._describe}

@@ -7,7 +7,7 @@ from functools import cached_property
 import torch
 from torch import Tensor, nn
 
-from client_app.methods import ClientMethod, Cost
+from client_app.context import ClientMethod, Cost
 from fedwild.methods.dp_sgd import DPSGDOptions
 from fedwild.privacy.accounting import Mechanism
 from fedwild.privacy.noise import Noise

@@ -2,7 +2,7 @@
 
 import math
 
-from client_app.methods import ClientMethod, Cost
+from client_app.context import ClientMethod, Cost
 from fedwild.messages.channels import ChannelSpec
 from fedwild.messages.wire import Payload
 from fedwild.methods.dp_statistics import DPStatisticsOptions

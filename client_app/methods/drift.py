@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import cast
 
-from client_app.methods import ClientMethod
-from fedwild.data.holdings import Site
+from client_app.context import ClientMethod
+from fedwild.data.domain import Site
 from fedwild.errors import Refusal
 from fedwild.messages.wire import Payload, scalars, stamp_of
 from fedwild.methods.drift import STEP, DriftOptions

@@ -1,6 +1,6 @@
 """Episodic training (Li et al., 2018)."""
 
-from client_app.methods import ClientMethod
+from client_app.context import ClientMethod
 from fedwild.methods.episodic import EpisodicOptions
 from fedwild.training.episodes import EpisodeStepper
 from fedwild.training.trainer import Stepper

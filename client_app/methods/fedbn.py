@@ -2,7 +2,7 @@
 
 from torch import nn
 
-from client_app.methods import ClientMethod
+from client_app.context import ClientMethod
 from fedwild.messages.wire import Channel
 from fedwild.methods.fedbn import FedBNOptions
 from fedwild.training.task import measure_batch_norm

@@ -6,7 +6,7 @@ from typing import cast
 import torch
 from torch import Tensor
 
-from client_app.methods import ClientMethod
+from client_app.context import ClientMethod
 from fedwild.messages.wire import Payload, weighted_by
 from fedwild.methods.fedmtl import FedMTLOptions
 from fedwild.tasks.maps.task import Dense

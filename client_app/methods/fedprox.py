@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from client_app.methods import ClientMethod
+from client_app.context import ClientMethod
 from fedwild.methods.fedprox import FedProxOptions
 from fedwild.training.task import Batch
 from fedwild.training.trainer import Trainer

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from client_app.methods import ClientMethod
+from client_app.context import ClientMethod
 from fedwild.messages.wire import weights_of
 from fedwild.methods.fedrep import FedRepOptions
 from fedwild.training.task import Answers, Batch, infer

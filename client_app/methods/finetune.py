@@ -1,6 +1,6 @@
 """Local fine-tuning of the finished model."""
 
-from client_app.methods import ClientMethod
+from client_app.context import ClientMethod
 from fedwild.methods.finetune import FinetuneOptions
 from fedwild.training.trainer import Trainer
 from models.network import Network

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from client_app.methods import ClientMethod
+from client_app.context import ClientMethod
 from fedwild.data.contract import Examples
 from fedwild.methods.fixmatch import FixMatchOptions
 from fedwild.training.task import Batch

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from client_app.methods import ClientMethod
+from client_app.context import ClientMethod
 from fedwild.messages.wire import Payload, weighted_by, weights_of
 from fedwild.methods.foogd import FOOGDOptions
 from fedwild.preloading import preload

@@ -1,6 +1,6 @@
 """Measures a site's generalization gap (Zhang et al., 2023)."""
 
-from client_app.methods import ClientMethod
+from client_app.context import ClientMethod
 from fedwild.messages.wire import Payload, scalars, weights_of
 from fedwild.methods.generalization_adjustment import GeneralizationAdjustmentOptions
 from fedwild.training.task import infer

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from client_app.methods import ClientMethod
+from client_app.context import ClientMethod
 from fedwild.messages.wire import Payload, weighted_by
 from fedwild.methods.gradient_align import GradientAlignOptions
 from fedwild.training.task import Batch

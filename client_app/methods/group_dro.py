@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from client_app.methods import ClientMethod
+from client_app.context import ClientMethod
 from fedwild.config.schema import Trait
-from fedwild.data.holdings import Selected
+from fedwild.data.domain import Selected
 from fedwild.messages.wire import Payload, scalars
 from fedwild.methods import LossWeighingOptions
 from fedwild.training.task import infer

@@ -2,7 +2,7 @@
 
 import torch
 
-from client_app.methods import ClientMethod
+from client_app.context import ClientMethod
 from fedwild.messages.wire import Channel, Payload, unnest
 from fedwild.methods.ifca import IFCAOptions
 from fedwild.training.task import infer

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from client_app.methods import ClientMethod
+from client_app.context import ClientMethod
 from fedwild.messages.wire import Channel, Payload
 from fedwild.methods.mahalanobis import MahalanobisOptions
 from fedwild.trust.gaussians import (

@@ -1,6 +1,6 @@
 """Second-order MAML (Finn et al., 2017)."""
 
-from client_app.methods import ClientMethod
+from client_app.context import ClientMethod
 from fedwild.methods.maml import MAMLOptions
 from fedwild.training.episodes import EpisodeStepper
 from fedwild.training.trainer import Stepper

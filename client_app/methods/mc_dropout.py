@@ -1,6 +1,6 @@
 """Makes training's dropout depend on the seed, the site and the round alone."""
 
-from client_app.methods import ClientMethod
+from client_app.context import ClientMethod
 from fedwild.methods.mc_dropout import MCDropoutOptions
 from fedwild.training.trainer import Trainer
 from models.heads import DropoutHead

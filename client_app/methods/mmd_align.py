@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from client_app.methods import ClientMethod
+from client_app.context import ClientMethod
 from client_app.sharing import PoolShare
 from fedwild.messages.wire import Payload
 from fedwild.methods.mmd_align import MMDAlignOptions

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from client_app.methods import ClientMethod
+from client_app.context import ClientMethod
 from fedwild.messages.wire import Payload, weights_of
 from fedwild.methods.moon import MOONOptions
 from fedwild.training.task import Batch

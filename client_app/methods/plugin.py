@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from client_app.methods import ClientMethod
+from client_app.context import ClientMethod
 from fedwild.errors import InputError
 from fedwild.plugins.contracts import Method, PluginOptions
 from fedwild.training.task import Batch

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from client_app.methods import ClientMethod
+from client_app.context import ClientMethod
 from fedwild.messages.wire import Payload
 from fedwild.methods.prototypes import STEP, PrototypesOptions
 from fedwild.training.sketches import group_sums

@@ -1,6 +1,6 @@
 """Unpacks the model, and packs the change to it."""
 
-from client_app.methods import ClientMethod
+from client_app.context import ClientMethod
 from fedwild.messages.quantisation import is_quantised, quantised, restored
 from fedwild.messages.wire import Channel
 from fedwild.methods.quantise import QuantiseOptions

@@ -1,9 +1,8 @@
 """Random convolutions (Xu et al., 2021) and small affine warps."""
 
-from client_app.methods import ClientMethod
+from client_app.context import ClientMethod
 from fedwild.methods.random_conv import RandomConvOptions
-from fedwild.training.augmentation import change_some, random_filter
-from fedwild.training.geometry import small_warp
+from fedwild.training.augmentation import change_some, random_filter, small_warp
 from fedwild.training.task import Batch
 
 

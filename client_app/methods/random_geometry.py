@@ -5,9 +5,9 @@ import math
 import torch
 from torch import Tensor
 
-from client_app.methods import ClientMethod
+from client_app.context import ClientMethod
 from fedwild.methods.random_geometry import RandomGeometryOptions
-from fedwild.training.geometry import Warp
+from fedwild.training.augmentation import Warp
 from fedwild.training.task import Batch
 
 

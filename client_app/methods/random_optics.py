@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from client_app.methods import ClientMethod
+from client_app.context import ClientMethod
 from fedwild.methods.random_optics import RandomOpticsOptions
 from fedwild.training.augmentation import change_some
 from fedwild.training.task import Batch

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from client_app.methods import ClientMethod
+from client_app.context import ClientMethod
 from fedwild.config.schema import Trait
 from fedwild.errors import Refusal
 from fedwild.levels import FULL_LEVEL, PRUNING_RATIOS

@@ -5,8 +5,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from client_app.methods import ClientMethod
-from fedwild.data.holdings import Selected
+from client_app.context import ClientMethod
+from fedwild.data.domain import Selected
 from fedwild.methods.semifl import SemiFLOptions
 from fedwild.training.augmentation import draw_beta
 from fedwild.training.task import Batch

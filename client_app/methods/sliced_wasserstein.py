@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from torch import Tensor
 
-from client_app.methods import ClientMethod
+from client_app.context import ClientMethod
 from fedwild.messages.wire import Payload, scalars
 from fedwild.methods.sliced_wasserstein import COMPARE_STEP, COUNT_STEP, SlicedWassersteinOptions
 from fedwild.privacy.projections import empty_histograms, projection_histograms, sliced_distances

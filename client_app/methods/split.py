@@ -6,8 +6,7 @@ from typing import TypeVar
 import torch
 from torch import Tensor
 
-from client_app.context import Memory
-from client_app.methods import ClientMethod, client_methods
+from client_app.context import ClientMethod, Memory, client_methods
 from fedwild.errors import Refusal
 from fedwild.messages.wire import Channel, Payload, weights_of
 from fedwild.methods import SplitLearningOptions

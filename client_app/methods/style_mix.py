@@ -6,7 +6,7 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from client_app.methods import ClientMethod
+from client_app.context import ClientMethod
 from client_app.sharing import fixed_groups, padded_rows
 from fedwild.messages.wire import Channel, Payload
 from fedwild.methods.style_mix import ROWS, StyleMixOptions

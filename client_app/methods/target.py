@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from client_app.methods import ClientMethod
+from client_app.context import ClientMethod
 from fedwild.messages.wire import Channel
 from fedwild.methods.target import TARGETOptions
 from fedwild.training.contrast import divergences

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
-from client_app.methods import ClientMethod
+from client_app.context import ClientMethod
 from fedwild.data.contract import Examples
-from fedwild.data.holdings import first
+from fedwild.data.domain import first
 from fedwild.messages.wire import Channel, Payload
 from fedwild.methods.temperature import TemperatureOptions
 from fedwild.trust.calibration import grid_losses, temperature_channels

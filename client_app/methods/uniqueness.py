@@ -3,7 +3,7 @@
 import torch
 from torch.nn import functional
 
-from client_app.methods import ClientMethod
+from client_app.context import ClientMethod
 from client_app.sharing import PoolShare
 from fedwild.messages.wire import Payload, scalars
 from fedwild.methods.uniqueness import UniquenessOptions

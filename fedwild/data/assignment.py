@@ -16,8 +16,7 @@ from numpy.typing import NDArray
 from fedwild.data import balanced
 from fedwild.data.cache import short_hash
 from fedwild.data.classes import class_key, distinct_names, natural_order
-from fedwild.data.domain import DomainImages, Indices
-from fedwild.data.holdings import Portion, Site
+from fedwild.data.domain import DomainImages, Indices, Portion, Site
 from fedwild.data.listing import Domain, Listing
 from fedwild.data.options import DataOptions
 from fedwild.data.splits import (

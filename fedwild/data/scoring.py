@@ -10,9 +10,8 @@ from numpy.typing import NDArray
 from fedwild.data import findings
 from fedwild.data.cache import cache_root
 from fedwild.data.classes import natural_order
-from fedwild.data.domain import usable_domain
+from fedwild.data.domain import Site, held_out_site, usable_domain
 from fedwild.data.files import Files, Folder, existing_path, open_files
-from fedwild.data.holdings import Site, held_out_site
 from fedwild.data.listing import some_of
 from fedwild.data.options import DataOptions
 from fedwild.data.reader import Reader

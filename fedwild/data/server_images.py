@@ -8,8 +8,7 @@ import numpy as np
 from fedwild.data.assignment import first_of_each_class, ranks, split_domains
 from fedwild.data.cache import cache_root
 from fedwild.data.classes import distinct_names
-from fedwild.data.domain import usable_domain
-from fedwild.data.holdings import Portion, Site
+from fedwild.data.domain import Portion, Site, usable_domain
 from fedwild.data.options import DataOptions
 from fedwild.data.reader import Reader
 from fedwild.data.splits import LEFT_OUT, TRAIN, SplitImages

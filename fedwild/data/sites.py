@@ -20,9 +20,8 @@ from fedwild.data.cache import cache_root
 from fedwild.data.classes import distinct_names, means_no_label, natural_order
 from fedwild.data.contract import SiteData
 from fedwild.data.demo import demo_data
-from fedwild.data.domain import DomainImages, usable_domain
+from fedwild.data.domain import DomainImages, Site, held_out_site, usable_domain
 from fedwild.data.files import existing_path
-from fedwild.data.holdings import Site, held_out_site
 from fedwild.data.listing import Domain, Listing, some_of
 from fedwild.data.options import DataOptions
 from fedwild.data.reader import Reader

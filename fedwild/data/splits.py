@@ -71,12 +71,6 @@ def settle_shared_groups(domains: Sequence[Domain], options: DataOptions) -> dic
     return latest
 
 
-def scored_indices(images: DomainImages) -> Indices:
-    """Return the images that a domain is scored on: its test split if it has one, else all."""
-    is_test = np.array([entry.split == "test" for entry in images.entries])
-    return np.flatnonzero(images.has_label() & (is_test | ~is_test.any()))
-
-
 def unit_names(images: DomainImages) -> list[str | int]:
     """Return what is hashed for each image: its group, or else the digest of its pixels."""
     pairs = zip(images.entries, images.digests.tolist(), strict=True)

@@ -15,8 +15,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from fedwild.data.contract import SiteData, Split
-from fedwild.data.domain import DomainImages, Indices
-from fedwild.data.holdings import Site
+from fedwild.data.domain import DomainImages, Indices, Site
 from fedwild.errors import InputError
 from fedwild.storage import write_atomically
 

@@ -11,8 +11,8 @@ from fedwild.config.sections import ModelOptions, ResolvedEncoder
 from fedwild.encoders import store
 from fedwild.errors import InputError, how_to_install
 from fedwild.seeding import seeded_initialisation
-from models.backbones import Backbone
 from models.encoders import Encoder, FrozenBackbone, LayerSizes, TunedBackbone
+from models.network import Backbone
 
 
 def require_timm() -> None:

@@ -46,10 +46,6 @@ class DapperFLOptions(MethodOptions):
         default=2, description="2 as in the paper, 1 as in its code; weights do not transfer."
     )
 
-    def fusion_share(self, round_number: int) -> float:
-        """Return the paper's alpha (Eq. 2) for a round, counted from 1."""
-        return max(self.alpha_start * (1 - self.alpha_decay) ** (round_number - 1), self.alpha_min)
-
     def provides(self) -> set[Trait]:
         withholds = {Trait.WITHHOLDS_FULL_MODEL} if self.prune_at == "server" else set()
         return {Trait.PRUNES} | withholds

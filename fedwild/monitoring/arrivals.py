@@ -11,10 +11,9 @@ from scipy.stats import chi2_contingency
 from fedwild.data import findings
 from fedwild.data.cache import cache_root
 from fedwild.data.classes import class_key, natural_order
-from fedwild.data.domain import DomainImages, Indices, decode_domain, name_problems
+from fedwild.data.domain import DomainImages, Indices, Portion, decode_domain, name_problems
 from fedwild.data.files import Files, existing_path, open_files
 from fedwild.data.formats import is_image, suffix_of
-from fedwild.data.holdings import Portion
 from fedwild.data.listing import Domain, Entry, some_of
 from fedwild.data.options import DataOptions
 from fedwild.data.sources import list_source, manifest

@@ -10,8 +10,7 @@ from numpy.typing import NDArray
 from fedwild.data.annotations import Annotations
 from fedwild.data.cache import short_hash
 from fedwild.data.classes import class_key
-from fedwild.data.domain import DomainImages, Indices
-from fedwild.data.holdings import Portion, Site
+from fedwild.data.domain import DomainImages, Indices, Portion, Site
 from fedwild.data.splits import SPLITS
 
 Keys = NDArray[np.uint64]

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from fedwild.errors import InputError
-from models.backbones import Backbone, BackboneShape
+from models.network import Backbone, BackboneShape
 
 CLASS_COUNTS = ("num_classes", "n_classes", "classes")
 NOMINAL_CLASSES = 2

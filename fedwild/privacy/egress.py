@@ -14,8 +14,16 @@ from pathlib import Path
 from typing import Any, BinaryIO, Literal, get_args
 
 from fedwild.errors import Refusal
-from fedwild.privacy import sealed
-from fedwild.privacy.sealed import Damaged
+from fedwild.storage import (
+    Damaged,
+    decode_sealed,
+    encode_sealed,
+    make_folder,
+    overwrite_sealed,
+    read_sealed,
+    seal,
+    write_sealed,
+)
 
 LOG, HEAD, MARKER = "egress.jsonl", "egress.head.json", "markers/egress"
 _MOST_SHAPES = 8
@@ -97,7 +105,7 @@ class EgressLog:
         """
         if not entries:
             return
-        sealed.make_folder(self._state_dir)
+        make_folder(self._state_dir)
         with (self._state_dir / ".egress.lock").open("ab") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             try:
@@ -111,9 +119,9 @@ class EgressLog:
     def _start(self) -> Position:
         head = _read_head(self._state_dir)
         if head.lines == 0:
-            sealed.write(self._state_dir / HEAD, vars(head))
+            write_sealed(self._state_dir / HEAD, vars(head))
         if not (self._state_dir / MARKER).exists():
-            sealed.write(self._state_dir / MARKER, {})
+            write_sealed(self._state_dir / MARKER, {})
         return head
 
     def _extend(self, head: Position, entries: Sequence[Entry]) -> None:
@@ -122,16 +130,16 @@ class EgressLog:
             lines = []
             for entry in entries:
                 record = _record(entry, position)
-                lines.append(sealed.encode(record))
+                lines.append(encode_sealed(record))
                 position = position.after(lines[-1], record)
             log.write(b"".join(lines))
             log.flush()
             os.fsync(log.fileno())
         if entries[0].simulated:
             # A head that lags its log is sound, and a thousand sites cannot each wait for the disk.
-            sealed.overwrite(self._state_dir / HEAD, vars(position))
+            overwrite_sealed(self._state_dir / HEAD, vars(position))
         else:
-            sealed.write(self._state_dir / HEAD, vars(position))
+            write_sealed(self._state_dir / HEAD, vars(position))
 
 
 def verify(state_dir: Path) -> Verification:
@@ -159,14 +167,14 @@ def _record(entry: Entry, position: Position) -> dict[str, Any]:
     if len(shapes) <= _MOST_SHAPES:
         fields["shapes"] = shapes
     time = datetime.now(UTC).isoformat(timespec="seconds")
-    return sealed.seal(
+    return seal(
         {"line": position.lines + 1, "time": time, **fields, "previous": position.last_hash}
     )
 
 
 def _read_head(state_dir: Path) -> Position:
     started = (state_dir / LOG).exists() or (state_dir / MARKER).exists()
-    record = sealed.read(state_dir / HEAD, "the log's head file", vars(Position()))
+    record = read_sealed(state_dir / HEAD, "the log's head file", vars(Position()))
     if record is not None:
         return Position(record["lines"], record["start"], record["end"], record["last_hash"])
     if started:
@@ -192,7 +200,7 @@ def _recover_end(log: BinaryIO, head: Position) -> Position:
 
 def _follow(position: Position, line: bytes) -> Position:
     what = f"line {position.lines + 1} of the log"
-    return position.after(line, sealed.decode(line, what, _LINE_FIELDS))
+    return position.after(line, decode_sealed(line, what, _LINE_FIELDS))
 
 
 def _read_lines(state_dir: Path) -> list[bytes]:
@@ -219,7 +227,7 @@ def _readable_records(state_dir: Path) -> list[dict[str, Any]]:
     records = []
     for line in _read_lines(state_dir):
         try:
-            records.append(sealed.decode(line, "a line", _LINE_FIELDS))
+            records.append(decode_sealed(line, "a line", _LINE_FIELDS))
         except Damaged:
             continue
     return records

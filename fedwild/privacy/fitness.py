@@ -8,7 +8,7 @@ from torch import Tensor
 from fedwild.data.listing import some_of
 from fedwild.messages.wire import weights_of
 from fedwild.seeding import seeded_initialisation
-from models.backbones import Backbone
+from models.network import Backbone
 
 
 def unfit_for_dp(backbone: Backbone, image_size: int) -> str | None:

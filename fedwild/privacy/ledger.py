@@ -17,10 +17,9 @@ from pathlib import Path
 from filelock import FileLock
 
 from fedwild.errors import InputError, Refusal
-from fedwild.privacy import egress, sealed
+from fedwild.privacy import egress
 from fedwild.privacy.accounting import Mechanism, check_delta, epsilon_of, merge
-from fedwild.privacy.sealed import Damaged
-from fedwild.storage import write_atomically
+from fedwild.storage import Damaged, make_folder, read_sealed, write_atomically, write_sealed
 
 
 @dataclass(frozen=True)
@@ -64,9 +63,9 @@ class AccountFile:
     def read(self) -> Account | None:
         """Return the account, None if nothing was ever spent, or raise Damaged."""
         # Files are read in the reverse of the order of writing, so a concurrent debit is harmless.
-        marker = sealed.read(self._marker, "the ledger's marker", ["debits"])
+        marker = read_sealed(self._marker, "the ledger's marker", ["debits"])
         names = [each.name for each in fields(Account)]
-        record = sealed.read(self.path, "the ledger", names)
+        record = read_sealed(self.path, "the ledger", names)
         if record is None:
             if marker is not None or every_ledger_is_lost(self._state_dir):
                 raise Damaged("the ledger was deleted")
@@ -81,12 +80,12 @@ class AccountFile:
 
     def write(self, account: Account) -> None:
         """Durably store the account. A crash leaves the marker behind it, never ahead."""
-        sealed.write(self.path, asdict(account))
+        write_sealed(self.path, asdict(account))
         self.mark(account)
 
     def mark(self, account: Account) -> None:
         """Bring the marker up to date with the stored account."""
-        sealed.write(self._marker, {"debits": account.debits})
+        write_sealed(self._marker, {"debits": account.debits})
 
 
 def account_files(state_dir: Path) -> list[AccountFile]:
@@ -163,7 +162,7 @@ class Ledger:
                 [key, purpose, self._unspent.simulated, list(map(astuple, merge(mechanisms)))]
             ).encode()
         )
-        sealed.make_folder(self._outputs)
+        make_folder(self._outputs)
         with FileLock(self._file.path.with_suffix(".lock")):
             account = self._load()
             if (output := self._kept_output(account, request)) is not None:
@@ -179,7 +178,7 @@ class Ledger:
         own = self._unspent
         try:
             stored = self._file.read() or own
-        except sealed.Damaged as damage:
+        except Damaged as damage:
             raise Refusal(
                 f"This site cannot tell how much of its privacy budget is spent: {damage}. It "
                 "releases nothing until its administrator restores the latest ledger from a backup."

@@ -26,9 +26,10 @@ from filelock import FileLock
 from numpy.typing import ArrayLike, NDArray
 
 from fedwild.errors import InputError, Refusal
-from fedwild.privacy import masks, sealed
+from fedwild.privacy import masks
 from fedwild.privacy.keystream import KEY_BYTES
 from fedwild.privacy.masks import CHECK_CHANNEL, MINIMUM_MEMBERS, SumLabel, encode, public_key
+from fedwild.storage import Damaged, make_folder, read_sealed, write_sealed
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,7 @@ class MaskJournal:
             if (earlier := self._recall(label)) is None:
                 seed = os.urandom(KEY_BYTES)
                 record = {"upload": asdict(upload), "seed": seed.hex()}
-                sealed.write(self._upload_path(label), record, mode=0o600)
+                write_sealed(self._upload_path(label), record, mode=0o600)
                 return seed
             if earlier[0] != upload:
                 raise Refusal(
@@ -80,12 +81,12 @@ class MaskJournal:
             upload, seed = earlier
             self._check_members(label, upload)
             for path, terms in self._commitments(label, upload).values():
-                sealed.write(path, {"members": upload.members, "terms": terms}, mode=0o600)
+                write_sealed(path, {"members": upload.members, "terms": terms}, mode=0o600)
             return seed
 
     def _check_members(self, label: SumLabel, upload: Upload) -> None:
         for subject, (path, terms) in self._commitments(label, upload).items():
-            record = sealed.read(path, "a commitment", ["members"])
+            record = read_sealed(path, "a commitment", ["members"])
             if record and (record["members"], record.get("terms", "")) != (upload.members, terms):
                 raise Refusal(
                     f"This site already opened {subject} in a sum over "
@@ -102,7 +103,7 @@ class MaskJournal:
         return commitments
 
     def _recall(self, label: SumLabel) -> tuple[Upload, bytes] | None:
-        record = sealed.read(self._upload_path(label), "an upload's record", ["upload", "seed"])
+        record = read_sealed(self._upload_path(label), "an upload's record", ["upload", "seed"])
         if record is None:
             return None
         return Upload(**record["upload"]), bytes.fromhex(record["seed"])
@@ -117,11 +118,11 @@ class MaskJournal:
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
-        sealed.make_folder(self._folder)
+        make_folder(self._folder)
         try:
             with FileLock(self._folder / ".lock"):
                 yield
-        except sealed.Damaged as damage:
+        except Damaged as damage:
             raise Refusal(
                 f"This site cannot join the secure sum safely: {damage}. Its administrator "
                 "should make and register new keys, and then clear its secure-sum records."

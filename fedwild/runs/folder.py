@@ -2,7 +2,6 @@
 
 import fcntl
 import json
-import os
 import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -211,18 +210,6 @@ class RunFolder:
         text = self.metrics_file.read_text() if self.metrics_file.exists() else ""
         return [json.loads(line) for line in text.split("\n")[:-1]]
 
-    def append_metrics(self, line: dict[str, Any]) -> None:
-        """Add a round's line."""
-        with self.metrics_file.open("a") as file:
-            file.write(_as_line(line))
-            file.flush()
-            os.fsync(file.fileno())
-
-    def end_metrics_with(self, line: dict[str, Any]) -> None:
-        """Make the checkpoint's line the last, as a crash may have come between the two writes."""
-        earlier = [each for each in self.metrics() if each["round"] < line["round"]]
-        write_atomically(self.metrics_file, "".join(map(_as_line, [*earlier, line])).encode())
-
 
 def lineage(summary: dict[str, Any]) -> list[dict[str, Any]]:
     """Return a finished run's summary, then what it records of each run that it descends from."""
@@ -275,7 +262,3 @@ def require_format(version: object, path: Path) -> None:
         raise InputError(
             f"{path} has format {version!r}, and this release reads {FORMAT}. Upgrade."
         )
-
-
-def _as_line(line: dict[str, Any]) -> str:
-    return json.dumps({"format": FORMAT, **line}, allow_nan=False) + "\n"

@@ -9,7 +9,7 @@ from itertools import count
 
 import numpy as np
 
-from fedwild.data.holdings import CachedExamples, Portion, Site
+from fedwild.data.domain import CachedExamples, Portion, Site
 from fedwild.data.listing import some_of
 from fedwild.data.scoring import scoring_sets
 from fedwild.data.sources import absolute_source

@@ -8,7 +8,7 @@ import numpy as np
 from fedwild.data.annotations import classes_present
 from fedwild.data.classes import class_key
 from fedwild.data.contract import Examples
-from fedwild.data.holdings import Portion, Site
+from fedwild.data.domain import Portion, Site
 from fedwild.data.listing import some_of
 from fedwild.data.scoring import scoring_sets
 from fedwild.data.used import REASONS, SAME_GROUP, UsedImages

@@ -14,7 +14,7 @@ from PIL import Image
 from fedwild.config.schema import Config
 from fedwild.data.annotations import NO_CLASS, Annotations
 from fedwild.data.contract import Examples
-from fedwild.data.holdings import CachedExamples
+from fedwild.data.domain import CachedExamples
 from fedwild.messages.wire import Channel
 from fedwild.tasks.drawing import draw
 from fedwild.tasks.maps.drawing import draw_map

@@ -14,7 +14,7 @@ from fedwild.config.schema import Config, TaskOptions
 from fedwild.data.contract import Examples
 from fedwild.encoders.features import EncodedExamples
 from fedwild.messages.wire import Channel, add_into
-from fedwild.training.geometry import Warp
+from fedwild.training.augmentation import Warp
 from models.network import Forward, Network, Parts
 
 

@@ -16,8 +16,7 @@ from fedwild.messages.wire import Channel, Payload
 from fedwild.preloading import preload
 from fedwild.seeding import seeded_initialisation
 from fedwild.training.task import Answers, Batch, Task, infer
-from models.backbones import Backbone
-from models.network import Forward, Network
+from models.network import Backbone, Forward, Network
 from models.winograd import use_winograd
 
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from fedwild.methods import ViewOptions
-from fedwild.training.geometry import Warp
+from fedwild.training.augmentation import Warp
 from fedwild.training.task import Batch
 
 WEAK_SHIFT = 0.2

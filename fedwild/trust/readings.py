@@ -15,9 +15,8 @@ from torch.nn import functional
 
 from fedwild.data.contract import Examples
 from fedwild.training.task import Task, batches
-from models.backbones import Backbone
 from models.encoders import FrozenBackbone
-from models.network import Forward, Network
+from models.network import Backbone, Forward, Network
 
 NEVER = -1e30
 """Stands for the log of zero, without the NaN that infinities give."""

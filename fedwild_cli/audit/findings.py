@@ -8,7 +8,7 @@ from typing import Any
 from fedwild.errors import InputError
 from fedwild.privacy import egress
 from fedwild.privacy.ledger import Account, account_files, every_ledger_is_lost
-from fedwild.privacy.sealed import Damaged
+from fedwild.storage import Damaged
 
 UNCOVERED = ("none", "masked")
 

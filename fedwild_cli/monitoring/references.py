@@ -7,7 +7,7 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from fedwild.data.classes import class_key
-from fedwild.data.holdings import Site
+from fedwild.data.domain import Site
 from fedwild.data.listing import some_of
 from fedwild.errors import InputError, suggest
 from fedwild.monitoring.cases import Cases, portions_of, whole_sources

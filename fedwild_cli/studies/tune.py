@@ -19,7 +19,7 @@ from fedwild.errors import InputError, missing_extra
 from fedwild.planning.overrides import layered
 from fedwild.privacy.accounting import epsilon_of
 from fedwild.privacy.ledger import Account, account_files
-from fedwild.privacy.sealed import Damaged
+from fedwild.storage import Damaged
 from fedwild.text import percent, printable
 from fedwild_cli.studies.folder import StudyFolder
 from fedwild_cli.studies.jobs import Job, kept_settings, prepare

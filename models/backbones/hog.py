@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from models.backbones import Backbone, BackboneShape
+from models.network import Backbone, BackboneShape
 
 ORIENTATIONS = 8
 CELLS = 6

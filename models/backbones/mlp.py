@@ -2,7 +2,7 @@
 
 from torch import nn
 
-from models.backbones import Backbone, BackboneShape
+from models.network import Backbone, BackboneShape
 
 HIDDEN = 256
 

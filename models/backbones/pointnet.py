@@ -2,7 +2,7 @@
 
 from torch import nn
 
-from models.backbones import Backbone, BackboneShape
+from models.network import Backbone, BackboneShape
 
 WIDTHS = (32, 64, 256)
 POOLED_WIDTH = 256

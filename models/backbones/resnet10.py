@@ -1,6 +1,7 @@
 """ResNet with one block a stage, as in DapperFL's Digits experiment."""
 
-from models.backbones import Backbone, BackboneShape, resnet
+from models.backbones import resnet
+from models.network import Backbone, BackboneShape
 
 
 def build(shape: BackboneShape) -> Backbone:

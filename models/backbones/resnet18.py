@@ -1,6 +1,7 @@
 """ResNet with two blocks a stage, as in DapperFL's Office-Caltech experiment."""
 
-from models.backbones import Backbone, BackboneShape, resnet
+from models.backbones import resnet
+from models.network import Backbone, BackboneShape
 
 
 def build(shape: BackboneShape) -> Backbone:

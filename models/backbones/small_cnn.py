@@ -2,7 +2,8 @@
 
 from torch import nn
 
-from models.backbones import Backbone, BackboneShape, conv3x3
+from models.backbones import conv3x3
+from models.network import Backbone, BackboneShape
 
 WIDTHS = (32, 64, 96, 128)
 

@@ -2,7 +2,8 @@
 
 from torch import nn
 
-from models.backbones import Backbone, BackboneShape, conv_block
+from models.backbones import conv_block
+from models.network import Backbone, BackboneShape
 
 WIDTHS = (16, 32, 48, 64, 96)
 

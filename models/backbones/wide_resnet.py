@@ -2,7 +2,8 @@
 
 from torch import Tensor, nn
 
-from models.backbones import Backbone, BackboneShape, conv3x3, projection
+from models.backbones import conv3x3, projection
+from models.network import Backbone, BackboneShape
 
 BLOCKS_PER_STAGE = 6
 STAGES = ((32, 1), (64, 2), (128, 2))  # width, stride

@@ -83,7 +83,7 @@ class Descriptors(Stage):
         super().__init__()
         self._options = options
 
-    def before_round(self, federation: Federation) -> None:
+    def meet(self, federation: Federation) -> None:
         newcomers = [site for site in federation.members() if site.name not in self.state]
         if not newcomers:
             return

@@ -14,8 +14,8 @@ from fedwild.messages.wire import Channel, Payload
 from fedwild.methods.target import TARGETOptions
 from fedwild.model_spec import ModelSpec
 from fedwild.seeding import derive_seed, seeded_initialisation
+from fedwild.training.augmentation import small_warp
 from fedwild.training.contrast import divergences
-from fedwild.training.geometry import small_warp
 from models.image_generator import NOISE, ImageGenerator
 from models.network import Network
 from strategies.contracts import Federation, Stage

@@ -17,11 +17,9 @@ from fedwild.training.task import Task, load_task
 from strategies.aggregation import Collect, screened
 from strategies.contracts import Query, Total
 from strategies.server_training import ServerImages
-from strategies.sites.exchange import SiteExchange, enrol, list_reasons
-from strategies.sites.link import Failure, Link
-from strategies.sites.messenger import Messenger
+from strategies.sites.exchange import SiteExchange, SiteRecord, SiteRegistry, enrol, list_reasons
+from strategies.sites.link import Failure, Link, Messenger
 from strategies.sites.presence import DeployedPresence, Presence, SimulatedPresence
-from strategies.sites.registry import SiteRecord, SiteRegistry
 from strategies.sites.simulation import (
     SimulatedData,
     check_data,

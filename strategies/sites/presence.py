@@ -12,8 +12,7 @@ from fedwild.errors import FedWildError, InputError
 from fedwild.messages.protocol import Participant, Profile
 from fedwild.messages.wire import BadPayload, unpack_json
 from strategies.contracts import Query
-from strategies.sites.link import Failure, Node
-from strategies.sites.messenger import Messenger, read_reply
+from strategies.sites.link import Failure, Messenger, Node, read_reply
 
 HELLO = Query("hello")
 NODE_PATIENCE = 120

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 import pytest
 import torch
 
-from client_app.context import SiteContext
-from client_app.methods import client_methods
+from client_app.context import SiteContext, client_methods
 from client_app.site import SimulatedSite
 from fedwild.messages.protocol import Request
 from fedwild.messages.wire import weights_of

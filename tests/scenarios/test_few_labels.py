@@ -94,7 +94,7 @@ def test_sites_train_the_same_when_their_labels_are_shuffled(
 
 
 def relabelling(domain):
-    from fedwild.data.holdings import Site
+    from fedwild.data.domain import Site
 
     examples = Site.examples
     return lambda site, split, classes: examples(

@@ -2,7 +2,7 @@ import pytest
 
 from fedwild.messages.protocol import Profile
 from fedwild.planning.compose import compose_config
-from strategies.sites.registry import SiteRecord
+from strategies.sites.exchange import SiteRecord
 
 SPEEDS = {1: 10, 2: 20, 3: 40, 4: 50, 5: 100}
 

@@ -6,7 +6,7 @@ import torch
 from fedwild.messages.protocol import Participant
 from fedwild.messages.wire import add_into, scalars, weighted_by
 from fedwild.methods import dapperfl, group_dro
-from models.pruning import ChannelPlan
+from models.pruning import ChannelPlan, fusion_share
 from strategies.aggregation import Aggregation
 from strategies.methods.bn_recalibration import pooled_statistics
 from strategies.methods.dapperfl import pruning_stages
@@ -61,7 +61,10 @@ def test_bad_channel_indices_are_rejected(indices):
 
 
 def test_the_fusion_share_follows_the_papers_schedule():
-    shares = [dapperfl.DapperFLOptions().fusion_share(t) for t in (1, 2, 10, 11)]
+    own = dapperfl.DapperFLOptions()
+    shares = [
+        fusion_share(t, own.alpha_start, own.alpha_decay, own.alpha_min) for t in (1, 2, 10, 11)
+    ]
     assert shares == pytest.approx([0.9, 0.72, 0.1208, 0.1], abs=1e-4)
 
 

@@ -20,7 +20,7 @@ from fedwild.data.annotations import NO_CLASS
 from fedwild.discovery import load_part
 from fedwild.messages.wire import Channel, scalars
 from fedwild.tasks.boxes.options import DetectionOptions
-from fedwild.training.geometry import Warp
+from fedwild.training.augmentation import Warp
 from fedwild.training.task import Batch, Metrics, Predictions, Task, mean_of, ratio, zeros
 from models.detector import Detector, Objects
 from models.network import Forward, Network, Parts

@@ -3,7 +3,7 @@
 import torch
 
 from fedwild.tasks.classes.task import Classification
-from fedwild.training.geometry import Warp
+from fedwild.training.augmentation import Warp
 from fedwild.training.task import Batch
 
 

@@ -12,7 +12,7 @@ from fedwild.discovery import load_part
 from fedwild.messages.wire import Channel, scalars
 from fedwild.tasks.joints.options import PoseOptions
 from fedwild.tasks.maps.targets import mean_where
-from fedwild.training.geometry import Warp
+from fedwild.training.augmentation import Warp
 from fedwild.training.task import Batch, Metrics, Predictions, Task, ratio, zeros
 from models.network import Forward, Network, Parts
 

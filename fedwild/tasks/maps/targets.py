@@ -10,7 +10,7 @@ from torch import Tensor
 from fedwild.data.annotations import MAP_CHANNELS, NO_CLASS
 from fedwild.data.classes import class_key
 from fedwild.messages.wire import Channel, scalars
-from fedwild.training.geometry import Warp
+from fedwild.training.augmentation import Warp
 from fedwild.training.task import Batch, Metrics, mean_of, ratio, zeros
 
 

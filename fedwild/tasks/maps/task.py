@@ -11,7 +11,7 @@ from fedwild.discovery import load_part
 from fedwild.messages.wire import Channel, nest, scalars, unnest
 from fedwild.tasks.maps.options import DenseOptions
 from fedwild.tasks.maps.targets import Target, channels_of, target_named
-from fedwild.training.geometry import Warp
+from fedwild.training.augmentation import Warp
 from fedwild.training.task import Batch, Metrics, Predictions, Task, mean_of
 from models.network import Forward, Network, Parts
 from models.trunks import resized

@@ -7,8 +7,8 @@ from dataclasses import replace
 import pytest
 
 from fedwild.errors import Refusal
-from fedwild.privacy import sealed
 from fedwild.privacy.egress import HEAD, LOG, EgressLog, Entry, verify
+from fedwild.storage import Damaged, decode_sealed, encode_sealed, seal, write_sealed
 
 ENTRY = Entry("run", 1, "train", "loss", "Mean error", {"loss": [2, 3]}, 48, "ab" * 32, "none")
 
@@ -24,7 +24,7 @@ def lines_of(folder):
 def resealed(line):
     record = json.loads(line) | {"bytes": 47}
     del record["hash"]
-    return sealed.encode(sealed.seal(record))
+    return encode_sealed(seal(record))
 
 
 def test_each_channel_is_one_line_of_plain_json(tmp_path):
@@ -100,7 +100,7 @@ def test_a_crash_before_the_head_is_written_is_not_damage(tmp_path, lost_bytes, 
 
 @pytest.mark.parametrize("completed_writes", range(3))
 def test_a_crash_while_the_log_is_started_is_not_damage(tmp_path, monkeypatch, completed_writes):
-    allowed, write = iter(range(completed_writes)), sealed.write
+    allowed, write = iter(range(completed_writes)), write_sealed
 
     def crashing(*arguments):
         if next(allowed, None) is None:
@@ -108,7 +108,7 @@ def test_a_crash_while_the_log_is_started_is_not_damage(tmp_path, monkeypatch, c
         write(*arguments)
 
     with monkeypatch.context() as patch:
-        patch.setattr(sealed, "write", crashing)
+        patch.setattr("fedwild.privacy.egress.write_sealed", crashing)
         with pytest.raises(KeyboardInterrupt):
             append(tmp_path)
     append(tmp_path)
@@ -123,8 +123,8 @@ def test_concurrent_writers_make_one_chain(tmp_path):
 
 
 def test_a_later_format_is_named_and_not_misread():
-    with pytest.raises(sealed.Damaged, match="format 2"):
-        sealed.decode(sealed.encode(sealed.seal({"format": 2})), "the log")
+    with pytest.raises(Damaged, match="format 2"):
+        decode_sealed(encode_sealed(seal({"format": 2})), "the log")
 
 
 def test_an_unknown_protection_cannot_be_logged():

@@ -7,7 +7,7 @@ from torchvision.ops import masks_to_boxes
 
 from client_app.methods.random_geometry import draw_warp
 from fedwild.methods.random_geometry import RandomGeometryOptions
-from fedwild.training.geometry import Warp, small_warp
+from fedwild.training.augmentation import Warp, small_warp
 from fedwild.training.task import Batch
 
 COUNT, SIDE = 24, 64

@@ -10,8 +10,8 @@ from fedwild.training.augmentation import (
     fourier_augment,
     mix_amplitudes,
     random_filter,
+    small_warp,
 )
-from fedwild.training.geometry import small_warp
 
 
 def seeded(seed=0):

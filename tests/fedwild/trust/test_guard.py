@@ -12,9 +12,8 @@ from fedwild.planning.compose import compose_config
 from fedwild.trust.gaussians import all_depths, class_moments, gaussian_channels
 from fedwild.trust.guard import Guard
 from fedwild.trust.readings import Probe, Reading
-from models.backbones import Backbone
 from models.encoders import FrozenBackbone
-from models.network import Classifier
+from models.network import Backbone, Classifier
 
 
 def answers(*draws):

@@ -1,6 +1,7 @@
 """Run folders of any shape, made up from random answers, since 100 large sites train too slowly."""
 
 import itertools
+import json
 import re
 from html import unescape
 
@@ -105,7 +106,8 @@ def write_run(path, sites=3, domains="abc", unseen="new", classes=("cat", "dog")
     lines = [round_line(number, homes, domains) for number in range(1, 21)]
     path.mkdir(parents=True)
     for line in lines:
-        folder.append_metrics(line)
+        with folder.metrics_file.open("a") as file:
+            print(json.dumps({"format": 1, **line}), file=file)
     config = {"recipe": "default", "methods": ["group_dro"], "seed": 0}
     config["data"] = {"path": "/home/ann/scans.zip", "holdout": unseen}
     folder.config_file.write_text(yaml.safe_dump(config))
