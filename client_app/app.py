@@ -6,7 +6,6 @@ from flwr.app import Context, Error, Message
 from flwr.clientapp import ClientApp
 from flwr.common.constant import ErrorCode
 
-from fedwild.messages.records import from_records, to_records
 from fedwild.preloading import preload
 
 app = ClientApp()
@@ -20,6 +19,7 @@ def answer(message: Message, context: Context) -> Message:
         # Imported here because a simulation loads this module before it starts Ray.
         preload("client_app.handlers")
         from client_app.handlers import respond_to_all
+        from fedwild.messages.wire import from_records, to_records
 
         body = respond_to_all(from_records(message.content), context.node_config)
     except Exception:

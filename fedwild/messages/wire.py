@@ -12,7 +12,7 @@ import math
 import struct
 from collections.abc import Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from safetensors import SafetensorError
@@ -20,6 +20,27 @@ from safetensors.torch import load
 from torch import Tensor, nn
 
 from fedwild.messages.channels import ChannelSpec
+
+if TYPE_CHECKING:
+    from flwr.app import RecordDict
+
+
+RECORD = "fedwild"
+
+
+def to_records(body: bytes) -> "RecordDict":
+    """Wrap an encoded payload as a message's content: one array, since each costs time."""
+    from flwr.app import Array, ArrayRecord, RecordDict  # A worker process needs no Flower.
+
+    flat = Array(dtype="uint8", shape=(len(body),), stype="fedwild.frames", data=body)
+    return RecordDict({RECORD: ArrayRecord({"flat": flat})})
+
+
+def from_records(content: "RecordDict") -> bytes:
+    """Return the encoded payload in a message's content; empty if it has none."""
+    record = content.array_records.get(RECORD)
+    return record["flat"].data if record is not None and "flat" in record else b""
+
 
 Channel = dict[str, Tensor]
 Payload = dict[str, Channel]

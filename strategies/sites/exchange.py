@@ -16,13 +16,14 @@ from fedwild.levels import FULL_LEVEL, PRUNING_RATIOS
 from fedwild.machine import peak_memory_mb
 from fedwild.messages.channels import ChannelSpec
 from fedwild.messages.protocol import Name, Participant, Profile
-from fedwild.messages.records import from_records, to_records
 from fedwild.messages.wire import (
     BadPayload,
     Payload,
+    from_records,
     scalars,
     screen_channel,
     screen_reply,
+    to_records,
     unpack_json,
 )
 from strategies.contracts import Query

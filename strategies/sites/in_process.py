@@ -18,7 +18,7 @@ from flwr.serverapp import Grid
 
 from fedwild.errors import FedWildError
 from fedwild.flower_internals import stand_in_for_flowers_runtime
-from fedwild.messages.records import from_records, to_records
+from fedwild.messages.wire import from_records, to_records
 
 NODE = 1
 SECONDS_ALONE = 5.0

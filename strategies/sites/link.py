@@ -20,8 +20,15 @@ from fedwild.errors import FedWildError
 from fedwild.flower_internals import is_flowers_simulation
 from fedwild.messages import batching, wire
 from fedwild.messages.protocol import Participant, Request
-from fedwild.messages.records import from_records, to_records
-from fedwild.messages.wire import BadPayload, Channel, Payload, pack_json, unpack_json
+from fedwild.messages.wire import (
+    BadPayload,
+    Channel,
+    Payload,
+    from_records,
+    pack_json,
+    to_records,
+    unpack_json,
+)
 from fedwild.text import printable
 from strategies.contracts import Query
 from strategies.sites.in_process import InProcessGrid

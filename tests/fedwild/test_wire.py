@@ -5,8 +5,7 @@ from hypothesis import strategies as st
 from safetensors.torch import save
 
 from fedwild.messages import wire
-from fedwild.messages.records import from_records, to_records
-from fedwild.messages.wire import BadPayload, pack_json, unpack_json
+from fedwild.messages.wire import BadPayload, from_records, pack_json, to_records, unpack_json
 
 PAYLOAD = {
     "weights": {

@@ -10,7 +10,7 @@ from flwr.common.constant import ErrorCode
 from flwr.proto.node_pb2 import NodeInfo
 from flwr.supercore.task_identity import TaskIdentity
 
-from fedwild.messages.records import to_records
+from fedwild.messages.wire import to_records
 from strategies.sites import link as grid_link
 from strategies.sites.link import Failure, GridLink
 
