@@ -151,13 +151,11 @@ class SiteTable:
 def read_site_table(content: bytes, name: str, warn: Warn) -> SiteTable:
     """Return the table under the first row of names that fits the numbers below it."""
     for skipped in range(MOST_HEADERS_TRIED):
-        table = read_table(content, name, _header_after(skipped), lambda _: False)
+        table = read_table(content, name, _header_after(skipped))
         if table is None:
             break
         rows = list(table.rows)
         if _fits(table.header, rows[:20]):
-            for note in table.notes:
-                warn(note)
             header = [tidy_name(cell) for cell in table.header]
             return SiteTable(name, header, _records(name, table.header, rows, warn))
     raise InputError(

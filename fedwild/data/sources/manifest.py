@@ -78,9 +78,7 @@ def list_manifest(files: Files, path: str, default_domain: str) -> Listing:
             content = file.read()
     except Unreadable as error:
         raise InputError(f"Cannot read {name}: {error}. Check the file.") from None
-    table = read_table(
-        content, name, is_header, lambda cell: files.stamp(_locate(files, folder, cell)) is not None
-    )
+    table = read_table(content, name, is_header)
     if table is None:
         raise InputError(
             f"{name} has no header with 'path' and 'label' columns. Add one above the rows, "
@@ -130,7 +128,7 @@ class _Reader:
                 self._add_row(cells)
         if not self._listing.domains:
             raise InputError(f"{self._name} has no row with both a path and a label. Add some.")
-        self._listing.notes += self._table.notes + self._notes()
+        self._listing.notes += self._notes()
         return self._listing
 
     def _add_row(self, cells: list[str]) -> None:

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 import re
 import warnings
 import zipfile
@@ -12,7 +13,6 @@ from itertools import islice
 from typing import Any
 
 from fedwild.data import limits
-from fedwild.data.sources.encodings import guess_legacy_encoding, unicode_encoding
 from fedwild.errors import InputError
 
 _SEPARATORS = ",;\t|"
@@ -32,24 +32,26 @@ class Table:
     notes: list[str] = field(default_factory=list)
 
 
-def read_table(
-    content: bytes, name: str, is_header: IsHeader, names_a_file: Callable[[str], bool]
-) -> Table | None:
+def decode_text(content: bytes, name: str) -> str:
+    """Return a file's text. Only Unicode is read, as a code page could only be guessed."""
+    try:
+        return content.decode(json.detect_encoding(content))
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise InputError(
+            f"{name}, line {line:,}: its encoding is not UTF-8 or UTF-16, so names could be "
+            "misread. Save it as UTF-8 (in Excel, as 'CSV UTF-8' or xlsx)."
+        ) from None
+
+
+def read_table(content: bytes, name: str, is_header: IsHeader, _: object = None) -> Table | None:
     """Return the table below the first header, or None if no row near the top is one."""
     if content.startswith(_OLD_OFFICE_SIGNATURE):
         raise InputError(f"{name} is an old or locked Excel file. Save it as plain xlsx or CSV.")
     if content.startswith(b"PK\x03\x04"):
         return _read_workbook(content, name, is_header)
     _check_rows(max(content.count(b"\n"), content.count(b"\r")) - 1, name)
-    if encoding := unicode_encoding(content):
-        return _read_text(content, encoding, name, is_header)
-    encoding = guess_legacy_encoding(content, names_a_file)
-    if table := _read_text(content, encoding, name, is_header):
-        table.notes.append(
-            f"{name} is not UTF-8 and was read as {encoding}. "
-            "If a name looks wrong, save it as 'CSV UTF-8'."
-        )
-    return table
+    return _read_text(decode_text(content, name), name, is_header)
 
 
 def _check_rows(count: int, name: str) -> None:
@@ -60,8 +62,8 @@ def _check_rows(count: int, name: str) -> None:
         )
 
 
-def _read_text(content: bytes, encoding: str, name: str, is_header: IsHeader) -> Table | None:
-    lines = io.TextIOWrapper(io.BytesIO(content), encoding, newline="")
+def _read_text(text: str, name: str, is_header: IsHeader) -> Table | None:
+    lines = io.StringIO(text, newline="")
     try:
         for number, line in enumerate(islice(lines, _HEADER_WITHIN), start=1):
             for separator in _SEPARATORS:
@@ -70,7 +72,7 @@ def _read_text(content: bytes, encoding: str, name: str, is_header: IsHeader) ->
                 )
                 if is_header(header := [cell.strip() for cell in cells]):
                     return Table(header, _text_rows(lines, separator, number, name))
-    except (UnicodeError, csv.Error) as error:
+    except csv.Error as error:
         raise InputError(f"{name} cannot be read ({error}). Save it as 'CSV UTF-8'.") from None
     return None
 
@@ -87,8 +89,6 @@ def _text_rows(lines: Iterator[str], separator: str, above: int, name: str) -> I
             number = above + reader.line_num + 1
     except csv.Error as error:
         raise InputError(f"{name}, row {number}: {error}. Check its quotation marks.") from None
-    except UnicodeError as error:
-        raise InputError(f"{name} cannot be read ({error}). Save it as 'CSV UTF-8'.") from None
 
 
 def _unpadded(lines: Iterator[str], separator: str) -> Iterator[str]:

@@ -44,18 +44,12 @@ def test_spellings_of_a_table(text, encoding, listed):
     ("encoding", "label"),
     [("cp1252", "Größe é"), ("cp1251", "здоровая ткань лёгкого"), ("cp932", "正常な組織です")],
 )
-def test_a_legacy_encoding_is_guessed_and_named(encoding, label, listed):
-    listing = listed(f"path,label\ni/0.png,{label}\n".encode(encoding))
-    assert rows(listing) == [("i/0.png", label)]
-    assert f"read as {encoding}" in listing.notes[0]
-
-
-@pytest.mark.parametrize("encoding", ["mac_roman", "cp850", "cp1250"])
-def test_real_file_names_settle_the_encoding(encoding, listed, folders):
-    name = "řez" if encoding == "cp1250" else "café"
-    folders({name: 1})
-    text = f"path,label\n{name}/0.png,{name}"
-    assert rows(listed(text.encode(encoding))) == [(f"{name}/0.png", name)]
+def test_a_code_page_is_never_guessed(encoding, label, listed):
+    text = f"path,label\ni/1.png,plain\ni/0.png,{label}\n"
+    with pytest.raises(InputError, match=r"list.csv, line 3: its encoding .* 'CSV UTF-8'"):
+        listed(text.encode(encoding))
+    for unicode in ("utf-8", "utf-8-sig", "utf-16"):
+        assert rows(listed(text.encode(unicode)))[1] == ("i/0.png", label)
 
 
 def test_a_workbook_is_read_as_excel_shows_it(listed):
@@ -105,7 +99,7 @@ def test_doubtful_readings_are_pointed_out(listed):
         ("path,label,domain\ni/0.png,a,\ni/1.png,a,x", "row 2: it has no domain"),
         (b"\xd0\xcf\x11\xe0\xa1\xb1", "old or locked Excel"),
         (b"PK\x03\x04cut", "cannot be read as xlsx"),
-        (bytes(range(256)), "no header"),
+        (bytes(range(1, 128)), "no header"),
     ],
 )
 def test_what_cannot_be_read_safely_is_refused(content, message, listed):
