@@ -9,6 +9,7 @@ from fedwild.errors import InputError
 
 _INVISIBLE = dict.fromkeys(map(ord, "\u200b\u200e\u200f\u2060\ufeff\u00ad"))
 _NO_LABEL = ("unlabelled", "unlabeled")
+_BACKGROUND = ("0", "background", "_background_", "__background__", "bg", "#000000")
 
 
 def tidy_name(name: str) -> str:
@@ -27,6 +28,11 @@ def class_key(name: str) -> str:
 def means_no_label(name: str) -> bool:
     """Say whether images that are filed under this name have no class."""
     return class_key(name) in _NO_LABEL
+
+
+def is_background(name: str) -> bool:
+    """Say whether a mask's class of this name is what surrounds the objects."""
+    return class_key(name) in _BACKGROUND
 
 
 def natural_order(name: str) -> tuple[list[tuple[int, str]], str]:

@@ -15,6 +15,8 @@ Fields = dict[str, Any]
 Row = dict[str, str | float | None]
 """Some cells of a CSV file, by column."""
 
+NUMBERS_SHOWN = 6
+
 
 class Answer(NamedTuple):
     """One image's row of the task's predictions and of the guard's verdict."""
@@ -90,9 +92,6 @@ class Describer:
     def rows(self, prediction: Fields) -> list[Row]:
         """Return its part of the image's CSV rows, of which there may be none."""
         raise NotImplementedError
-
-
-NUMBERS_SHOWN = 6
 
 
 class NumbersDescriber(Describer):

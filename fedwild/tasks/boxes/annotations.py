@@ -21,6 +21,11 @@ from fedwild.data.listing import Entry, some_of, split_named
 # Tools disagree by a pixel on where an image begins and ends, which is no fault.
 _SLACK_PIXELS = 1.01
 
+PRECEDENCE: tuple[Split | None, ...] = (None, "train", "val", "test")
+"""An image that is given two splits stays in the later one."""
+
+_ROLES = ("images", "jpegimages", "labels", "annotations")
+
 
 class Box(NamedTuple):
     """One object, unchecked."""
@@ -99,10 +104,6 @@ def _indices(classes: tuple[str, ...]) -> dict[str, int]:
     return {class_key(name): index for index, name in enumerate(classes)}
 
 
-PRECEDENCE: tuple[Split | None, ...] = (None, "train", "val", "test")
-"""An image that is given two splits stays in the later one."""
-
-
 def add_entries(folder: DomainFolder, entries: Iterable[Entry]) -> None:
     """Add the images to the domain. The `details` of one that has no label file are None."""
     kept = _without_unlabelled(folder, _once_each(folder, entries))
@@ -147,9 +148,6 @@ def _without_unlabelled(folder: DomainFolder, entries: list[Entry]) -> list[Entr
             f"and left out: {some_of(others)}."
         )
     return kept
-
-
-_ROLES = ("images", "jpegimages", "labels", "annotations")
 
 
 def paired_entries(

@@ -1,9 +1,7 @@
-"""A box and a class for each object.
+"""Detection's loss, and COCO's average precision from counts that add up across sites.
 
-COCO's average precision, from counts by class and confidence that add up across sites.
-
-Within a bin of confidence the order of boxes is lost. That is the only departure from pycocotools,
-and `AveragePrecision.error` bounds it.
+The counts are by class and by bin of confidence, so the order of boxes within a bin is lost.
+`AveragePrecision.error` bounds what that changes.
 """
 
 from collections.abc import Iterable
@@ -30,6 +28,8 @@ OVERLAPS = np.linspace(0.5, 0.95, 10)
 RECALLS = np.linspace(0, 1, 101)
 RIGHT, WRONG, IGNORED = range(3)
 Counts = NDArray[np.float64]
+
+LEAST_SHARE_IN_VIEW = 0.25
 
 
 class AveragePrecision(NamedTuple):
@@ -100,9 +100,6 @@ def _overlaps(found: Tensor, truth: Tensor, crowds: Tensor) -> Tensor:
     areas = box_area(found)[:, None]
     shared = iou * (areas + box_area(truth)) / (1 + iou)
     return torch.where(crowds, (shared / areas).nan_to_num(), iou)
-
-
-LEAST_SHARE_IN_VIEW = 0.25
 
 
 class Detection(Task[DetectionOptions]):

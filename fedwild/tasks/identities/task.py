@@ -15,6 +15,15 @@ from fedwild.training.task import Batch, Metrics, Predictions, Task, forwards, r
 from models.embedder import Embedder
 from models.network import Forward, Network, Parts
 
+BINS = 4096
+"""Of the angle between two embeddings, which resolves near-equal ones where the cosine does not."""
+FALSE_ACCEPTS = {"tar_at_far_1e-2": 1e-2, "tar_at_far_1e-3": 1e-3}
+ROWS_AT_ONCE = 512
+
+SEARCHES_AT_ONCE = 256
+RANKS = (1, 5)
+UNKNOWN_CAMERA = 0
+
 
 @dataclass(frozen=True)
 class Head:
@@ -28,9 +37,8 @@ class Head:
     def of(cls, embeddings: Tensor, people: Tensor) -> Self:
         """Return the head that points at each person's mean embedding."""
         known, rows = people.unique(return_inverse=True)
-        sums = embeddings.new_zeros(len(known), *embeddings.shape[1:]).index_add(
-            0, rows, embeddings
-        )
+        sums = embeddings.new_zeros(len(known), *embeddings.shape[1:])
+        sums = sums.index_add(0, rows, embeddings)
         return cls(known, nn.Parameter(functional.normalize(sums, dim=-1)))
 
 
@@ -64,10 +72,8 @@ class Identity(Task[IdentityOptions]):
         centres = functional.normalize(head.centres, dim=-1)
         cosines = torch.einsum("isd,psd->ips", forward.outputs, centres)  # image, person, stripe
         margins = self.options.margin * functional.one_hot(rows, len(centres))[:, :, None]
-        logits, wanted = (
-            self.options.scale * (cosines - margins),
-            rows[:, None].expand_as(cosines[:, 0]),
-        )
+        logits = self.options.scale * (cosines - margins)
+        wanted = rows[:, None].expand_as(cosines[:, 0])
         return functional.cross_entropy(logits, wanted, reduction="none").mean(dim=1) / self._unit
 
     def predict(self, model: Network, forward: Forward) -> Predictions:
@@ -93,12 +99,6 @@ class Identity(Task[IdentityOptions]):
 def people_in(batch: Batch) -> Tensor:
     """Return the number of each image's person."""
     return batch.annotations["identity"][:, 0].contiguous()
-
-
-BINS = 4096
-"""Of the angle between two embeddings, which resolves near-equal ones where the cosine does not."""
-FALSE_ACCEPTS = {"tar_at_far_1e-2": 1e-2, "tar_at_far_1e-3": 1e-3}
-ROWS_AT_ONCE = 512
 
 
 class Verification(Identity):
@@ -135,11 +135,6 @@ class Verification(Identity):
             if different.sum() * rate >= 1:
                 metrics[name] = float((accepted * (false <= rate)).max())
         return metrics
-
-
-SEARCHES_AT_ONCE = 256
-RANKS = (1, 5)
-UNKNOWN_CAMERA = 0
 
 
 class Retrieval(Identity):

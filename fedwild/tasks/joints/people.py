@@ -20,6 +20,13 @@ from fedwild.data.listing import Entry, some_of
 from fedwild.data.options import DataOptions
 from fedwild.data.raster import check_pixel_count
 
+MARGIN = 1.25
+"""A crop's side over the longer side of the person's box."""
+_JOINTS_TO_BOX = 1.25  # A body reaches beyond its joints.
+_SMALLEST_SIDE = 8
+
+Points = NDArray[np.float64]
+
 
 class Joint(NamedTuple):
     """A marked joint, in pixels from the image's top left corner."""
@@ -70,14 +77,6 @@ def add_people(folder: DomainFolder, names: Iterable[str], sightings: Iterable[S
         count = "1 person is" if len(unmarked) == 1 else f"{len(unmarked):,} people are"
         photos = some_of(dict.fromkeys(unmarked))
         folder.note(f"{count} left out for having no marked joint: {photos}.")
-
-
-MARGIN = 1.25
-"""A crop's side over the longer side of the person's box."""
-_JOINTS_TO_BOX = 1.25  # A body reaches beyond its joints.
-_SMALLEST_SIDE = 8
-
-Points = NDArray[np.float64]
 
 
 def decode_person(

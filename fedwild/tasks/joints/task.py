@@ -38,10 +38,8 @@ class Pose(Task[PoseOptions]):
         return "pck"
 
     def moved(self, batch: Batch, warp: Warp) -> Batch:
-        joints, classes = (
-            warp.points(batch.annotations["joints"]),
-            batch.annotations["joint_classes"],
-        )
+        joints = warp.points(batch.annotations["joints"])
+        classes = batch.annotations["joint_classes"]
         swapped = self._mirror_images.to(classes)[classes.long()]
         classes = torch.where(warp.mirrors[:, None], swapped, classes)
         classes = classes.masked_fill(((joints < 0) | (joints > 1)).any(dim=-1), NO_CLASS)
@@ -75,10 +73,8 @@ class Pose(Task[PoseOptions]):
         sides, heads = batch.annotations["extent"][:, None].split([2, 1], dim=-1)
         errors = ((predictions["joints"] - joints) * sides).norm(dim=-1)
         pixels, is_hidden = joints * sides, ~is_marked[..., None]
-        spans = pixels.masked_fill(is_hidden, 0).amax(1) - pixels.masked_fill(is_hidden, 1e9).amin(
-            1
-        )
-        sizes = spans.amax(dim=-1, keepdim=True)
+        highest = pixels.masked_fill(is_hidden, 0).amax(1)
+        sizes = (highest - pixels.masked_fill(is_hidden, 1e9).amin(1)).amax(dim=-1, keepdim=True)
         # A lone joint spans no box to measure its error by.
         is_scored, with_head = is_marked & (sizes > 0), is_marked & (heads[..., 0] > 0)
         return {
@@ -98,12 +94,8 @@ class Pose(Task[PoseOptions]):
         }
 
     def by_class(self, metric_state: Channel) -> dict[str, dict[str, Any]]:
-        rows = zip(
-            self.classes,
-            metric_state["right"].tolist(),
-            metric_state["marked"].tolist(),
-            strict=True,
-        )
+        counts = (metric_state[name].tolist() for name in ("right", "marked"))
+        rows = zip(self.classes, *counts, strict=True)
         return {
             name: {"n": round(marked), "pck": ratio(right, marked)} for name, right, marked in rows
         }

@@ -16,6 +16,8 @@ from fedwild.text import percent
 MOST_IN_PALETTE = 255
 """Index 255 is left alone, since masks use it for pixels of no class."""
 
+STATISTICS = ("min", "mean", "max")
+
 
 class MasksDescriber(Describer):
     """Each of the file's pixels takes the class of the model's pixel that its centre lies in."""
@@ -65,9 +67,6 @@ class MasksDescriber(Describer):
             (2 * np.arange(length) + 1) * self.shape[0] // (2 * length)
             for length in (answer.height, answer.width)
         ]
-
-
-STATISTICS = ("min", "mean", "max")
 
 
 class MapsDescriber(Describer):

@@ -7,17 +7,16 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from fedwild.data.classes import class_key
+from fedwild.data.classes import is_background
 from fedwild.tasks.palette import Colour, class_colour, ramp
 
-_CLEAR_CLASSES = ("0", "background")
 _OPACITY = 140
 _NEAR_TO_FAR = ((255, 244, 170), (250, 150, 50), (190, 50, 100), (80, 30, 130), (20, 20, 70))
 
 
 def mask_colour(index: int, name: str) -> Colour | None:
     """Return a class's colour in a mask, or None if it is the background."""
-    return None if class_key(name) in _CLEAR_CLASSES else class_colour(index)
+    return None if is_background(name) else class_colour(index)
 
 
 def draw_mask(canvas: Image.Image, mask: NDArray[Any], classes: Sequence[str]) -> None:

@@ -43,6 +43,14 @@ DERIVED_FROM = {
 }
 _ROLES = {name: role for role, names in FOLDERS.items() for name in names}
 
+_TAGS = (
+    "masks?|seg|segmentation|labels?|gt|annotation|manual1|1stho|gtfine_labelids|leftimg8bit|"
+    "image|img|rgb|sat|training|test|depth|normals?|keypoints2d|edge_texture|edge_occlusion|"
+    "reshading|curvature"
+)
+_TAGGED = re.compile(rf"^({_TAGS})[_-]|[_.-]({_TAGS}|jpe?g|png|tiff?|bmp)$|_domain_\w+$")
+_TASKONOMY = re.compile(r"(point_\d+)_view_\d+_domain_\w+")
+
 
 def folder_key(name: str) -> str:
     """Return a folder's name as `FOLDERS` spells it."""
@@ -63,15 +71,6 @@ def roles_to_read(targets: Sequence[str], present: Collection[str]) -> list[str]
 def usual_folder(role: str) -> str:
     """Return the folder to recommend for a target."""
     return "masks/" if role == SEGMENTATION else f"{role}/"
-
-
-_TAGS = (
-    "masks?|seg|segmentation|labels?|gt|annotation|manual1|1stho|gtfine_labelids|leftimg8bit|"
-    "image|img|rgb|sat|training|test|depth|normals?|keypoints2d|edge_texture|edge_occlusion|"
-    "reshading|curvature"
-)
-_TAGGED = re.compile(rf"^({_TAGS})[_-]|[_.-]({_TAGS}|jpe?g|png|tiff?|bmp)$|_domain_\w+$")
-_TASKONOMY = re.compile(r"(point_\d+)_view_\d+_domain_\w+")
 
 
 class Placed(NamedTuple):

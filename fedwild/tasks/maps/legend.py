@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedwild.data.annotations import NO_CLASS
-from fedwild.data.classes import class_key
+from fedwild.data.classes import class_key, is_background
 from fedwild.data.listing import some_of
 from fedwild.errors import InputError
-from fedwild.tasks.maps.names import Names
+from fedwild.tasks.maps.sidecars import Names
 from fedwild.tasks.maps.stored import COLOUR, WHITE, Codes, distances, spelt
 from fedwild.tasks.maps.values import NEAR, Values
 
@@ -101,10 +101,9 @@ def _emptiness(table: NDArray[np.int64], legend: Legend, classes: Sequence[str])
     shown = {class_key(classes[index]) for index in set(table.tolist()) - {NO_CLASS}}
     if not shown:
         return ["all unlabelled, so it teaches nothing"]
-    background = {"background", "0"}
     if len(classes) == 2:
-        background.add(class_key(dict(legend.meanings).get(0, "")))
-    return ["all background, kept"] if shown <= background else []
+        shown.discard(class_key(dict(legend.meanings).get(0, "")))
+    return ["all background, kept"] if all(map(is_background, shown)) else []
 
 
 def _meaning(name: str) -> str:

@@ -8,8 +8,7 @@ from fedwild.data.annotated.layout import Paths
 from fedwild.data.classes import class_key, tidy_name
 from fedwild.data.listing import Domain, Entry, Listing, Problem, some_of, split_named
 from fedwild.errors import InputError
-from fedwild.tasks.maps import names
-from fedwild.tasks.maps import names as sidecars
+from fedwild.tasks.maps import sidecars
 from fedwild.tasks.maps.folders import (
     DEPTH,
     DERIVED_FROM,
@@ -157,7 +156,7 @@ def _add_legend(listing: Listing, domain: Domain, prefix: str, cache_dir: Path) 
     all_counts = take_census(listing.files, domain.name, masks, cache_dir)
     given = sidecars.find_names(listing.files, prefix)
     names_colours = given is not None and max(given.codes or [0]) >= COLOUR
-    has_palettes = any(value_counts.palette for value_counts in all_counts)
+    has_palettes = any(counts.palette for counts in all_counts)
     if by_colour := has_palettes and (names_colours or palettes_disagree(all_counts)):
         all_counts = take_census(listing.files, domain.name, masks, cache_dir, by_colour)
     values = find_values(all_counts)
@@ -171,7 +170,7 @@ def _add_legend(listing: Listing, domain: Domain, prefix: str, cache_dir: Path) 
     return [_about_legend(legend, given)]
 
 
-def _about_legend(legend: Legend, given: names.Names | None) -> str:
+def _about_legend(legend: Legend, given: sidecars.Names | None) -> str:
     read = some_of((f"{spelt(code)} as '{name}'" for code, name in legend.meanings if name), 4)
     if void := [spelt(code) for code, name in legend.meanings if not name]:
         read += f", and {some_of(void)} as unlabelled"
@@ -179,11 +178,11 @@ def _about_legend(legend: Legend, given: names.Names | None) -> str:
     return f"mask values are read {source}: {read}"
 
 
-def _usual_names(recipe: Recipe, column: int, values: Values) -> names.Names | None:
+def _usual_names(recipe: Recipe, column: int, values: Values) -> sidecars.Names | None:
     if recipe.taskonomy:
-        return names.TASKONOMY
+        return sidecars.TASKONOMY
     if recipe.folders[column] != "segmentationclass" or values.codes == [0, WHITE]:
         return None
     coloured = max(values.codes, default=0) >= COLOUR
-    own = set(names.VOC.codes or ()) if coloured else set(range(len(names.VOC.names) - 1))
-    return names.VOC if values.common - {WHITE} <= own else None
+    own = set(sidecars.VOC.codes or ()) if coloured else set(range(len(sidecars.VOC.names) - 1))
+    return sidecars.VOC if values.common - {WHITE} <= own else None

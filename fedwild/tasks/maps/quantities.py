@@ -1,10 +1,4 @@
-"""Maps of quantities, such as depth: reading them, resizing them, and deriving one from another.
-
-Targets derived from depth, through a pinhole camera. None depends on the depth's unit.
-
-They work on inverse depth, which is linear across the image of a plane, so smoothing leaves a
-plane as it is.
-"""
+"""Maps of quantities, such as depth: reading them, resizing them, and deriving one from another."""
 
 import math
 from functools import cached_property
@@ -20,6 +14,23 @@ from fedwild.tasks.maps.folders import DEPTH
 from fedwild.tasks.maps.stored import STEPS, Stored
 
 Map = NDArray[np.floating[Any]]
+
+_FULL_EDGE = 0.4
+"""The step in brightness that gives 1."""
+_STRONG_CORNER = 0.12
+
+FIELD_OF_VIEW = 60
+"""In degrees, across the longer side."""
+_LEAST_JUMP = 0.015
+"""The share of depth by which a pixel may leave its slope, as rounding to 8 bits makes it do."""
+_FULL_JUMP = 0.2
+_STRONG_CURVATURE = 12.0
+"""Distance over radius."""
+
+_DEEPEST = 65535
+_UNKNOWN = np.float32("nan")
+# Taskonomy's 16-bit responses use only the low end of their range. Omnidata's loader cuts here.
+_TASKONOMY_TOPS = {"edge_texture": 0.25, "edge_occlusion": 0.04, "keypoints2d": 0.025}
 
 
 def nearest(values: NDArray[Any], height: int, width: int) -> NDArray[Any]:
@@ -43,11 +54,6 @@ def bilinear(values: Map, height: int, width: int) -> Map:
 def _resized(plane: NDArray[Any], height: int, width: int) -> Map:
     image = Image.fromarray(np.ascontiguousarray(plane, np.float32))
     return np.asarray(image.resize((width, height), Image.Resampling.BILINEAR))
-
-
-_FULL_EDGE = 0.4
-"""The step in brightness that gives 1."""
-_STRONG_CORNER = 0.12
 
 
 def blur_width(height: int, width: int) -> float:
@@ -83,15 +89,6 @@ def _steps(brightness: Map) -> list[Map]:
     return [scale * gaussian_filter(brightness, sigma, order) for order in ((1, 0), (0, 1))]
 
 
-FIELD_OF_VIEW = 60
-"""In degrees, across the longer side."""
-_LEAST_JUMP = 0.015
-"""The share of depth by which a pixel may leave its slope, as rounding to 8 bits makes it do."""
-_FULL_JUMP = 0.2
-_STRONG_CURVATURE = 12.0
-"""Distance over radius."""
-
-
 def rays(height: int, width: int) -> Map:
     """Return where each pixel's centre lies at depth 1."""
     rows, columns = np.indices((height, width), np.float32)
@@ -107,7 +104,11 @@ def unit(vectors: Map) -> Map:
 
 
 class Surface:
-    """What a depth map of square pixels shows. Each target is NaN where the depth is."""
+    """What a depth map of square pixels shows. Each target is NaN where the depth is.
+
+    The camera is a pinhole, and no target depends on the depth's unit. They work on inverse depth,
+    which is linear across the image of a plane, so smoothing leaves a plane as it is.
+    """
 
     def __init__(self, depth: Map) -> None:
         self._depth = depth
@@ -195,12 +196,6 @@ def _slope(values: Map, axis: int) -> Map:
     return (
         np.where(np.isnan(before), after, before) + np.where(np.isnan(after), before, after)
     ) / 2
-
-
-_DEEPEST = 65535
-_UNKNOWN = np.float32("nan")
-# Taskonomy's 16-bit responses use only the low end of their range. Omnidata's loader cuts here.
-_TASKONOMY_TOPS = {"edge_texture": 0.25, "edge_occlusion": 0.04, "keypoints2d": 0.025}
 
 
 def read_quantity(target: str, stored: Stored, folder: str, taskonomy: bool) -> Map:

@@ -17,7 +17,7 @@ from fedwild.data.listing import Entry, Listing
 from fedwild.data.options import DataOptions
 from fedwild.data.reader import Reader
 from fedwild.errors import InputError, suggest
-from fedwild.tasks.maps import quantities as textures
+from fedwild.tasks.maps import quantities
 from fedwild.tasks.maps.folders import (
     DEPTH,
     DERIVED_FROM,
@@ -35,7 +35,7 @@ from fedwild.tasks.maps.listing import Lister, Recipe
 from fedwild.tasks.maps.quantities import Map, Surface, bilinear, nearest, read_quantity, unit
 from fedwild.tasks.maps.stored import aligned, codes_of, read_stored, turn_of_image
 
-_FROM_IMAGE = {"keypoints2d": textures.keypoints2d, "edge_texture": textures.edge_texture}
+_FROM_IMAGE = {"keypoints2d": quantities.keypoints2d, "edge_texture": quantities.edge_texture}
 _LEAST_WORKING_SIZE = 128
 
 

@@ -28,6 +28,14 @@ STEPS = {
 }
 _ASPECT_TOLERANCE = 0.02
 
+Codes = NDArray[np.int32]
+
+WHITE = 255
+COLOUR = 1 << 24
+"""Added to a colour's 24 bits. A grey colour is coded as its level."""
+_DEEP_WHITE = 65535
+_JPEG_NOISE = 16
+
 
 class Stored(NamedTuple):
     """Values shaped (height, width, channels), upright if the file gives its own orientation."""
@@ -132,15 +140,6 @@ def _read_array(content: bytes) -> Stored:
         values = np.moveaxis(values, 0, 2)
     check_pixel_count(values.shape[1], values.shape[0])
     return Stored(values.astype(np.uint8) * np.uint8(255) if dtype.kind == "b" else values)
-
-
-Codes = NDArray[np.int32]
-
-WHITE = 255
-COLOUR = 1 << 24
-"""Added to a colour's 24 bits. A grey colour is coded as its level."""
-_DEEP_WHITE = 65535
-_JPEG_NOISE = 16
 
 
 def codes_of(mask: Stored, by_colour: bool = False) -> Codes:

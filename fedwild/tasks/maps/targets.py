@@ -8,10 +8,23 @@ import torch
 from torch import Tensor
 
 from fedwild.data.annotations import MAP_CHANNELS, NO_CLASS
-from fedwild.data.classes import class_key
+from fedwild.data.classes import is_background
 from fedwild.messages.wire import Channel, scalars
 from fedwild.training.augmentation import Warp
 from fedwild.training.task import Batch, Metrics, mean_of, ratio, zeros
+
+OUTCOMES = ("hits", "false", "missed")
+
+CLOSE_RATIO = 1.25
+LARGEST_LOG = 11
+
+DEGREES = {"within_30": 30, "within_11": 11.25}
+
+SUMS = ("pixels", "values", "squares", "errors", "squared_errors")
+# A new decoder's outputs spread about 0.3. Sparse maps such as edges spread far less.
+OUTPUT_SCALE = 0.3
+# Where a new decoder's values lie, for the targets that are not mostly dark.
+USUAL_VALUES = {"reshading": 0.75, "curvature": 0.5, "autoencoder": 0.45}
 
 
 @dataclass(frozen=True)
@@ -66,10 +79,6 @@ def mean_where(values: Tensor, is_known: Tensor) -> Tensor:
     return (values * is_known).flatten(1).sum(dim=1) / is_known.flatten(1).sum(dim=1).clamp_min(1)
 
 
-BACKGROUNDS = ("0", "background", "_background_", "__background__", "bg", "#000000")
-OUTCOMES = ("hits", "false", "missed")
-
-
 class Segmentation(Target):
     """Cross-entropy plus soft Dice, which keeps thin and rare classes from being ignored."""
 
@@ -112,7 +121,7 @@ class Segmentation(Target):
 
     def metrics(self, metric_state: Channel) -> Metrics:
         rows, hits = self.by_class(metric_state), metric_state["hits"].sum()
-        objects = [row for name, row in rows.items() if class_key(name) not in BACKGROUNDS]
+        objects = [row for name, row in rows.items() if not is_background(name)]
         return {
             "miou": mean_of(row["iou"] for row in rows.values()),
             "dice": mean_of(row["dice"] for row in objects),
@@ -131,10 +140,6 @@ class Segmentation(Target):
             }
             for name, hits, false, missed in columns
         }
-
-
-CLOSE_RATIO = 1.25
-LARGEST_LOG = 11
 
 
 class Depth(Target):
@@ -170,9 +175,6 @@ class Depth(Target):
         }
 
 
-DEGREES = {"within_30": 30, "within_11": 11.25}
-
-
 class Normals(Target):
     """One minus the cosine, and the shares of pixels within the usual angles."""
 
@@ -203,13 +205,6 @@ class Normals(Target):
         return within | {"mean_angle": ratio(metric_state["degrees"], metric_state["pixels"])}
 
 
-SUMS = ("pixels", "values", "squares", "errors", "squared_errors")
-# A new decoder's outputs spread about 0.3. Sparse maps such as edges spread far less.
-OUTPUT_SCALE = 0.3
-# Where a new decoder's values lie, for the targets that are not mostly dark.
-USUAL_VALUES = {"reshading": 0.75, "curvature": 0.5, "autoencoder": 0.45}
-
-
 class Intensities(Target):
     """The root of each image's squared error, which keeps faint targets from being drowned."""
 
@@ -233,11 +228,8 @@ class Intensities(Target):
 
     def metrics(self, metric_state: Channel) -> Metrics:
         pixels, squared = metric_state["pixels"].sum(), metric_state["squared_errors"].sum()
-        spread = (
-            metric_state["squares"]
-            - metric_state["values"] ** 2 / metric_state["pixels"].clamp_min(1)
-        ).sum()
-        unexplained = ratio(squared, spread.clamp_min(0))
+        of_means = metric_state["values"] ** 2 / metric_state["pixels"].clamp_min(1)
+        unexplained = ratio(squared, (metric_state["squares"] - of_means).sum().clamp_min(0))
         return {
             "r2": None if unexplained is None else max(0.0, 1 - unexplained),
             "mae": ratio(metric_state["errors"].sum(), pixels),

@@ -30,6 +30,15 @@ _LEAST_BLEND = 48
 """Lower values are not counted in that: they are as likely the indices of small objects."""
 _LEAST_INNER_SHARE = 0.1
 
+NEAR = 16
+"""Grey levels or colours that are closer than this look alike."""
+_CLEARLY_APART = 2 * NEAR
+_HIGHEST_LONE_INDEX = 47
+_RECURRING_MASKS = 3
+_LARGE_SHARE = 0.01
+_MANY_PIXELS = 32
+_SOLE_SHARE = 0.9
+
 
 class ValueCounts(NamedTuple):
     """What one mask holds."""
@@ -60,14 +69,12 @@ def take_census(
         with suppress(OSError):  # The image cache, which comes next, explains a full disk.
             cache_folder.use(cache_dir, record)
             write_atomically(record, json.dumps(new).encode(), mode=0o600)
-    return [value_counts for value_counts in new.values() if value_counts]
+    return [mask for mask in new.values() if mask]
 
 
 def palettes_disagree(all_counts: Sequence[ValueCounts]) -> bool:
     """Say whether one index has several colours, as when an optimiser renumbers each file."""
-    pairs = {
-        (index, colour) for value_counts in all_counts for index, colour in value_counts.palette
-    }
+    pairs = {(index, colour) for mask in all_counts for index, colour in mask.palette}
     return len(pairs) > len({index for index, _ in pairs})
 
 
@@ -112,16 +119,6 @@ def _inner_codes(codes: Codes) -> Codes:
     return middle[1:-1][across[:-2] & across[1:-1] & across[2:] & down]
 
 
-NEAR = 16
-"""Grey levels or colours that are closer than this look alike."""
-_CLEARLY_APART = 2 * NEAR
-_HIGHEST_LONE_INDEX = 47
-_RECURRING_MASKS = 3
-_LARGE_SHARE = 0.01
-_MANY_PIXELS = 32
-_SOLE_SHARE = 0.9
-
-
 class Values(NamedTuple):
     """The codes that a domain's masks use on purpose."""
 
@@ -137,15 +134,12 @@ class Values(NamedTuple):
 
 def find_values(all_counts: Sequence[ValueCounts]) -> Values:
     """Decide by the values that recur or are large, and then judge the rare ones by those."""
-    crisp = [value_counts for value_counts in all_counts if not value_counts.blurred]
-    patches = Counter(code for value_counts in crisp for code, _ in value_counts.patches)
+    crisp = [mask for mask in all_counts if not mask.blurred]
+    patches = Counter(code for mask in crisp for code, _ in mask.patches)
     common = {code for code, n in patches.items() if n >= min(_RECURRING_MASKS, len(all_counts))}
-    large = {code for t in crisp for code, n in t.patches if n >= _LARGE_SHARE * t.pixels}
+    large = {code for mask in crisp for code, n in mask.patches if n >= _LARGE_SHARE * mask.pixels}
     sure = common | large | (patches.keys() & {0, WHITE})
-    if any(
-        1 in dict(value_counts.patches) and _codes_in(value_counts) <= {0, 1}
-        for value_counts in crisp
-    ):
+    if any(1 in dict(mask.patches) and _codes_in(mask) <= {0, 1} for mask in crisp):
         sure.add(1)
     pixels = _pixel_counts(crisp)
     if not _look_like_indices(sure, pixels):
@@ -158,22 +152,24 @@ def find_values(all_counts: Sequence[ValueCounts]) -> Values:
     return Values(kept, True, common, void, void and _white_stands_alone(all_counts))
 
 
-def _codes_in(value_counts: ValueCounts) -> set[int]:
-    return {code for code, _ in (*value_counts.patches, *value_counts.scattered)}
+def _codes_in(mask: ValueCounts) -> set[int]:
+    return {code for code, _ in (*mask.patches, *mask.scattered)}
 
 
 def _white_stands_alone(all_counts: Sequence[ValueCounts]) -> bool:
     indices = set(range(1, _HIGHEST_LONE_INDEX + 1))
     alone = [
-        t.blurred or not _codes_in(t) & indices for t in all_counts if WHITE in dict(t.patches)
+        mask.blurred or not _codes_in(mask) & indices
+        for mask in all_counts
+        if WHITE in dict(mask.patches)
     ]
     return sum(alone) >= _RECURRING_MASKS and 2 * sum(alone) > len(alone)
 
 
 def _pixel_counts(all_counts: Sequence[ValueCounts]) -> Counter[int]:
     counts: Counter[int] = Counter()
-    for value_counts in all_counts:
-        counts.update(dict([*value_counts.patches, *value_counts.scattered]))
+    for mask in all_counts:
+        counts.update(dict([*mask.patches, *mask.scattered]))
     return counts
 
 
@@ -198,14 +194,14 @@ def _indices(sure: set[int], patches: Collection[int], pixels: Counter[int]) -> 
 
 def _white_stands_for_one(all_counts: Sequence[ValueCounts]) -> bool:
     """Some masks are 0/1 and the others 0/255. A border of 255 would lie around a 1."""
-    filled = any(code == WHITE for value_counts in all_counts for code, _ in value_counts.patches)
-    used = (_codes_in(value_counts) for value_counts in all_counts if not value_counts.blurred)
+    filled = any(code == WHITE for mask in all_counts for code, _ in mask.patches)
+    used = (_codes_in(mask) for mask in all_counts if not mask.blurred)
     return filled and not any(codes >= {1, WHITE} for codes in used)
 
 
 def _levels(sure: set[int], all_counts: Sequence[ValueCounts]) -> list[int]:
     levels, pixels = list(sure), _pixel_counts(all_counts)
-    patches = {code for value_counts in all_counts for code, _ in value_counts.patches}
+    patches = {code for mask in all_counts for code, _ in mask.patches}
     ends = [end for end in (0, WHITE) if _reaches(end, pixels, patches)]
     for code in [*ends, *(code for code, _ in pixels.most_common() if code in patches)]:
         if _is_apart(code, levels):

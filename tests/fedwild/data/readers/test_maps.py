@@ -14,7 +14,7 @@ from fedwild.data.sites import simulate
 from fedwild.errors import InputError
 from fedwild.tasks.maps import values as census
 from fedwild.tasks.maps.folders import TARGETS
-from fedwild.tasks.maps.names import parse_names
+from fedwild.tasks.maps.sidecars import parse_names
 from fedwild.tasks.maps.reader import Maps
 
 SIZE = 32

@@ -1,4 +1,4 @@
-"""The names of a mask's classes: those of known data sets, and those in files beside the masks."""
+"""The files beside a domain's masks that give its class names, its splits and its groups."""
 
 import posixpath
 import re
@@ -30,6 +30,22 @@ _FORMS = (
 _COMMENT = re.compile(r"#(?![0-9a-fA-F]{6}\b)")
 _TRAILING = re.compile(r"(?P<name>.+?) +(?P<value>\d{1,5})")
 _TITLES = {"class", "classes", "label", "name", "id", "value", "index", "colour", "color", *"rgb"}
+
+_VOC = (
+    "background aeroplane bicycle bird boat bottle bus car cat chair cow diningtable dog horse "
+    "motorbike person pottedplant sheep sofa train tvmonitor"
+)
+_TASKONOMY = (
+    "uncertain,background,bottle,chair,couch,potted plant,bed,dining table,toilet,tv,microwave,"
+    "oven,toaster,sink,refrigerator,book,clock,vase"
+)
+
+_CLASS_FILES = ("classes.txt", "labelmap.txt")
+_GROUP_FILE = "groups.csv"
+_IMAGE_TITLES = ("image", "file", "filename", "path")
+_GROUP_TITLES = ("group", "patient", "subject")
+_VOC_LIST = re.compile(r"imagesets/segmentation/(\w+)\.txt", re.IGNORECASE)
+_SIDE = re.compile(r"(.+?)(?:L|R|(?<![A-Za-z])(?i:l|r|left|right))")
 
 
 class Names(NamedTuple):
@@ -90,29 +106,13 @@ def _checked(names: Names) -> Names:
 
 
 def _voc_colour(index: int) -> int:
-    """VOC deals an index's bits to red, green and blue in turn, from each one's top bit down."""
+    """VOC gives an index's bits to red, green and blue in turn, from each one's top bit down."""
     channels = [sum((index >> 3 * n + c & 1) << 7 - n for n in range(3)) for c in range(3)]
     return int(colour_codes(np.array(channels)))
 
 
-_VOC = (
-    "background aeroplane bicycle bird boat bottle bus car cat chair cow diningtable dog horse "
-    "motorbike person pottedplant sheep sofa train tvmonitor"
-)
-_TASKONOMY = (
-    "uncertain,background,bottle,chair,couch,potted plant,bed,dining table,toilet,tv,microwave,"
-    "oven,toaster,sink,refrigerator,book,clock,vase"
-)
 VOC = Names("VOC's classes", [*_VOC.split(), "void"], [*map(_voc_colour, [*range(21), 255])])
 TASKONOMY = Names("Taskonomy's classes", _TASKONOMY.split(","))
-
-
-_CLASS_FILES = ("classes.txt", "labelmap.txt")
-_GROUP_FILE = "groups.csv"
-_IMAGE_TITLES = ("image", "file", "filename", "path")
-_GROUP_TITLES = ("group", "patient", "subject")
-_VOC_LIST = re.compile(r"imagesets/segmentation/(\w+)\.txt", re.IGNORECASE)
-_SIDE = re.compile(r"(.+?)(?:L|R|(?<![A-Za-z])(?i:l|r|left|right))")
 
 
 def is_sidecar(path: str) -> bool:
