@@ -3,6 +3,7 @@
 import io
 import json
 import math
+from contextlib import suppress
 from typing import Any
 from xml.etree import ElementTree
 
@@ -10,7 +11,6 @@ import yaml
 
 from fedwild.data import limits
 from fedwild.data.files import Files, Unreadable
-from fedwild.data.sources.encodings import unicode_encoding
 
 _SAMPLE_BYTES = 1 << 20
 
@@ -37,7 +37,7 @@ def read_ends(files: Files, path: str) -> str:
         with files.open(path, limits.MAX_MANIFEST_BYTES) as file:
             start = file.read(_SAMPLE_BYTES)
             file.seek(max(len(start), file.seek(0, io.SEEK_END) - _SAMPLE_BYTES))
-            return (start + file.read()).decode(unicode_encoding(start) or "utf-8", "replace")
+            return (start + file.read()).decode(json.detect_encoding(start), "replace")
     except Unreadable:
         return ""
 
@@ -61,8 +61,9 @@ def read_yaml(files: Files, path: str) -> Any:
 def read_xml(files: Files, path: str) -> ElementTree.Element:
     """Return an XML file's root. No entity is expanded, as none may be declared."""
     content = read_bytes(files, path)
-    # Text that is not Unicode is left to the parser, which follows the file's declaration.
-    source = _text(content).lstrip() if unicode_encoding(content) else content
+    source: str | bytes = content
+    with suppress(Unreadable):  # Other text is left to the parser, which follows its declaration.
+        source = _text(content).lstrip()
     if b"<!ENTITY" in content.replace(b"\0", b""):  # Without zeros, UTF-16 reads as ASCII.
         raise Unreadable("it declares XML entities, which are not expanded; remove them")
     try:
@@ -122,6 +123,6 @@ def records(value: Any, what: str) -> list[dict[str, Any]]:
 
 def _text(content: bytes) -> str:
     try:
-        return content.decode(unicode_encoding(content) or "utf-8")
+        return content.decode(json.detect_encoding(content))
     except UnicodeError:
         raise Unreadable("not Unicode text; save it as UTF-8") from None

@@ -7,7 +7,7 @@ import re
 import warnings
 import zipfile
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import datetime, time
 from itertools import islice
 from typing import Any
@@ -29,7 +29,6 @@ class Table:
 
     header: list[str]
     rows: Iterator[Row]
-    notes: list[str] = field(default_factory=list)
 
 
 def decode_text(content: bytes, name: str) -> str:
@@ -44,7 +43,7 @@ def decode_text(content: bytes, name: str) -> str:
         ) from None
 
 
-def read_table(content: bytes, name: str, is_header: IsHeader, _: object = None) -> Table | None:
+def read_table(content: bytes, name: str, is_header: IsHeader) -> Table | None:
     """Return the table below the first header, or None if no row near the top is one."""
     if content.startswith(_OLD_OFFICE_SIGNATURE):
         raise InputError(f"{name} is an old or locked Excel file. Save it as plain xlsx or CSV.")

@@ -13,8 +13,7 @@ from fedwild.data.classes import class_key, refuse_ambiguity, tidy_name
 from fedwild.data.contract import Split
 from fedwild.data.files import Files, Unreadable, open_files
 from fedwild.data.listing import Listing, Problem, split_named
-from fedwild.data.sources.encodings import guess_legacy_encoding, unicode_encoding
-from fedwild.data.sources.tables import read_table
+from fedwild.data.sources.tables import decode_text, read_table
 from fedwild.errors import InputError
 from fedwild.tasks.maps.folders import Placed, stem_of
 from fedwild.tasks.maps.stored import colour_codes
@@ -187,10 +186,9 @@ def _spellings(path: str) -> Iterator[str]:
 
 def _group_table(listing: Listing, path: str) -> dict[str, str]:
     content = _content(listing.files, path)
-    table = read_table(content, path, lambda cells: bool(_columns(cells)), lambda _: False)
+    table = read_table(content, path, lambda cells: bool(_columns(cells)))
     if table is None:
         raise InputError(f"{path} has no header. Begin it with the line 'image,group'.")
-    listing.notes += table.notes
     columns, groups = _columns(table.header), dict[str, str]()
     for number, cells in table.rows:
         image, group = (tidy_name(cells[at]) if at < len(cells) else "" for at in columns)
@@ -222,9 +220,7 @@ def _nearest(files: Files, prefix: str, names: Sequence[str]) -> str | None:
 
 
 def _text(files: Files, path: str) -> str:
-    content = _content(files, path)
-    encoding = unicode_encoding(content) or guess_legacy_encoding(content, lambda _: False)
-    return content.decode(encoding, errors="replace").replace("\x1a", "")
+    return decode_text(_content(files, path), path).replace("\x1a", "")
 
 
 def _content(files: Files, path: str) -> bytes:
