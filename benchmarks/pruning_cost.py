@@ -12,6 +12,7 @@ import torch
 from torch.nn import functional
 
 from fedwild.config.sections import ModelOptions, TrainOptions
+from fedwild.data.options import InputSpec
 from fedwild.levels import PRUNING_RATIOS
 from fedwild.messages import wire
 from fedwild.messages.wire import Channel, weights_of
@@ -21,7 +22,7 @@ from fedwild.text import table
 from fedwild.training.trainer import speed_up
 from models.pruning import slice_weights, strongest_channels
 
-MODEL_SPEC = ModelSpec(Classes(), ModelOptions(name="resnet10", neck=None), 32, 10)
+MODEL_SPEC = ModelSpec(Classes(), ModelOptions(name="resnet10", neck=None), InputSpec((32, 32)), 10)
 BATCH_SIZE, REPEATS = 64, 7
 CPU = torch.device("cpu")
 

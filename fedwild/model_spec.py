@@ -10,6 +10,7 @@ import torch
 
 from fedwild.config.schema import Config, MethodOptions, Need, TaskOptions
 from fedwild.config.sections import PRETRAINED, ModelOptions
+from fedwild.data.options import InputSpec
 from fedwild.discovery import BACKBONES, added_parts, load_part, part_names
 from fedwild.encoders.backbones import backbone_of
 from fedwild.errors import InputError
@@ -30,7 +31,7 @@ class ModelSpec:
 
     task: TaskOptions
     options: ModelOptions
-    image_size: int
+    input: InputSpec
     classes: int
     methods: tuple[tuple[str, MethodOptions], ...] = ()
     """Those of the run's methods that change the architecture."""
@@ -45,9 +46,12 @@ class ModelSpec:
             for name, method in config.methods.items()
             if type(method).change_model is not MethodOptions.change_model
         )
-        return cls(
-            config.task_options, config.model, config.data.image_size, classes, methods, cache
-        )
+        return cls(config.task_options, config.model, config.input_spec, classes, methods, cache)
+
+    @property
+    def image_size(self) -> int:
+        """The side of the grid on which the model computes."""
+        return self.input.side
 
     @property
     def labels(self) -> int:

@@ -18,7 +18,7 @@ from fedwild.config.sections import (
     TrainOptions,
 )
 from fedwild.config.validation import reject_unknown_keys, validate
-from fedwild.data.options import DataOptions
+from fedwild.data.options import DataOptions, InputSpec
 from fedwild.discovery import (
     BACKBONES,
     METHODS,
@@ -376,6 +376,11 @@ class Config(Options):
         methods = {name: method.model_dump(mode="json") for name, method in self.methods.items()}
         task = {self.task: own} if (own := self.task_options.model_dump(mode="json")) else {}
         return {**self.model_dump(mode="json"), **task, "methods": list(methods), **methods}
+
+    @property
+    def input_spec(self) -> InputSpec:
+        """What the run's model takes."""
+        return self.data.input_spec(self.task_options.reader())
 
     def for_deployment(self) -> Self:
         """Return the config without a simulation's paths."""

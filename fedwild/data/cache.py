@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 import os
 import shutil
 from collections.abc import Callable, Iterator, Sequence
@@ -19,7 +20,7 @@ from fedwild.data.annotations import Annotations, classes_present
 from fedwild.data.decoding import Decoded, decoding_settings
 from fedwild.data.files import Files
 from fedwild.data.listing import Entry
-from fedwild.data.options import DataOptions
+from fedwild.data.options import DataOptions, InputSpec
 from fedwild.data.reader import Reader
 from fedwild.errors import FedWildError
 from fedwild.storage import private_folder, write_json
@@ -150,15 +151,16 @@ def cached_images(
     cache_dir: Path,
 ) -> CachedImages:
     """Return the decoded entries, decoding only those that the cache lacks."""
+    spec = options.input_spec(reader)
     settings = (FORMAT, decoding_settings(options), reader)
     folder = cache_dir / "images" / f"{short_hash(str(files.location), domain, settings):016x}"
     indexed = 0 if reader.labels_images else short_hash(*classes)
     keys = np.fromiter((_key(files, entry, indexed) for entry in entries), np.uint64)
     with _locked(folder, cache_dir):
-        old = _load(folder, options.image_size)
+        old = _load(folder, spec)
         if old is not None and np.array_equal(old.facts["key"], keys):
             return old
-        _check_space(folder.parent, len(entries), options.image_size)
+        _check_space(folder.parent, len(entries), spec)
         known = {key: row for row, key in enumerate(old.facts["key"].tolist())} if old else {}
         rows = (
             old.row(known[key])
@@ -166,10 +168,8 @@ def cached_images(
             else reader.decode(files, entry, classes, options)
             for entry, key in zip(entries, keys.tolist(), strict=True)
         )
-        _replace_folder(
-            folder, lambda partial: _write(partial, rows, keys, options.image_size), cache_dir
-        )
-        return _read(folder, options.image_size)
+        _replace_folder(folder, lambda partial: _write(partial, rows, keys, spec), cache_dir)
+        return _read(folder, spec)
 
 
 def _key(files: Files, entry: Entry, classes: int) -> int:
@@ -191,8 +191,9 @@ def _locked(folder: Path, root: Path | None) -> Iterator[None]:
         ) from error
 
 
-def _check_space(folder: Path, count: int, size: int) -> None:
-    needed, free = count * size * size * 3, shutil.disk_usage(folder).free
+def _check_space(folder: Path, count: int, spec: InputSpec) -> None:
+    needed = count * math.prod(spec.array_shape) * np.dtype(spec.dtype).itemsize
+    size, free = spec.side, shutil.disk_usage(folder).free
     if needed > free:
         raise FedWildError(
             f"{count:,} images of {size} px need {needed / 1e9:.1f} GB in {folder}, which has "
@@ -215,7 +216,7 @@ def _replace_folder(folder: Path, fill: Callable[[Path], None], root: Path | Non
 
 
 def _write(
-    folder: Path, rows: Iterator[Decoded | str], keys: NDArray[np.uint64], size: int
+    folder: Path, rows: Iterator[Decoded | str], keys: NDArray[np.uint64], spec: InputSpec
 ) -> None:
     facts = np.zeros(len(keys), _FACTS)
     problems, faults = {}, {}
@@ -223,7 +224,7 @@ def _write(
         for index, row in enumerate(rows):
             if isinstance(row, str):
                 problems[index] = row
-                row = Decoded(np.zeros((size, size, 3), np.uint8), 0, 0, 0, False, False)
+                row = Decoded(np.zeros(spec.array_shape, spec.dtype), 0, 0, 0, False, False)
             pixels, *about, annotations, own_faults = row
             file.write(pixels.tobytes())
             facts[index] = (keys[index], _digest(annotations), *about)
@@ -243,18 +244,18 @@ def _digest(annotations: Annotations) -> int:
     return int.from_bytes(hashlib.sha256(content).digest()[:8]) if content else 0
 
 
-def _read(folder: Path, size: int) -> CachedImages:
+def _read(folder: Path, spec: InputSpec) -> CachedImages:
     index = json.loads((folder / "index.json").read_bytes())
     problems, faults = (
         {int(row): text for row, text in index[kind].items()} for kind in ("problems", "faults")
     )
     facts = np.load(folder / "facts.npy")
-    pixels = np.memmap(folder / "pixels.u8", np.uint8, "r", shape=(len(facts), size, size, 3))
+    pixels = np.memmap(folder / "pixels.u8", spec.dtype, "r", shape=(len(facts), *spec.array_shape))
     return CachedImages(np.asarray(pixels), facts, problems, faults, Ragged(folder))
 
 
-def _load(folder: Path, size: int) -> CachedImages | None:
+def _load(folder: Path, spec: InputSpec) -> CachedImages | None:
     try:
-        return _read(folder, size)
+        return _read(folder, spec)
     except (OSError, ValueError, EOFError, KeyError):
         return None  # Absent, or damaged since it was written: build it again.

@@ -22,7 +22,7 @@ class Examples(Protocol):
     def __len__(self) -> int: ...
 
     def pixels(self, indices: NDArray[np.int64]) -> NDArray[np.uint8]:
-        """Return a new array of RGB images, shaped (count, size, size, 3)."""
+        """Return a new array of these examples, as the run's `InputSpec` says."""
 
     def annotations(self, indices: NDArray[np.int64]) -> Annotations:
         """Return new arrays of these images' boxes, masks and the like, a row for each image."""

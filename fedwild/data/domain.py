@@ -203,11 +203,14 @@ class CachedExamples:
         return len(self.labels)
 
     def pixels(self, indices: Indices) -> NDArray[np.uint8]:
-        """Return a new array of RGB images, shaped (count, size, size, 3)."""
+        """Return a new array of these examples, as the run's `InputSpec` says."""
         sources, within = self._sources[indices], self._indices[indices]
         if len(self._domains) == 1:
             return self._domains[0].pixels(within)
-        batch = np.empty((len(within), self._size, self._size, 3), np.uint8)
+        if not self._domains:
+            return np.empty((0, self._size, self._size, 3), np.uint8)
+        like = self._domains[0].cache.pixels
+        batch = np.empty_like(like, shape=(len(within), *like.shape[1:]))
         for source, images in enumerate(self._domains):
             batch[sources == source] = images.pixels(within[sources == source])
         return batch
@@ -294,7 +297,7 @@ class Selected:
         return len(self.rows)
 
     def pixels(self, indices: NDArray[np.int64]) -> NDArray[np.uint8]:
-        """Return a new array of RGB images, shaped (count, size, size, 3)."""
+        """Return a new array of these examples, as the run's `InputSpec` says."""
         return self.source.pixels(self.rows[indices])
 
     def annotations(self, indices: NDArray[np.int64]) -> Annotations:

@@ -1,6 +1,8 @@
-"""The `data.*` settings."""
+"""The `data.*` settings, and the input that they make a model take."""
 
-from typing import Literal, Self
+import math
+from dataclasses import dataclass
+from typing import Literal, Protocol, Self
 
 from pydantic import Field, model_validator
 
@@ -8,6 +10,41 @@ from fedwild.data.limits import MAX_IMAGE_SIZE
 from fedwild.options import Options
 
 Partition = Literal["domain", "iid", "dirichlet", "classes", "quantity", "attributes"]
+
+
+@dataclass(frozen=True)
+class InputSpec:
+    """One example, as a reader gives it, the cache holds it and a model takes it."""
+
+    shape: tuple[int, ...]
+    """Height and width, with a volume's depth before them; or a cloud's number of points."""
+    channels: int = 3
+    dtype: Literal["uint8", "float32"] = "uint8"
+    """Values run from 0 to 255 in either."""
+    intensity_range: tuple[float, float] | None = None
+    """The values in a file that become 0 and 255."""
+    spacing: tuple[float, ...] | None = None
+    """Millimetres along each axis of `shape`. None: examples are resized, whatever they measure."""
+
+    @property
+    def is_points(self) -> bool:
+        """Whether the channels are coordinates, in an order of points that means nothing."""
+        return len(self.shape) == 1
+
+    @property
+    def array_shape(self) -> tuple[int, ...]:
+        """The shape of one example's array, in which the channels come last."""
+        return *self.shape, self.channels
+
+    @property
+    def side(self) -> int:
+        """The side of the grid on which a network computes."""
+        return math.isqrt(self.shape[0]) if self.is_points else self.shape[-1]
+
+
+class _Reader(Protocol):
+    @property
+    def reads_points(self) -> bool: ...
 
 
 class DataOptions(Options):
@@ -136,6 +173,12 @@ class DataOptions(Options):
             return 1  # It has no such bound, and its runs go on with the noise that they had.
         is_capped = self.max_per_site is not None or self.share_per_site is not None
         return 1 + is_capped + (self.labels_per_class is not None)
+
+    def input_spec(self, reader: _Reader) -> InputSpec:
+        """Return what that reader makes of each file under these settings."""
+        if reader.reads_points:
+            return InputSpec((self.image_size**2,))
+        return InputSpec((self.image_size,) * 2, intensity_range=self.intensity_range)
 
     def for_sites(self) -> Self:
         """Return a copy that names no path of the server."""

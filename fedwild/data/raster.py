@@ -6,7 +6,7 @@ import struct
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,16 +33,32 @@ def _extremes(levels: NDArray[np.float64]) -> Range:
     return (finite.min(), finite.max()) if finite.size else (0, 0)
 
 
+class Turn(NamedTuple):
+    """What an EXIF orientation asks for: Pillow's one step, which is the other three in order."""
+
+    step: Image.Transpose | None
+    swap: bool
+    mirror_x: bool
+    mirror_y: bool
+
+    def of(self, values: NDArray[Any]) -> NDArray[Any]:
+        """Return a turned view of an array that begins with height and width."""
+        values = values.swapaxes(0, 1) if self.swap else values
+        return values[:: -1 if self.mirror_y else 1, :: -1 if self.mirror_x else 1]
+
+
 # ImageOps.exif_transpose also rewrites the metadata, and fails on some cameras' files in doing so.
-_TURNS = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
+TURNS = {
+    1: Turn(None, False, False, False),
+    2: Turn(Image.Transpose.FLIP_LEFT_RIGHT, False, True, False),
+    3: Turn(Image.Transpose.ROTATE_180, False, True, True),
+    4: Turn(Image.Transpose.FLIP_TOP_BOTTOM, False, False, True),
+    5: Turn(Image.Transpose.TRANSPOSE, True, False, False),
+    6: Turn(Image.Transpose.ROTATE_270, True, True, False),
+    7: Turn(Image.Transpose.TRANSVERSE, True, True, True),
+    8: Turn(Image.Transpose.ROTATE_90, True, False, True),
 }
+UPRIGHT = TURNS[1]
 _FAILING_DISK = (errno.EIO, errno.ESTALE, errno.ETIMEDOUT)
 _DEEP_COLOUR = re.compile(r"RGB[AX]?;16[BLN]")
 _OTHER_BYTE = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
@@ -133,8 +149,13 @@ def _on_white(image: Image.Image) -> Image.Image:
 
 
 def upright_turn(image: Image.Image) -> Image.Transpose | None:
-    """Return what the EXIF orientation asks for, if anything."""
+    """Return Pillow's step that makes the image upright, if it needs one."""
+    return turn_of(image).step
+
+
+def turn_of(image: Image.Image) -> Turn:
+    """Return what the EXIF orientation asks for."""
     try:
-        return _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+        return TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1), UPRIGHT)
     except (SyntaxError, ValueError, struct.error):
-        return None  # Viewers too show a picture with broken metadata as it is stored.
+        return UPRIGHT  # Viewers too show a picture with broken metadata as it is stored.

@@ -20,6 +20,8 @@ class Reader:
     """What to put under a domain's folder, for messages."""
     labels_images: ClassVar[bool] = False
     """Each example has one class, its entry's `label`. Otherwise classes are in annotations."""
+    reads_points: ClassVar[bool] = False
+    """Its examples are point clouds, and not images."""
 
     @property
     def least_classes(self) -> int:

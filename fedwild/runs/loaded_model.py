@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from fedwild.adaptation import sample_rows
-from fedwild.config.schema import Need
 from fedwild.data.arrays import as_image
 from fedwild.data.decoding import Decoded, decode
 from fedwild.data.files import Unreadable
+from fedwild.data.options import InputSpec
 from fedwild.data.scoring import find_inputs
 from fedwild.errors import InputError
 from fedwild.runs.folder import RunFolder
@@ -34,7 +34,7 @@ class LoadedModel:
         trained = TrainedModel.load(RunFolder(Path(run)))
         self.task, self.classes = trained.config.task, list(trained.classes)
         self._options, self._predictor = trained.config.data, Predictor(trained, adapt)
-        self._takes_images = Need.IMAGES in trained.config.task_options.meets()
+        self._input = trained.config.input_spec
 
     def predict(
         self, inputs: Source | Iterable[Source], *, threshold: float | None = None
@@ -65,7 +65,7 @@ class LoadedModel:
         if isinstance(source, str | os.PathLike):
             yield from self._files_at(Path(source))
         elif isinstance(source, Image.Image):
-            if not self._takes_images:
+            if self._input.is_points:
                 raise InputError("The model takes point clouds. Give paths or (points, 3) arrays.")
             yield None, self._as_if_from_a_file(source)
         elif hasattr(source, "__array__") and _holds_numbers(array := np.asarray(source)):
@@ -86,12 +86,12 @@ class LoadedModel:
             yield path, decoded
 
     def _in_array(self, array: NDArray[Any]) -> Iterator[Decoded]:
-        if self._takes_images:
+        if not self._input.is_points:
             for each in array if array.ndim == 4 else [array]:
                 yield self._as_if_from_a_file(as_image(each))
         else:
             for each in array if array.ndim == 3 else [array]:
-                yield _as_cloud(each, self._options.image_size)
+                yield _as_cloud(each, self._input)
 
     def _as_if_from_a_file(self, image: Image.Image) -> Decoded:
         """Use the decoder that training used, so that depth, alpha and rotation are met alike."""
@@ -112,13 +112,13 @@ def _holds_numbers(array: NDArray[Any]) -> bool:
     return array.dtype.kind not in "OU"
 
 
-def _as_cloud(array: NDArray[Any], size: int) -> Decoded:
+def _as_cloud(array: NDArray[Any], spec: InputSpec) -> Decoded:
     if array.shape[1:] != (3,) or array.dtype.kind not in "fiu":
         raise InputError(
             f"An array of {array.dtype} shaped {array.shape} is not a point cloud. Give real "
             "numbers shaped (points, 3)."
         )
     try:
-        return to_model_points(Shape(array.astype(np.float64)), size)
+        return to_model_points(Shape(array.astype(np.float64)), spec)
     except Unreadable as error:
         raise InputError(f"A point cloud cannot be used: {error}. Replace it.") from None

@@ -141,8 +141,7 @@ class Predictor:
     @cached_property
     def _on_a_blank(self) -> tuple[Predictions, Reading]:
         """Shows what kinds of answer the model gives, before there is any input."""
-        side = self.options.image_size
-        return self._answer(np.zeros((1, side, side, 3), np.uint8))
+        return self._answer(np.zeros((1, *self.task.input.array_shape), self.task.input.dtype))
 
     def _answer(self, pixels: Pixels) -> tuple[Predictions, Reading]:
         images = to_images(pixels, self._probe.device)
@@ -154,6 +153,6 @@ class Predictor:
         self, images: Iterable[tuple[Name, Pixels]]
     ) -> Iterator[tuple[list[Name], Pixels]]:
         remaining = iter(images)
-        while batch := list(islice(remaining, batch_size(self.options.image_size))):
+        while batch := list(islice(remaining, batch_size(self.task.image_size))):
             names, pixels = zip(*batch, strict=True)
             yield list(names), np.stack(pixels)

@@ -1,5 +1,6 @@
 """What a task gives the one trainer, and running a model over a task's examples."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pkgutil import resolve_name
@@ -12,6 +13,7 @@ from torch import Tensor, nn
 
 from fedwild.config.schema import Config, TaskOptions
 from fedwild.data.contract import Examples
+from fedwild.data.options import InputSpec
 from fedwild.encoders.features import EncodedExamples
 from fedwild.messages.wire import Channel, add_into
 from fedwild.training.augmentation import Warp
@@ -38,6 +40,9 @@ class Batch(NamedTuple):
 
 def to_images(pixels: NDArray[np.uint8], device: torch.device) -> Tensor:
     """Turn decoded pixels into a model's input. It stays channels-last, which is faster."""
+    if pixels.ndim == 3:  # A cloud's points go through 1 x 1 convolutions, so any grid will do.
+        side = math.isqrt(pixels.shape[1])
+        pixels = pixels.reshape(len(pixels), side, side, pixels.shape[2])
     return torch.from_numpy(pixels).to(device).permute(0, 3, 1, 2).float() / 255
 
 
@@ -54,7 +59,12 @@ class Task(Generic[OptionsType]):
 
     options: OptionsType
     classes: Sequence[str]
-    image_size: int
+    input: InputSpec
+
+    @property
+    def image_size(self) -> int:
+        """The side of the grid on which its models compute."""
+        return self.input.side
 
     @staticmethod
     def build_model(options: OptionsType, name: str, parts: Parts, classes: int) -> Network:
@@ -135,7 +145,7 @@ def task_type(options: TaskOptions) -> type[Task[Any]]:
 def load_task(config: Config, classes: Sequence[str]) -> Task[Any]:
     """Return a run's task."""
     options = config.task_options
-    return task_type(options)(options, tuple(classes), config.data.image_size)
+    return task_type(options)(options, tuple(classes), config.input_spec)
 
 
 def ratio(part: Tensor | float, whole: Tensor | float) -> float | None:

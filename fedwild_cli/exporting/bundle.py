@@ -134,7 +134,7 @@ def write_export(trained: TrainedModel, record: Record, out: ExportFolder) -> di
 
 
 def _describe(trained: TrainedModel, summary: dict[str, Any], model: Deployed) -> dict[str, Any]:
-    data = trained.config.data
+    spec = trained.config.input_spec
     return {
         "format": FORMAT,
         "fedwild": __version__,
@@ -145,8 +145,8 @@ def _describe(trained: TrainedModel, summary: dict[str, Any], model: Deployed) -
         "classes": trained.classes,
         "input": {
             "name": INPUT,
-            "image_size": data.image_size,
-            "intensity_range": data.intensity_range,
+            "image_size": spec.side,
+            "intensity_range": spec.intensity_range,
         },
         "outputs": model.outputs,
         "guard": trained.describe_guard(),

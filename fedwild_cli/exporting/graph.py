@@ -125,7 +125,7 @@ class Deployed(nn.Module):
 
     def __init__(self, trained: TrainedModel) -> None:
         super().__init__()
-        self.size = trained.config.data.image_size
+        self.size = trained.config.input_spec.side
         self.model = trained.guarded()
         for layer in list(self.model.modules()):
             if isinstance(layer, FrozenBackbone):

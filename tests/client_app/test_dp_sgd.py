@@ -5,6 +5,7 @@ from torch.nn import functional
 
 from client_app.methods.dp_sgd import OneByOneStepper, PrivateStepper
 from fedwild.config.sections import ModelOptions, TrainOptions
+from fedwild.data.options import InputSpec
 from fedwild.discovery import part_names
 from fedwild.messages.wire import weights_of
 from fedwild.model_spec import ModelSpec
@@ -15,7 +16,7 @@ from fedwild.tasks.classes.options import ClassificationOptions as Classes
 from fedwild.tasks.classes.task import Classification
 from fedwild.training.trainer import Trainer
 
-CPU, TASK = torch.device("cpu"), Classification(Classes(), "ab", 8)
+CPU, TASK = torch.device("cpu"), Classification(Classes(), "ab", InputSpec((8, 8)))
 
 
 class Images:
@@ -35,7 +36,9 @@ class Images:
 
 
 def new_model(name="small_cnn"):
-    design = ModelSpec(Classes(), ModelOptions(name=name, width=0.25, norm="group"), 8, 2)
+    design = ModelSpec(
+        Classes(), ModelOptions(name=name, width=0.25, norm="group"), InputSpec((8, 8)), 2
+    )
     return design.loaded(weights_of(design.initialised(0)), CPU)
 
 

@@ -60,8 +60,6 @@ def test_maps_show_their_values_and_unknown_pixels_are_black():
 
 
 def test_a_cloud_is_drawn_with_z_up():
-    rows, columns = np.nonzero(
-        np.array(draw_cloud(np.uint8([[[128, 128, 255]]]), 64))[..., 0] < 255
-    )
+    rows, columns = np.nonzero(np.array(draw_cloud(np.uint8([[128, 128, 255]]), 64))[..., 0] < 255)
     assert rows.max() < 10
     assert columns.mean() == pytest.approx(32, abs=2)

@@ -4,6 +4,7 @@ from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
 from fedwild.config.sections import ModelOptions
+from fedwild.data.options import InputSpec
 from fedwild.discovery import part_names
 from fedwild.messages import wire
 from fedwild.messages.wire import weights_of
@@ -15,7 +16,9 @@ CPU = torch.device("cpu")
 
 
 def model_spec(name, image_size=16, **options):
-    return ModelSpec(Classes(), ModelOptions(name=name, **options), image_size, 10)
+    return ModelSpec(
+        Classes(), ModelOptions(name=name, **options), InputSpec((image_size,) * 2), 10
+    )
 
 
 def pruned(design, model, ratio):

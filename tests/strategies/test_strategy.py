@@ -9,6 +9,7 @@ from torch import nn
 from client_app.handlers import respond_as_simulated
 from fedwild import FedWildError, InputError
 from fedwild.config.sections import ModelOptions
+from fedwild.data.options import InputSpec
 from fedwild.model_spec import ModelSpec
 from fedwild.runs.trained_model import TrainedModel
 from fedwild.tasks.classes.options import ClassificationOptions as Classes
@@ -67,7 +68,7 @@ def test_foogd_averages_both_models_by_count_and_sends_both():
 
 
 def test_dapperfl_sends_a_weak_node_a_narrow_model_and_recovers_it():
-    model = ModelSpec(Classes(), ModelOptions(width=6 / 32), 8, 2).initialised(0)
+    model = ModelSpec(Classes(), ModelOptions(width=6 / 32), InputSpec((8, 8)), 2).initialised(0)
     shapes = {}
 
     def client(node, content):

@@ -15,9 +15,9 @@ _MOST_POINTS = 8192
 _FINER = 2
 
 
-def draw_cloud(pixels: NDArray[np.uint8], size: int) -> Image.Image:
+def draw_cloud(cloud: NDArray[np.uint8], size: int) -> Image.Image:
     """Return a square picture of a cloud as its reader stores it. Nearer points are darker."""
-    points = pixels.reshape(-1, 3)[:_MOST_POINTS] / 127.5 - 1
+    points = cloud[:_MOST_POINTS] / 127.5 - 1
     points = points[np.argsort(-points @ _AWAY)]
     side = size * _FINER
     places = (0.95 * points @ np.stack([_RIGHT, _DOWN], axis=1) + 1) * side / 2

@@ -12,7 +12,7 @@ class PointCloudOptions(TaskOptions):
     """One label for each point cloud or mesh. `data.image_size` squared points are taken."""
 
     name = "pointcloud"
-    implementation = "fedwild.tasks.clouds.task:PointCloud"
+    implementation = "fedwild.tasks.clouds.task:PointClouds"
     models = ("pointnet",)
     example_noun = "point cloud"
 

@@ -13,8 +13,7 @@ from fedwild.data.reader import Reader
 from fedwild.data.sources import keep_only
 from fedwild.data.sources.folders import list_folders
 from fedwild.errors import InputError
-from fedwild.tasks.clouds.off import read_off
-from fedwild.tasks.clouds.ply import read_ply
+from fedwild.tasks.clouds.meshes import read_off, read_ply
 from fedwild.tasks.clouds.shape import to_model_points
 from fedwild.tasks.clouds.xyz import read_xyz
 
@@ -24,10 +23,11 @@ _FORMATS = {"xyz": read_xyz, "off": read_off, "ply": read_ply}
 
 @dataclass(frozen=True)
 class Clouds(Reader):
-    """A cloud's points are stored as an image's pixels: x, y and z for red, green and blue."""
+    """Gives each shape as a fixed number of points, with 8 bits for each of x, y and z."""
 
     layout = "<class>/<.xyz, .off or .ply file>"
     labels_images = True
+    reads_points = True
     least_classes = 2
 
     def recognises(self, files: Files, paths: Sequence[str]) -> bool:
@@ -64,7 +64,7 @@ class Clouds(Reader):
             return "not an .xyz, .off or .ply file"
         try:
             with files.open(path, MAX_CLOUD_BYTES) as file:
-                return to_model_points(read(file.read()), options.image_size)
+                return to_model_points(read(file.read()), options.input_spec(self))
         except (Unreadable, OSError) as error:
             return str(error)
 

@@ -1,6 +1,7 @@
 """A mesh or a point cloud, and the text that its files hold."""
 
 import hashlib
+import json
 import re
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 
 from fedwild.data.decoding import Decoded
 from fedwild.data.files import Unreadable
-from fedwild.data.sources.encodings import unicode_encoding
+from fedwild.data.options import InputSpec
 
 Points = NDArray[np.float64]
 
@@ -24,8 +25,9 @@ class Shape(NamedTuple):
     faces: Sequence[Sequence[float]] | NDArray[np.generic] = ()
 
 
-def to_model_points(shape: Shape, size: int) -> Decoded:
-    """Return `size` squared points in the unit ball. The file's order does not affect them."""
+def to_model_points(shape: Shape, spec: InputSpec) -> Decoded:
+    """Return the model's number of points in the unit ball, whatever their order in the file."""
+    [count], size = spec.shape, spec.side
     if not len(shape.vertices):
         raise Unreadable("holds no points")
     if not (np.abs(shape.vertices) < _LARGEST).all():
@@ -35,9 +37,9 @@ def to_model_points(shape: Shape, size: int) -> Decoded:
     content = _in_order(vertices, triangles) if is_mesh else np.unique(vertices, axis=0)
     digest = int.from_bytes(hashlib.sha256(content.tobytes()).digest()[:8])
     rng = np.random.default_rng(digest)
-    points = _in_unit_ball(_on_surface(content, size**2, rng) if is_mesh else content)
-    chosen = np.resize(rng.permutation(len(points)), size**2)
-    pixels = np.rint((points[chosen] + 1) * 127.5).astype(np.uint8).reshape(size, size, 3)
+    points = _in_unit_ball(_on_surface(content, count, rng) if is_mesh else content)
+    chosen = np.resize(rng.permutation(len(points)), count)
+    pixels = np.rint((points[chosen] + 1) * 127.5).astype(np.uint8)
     return Decoded(pixels, digest, size, size, constant=False, several_frames=False)
 
 
@@ -86,7 +88,7 @@ class Line(NamedTuple):
 
 def lines_of(content: bytes) -> list[Line]:
     """Return the lines that are neither blank nor comments. '//X Y Z' is a header, and stays."""
-    text = content.decode(unicode_encoding(content) or "latin-1", errors="replace")
+    text = content.decode(json.detect_encoding(content), errors="replace")
     bare = (_COMMENT.sub("", line) for line in text.replace("\x1a", "").splitlines())
     return [Line(number, line) for number, line in enumerate(bare, 1) if line.strip(' \t,;"')]
 
@@ -100,9 +102,3 @@ def numbers(line: Line, cells: Sequence[str], least: int) -> list[float]:
     if len(values) < least:
         raise Unreadable(f"line {line.number:,} lacks {least:,} numbers: {line.text[:40]!r}")
     return values
-
-
-def check_declared(count: int, available: int, things: str) -> None:
-    """Refuse a header's count before anything of that size is made."""
-    if count > available:
-        raise Unreadable(f"cut short: its header declares {count:,} {things}")

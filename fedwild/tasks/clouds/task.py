@@ -1,4 +1,4 @@
-"""One label for each point cloud. A cloud is held like an image whose colours are x, y and z."""
+"""One label for each point cloud."""
 
 import torch
 

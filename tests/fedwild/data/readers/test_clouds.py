@@ -50,7 +50,8 @@ def read(tmp_path):
 
 def test_a_cloud_is_centred_scaled_and_repeated(read):
     pixels = read("xyz", "10 5 7\n14 5 7\n")
-    points, counts = np.unique(pixels.reshape(-1, 3), axis=0, return_counts=True)
+    assert pixels.shape == (64, 3)
+    points, counts = np.unique(pixels, axis=0, return_counts=True)
     assert (points.tolist(), counts.tolist()) == ([[0, 128, 128], [255, 128, 128]], [32, 32])
 
 
@@ -74,8 +75,15 @@ def test_every_spelling_of_a_cloud_gives_the_same_points(read, suffix, content):
 def test_every_spelling_of_a_mesh_gives_the_same_points(read):
     reordered = off(points=POINTS[::-1], faces=[[4 - n for n in face] for face in FACES[::-1]])
     others = [read("off", off("OFF")), read("off", reordered)]
-    others += [read("ply", ply(kind, FACES)) for kind in ("ascii", "binary_big_endian")]
+    triangles = [(0, 1, 2), (0, 2, 3), (0, 1, 4)]
+    others += [read("ply", ply("ascii", FACES)), read("ply", ply("binary_big_endian", triangles))]
     assert all(np.array_equal(other, read("off", off())) for other in others)
+
+
+def test_text_keeps_its_digits_whatever_type_and_comments_it_has(read):
+    text = ply("ascii").replace("2.5", "2.123456789").replace("made up", "by Müller")
+    cloud = read("xyz", rows().replace("2.5", "2.123456789"))
+    assert np.array_equal(read("ply", text.replace("\n", "\r\n").encode("latin-1")), cloud)
 
 
 def test_a_mesh_is_sampled_by_area(read):
@@ -94,15 +102,18 @@ def test_a_mesh_is_sampled_by_area(read):
         ("xyz", rows() + "1 nan 2", "NaN"),
         ("xyz", "1 2 3\n1 2 3", "one place"),
         ("off", "OFF\n1000000000 0 0\n1 2 3", "declares 1,000,000,000"),
-        ("off", off(faces=[(0, 1, 5)]), "names a vertex"),
+        ("off", off(faces=[(0, 1, 5)]), "outside the range"),
         ("off", off(faces=[(0, 1, 1)]), "no area"),
         ("off", rows(), "not an OFF file"),
         ("ply", ply("ascii", count=10**9), "declares 1,000,000,000 vertices"),
-        ("ply", ply("binary_big_endian", count=10**9), "declares 1,000,000,000 vertices"),
-        ("ply", ply("binary_big_endian", FACES)[:-1], "cut short"),
+        ("ply", ply("binary_big_endian", count=10**9), "unexpected length"),
+        ("ply", ply("binary_big_endian", FACES[1:])[:-1], "unexpected length"),
+        ("ply", ply("ascii", FACES).rpartition("\n3")[0], "cut short"),
+        ("ply", ply("ascii", [(0, 1, 5)]), "names a vertex"),
+        ("off", off().rpartition("\n3")[0], "cut short"),
         ("ply", ply("ascii").replace("double z", "double w"), "x, y and z"),
     ],
-    ids=range(13),
+    ids=range(16),
 )
 def test_a_bad_file_is_a_problem_in_words(read, suffix, content, problem):
     assert problem in read(suffix, content)
