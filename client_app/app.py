@@ -4,8 +4,8 @@ import traceback
 
 from flwr.app import Context, Error, Message
 from flwr.clientapp import ClientApp
-from flwr.common.constant import ErrorCode
 
+from fedwild.flower_internals import ErrorCode
 from fedwild.preloading import preload
 
 app = ClientApp()

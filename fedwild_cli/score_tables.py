@@ -71,7 +71,6 @@ def _corruption_lines(corrupted: Score, headline: str) -> list[str]:
         for name, each in kinds.items()
     ]
     title = f"{headline_named(headline).title} under corruption"
-    title += " (ACC-IN-C)" * (headline == "accuracy")
     closing = f"{title}: {percent(corrupted[headline])}"
     if (review := corrupted["needs_review"]) is not None:
         closing += f", and {percent(review)} need review"

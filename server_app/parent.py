@@ -15,6 +15,7 @@ from fedwild.levels import FULL_LEVEL, PRUNING_RATIOS
 from fedwild.messages.wire import Channel, stamp_of
 from fedwild.model_spec import ModelSpec
 from fedwild.runs.folder import RunFolder
+from fedwild.runs.summary import Summary
 from fedwild.runs.trained_model import TrainedModel
 from models.pruning import slice_weights, strongest_channels
 from strategies.sites.exchange import SiteRegistry
@@ -30,7 +31,7 @@ class Parent:
         self._lends_backbone = before.task_options.is_pretraining and before.task != config.task
         self._gains_classes = bool(config.providers(Trait.LEARNS_NEW_CLASSES))
         self.classes = [] if before.task_options.is_pretraining else self._trained.classes
-        self.record = self._describe(self._folder.whole_summary())
+        self.record = self._describe(self._folder.results())
         self._require(list(self._misfits()))
 
     def weights(self) -> Channel:
@@ -93,8 +94,8 @@ class Parent:
             shutil.copytree(source, partial)
             partial.rename(target)
 
-    def _describe(self, summary: Notes) -> Notes:
-        earlier, config = summary.get("parent"), self._trained.config
+    def _describe(self, summary: Summary) -> Notes:
+        earlier, config = summary["parent"], self._trained.config
         seen = {name for name, domain in summary["domains"].items() if domain["seen"]}
         return {
             "run": summary["run"],

@@ -8,7 +8,7 @@ from fedwild.errors import FedWildError, InputError
 from fedwild.text import printable
 
 Kind = Literal["progress", "warning", "result", "done", "error", "input error"]
-LINE = re.compile(rf"\[fedwild ({'|'.join(get_args(Kind))})\] ?(.*)")
+LINE = re.compile(rf"\[fedwild ({'|'.join(get_args(Kind))})(?: (\d+)/(\d+))?\] ?(.*)")
 MOST_WARNINGS_KEPT = 200
 
 
@@ -17,17 +17,23 @@ class Event(NamedTuple):
 
     kind: Kind
     text: str
+    done: int = 0
+    total: int = 0
+    """Above 0 if the event says how far a long step has come."""
 
 
 def print_line(event: Event) -> None:
     """Write an event to the ServerApp's log."""
-    print(f"[fedwild {event.kind}] {event.text}\n", end="", flush=True)
+    count = f" {event.done}/{event.total}" if event.total else ""
+    print(f"[fedwild {event.kind}{count}] {event.text}\n", end="", flush=True)
 
 
 def parse_line(line: str) -> Event | None:
     """Return the event in a line of the log, if it holds one."""
-    match = LINE.match(line)
-    return Event(cast(Kind, match[1]), match[2]) if match else None
+    if not (match := LINE.match(line)):
+        return None
+    kind, done, total, text = match.groups("0")
+    return Event(cast(Kind, kind), text, int(done), int(total))
 
 
 class Reporter:
@@ -37,9 +43,9 @@ class Reporter:
         self._show = show
         self.warnings: list[str] = []
 
-    def progress(self, text: str) -> None:
-        """Say what is going on."""
-        self._say("progress", [text])
+    def progress(self, text: str, done: int = 0, total: int = 0) -> None:
+        """Say what is going on and, in a long step, that `done` of `total` parts are done."""
+        self._show(Event("progress", printable(text), done, total))
 
     def warn(self, text: str, kept_as: str | None = None) -> None:
         """Say, once, something that the user should act on or know."""

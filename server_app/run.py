@@ -17,6 +17,7 @@ from fedwild.machine import prepare_device, reuse_freed_memory
 from fedwild.messages.channels import SAMPLES
 from fedwild.planning.encoder import with_encoder
 from fedwild.runs.folder import RunFolder
+from fedwild.runs.summary import Summary
 from fedwild.runs.trained_model import TrainedModel
 from fedwild.tasks.metric_names import headline_named
 from fedwild.text import duration, percent
@@ -61,7 +62,7 @@ def federate(run: "Run", link: Link) -> None:
         summary = run.evaluate(strategy, release, run.keep_model(release))
         tracking.result(summary)
     write_report(run.folder, summary, run.reporter.warn)
-    run.folder.write_summary(run.id, "completed", **summary)
+    run.folder.write_summary(status="completed", **summary)
 
 
 def execute(
@@ -76,7 +77,7 @@ def execute(
     with folder.locked():
         folder.require_fit_for(config, resume=resume)
         if resume and folder.summary()["status"] == "completed":
-            reporter.finish(result_lines(folder.summary()), f"{folder.path} was already finished.")
+            reporter.finish(result_lines(folder.results()), f"{folder.path} was already finished.")
             return
         run = folder.summary()["run"] if resume else uuid.uuid4().hex
         if not resume:
@@ -94,7 +95,7 @@ def execute(
             _mark_failed(folder, run, error)
             raise
     closing = f"Finished in {duration(time.monotonic() - started)}. The run is in {folder.path}"
-    reporter.finish(result_lines(folder.summary()), closing)
+    reporter.finish(result_lines(folder.results()), closing)
 
 
 class Run:
@@ -163,7 +164,8 @@ class Run:
             tracking.round(line)
         pace = (time.monotonic() - self._began[1]) / (number - self._began[0])
         headline = strategy.federation.task.headline
-        self.reporter.progress(round_text(line, self.config.rounds, headline, pace))
+        rounds = self.config.rounds
+        self.reporter.progress(round_text(line, rounds, headline, pace), number, rounds)
         self._round_meter = Meter(checkpoint.registry)
 
     def keep_model(self, release: Release) -> TrainedModel:
@@ -176,7 +178,9 @@ class Run:
             other.save_alone(RunFolder(self.folder.models_folder / name), self.id)
         return trained
 
-    def evaluate(self, strategy: FedWildStrategy, release: Release, trained: TrainedModel) -> Notes:
+    def evaluate(
+        self, strategy: FedWildStrategy, release: Release, trained: TrainedModel
+    ) -> Summary:
         """Have the sites score the model, and return the run's summary."""
         config, federation = self.config, strategy.federation
         self.reporter.progress("Scoring the model at every site.")
@@ -192,7 +196,8 @@ class Run:
             "parent": self.checkpoint.parent,
             "usage": self._meter.read(),
         }
-        return summarise(federation, self.folder.metrics(), findings, self.reporter.warnings)
+        lines = self.folder.metrics()
+        return summarise(self.id, federation, lines, findings, self.reporter.warnings)
 
     def _parent(self, simulated: bool) -> Parent | None:
         """Begin the checkpoint, from the run that this one starts from if there is one."""

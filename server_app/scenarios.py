@@ -1,11 +1,11 @@
 """What a reader must know of a run with personal models, clusters, stages or adaptation."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator
 
 from fedwild.config.schema import Config, Trait
 from fedwild.data.listing import some_of
+from fedwild.runs.summary import Summary
 
 MOST_SITES_NAMED = 8
 
@@ -16,7 +16,7 @@ def scenario_findings(config: Config) -> dict[str, list[str]]:
     return {key: names for key, trait in traits.items() if (names := config.providers(trait))}
 
 
-def scenario_remarks(summary: Mapping[str, Any]) -> Iterator[str]:
+def scenario_remarks(summary: Summary) -> Iterator[str]:
     """Yield sentences for the terminal and the report alike."""
     if methods := summary.get("personalised_by"):
         yield (

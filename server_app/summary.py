@@ -3,13 +3,13 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from fedwild.config.schema import Trait, task_options_type
 from fedwild.documents import Notes
 from fedwild.levels import FULL_LEVEL, PRUNING_RATIOS
 from fedwild.messages.channels import SAMPLES
-from fedwild.runs.folder import stated_delta
+from fedwild.runs.summary import Findings, Privacy, Score, Summary, TrainingSite, stated_delta
 from fedwild.tasks.metric_names import by_target, main_metrics, metric_named
 from fedwild.text import percent, table
 from models.pruning import count_parameters, narrow_widths
@@ -27,12 +27,16 @@ class Table(NamedTuple):
 
 
 def summarise(
-    federation: SiteFederation, lines: Sequence[Notes], findings: Notes, warnings: list[str]
-) -> Notes:
+    run: str,
+    federation: SiteFederation,
+    lines: Sequence[Notes],
+    findings: Notes,
+    warnings: list[str],
+) -> Summary:
     """Return the contents of `summary.json`."""
     config, findings = federation.config, dict(findings)
     site_scores = {
-        name: {key: value for key, value in score.items() if key != "seen"}
+        name: cast(Score, {key: value for key, value in score.items() if key != "seen"})
         for name, score in findings.pop("site_metrics").items()
     }
     sites = {
@@ -55,6 +59,7 @@ def summarise(
         for site in federation.members()
     }
     return {
+        "run": run,
         "recipe": config.recipe,
         "finished": datetime.now(UTC).isoformat(timespec="seconds"),
         "simulated": federation.is_simulated,
@@ -62,9 +67,8 @@ def summarise(
         "classes": federation.registry.classes,
         "task": config.task,
         "headline": federation.task.headline,
-        **findings,
-        **scenario_findings(config),
-        "sites": sites,
+        **cast(Findings, findings | scenario_findings(config)),
+        "sites": cast(dict[str, TrainingSite], sites),
         "held_out_sites": {
             site.name: {
                 "domain": site.domain,
@@ -82,11 +86,10 @@ def summarise(
     }
 
 
-def domain_table(summary: Notes) -> Table:
+def domain_table(summary: Summary) -> Table:
     """Return the results by domain, unseen ones first, then those on foreign inputs."""
     scores = sorted(summary["domains"].items(), key=lambda item: item[1]["seen"])
-    # Only accuracy can be worked out from the domains' rows.
-    if summary["headline"] != "accuracy" and sum(score["seen"] for _, score in scores) > 1:
+    if sum(score["seen"] for _, score in scores) > 1:
         scores.append(("(all together)", summary["all_seen"]))
     metrics = main_metrics(summary["headline"], (score["metrics"] for _, score in scores))
     headline = summary["headline"]
@@ -114,10 +117,10 @@ def domain_table(summary: Notes) -> Table:
     return Table(["Domain", "Role", *titles, "Needs review", "Flagged"], rows)
 
 
-def target_table(summary: Notes) -> Table:
+def target_table(summary: Summary) -> Table:
     """Return each target's own headline. It has no rows unless the run has several targets."""
-    groups = {"Unseen": "all_unseen", "Trained on": "all_seen"}
-    columns = {title: summary[key]["metrics"] for title, key in groups.items() if key in summary}
+    groups = {"Unseen": summary.get("all_unseen"), "Trained on": summary["all_seen"]}
+    columns = {title: score["metrics"] for title, score in groups.items() if score}
     rows = []
     for target, (name, *_) in by_target(next(iter(columns.values()), ())).items():
         metric = metric_named(name.removeprefix(f"{target}_"))
@@ -125,7 +128,7 @@ def target_table(summary: Notes) -> Table:
     return Table(["Target", "Metric", *columns], rows)
 
 
-def site_table(summary: Notes) -> Table:
+def site_table(summary: Summary) -> Table:
     """Return each site's part in the run."""
     header = ["Site", "Level", "Parameters", "Rounds", "Weight", "MB sent", "Epsilon", "Delta"]
     rows = [
@@ -144,7 +147,7 @@ def site_table(summary: Notes) -> Table:
     return Table(header, rows)
 
 
-def remarks(summary: Notes) -> Iterator[str]:
+def remarks(summary: Summary) -> Iterator[str]:
     """Yield what a reader of the tables must know."""
     yield from _shift_remarks(summary.get("shift", {}))
     if groups := summary.get("fedmtl", {}).get("groups"):
@@ -177,7 +180,7 @@ def remarks(summary: Notes) -> Iterator[str]:
         yield "This simulation's privacy noise comes from the seed, and is not secret."
 
 
-def result_lines(summary: Notes) -> list[str]:
+def result_lines(summary: Summary) -> list[str]:
     """Return what the terminal shows at the end of a run."""
     lines = (
         ["", *table(*site_table(summary))]
@@ -216,7 +219,7 @@ def _parameters(federation: SiteFederation, level: int) -> int:
     return count_parameters(plan, narrow_widths(plan, PRUNING_RATIOS[level]))
 
 
-def _privacy(federation: SiteFederation, sent_samples: Sequence[str]) -> Notes:
+def _privacy(federation: SiteFederation, sent_samples: Sequence[str]) -> Privacy:
     config = federation.config
     covered = {name for method in config.methods.values() for name in method.privatises(config)}
     only_dp = config.providers(Trait.NOISES_STATISTICS)

@@ -7,15 +7,17 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import yaml
 from filelock import FileLock, Timeout
+from pydantic import TypeAdapter, ValidationError
 
 from fedwild.config.schema import Config
 from fedwild.documents import leaves
 from fedwild.errors import InputError
 from fedwild.plugins.loading import config_with_plugins, load_stored, store_copies
+from fedwild.runs.summary import Summary
 from fedwild.storage import private_folder, write_atomically, write_json
 
 FORMAT = 1
@@ -170,6 +172,31 @@ class RunFolder:
             )
         return summary
 
+    def results(self) -> Summary:
+        """Return the summary of a finished run, or raise InputError."""
+        summary = self.whole_summary()
+        if "study" in summary:
+            raise InputError(
+                f"{self.path} is a study, not a run. Give one or more of the runs inside it."
+            )
+        if summary.get("status") == "running":
+            raise InputError(f"The run in {self.path} is still training. Wait for it to finish.")
+        if summary.get("status") != "completed":
+            raise InputError(
+                f"{self.path} holds an unfinished run, which has no results yet. "
+                "Finish it with `fedwild run --resume --out RUN`."
+            )
+        try:
+            TypeAdapter(Summary).validate_python(summary)
+            fault = "" if summary["sites"] else "sites"
+        except ValidationError as error:
+            fault = ".".join(map(str, error.errors()[0]["loc"]))
+        if fault:
+            raise InputError(
+                f"{self.summary_file} is damaged at '{fault}'. Restore it from a copy."
+            )
+        return cast(Summary, summary)  # Not pydantic's copy, which lacks the keys of plug-ins.
+
     def note_interruption(self) -> None:
         """Put it in the file too, for other programs, if the run's server is gone."""
         if not self.summary_file.exists():
@@ -209,16 +236,6 @@ class RunFolder:
         """Return each round's line, without the fragment that a crash may have left."""
         text = self.metrics_file.read_text() if self.metrics_file.exists() else ""
         return [json.loads(line) for line in text.split("\n")[:-1]]
-
-
-def lineage(summary: dict[str, Any]) -> list[dict[str, Any]]:
-    """Return a finished run's summary, then what it records of each run that it descends from."""
-    return [summary, *lineage(summary["parent"])] if summary.get("parent") else [summary]
-
-
-def stated_delta(summary: dict[str, Any], site: dict[str, Any]) -> float:
-    """Return the delta of a site's epsilon. 0.1.0 recorded only the run's."""
-    return float(site.get("delta") or summary["privacy"]["delta"])
 
 
 def read_config_file(path: Path) -> dict[str, Any]:

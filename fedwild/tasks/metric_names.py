@@ -21,6 +21,8 @@ class Metric(NamedTuple):
     is_main: bool = True
     """Short tables have it."""
     unit: str = ""
+    counts_examples: bool = False
+    """Each example is right or wrong, so the metric has an interval over examples, and pools."""
 
     @property
     def title(self) -> str:
@@ -37,7 +39,9 @@ class Metric(NamedTuple):
 
 
 METRICS = {
-    "accuracy": Metric("accuracy", "The share of examples that were given their true class."),
+    "accuracy": Metric(
+        "accuracy", "The share of examples that were given their true class.", counts_examples=True
+    ),
     "knn_accuracy": Metric(
         "k-NN accuracy",
         "The share of images whose nearest neighbours, among the others of the same site and "

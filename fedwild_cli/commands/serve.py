@@ -8,8 +8,6 @@ from typing import Annotated
 
 import typer
 
-from fedwild_cli.serving.flower_command import SUPERLINK, FlowerCommand
-
 CONTEXT = {"allow_interspersed_args": False}
 
 
@@ -23,6 +21,7 @@ def serve(
 ) -> None:
     """Run a deployment's server or one of its sites. Every kit has the whole command."""
     from fedwild_cli.launch.flower_run import flower_environment
+    from fedwild_cli.serving.flower_command import SUPERLINK, FlowerCommand
 
     flower = FlowerCommand.parse(command)
     os.environ.update(flower_environment(os.environ))

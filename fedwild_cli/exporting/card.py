@@ -6,7 +6,7 @@ from typing import Any
 
 from jinja2 import Environment, StrictUndefined
 
-from fedwild.runs.folder import lineage
+from fedwild.runs.summary import Summary, ancestors, total_rounds
 from fedwild.text import counted, percent
 from server_app.report.cautions import cautions
 from server_app.report.estimates import pool
@@ -38,7 +38,7 @@ def model_card(about: dict[str, Any], record: Record) -> str:
     )
     environment.filters |= {"percent": percent, "listed": listed, "counted": counted}
     template = environment.from_string(Path(__file__).with_name("card.md.jinja").read_text())
-    summary, earlier = record.summary, record.summary.get("parent") or {}
+    summary, earlier = record.summary, record.summary["parent"] or {}
     return template.render(
         about=about,
         summary=summary,
@@ -46,7 +46,7 @@ def model_card(about: dict[str, Any], record: Record) -> str:
         guard=about["guard"] if "is_ood" in about["outputs"] else None,
         outputs={Markdown(name): Markdown(OUTPUTS.get(name, "")) for name in about["outputs"]},
         trained_on=sorted({*record.domains(seen=True), *earlier.get("trained_on", ())}),
-        rounds=sum(run["rounds"] for run in lineage(summary)),
+        rounds=total_rounds(summary),
         domains=_domains(record),
         review=record.review(summary["domains"]),
         noised=bool(record.noise),
@@ -100,10 +100,9 @@ def _classes(record: Record) -> list[dict[str, Any]]:
     ]
 
 
-def _privacy(summary: dict[str, Any]) -> dict[str, Any]:
+def _privacy(summary: Summary) -> dict[str, Any]:
     """The model is only as private as the least private run that it descends from."""
-    runs = lineage(summary)
-    reports = [run["privacy"] for run in runs]
+    reports = [summary["privacy"], *(run["privacy"] for run in ancestors(summary))]
     bare = {name for each in reports for name in each["not_covered_by_dp"]}
     return {
         **_spent(summary),
@@ -118,11 +117,11 @@ def _privacy(summary: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _spent(summary: dict[str, Any]) -> dict[str, float]:
+def _spent(summary: Summary) -> dict[str, float]:
     """Return a bound on what a site spent in all. Runs that shared no ledger add up."""
     most = max(site["epsilon"] for site in summary["sites"].values())
     ledgers = [(most, summary["privacy"]["delta"])]
-    for run in lineage(summary)[1:]:
+    for run in ancestors(summary):
         later = ledgers.pop() if run["same_ledgers"] else (0, 0)
         ledgers.append(max(later, (run["epsilon"], run["privacy"]["delta"])))
     spent = [each for each in ledgers if each[0]]

@@ -8,7 +8,8 @@ from fedwild.config.schema import Config, Trait
 from fedwild.errors import InputError
 from fedwild.levels import PRUNING_RATIOS
 from fedwild.planning.overrides import parse_overrides
-from fedwild.runs.folder import RunFolder, lineage
+from fedwild.runs.folder import RunFolder
+from fedwild.runs.summary import total_rounds
 from fedwild_cli.launch.simulation import simulate
 from server_app.launching import config_for, starting_from
 
@@ -50,7 +51,7 @@ def _level_config(parent: RunFolder, level: int, overrides: Sequence[str]) -> Co
 
 
 def _rounds(parent: RunFolder) -> int:
-    return math.ceil(SHARE_OF_ROUNDS * sum(run["rounds"] for run in lineage(parent.summary())))
+    return math.ceil(SHARE_OF_ROUNDS * total_rounds(parent.results()))
 
 
 def _without_descriptors(config: Config) -> list[str]:

@@ -7,7 +7,7 @@ from typing import Any
 
 import tomli_w
 
-from fedwild import __version__
+from fedwild import __version__, flower_internals
 from fedwild.installation import APP_PACKAGES, ROOT
 
 FLOWER_APP: dict[str, Any] = {
@@ -38,7 +38,5 @@ def write_app_folder(parent: Path) -> Path:
 
 def bundle_app() -> bytes:
     """Return the app as sites receive it. The same code always gives the same bytes."""
-    from flwr.cli.build import build_fab_from_disk
-
     with tempfile.TemporaryDirectory(prefix="fedwild-") as folder:
-        return build_fab_from_disk(write_app_folder(Path(folder)))
+        return bytes(flower_internals.build_fab_from_disk(write_app_folder(Path(folder))))

@@ -5,20 +5,14 @@ import io
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, redirect_stdout
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import click
 import httpx
-from flwr.cli.flower_config import read_superlink_connection
-from flwr.cli.utils import flwr_cli_exc_handler, init_http_client_from_connection
-from flwr.common.serde import fab_to_proto, user_config_to_proto
-from flwr.proto import control_pb2 as requests
-from flwr.proto.run_pb2 import Run
-from flwr.supercore.constant import NodeStatus
-from flwr.supercore.fab import Fab
-from flwr.supercore.utils import get_flwr_home
 
+from fedwild import flower_internals as flower
 from fedwild.errors import FedWildError, InputError
+from fedwild.flower_internals import control_pb2 as requests
 
 STATUSES = {"pending": "queued", "starting": "running"}
 NEARLY_FULL = 2**20
@@ -49,10 +43,10 @@ class Control:
         try:
             # Flower announces the connection on standard output, which is for results.
             with redirect_stdout(io.StringIO()):
-                connection = read_superlink_connection(name)
+                connection = flower.read_superlink_connection(name)
                 if (connection.address or ":local:").startswith(":local"):
                     raise InputError(f"'{name}' is no deployment. To simulate, omit --superlink.")
-                self._client = init_http_client_from_connection(connection)
+                self._client = flower.init_http_client_from_connection(connection)
         except click.ClickException as error:
             raise InputError(
                 f"{error.message}\nOn the server, set FLWR_HOME to the kit's state folder, and use "
@@ -62,8 +56,8 @@ class Control:
     def submit(self, app: bytes, settings: Mapping[str, str | bool]) -> str:
         """Put a run in the queue, and return its ID."""
         request = requests.StartRunRequest(
-            fab=fab_to_proto(Fab(hashlib.sha256(app).hexdigest(), app, {})),
-            override_config=user_config_to_proto(dict(settings)),
+            fab={"hash_str": hashlib.sha256(app).hexdigest(), "content": app},
+            override_config=flower.user_config_to_proto(dict(settings)),
         )
         with self._errors_explained():
             response = self._client.StartRun(request)
@@ -96,7 +90,9 @@ class Control:
         """Return the node of each key that may connect."""
         with self._errors_explained():
             nodes = self._client.ListNodes(requests.ListNodesRequest()).nodes_info
-        return {n.public_key: n.node_id for n in nodes if n.status != NodeStatus.UNREGISTERED}
+        return {
+            n.public_key: n.node_id for n in nodes if n.status != flower.NodeStatus.UNREGISTERED
+        }
 
     def register(self, site: str, key: bytes) -> None:
         """Let a key connect, as this site and no other."""
@@ -111,7 +107,7 @@ class Control:
     @contextmanager
     def _errors_explained(self) -> Iterator[None]:
         try:
-            with flwr_cli_exc_handler(self._raise_if_unreachable):
+            with flower.flwr_cli_exc_handler(self._raise_if_unreachable):
                 yield
         except click.ClickException as error:
             require_room_for_superlink()
@@ -128,14 +124,14 @@ class Control:
 
 def require_room_for_superlink() -> None:
     """Name a full disk as the cause of a failure. The SuperLink cannot, as its log is on it."""
-    if shutil.disk_usage(home := get_flwr_home()).free < NEARLY_FULL:
+    if shutil.disk_usage(home := flower.get_flwr_home()).free < NEARLY_FULL:
         raise FedWildError(
             f"The disk of {home} is full. Make room and try again. A run that had begun keeps "
             "its finished rounds for --resume."
         ) from None
 
 
-def _describe(run: Run) -> SubmittedRun:
+def _describe(run: Any) -> SubmittedRun:
     status = run.status.sub_status or STATUSES.get(run.status.status, run.status.status)
     out = run.override_config["out"].string if "out" in run.override_config else ""
     submitted = run.pending_at[:19] + "Z"

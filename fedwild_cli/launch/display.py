@@ -1,14 +1,11 @@
 """Shows a run's events: results on standard output, all else on standard error."""
 
-import re
 from typing import Self
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
 from server_app.reporting import Event
-
-ROUND = re.compile(r"Round (\d+)/(\d+):")
 
 
 class Display:
@@ -50,11 +47,13 @@ class Display:
         self.advance(event)
 
     def advance(self, event: Event, label: str = "") -> None:
-        """Move the bar, if the event is a round's end, and print nothing."""
-        if event.kind == "progress" and (match := ROUND.match(event.text)):
-            done, total = map(int, match.groups())
-            description = f"{done}/{total} {label}".strip()
-            self._bar.update(self._task, completed=done, total=total + 1, description=description)
+        """Move the bar, if the event counts a long step, and print nothing."""
+        if total := event.total:
+            description = f"{event.done}/{total} {label}".strip()
+            # A full bar would stop the spinner, though more steps follow.
+            self._bar.update(
+                self._task, completed=event.done, total=total + 1, description=description
+            )
 
     def _stop_bar(self) -> None:
         if self._bar.live.is_started:

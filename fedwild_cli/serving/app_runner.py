@@ -1,7 +1,7 @@
 """Answers one task at a site, with the app that came with it, if the site accepts that app.
 
 It replaces `flwr-clientapp`, which runs any app, and picks the folder to import it from by names
-that the server gives. It imports none of the app's packages: the installed ones would hide them.
+that the server gives.
 """
 
 import hashlib
@@ -19,14 +19,21 @@ from typing import Any, Self
 from zipfile import ZipFile
 
 from flwr.app import Context, Error, Message
-from flwr.common.constant import ErrorCode, SubStatus
-from flwr.supercore.app_utils import start_parent_process_monitor
-from flwr.supercore.heartbeat import HeartbeatSender, make_task_heartbeat_fn_http
-from flwr.supercore.interceptors import RuntimeTokenHttpInterceptor
-from flwr.supercore.object_ref import load_app
-from flwr.supercore.retry import make_simple_http_retry_invoker
-from flwr.supercore.runtime import RuntimeHttpClient
-from flwr.supernode.runtime.run_clientapp import pull_task_input, push_message, push_task_output
+
+from fedwild.flower_internals import (
+    ErrorCode,
+    HeartbeatSender,
+    RuntimeHttpClient,
+    RuntimeTokenHttpInterceptor,
+    SubStatus,
+    load_app,
+    make_simple_http_retry_invoker,
+    make_task_heartbeat_fn_http,
+    pull_task_input,
+    push_message,
+    push_task_output,
+    start_parent_process_monitor,
+)
 
 PROJECT, MANIFEST = "pyproject.toml", ".info/CONTENT"
 LARGEST_APP = 64 * 2**20

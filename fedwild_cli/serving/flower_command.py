@@ -1,7 +1,8 @@
-"""The Flower command that a service runs, and what the service must know of its options."""
+"""The Flower command that a service runs, and the Runtime API from which it takes tasks."""
 
 import argparse
 import ctypes
+import os
 import signal
 import socket
 import subprocess
@@ -10,8 +11,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
+import httpx
+
+from fedwild import flower_internals as flower
 from fedwild.errors import InputError
 
 PR_SET_PDEATHSIG = 1
@@ -100,3 +104,40 @@ def _read_options(words: Sequence[str], default_port: int) -> argparse.Namespace
     if options.ssl_ca_certfile and not options.ssl_ca_certfile.is_file():
         raise InputError(f"There is no {options.ssl_ca_certfile}. Start in the kit's folder.")
     return options
+
+
+class Task(NamedTuple):
+    """A run to serve, or a message to answer."""
+
+    kind: str
+    token: str
+
+
+class RuntimeApi:
+    """The SuperExec's side of the API."""
+
+    def __init__(self, command: FlowerCommand) -> None:
+        self._command = command
+        authority = command.authority.read_bytes() if command.authority else None
+        self._client = flower.RuntimeHttpClient.from_server_address(
+            command.address, not authority, authority, []
+        )
+
+    def take(self, *kinds: str) -> Task | None:
+        """Claim the oldest pending task. There is none while the API is starting or stopping."""
+        request = flower.runtime_pb2.AcquireTaskRequest(supported_task_types=kinds)
+        try:
+            taken = self._client.AcquireTask(request)
+        except httpx.HTTPError:
+            return None
+        return Task(taken.task.type, taken.token) if taken.token else None
+
+    def arguments_for(self, task: Task) -> list[str]:
+        """Return the arguments of `flwr-serverapp`."""
+        authority = self._command.authority
+        return [
+            f"--runtime-api-address={self._command.address}",
+            f"--token={task.token}",
+            f"--parent-pid={os.getpid()}",
+            f"--root-certificates={authority.resolve()}" if authority else "--insecure",
+        ]

@@ -5,16 +5,12 @@ import sys
 import time
 from pathlib import Path
 
-from flwr.cli.flower_config import write_superlink_connection
-from flwr.cli.typing import SuperLinkConnection
-from flwr.supercore.constant import TaskType
-
 from fedwild.errors import FedWildError, InputError
+from fedwild.flower_internals import SuperLinkConnection, TaskType, write_superlink_connection
 from fedwild.text import printable
 from fedwild_cli.launch.control import Control, Unreachable
 from fedwild_cli.provisioning.registry import Registry, load_registry
-from fedwild_cli.serving.flower_command import FlowerCommand, child
-from fedwild_cli.serving.runtime_api import RuntimeApi
+from fedwild_cli.serving.flower_command import FlowerCommand, RuntimeApi, child
 
 CONNECTION = "deployment"
 POLL_SECONDS = 1.0

@@ -11,17 +11,15 @@ from dataclasses import asdict
 from pathlib import Path
 
 import click
-from flwr.common.config import parse_config_args
-from flwr.supercore.constant import TaskType
 
 from client_app.policy import APPS_CHECKED, load_policy
 from fedwild.errors import FedWildError, InputError
+from fedwild.flower_internals import TaskType, parse_config_args
 from fedwild.text import printable
 from fedwild_cli.launch.app_folder import bundle_app
 from fedwild_cli.serving import warm_start
 from fedwild_cli.serving.app_runner import App, Rule
-from fedwild_cli.serving.flower_command import Child, FlowerCommand, child
-from fedwild_cli.serving.runtime_api import RuntimeApi, Task
+from fedwild_cli.serving.flower_command import Child, FlowerCommand, RuntimeApi, Task, child
 
 POLL_SECONDS = 0.5
 

@@ -1,7 +1,6 @@
 """Answers a task for each line of arguments, by forking a process that has torch.
 
-Each message still gets a process of its own, but is spared seconds of imports. This file is run as
-a script and imports none of the app's packages: the installed ones would hide them.
+Each message still gets a process of its own, but is spared seconds of imports.
 """
 
 import gc
@@ -24,6 +23,9 @@ def _launch_forever() -> None:
     gc.disable()
     for name in PRELOADED:
         importlib.import_module(name)
+    # The runner has brought in the installed `fedwild`, which would hide the app's own.
+    for name in [each for each in sys.modules if each.partition(".")[0] == "fedwild"]:
+        del sys.modules[name]
     # Or each fork's first collection would copy every page that holds an object.
     gc.freeze()
     gc.enable()

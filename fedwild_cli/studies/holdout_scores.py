@@ -3,17 +3,18 @@
 import math
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from statistics import NormalDist, fmean, stdev
+from statistics import fmean, stdev
 
 from scipy.special import stdtrit
 
 from fedwild.documents import Notes
+from fedwild.tasks.metric_names import headline_named
 from fedwild_cli.studies.holdout_plan import Plan
 from fedwild_cli.studies.jobs import Job
+from server_app.report.estimates import wilson
 
 Interval = list[float] | None
 UPPER_QUANTILE = 0.975
-Z = NormalDist().inv_cdf(UPPER_QUANTILE)
 
 
 def over_seeds(values: Sequence[float]) -> Interval:
@@ -31,15 +32,9 @@ def over_images(shares: Sequence[float], counts: Sequence[int]) -> list[float]:
     For one domain it is Wilson's. For several, Wilson's distances on each side add in squares
     (MOVER: Zou, Huang and Zhang, 2009).
     """
-    bounds = [_wilson(share, count) for share, count in zip(shares, counts, strict=True)]
+    bounds = [(each.low, each.high) for each in map(wilson, shares, counts)]
     below, above = (math.dist(shares, side) / len(shares) for side in zip(*bounds, strict=True))
     return [max(0.0, fmean(shares) - below), min(1.0, fmean(shares) + above)]
-
-
-def _wilson(share: float, count: int) -> tuple[float, float]:
-    centre = (count * share + Z**2 / 2) / (count + Z**2)
-    half = Z * math.sqrt(count * share * (1 - share) + Z**2 / 4) / (count + Z**2)
-    return centre - half, centre + half
 
 
 Results = dict[tuple[str, str, int], Notes]
@@ -50,18 +45,18 @@ def result_of(job: Job, study: Path, error: str | None = None) -> Notes:
     about = {"seed": job.config.seed, "path": job.folder.path.relative_to(study).as_posix()}
     if not job.is_finished():
         return about | ({"status": "failed", "error": error} if error else {"status": "waiting"})
-    summary = job.folder.summary()
+    summary = job.folder.results()
     headline = summary["headline"]
-    score: Notes = next((each for each in summary["domains"].values() if not each["seen"]), {})
-    if score.get("metrics", {}).get(headline) is None:
+    score = summary.get("all_unseen")
+    if score is None or score["metrics"][headline] is None:
         undefined = f"its test images leave {headline} undefined"
-        reason = score.get("reason", undefined if score else "no site held it")
+        reason = score.get("reason", undefined) if score else "no site held it"
         return about | {"status": "failed", "error": f"The domain has no score: {reason}."}
     return about | {
         "status": "completed",
         "headline": headline,
         "n": score["n"],
-        "metrics": {k: v for k, v in score["metrics"].items() if isinstance(v, int | float | None)},
+        "metrics": score["metrics"],
         "noised": bool(summary["privacy"]["metrics_noise"]),
         "validation": summary["validation"][headline],
         "cpu_seconds": job.cpu_seconds(),
@@ -139,7 +134,7 @@ def _intervals(domains: Sequence[list[Notes]]) -> dict[str, Interval]:
     by_seed = [fmean(map(_score, runs)) for runs in zip(*domains, strict=True)]
     seeds = over_seeds(by_seed)
     first = domains[0][0]
-    counts_images = first["headline"] == "accuracy" and not first["noised"]
+    counts_images = headline_named(first["headline"]).counts_examples and not first["noised"]
     shares = [fmean(map(_score, runs)) for runs in domains]
     return {
         "seeds": seeds and [max(0.0, seeds[0]), min(1.0, seeds[1])],

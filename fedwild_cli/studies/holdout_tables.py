@@ -115,16 +115,17 @@ def _gain(difference: Notes | None) -> list[str]:
 
 def _notes(summary: Notes) -> Iterator[str]:
     seeds, variants = len(summary["seeds"]), summary["variants"].values()
-    runs, label = _runs(summary), headline_named(summary["headline"] or "score").label
+    runs, metric = _runs(summary), headline_named(summary["headline"] or "score")
+    label, over_images = metric.label, metric.counts_examples or not summary["headline"]
     yield (
         f"Percent {label} on the domain that was left out, "
         f"{f'averaged over {seeds} seeds' if seeds > 1 else 'with one seed'}. Costs are per fold."
     )
     if any(run.get("metrics", {}).get("needs_review") is not None for run in runs):
         yield f"{REVIEW}: the percent of that domain's images that the model leaves to a person."
-    if seeds > 1 or summary["headline"] in (None, "accuracy"):
+    if seeds > 1 or over_images:
         yield "Intervals are 95%, and hold for these domains: a new site can fall outside them."
-    if summary["headline"] not in (None, "accuracy"):
+    if not over_images:
         yield f"There is no interval over images, as {label} is not a share of them."
     if seeds == 1:
         yield "One seed cannot show how much is luck in training. Add --seeds 3."

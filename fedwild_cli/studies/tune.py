@@ -205,7 +205,7 @@ class Search:
     def _train(self, job: Job, trial: Notes) -> None:
         errors = [error for _, error in train_all([job], warned=self._warned) if error]
         if job.is_finished():
-            summary = job.folder.summary()
+            summary = job.folder.results()
             # The only figure of a trial that the search ever reads.
             trial["score"] = summary["validation"][summary["headline"]]
             trial["headline"] = summary["headline"]

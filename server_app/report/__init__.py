@@ -1,15 +1,15 @@
 """`report.html`: what a run found, in one file that opens offline and runs no script."""
 
 from collections.abc import Callable
-from typing import Any
 
 from fedwild.runs.folder import RunFolder
+from fedwild.runs.summary import Summary
 from fedwild.storage import write_atomically
 from server_app.report.page import run_page
 from server_app.report.record import Record
 
 
-def write_report(folder: RunFolder, summary: dict[str, Any], warn: Callable[[str], None]) -> None:
+def write_report(folder: RunFolder, summary: Summary, warn: Callable[[str], None]) -> None:
     """Write a run's page. A failure is only a warning, since the run itself is sound."""
     try:
         write_atomically(folder.report_file, run_page(Record.of(folder, summary), warn).encode())

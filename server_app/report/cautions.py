@@ -26,7 +26,7 @@ def cautions(record: Record) -> list[str]:
 
 
 def _demo(record: Record) -> Iterator[str]:
-    if record.summary.get("simulated") and record.settings.get("data.path") is None:
+    if record.summary["simulated"] and record.settings.get("data.path") is None:
         yield "This run used FedWild's built-in demo images. It says nothing about your own data."
 
 
@@ -48,7 +48,7 @@ def _no_unseen(record: Record) -> Iterator[str]:
 
 
 def _inherited(record: Record) -> Iterator[str]:
-    earlier = (record.summary.get("parent") or {}).get("trained_on", ())
+    earlier = (record.summary["parent"] or {}).get("trained_on", ())
     if known := [name for name in record.domains(seen=False) if name in earlier]:
         yield f"This run began from a model trained on {listed(known)}, which is thus not unseen."
 

@@ -4,8 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import accumulate, cycle
 from statistics import fmean
 
-from fedwild.documents import Notes
-from fedwild.runs.folder import stated_delta
+from fedwild.runs.summary import Score, stated_delta
 from fedwild.text import percent
 from server_app.report.blocks import (
     Block,
@@ -78,7 +77,7 @@ def _differences(first: Record, second: Record) -> Iterator[str]:
         yield f"the number of test images ({listed(changed)})"
 
 
-def _same_counts(first: Notes, second: Notes, has_labels: bool) -> bool:
+def _same_counts(first: Score, second: Score, has_labels: bool) -> bool:
     # Without labels a class's n counts pixels or the like, which vary with the image size.
     ours, theirs = first.get("by_class", {}) if has_labels else {}, second.get("by_class", {})
     return bool(first["n"] == second["n"]) and all(
@@ -244,23 +243,20 @@ def _learning(runs: Runs) -> Iterator[Block]:
     for run, style in zip(runs, cycle(STYLES)):
         if curve := validation_curve(run):
             by_round.append(Series(run.name, curve, style))
-            if spent := _megabytes_by_round(run):
-                by_traffic.append(Series(run.name, [(spent[x], y) for x, y in curve], style))
+            spent = _megabytes_by_round(run)
+            by_traffic.append(Series(run.name, [(spent[x], y) for x, y in curve], style))
     if by_round:
         labels = " or ".join(dict.fromkeys(run.metric.label for run in runs))
         title, shares = f"Validation {labels}", Axis.of_shares()
         plots = [Plot(f"{title} by round", Axis.of_rounds(int(_end(by_round))), shares, by_round)]
-        if by_traffic:
-            traffic = Axis.around(0, _end(by_traffic), title="MB that the rounds moved, both ways")
-            plots.append(Plot(f"{title} by traffic", traffic, shares, by_traffic))
+        traffic = Axis.around(0, _end(by_traffic), title="MB that the rounds moved, both ways")
+        plots.append(Plot(f"{title} by traffic", traffic, shares, by_traffic))
         yield Row(plots)
     if without := [run.name for run in runs if not validation_curve(run)]:
         yield note(f"There is no validation curve for {listed(without)}.")
 
 
 def _megabytes_by_round(run: Record) -> dict[float, float]:
-    if not all("usage" in line for line in run.lines):
-        return {}
     moved = ((line["usage"]["bytes_up"] + line["usage"]["bytes_down"]) / 1e6 for line in run.lines)
     return dict(enumerate(accumulate(moved, initial=0.0)))
 
@@ -275,7 +271,9 @@ def _trust(runs: Runs) -> Iterator[Block]:
         known = [each for each in scores if each["n"] and each["metrics"].get(metric) is not None]
         if not known:
             return percent(None)
-        value = fmean([each["metrics"][metric] for each in known], [each["n"] for each in known])
+        value = fmean(
+            [each["metrics"][metric] or 0 for each in known], [each["n"] for each in known]
+        )
         return f"{value:.2f}" if metric == "set_size" else percent(value)
 
     rows: Rows = [
@@ -308,7 +306,7 @@ def _cost(runs: Runs) -> Iterator[Block]:
         ("Peak memory, server process", "peak_memory_mb", memory),
     )
     rows: Rows = [
-        (Name(title), *(wording(run.summary.get("usage", {}).get(key)) for run in runs))
+        (Name(title), *(wording(run.summary["usage"].get(key)) for run in runs))
         for title, key, wording in measures
     ]
     sizes = [[site["parameters"] for site in run.summary["sites"].values()] for run in runs]

@@ -5,6 +5,7 @@ import io
 from collections.abc import Callable, Iterator, Sequence
 
 from fedwild.documents import Notes
+from fedwild.runs.summary import Score
 from fedwild.tasks.metric_names import task_metrics
 from fedwild.text import as_cell
 from server_app.report.estimates import Estimate, share_of
@@ -33,7 +34,7 @@ def _runs(run: Record) -> Iterator[Notes]:
         row[f"{label}_needs_review"] = run.review([name] if name else [])
     row |= _spelt("seen", run.result(run.domains(seen=True)))
     row["seen_needs_review"] = run.review(run.domains(seen=True))
-    row |= {"noised": bool(run.noise)} | run.summary.get("usage", {})
+    row |= {"noised": bool(run.noise)} | run.summary["usage"]
     yield row | {"task": run.task, "headline": run.headline} | _merged_metrics(run)
 
 
@@ -55,7 +56,7 @@ def _domains(run: Record) -> Iterator[Notes]:
 def _sites(run: Record) -> Iterator[Notes]:
     for name, site in run.scorers().items():
         plain = {key: value for key, value in site.items() if not isinstance(value, dict | list)}
-        about = {"site": name, **plain, "noised": bool(run.noise)}
+        about = {"site": name, **plain, "seen": run.trained(name), "noised": bool(run.noise)}
         yield about | _metrics(run, site, run.site_result(site))
 
 
@@ -77,7 +78,7 @@ def _rounds(run: Record) -> Iterator[Notes]:
         yield {"round": line["round"], **round_scalars(line)}
 
 
-def _metrics(run: Record, score: Notes, headline: Estimate | None) -> Notes:
+def _metrics(run: Record, score: Score, headline: Estimate | None) -> Notes:
     if not run.has_labels:
         return {name: value for name, value in score["metrics"].items() if name not in OF_LABELS}
     row = _spelt(run.headline, headline) | _spelt("coverage", share_of([score], "coverage"))

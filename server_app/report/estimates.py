@@ -43,7 +43,7 @@ def pool(shares: Iterable[tuple[float | None, int]]) -> Estimate | None:
 
 def share_of(scores: Iterable[Mapping[str, Any]], metric: str) -> Estimate | None:
     """Return a metric's mean over the images of several domains or sites."""
-    return pool((score["metrics"].get(metric), score.get("n", 0)) for score in scores)
+    return pool((score["metrics"].get(metric), score["n"]) for score in scores)
 
 
 def noised_share(plain: Estimate, sites: Sequence[tuple[float, float]], std: float) -> Estimate:

@@ -74,16 +74,15 @@ def _facts(record: Record) -> list[str]:
         *([counted(len(summary["classes"]), *nouns)] if summary["classes"] else []),
         counted(summary["rounds"], "round"),
     ]
-    if "simulated" in summary:
-        data = record.settings.get("data.path") or "the demo"
-        facts.append(f"Simulated on {data}" if summary["simulated"] else "Deployed")
-    if summary.get("members", 1) != 1:
+    data = record.settings.get("data.path") or "the demo"
+    facts.append(f"Simulated on {data}" if summary["simulated"] else "Deployed")
+    if summary["members"] != 1:
         facts.append(f"Ensemble of {summary['members']}")
-    if summary.get("level", FULL_LEVEL) != FULL_LEVEL:
+    if summary["level"] != FULL_LEVEL:
         facts.append(f"Narrowed to device level {summary['level']}")
-    if parent := summary.get("parent"):
+    if parent := summary["parent"]:
         facts.append(f"Started from {PurePath(parent['path']).name}")
-    return [*facts, summary["finished"][:10]] if "finished" in summary else facts
+    return [*facts, summary["finished"][:10]]
 
 
 @cache

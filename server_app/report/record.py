@@ -1,50 +1,23 @@
 """A finished run, as its stored files tell it."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import yaml
-from pydantic import BaseModel, Field, FiniteFloat, ValidationError
 
 from fedwild.config.schema import TaskOptions, task_names, task_options_type
 from fedwild.documents import Notes
 from fedwild.errors import InputError
 from fedwild.runs.folder import RunFolder
+from fedwild.runs.summary import DomainScore, Score, SiteScore, Summary
 from fedwild.tasks.metric_names import Metric, headline_named
 from server_app.report.estimates import Estimate, noised_share, share_of
 from server_app.report.plot import Style, styles_by
 from server_app.settings import by_dotted_keys, shareable
-
-
-class _Score(BaseModel):
-    seen: bool
-    n: int = Field(ge=0)
-    metrics: dict[str, FiniteFloat | None]
-
-
-class _Site(BaseModel):
-    domain: str | None
-    level: int
-    parameters: int
-    bytes_up: int
-    epsilon: float
-
-
-class _Essentials(BaseModel):
-    """What every page needs of a summary. All else may be absent."""
-
-    recipe: str
-    rounds: int
-    headline: str
-    classes: list[str]
-    domains: dict[str, _Score]
-    sites: dict[str, _Site] = Field(min_length=1)
-    privacy: dict[str, Any]
-    warnings: list[str]
 
 
 @dataclass(frozen=True)
@@ -52,7 +25,7 @@ class Record:
     """`summary.json`, `metrics.jsonl` and `config.yaml`, and the questions that pages ask."""
 
     name: str
-    summary: Notes
+    summary: Summary
     lines: list[Notes]
     config: Notes
     """By dotted keys."""
@@ -62,30 +35,11 @@ class Record:
     @classmethod
     def load(cls, folder: RunFolder) -> Self:
         """Read a finished run, or raise InputError."""
-        summary = folder.whole_summary()
-        if "study" in summary:
-            raise InputError(
-                f"{folder.path} is a study, not a run. Give one or more of the runs inside it."
-            )
-        if summary.get("status") == "running":
-            raise InputError(f"The run in {folder.path} is still training. Wait for it to finish.")
-        if summary.get("status") != "completed":
-            raise InputError(
-                f"{folder.path} holds an unfinished run, which has no results yet. "
-                "Finish it with `fedwild run --resume --out RUN`."
-            )
-        return cls.of(folder, summary)
+        return cls.of(folder, folder.results())
 
     @classmethod
-    def of(cls, folder: RunFolder, summary: Notes) -> Self:
+    def of(cls, folder: RunFolder, summary: Summary) -> Self:
         """Return the record of a run whose summary is at hand."""
-        try:
-            _Essentials.model_validate(summary)
-        except ValidationError as error:
-            key = ".".join(map(str, error.errors()[0]["loc"]))
-            raise InputError(
-                f"{folder.summary_file} is damaged at '{key}'. Restore it from a copy."
-            ) from None
         lines = _lines(folder, summary["rounds"])
         samples = folder.samples_file if folder.samples_file.exists() else None
         return cls(folder.path.resolve().name, summary, lines, _config(folder), samples)
@@ -97,7 +51,7 @@ class Record:
 
     @property
     def headline(self) -> str:
-        return str(self.summary["headline"])
+        return self.summary["headline"]
 
     @property
     def metric(self) -> Metric:
@@ -106,7 +60,7 @@ class Record:
 
     @property
     def task(self) -> str:
-        return str(self.summary.get("task", "classification"))
+        return self.summary["task"]
 
     @property
     def task_options(self) -> type[TaskOptions]:
@@ -117,39 +71,40 @@ class Record:
     @property
     def has_labels(self) -> bool:
         """Whether each example is right or wrong, which intervals and prediction sets need."""
-        return self.headline == "accuracy"
+        return self.metric.counts_examples
 
     @property
     def noise(self) -> float:
         """The standard deviation of the noise on each of a site's counts of answers."""
-        return float(self.summary["privacy"].get("metrics_noise", 0))
+        return self.summary["privacy"]["metrics_noise"]
 
     @property
     def guard(self) -> Notes:
-        return dict(self.summary.get("guard") or {})
+        return self.summary["guard"]
 
-    def domains(self, *, seen: bool) -> dict[str, Notes]:
+    def domains(self, *, seen: bool) -> dict[str, DomainScore]:
         """Return the scores of the domains that the model was, or was not, trained on."""
         return {
             name: each for name, each in self.summary["domains"].items() if each["seen"] == seen
         }
 
-    def scorers(self) -> dict[str, Notes]:
-        """Return every site that was asked to score the model, with `seen` for its role."""
-        held_out = self.summary.get("held_out_sites", {})
-        return {name: site | {"seen": False} for name, site in held_out.items()} | {
-            name: site | {"seen": True} for name, site in self.summary["sites"].items()
-        }
+    def scorers(self) -> dict[str, SiteScore]:
+        """Return every site that was asked to score the model, held-out ones first."""
+        return {**self.summary["held_out_sites"], **self.summary["sites"]}
 
-    def support(self, score: Notes) -> str:
+    def trained(self, site: str) -> bool:
+        """Say whether a site was there to train, and not only to score."""
+        return site in self.summary["sites"]
+
+    def support(self, score: Score) -> str:
         """Return what follows a result to say how many images it rests on."""
-        return f"{'of' if self.has_labels else 'on'} {score.get('n', 0):,}"
+        return f"{'of' if self.has_labels else 'on'} {score['n']:,}"
 
     def domain_of(self, site: str) -> str:
         """Return a site's domain. A site that names none is a domain of its own."""
         sites = self.summary["sites"]
-        known = sites[site] if site in sites else self.summary.get("held_out_sites", {}).get(site)
-        return str((known or {}).get("domain") or site)
+        known = sites[site] if site in sites else self.summary["held_out_sites"].get(site)
+        return (known and known["domain"]) or site
 
     def domain_styles(self) -> dict[str, Style]:
         """Return how each training domain is drawn, which is the same in every plot."""
@@ -176,29 +131,28 @@ class Record:
         """Return the domains of that role that have a result."""
         return [name for name in self.domains(seen=seen) if self.result([name])]
 
-    def site_result(self, site: Notes) -> Estimate | None:
+    def site_result(self, site: Score) -> Estimate | None:
         """Return the headline metric at one site."""
         if not self.has_labels:
             return self._bare_headline(site)
         return self._allowing_for_noise(share_of([site], self.headline), [site])
 
-    def merged(self, domains: Iterable[str]) -> Notes:
+    def merged(self, domains: Iterable[str]) -> DomainScore | None:
         """Return the exact score of these domains together; nothing if the run kept none.
 
         mAP, mIoU and the like are not means over images, so the domains' own do not give it.
         """
         chosen = set(domains)
         if len(chosen) == 1:
-            return dict(self.summary["domains"][chosen.pop()])
-        for key, seen in (("all_seen", True), ("all_unseen", False)):
-            if chosen and chosen == set(self.domains(seen=seen)):
-                return dict(self.summary.get(key, {}))
-        return {}
+            return self.summary["domains"][chosen.pop()]
+        if chosen == set(self.domains(seen=True)):
+            return self.summary["all_seen"]
+        return self.summary.get("all_unseen") if chosen == set(self.domains(seen=False)) else None
 
-    def groups(self) -> dict[bool, Notes]:
+    def groups(self) -> dict[bool, DomainScore]:
         """Return the merged scores of the unseen domains and of the trained ones, by `seen`."""
         scores = {seen: self.merged(self.domains(seen=seen)) for seen in (False, True)}
-        return {seen: score for seen, score in scores.items() if score.get("n")}
+        return {seen: score for seen, score in scores.items() if score and score["n"]}
 
     def worst(self, *, seen: bool) -> tuple[str, Estimate] | None:
         """Return the domain of that role with the lowest result."""
@@ -206,14 +160,16 @@ class Record:
         scored = [(name, result) for name, result in results if result]
         return min(scored, key=lambda each: (each[1].value, each[0]), default=None)
 
-    def _bare_headline(self, score: Notes) -> Estimate | None:
-        value = score.get("metrics", {}).get(self.headline)
-        return None if value is None or not score.get("n") else Estimate(value, score["n"])
+    def _bare_headline(self, score: Score | None) -> Estimate | None:
+        value = score["metrics"].get(self.headline) if score and score["n"] else None
+        return None if score is None or value is None else Estimate(value, score["n"])
 
-    def _allowing_for_noise(self, pooled: Estimate | None, sites: list[Notes]) -> Estimate | None:
+    def _allowing_for_noise(
+        self, pooled: Estimate | None, sites: Sequence[Score]
+    ) -> Estimate | None:
         if pooled is None or pooled.interval is None or not self.noise:
             return pooled
-        counts = [(site.get("n", 0), site["metrics"].get(self.headline) or 0) for site in sites]
+        counts = [(site["n"], site["metrics"].get(self.headline) or 0) for site in sites]
         return noised_share(pooled, [(n * p, n * (1 - p)) for n, p in counts], self.noise)
 
 

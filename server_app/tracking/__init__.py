@@ -8,6 +8,7 @@ from fedwild.config.schema import Config
 from fedwild.discovery import load_part
 from fedwild.errors import missing_extra
 from fedwild.runs.folder import RunFolder
+from fedwild.runs.summary import Summary
 from server_app.settings import by_dotted_keys, shareable
 from server_app.tracking.contract import TrackedRun, Tracker, final_scalars, round_scalars
 
@@ -46,7 +47,7 @@ class Tracking:
         """Pass on a round's line of `metrics.jsonl`."""
         self._each(lambda tracker: tracker.log(line["round"], round_scalars(line)))
 
-    def result(self, summary: dict[str, Any]) -> None:
+    def result(self, summary: Summary) -> None:
         """Pass on the finished run's figures."""
         self._each(lambda tracker: tracker.conclude(final_scalars(summary)))
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from fedwild.documents import leaves
+from fedwild.runs.summary import Summary
 
 Scalars = dict[str, float]
 
@@ -60,13 +61,12 @@ def round_scalars(line: dict[str, Any]) -> Scalars:
     return _numbers(notes | {"sites": counts})
 
 
-def final_scalars(summary: dict[str, Any]) -> Scalars:
+def final_scalars(summary: Summary) -> Scalars:
     """Return the test results by domain and merged, the final validation, and what the run used."""
     domains = {name: score["metrics"] for name, score in summary["domains"].items()}
-    merged: dict[str, Any] = {
-        key: summary[key]["metrics"] for key in summary if key in ("all_seen", "all_unseen")
-    }
-    rest = {"validation": summary["validation"], "total": summary.get("usage", {})}
+    groups = {"all_seen": summary["all_seen"], "all_unseen": summary.get("all_unseen")}
+    merged = {key: score["metrics"] for key, score in groups.items() if score}
+    rest = {"validation": summary["validation"], "total": summary["usage"]}
     return _numbers({"test": domains, **merged, **rest})
 
 

@@ -12,12 +12,11 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 from flwr.app import Error, Message, MessageType
-from flwr.common.constant import ErrorCode
 from flwr.serverapp import Grid
 
 from fedwild.config.schema import Config
 from fedwild.errors import FedWildError
-from fedwild.flower_internals import is_flowers_simulation
+from fedwild.flower_internals import ErrorCode, is_flowers_simulation
 from fedwild.messages import batching, wire
 from fedwild.messages.protocol import Participant, Request
 from fedwild.messages.wire import (

@@ -24,8 +24,7 @@ from fedwild_cli.provisioning.keys import write_own_keys
 from fedwild_cli.provisioning.services import site_command
 from fedwild_cli.serving import warm_start
 from fedwild_cli.serving.app_runner import App, reply_to
-from fedwild_cli.serving.flower_command import FlowerCommand
-from fedwild_cli.serving.runtime_api import Task
+from fedwild_cli.serving.flower_command import FlowerCommand, Task
 from fedwild_cli.serving.server_service import Registrar
 from fedwild_cli.serving.site_service import rule_for
 from strategies.sites.link import LONGEST_REASON
@@ -136,11 +135,11 @@ def test_flwr_run_and_fedwild_run_bring_the_app_that_the_version_names(command):
 
 
 @pytest.mark.slow
-def test_forked_apps_do_not_share_their_randomness():
+def test_forked_apps_share_no_randomness_and_inherit_no_installed_package():
     script = f"""
 import json, os, runpy, sys, numpy, torch, fedwild_cli.serving.app_runner
 draw = lambda: print(torch.randint(2**62, ()).item(), numpy.random.randint(2**62), flush=True)
-fedwild_cli.serving.app_runner.run_task = draw
+fedwild_cli.serving.app_runner.run_task = lambda: "fedwild" in sys.modules or draw()
 runpy.run_path({warm_start.__file__!r}, run_name="__main__")
 """
     draws = subprocess.check_output([sys.executable, "-c", script], input="{}\n{}\n", text=True)

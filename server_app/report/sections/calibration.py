@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from fedwild.documents import Notes
+from fedwild.runs.summary import Score
 from fedwild.text import percent
 from server_app.report.blocks import Block, Name, Row, Rows, Table, Text, note
 from server_app.report.estimates import Estimate, pool
@@ -40,7 +40,7 @@ def blocks(record: Record) -> Iterator[Block]:
     yield note(text)
 
 
-def bins_of(scores: Sequence[Notes]) -> Bins:
+def bins_of(scores: Sequence[Score]) -> Bins:
     """Return the bins of several domains together."""
     tables = [score["reliability"] for score in scores if score.get("reliability")]
     bins = []

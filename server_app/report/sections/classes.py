@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from fedwild.documents import Notes
+from fedwild.runs.summary import Score
 from fedwild.text import counted
 from server_app.report.blocks import Block, Name, Row, Rows, Share, Table, Text, note
 from server_app.report.estimates import Estimate, pool
@@ -38,7 +38,7 @@ def blocks(record: Record) -> Iterator[Block]:
         yield note("A row is the true class, and a column the model's answer.")
 
 
-def class_rates(record: Record, scores: Sequence[Notes]) -> Rates:
+def class_rates(record: Record, scores: Sequence[Score]) -> Rates:
     """Return each class's sensitivity and specificity over several domains or sites."""
     if not record.has_labels:
         return {}

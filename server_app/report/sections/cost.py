@@ -1,11 +1,12 @@
 """What the run took, in all and at each device level."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from statistics import fmean
 
 from fedwild.documents import Notes
 from fedwild.levels import FULL_LEVEL
+from fedwild.runs.summary import TrainingSite
 from fedwild.text import counted
 from server_app.report.blocks import Bar, Block, Cell, Name, Row, Table, Tile, note
 from server_app.report.record import Record
@@ -16,14 +17,13 @@ SERVER = "in the server's process"
 
 def blocks(record: Record) -> Iterator[Block]:
     """Yield the totals, and the table by level."""
-    if usage := record.summary.get("usage"):
-        yield Row(_tiles(usage))
+    yield Row(_tiles(record.summary["usage"]))
     yield _level_table(record)
     text = (
         "A higher level is a weaker device, which trains a narrower model. Traffic is a site's "
         "mean over the whole run, with all that it takes to fit detectors and score the model."
     )
-    if record.summary.get("simulated"):
+    if record.summary["simulated"]:
         text += (
             " This was a simulation: the sites shared one machine and its processes, so the "
             "server's figures may include theirs, and memory is not known by level."
@@ -51,7 +51,7 @@ def _level_table(record: Record) -> Table:
     for site in record.summary["sites"].values():
         levels[site["level"]].append(site)
     groups = [levels[level] for level in sorted(levels)]
-    columns = {
+    columns: dict[str, tuple[list[float], Callable[[float | None], str]]] = {
         "Parameters": ([sites[0]["parameters"] for sites in groups], "{:,}".format),
         "Sent": ([fmean(site["bytes_up"] for site in sites) for sites in groups], size),
         "Received": ([fmean(site["bytes_down"] for site in sites) for sites in groups], size),
@@ -66,18 +66,18 @@ def _level_table(record: Record) -> Table:
     return Table(["Device level", *shown], rows)
 
 
-def _level_name(sites: list[Notes]) -> Name:
+def _level_name(sites: list[TrainingSite]) -> Name:
     level, count = sites[0]["level"], counted(len(sites), "site")
     return Name(f"Level {level}", f"{count}, not pruned" if level == FULL_LEVEL else count)
 
 
-def _cpu_seconds(sites: list[Notes]) -> float:
-    timed = [site for site in sites if site.get("cpu_seconds")]
+def _cpu_seconds(sites: list[TrainingSite]) -> float:
+    timed = [site for site in sites if site["cpu_seconds"]]
     images = sum(site["train_images"] * site["rounds_joined"] for site in timed)
-    return 1000 * sum(site["cpu_seconds"] for site in timed) / images if images else 0
+    return 1000 * sum(site["cpu_seconds"] or 0 for site in timed) / images if images else 0
 
 
-def _peak_memory(record: Record, sites: list[Notes]) -> float:
-    if record.summary.get("simulated"):
+def _peak_memory(record: Record, sites: list[TrainingSite]) -> float:
+    if record.summary["simulated"]:
         return 0
-    return float(max(site.get("peak_memory_mb") or 0 for site in sites))
+    return float(max(site["peak_memory_mb"] or 0 for site in sites))

@@ -1,9 +1,9 @@
 """How often each site's prediction sets held the true class."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from statistics import fmean
 
-from fedwild.documents import Notes
+from fedwild.runs.summary import Score
 from fedwild.text import counted, percent
 from server_app.report.blocks import Block, Name, Share, Table, Text, note
 from server_app.report.estimates import Estimate, share_of
@@ -46,7 +46,7 @@ def _in_words(record: Record, target: float | None) -> str:
     text = "For each image the model gives a set of classes that should hold the true one"
     text += f" {100 * target:g}% of the time." if target else "."
     for seen, kind in ((True, "training"), (False, "unseen")):
-        sites = [site for site in record.scorers().values() if site["seen"] == seen]
+        sites = [site for name, site in record.scorers().items() if record.trained(name) == seen]
         counting = [site for site in sites if share_of([site], "coverage")]
         if covered := share_of(counting, "coverage"):
             some = f"{len(counting)} of " * (len(counting) < len(sites))
@@ -55,24 +55,26 @@ def _in_words(record: Record, target: float | None) -> str:
     return text
 
 
-def _sizes(sites: list[Notes]) -> str:
+def _sizes(sites: Sequence[Score]) -> str:
     known = [site for site in sites if site["metrics"].get("set_size") is not None]
     if not known:
         return ""
-    size = fmean([site["metrics"]["set_size"] for site in known], [site["n"] for site in known])
+    size = fmean(
+        [site["metrics"]["set_size"] or 0 for site in known], [site["n"] for site in known]
+    )
     return f", with {size:.1f} classes in a set on average"
 
 
 def _table(record: Record, covered: dict[str, Estimate], target: float | None) -> Table:
     sites, rows = record.scorers(), []
-    for name in sorted(covered, key=lambda name: (sites[name]["seen"], covered[name].value)):
+    for name in sorted(covered, key=lambda name: (record.trained(name), covered[name].value)):
         site, share = sites[name], covered[name]
         is_short = target and share.high < target
         size = site["metrics"].get("set_size")
         rows.append(
             (
-                Name(name, f"{role(site['seen'])}, {counted(share.n, 'image')}"),
-                Share(share, not site["seen"], target, "▼ short" if is_short else ""),
+                Name(name, f"{role(record.trained(name))}, {counted(share.n, 'image')}"),
+                Share(share, not record.trained(name), target, "▼ short" if is_short else ""),
                 "n/a" if size is None else f"{size:.2f}",
                 percent(site["metrics"].get("needs_review")),
             )

@@ -38,7 +38,7 @@ def blocks(record: Record) -> Iterator[Block]:
 
 def side_by_side(runs: Sequence[Record]) -> Iterator[Block]:
     """Yield several runs' merged metrics. A target has one row, learned alone or among others."""
-    rows: dict[tuple[bool, str, Metric], dict[str, float]] = {}
+    rows: dict[tuple[bool, str, Metric], dict[str, float | None]] = {}
     for run in runs:
         for seen, score in run.groups().items():
             for name in task_metrics([score["metrics"]]):

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from fedwild.runs.folder import stated_delta
+from fedwild.runs.summary import stated_delta
 from fedwild.text import counted, percent
 from server_app.report.blocks import Block, Name, Rows, Share, Table, Text, note
 from server_app.report.plot import STYLES, Axis, Plot, Series
@@ -21,7 +21,7 @@ def blocks(record: Record) -> Iterator[Block]:
     text += ", and each contributed to every round." if full and record.lines else "."
     if idle:
         text += f" Enrolled, but in no round: {listed(idle)}."
-    if held_out := list(record.summary.get("held_out_sites", ())):
+    if held_out := list(record.summary["held_out_sites"]):
         text += f" Held out, only to score the finished model: {listed(held_out)}."
     yield Text(text)
     yield _site_table(record)
@@ -44,25 +44,25 @@ def _site_table(record: Record) -> Table:
     results = {name: record.site_result(site) for name, site in sites.items()}
 
     def unseen_then_worst(name: str) -> tuple[bool, float]:
-        return sites[name]["seen"], result.value if (result := results[name]) else -1
+        return record.trained(name), result.value if (result := results[name]) else -1
 
     rows: Rows = []
     for name in sorted(sites, key=unseen_then_worst):
         site = sites[name]
         part, figures = "held out", ["–"] * 3
-        if site["seen"]:
-            part = f"level {site['level']}"
+        if trained := record.summary["sites"].get(name):
+            part = f"level {trained['level']}"
             figures = [
-                f"{site['train_images']:,}",
-                str(site["rounds_joined"]),
-                percent(site["weight"]),
+                f"{trained['train_images']:,}",
+                str(trained["rounds_joined"]),
+                percent(trained["weight"]),
             ]
-        spent = site.get("epsilon")
+        spent = site["epsilon"]
         figures.append(
             f"{spent:.2f} at δ = {stated_delta(record.summary, site):g}" if spent else "–"
         )
-        about = Name(name, ", ".join(filter(None, [_other_name(name, site.get("domain")), part])))
-        share = Share(results[name], not site["seen"], about=record.support(site))
+        about = Name(name, ", ".join(filter(None, [_other_name(name, site["domain"]), part])))
+        share = Share(results[name], not trained, about=record.support(site))
         rows.append((about, share, percent(site["metrics"].get("needs_review")), *figures))
     header = ["Site", f"Test {record.metric.label}", REVIEW]
     return Table([*header, "Training images", "Rounds", "Weight", "ε"], rows)
@@ -86,7 +86,7 @@ def _absences(record: Record) -> list[tuple[Name, Name, str]]:
     for line in record.lines:
         for site, reason in line.get("absent", {}).items():
             reasons[site][reason] += 1
-    for site, reason in record.summary.get("absent", {}).items():
+    for site, reason in record.summary["absent"].items():
         reasons[site][reason] += 0
     return [
         (Name(site), Name(_commonest(counts)), str(counts.total()))

@@ -3,9 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from fedwild.documents import Notes
 from fedwild.messages.channels import ACTIVATIONS, SAMPLES
-from fedwild.runs.folder import lineage, stated_delta
+from fedwild.runs.summary import Privacy, ancestors, stated_delta
 from server_app.report.blocks import Block, Bullets, Text, note
 from server_app.report.cautions import ACTIVATIONS_LEFT
 from server_app.report.record import Record
@@ -27,7 +26,7 @@ def blocks(record: Record) -> Iterator[Block]:
     yield Bullets(list(_limits(record)), "caution", "What is not covered")
     groups = defaultdict(list)
     for name in [*privacy["covered_by_dp"], *privacy["not_covered_by_dp"]]:
-        description = privacy.get("descriptions", {}).get(name)
+        description = privacy["descriptions"].get(name)
         groups[_protection(privacy, name)].append(
             f"{description} ({name})" if description else name
         )
@@ -54,7 +53,7 @@ def in_words(record: Record) -> str:
             if images
             else "No image left its site, but nothing that did leave was differentially private."
         )
-        parents = [(run["epsilon"], run["privacy"]["delta"]) for run in lineage(record.summary)[1:]]
+        parents = [(run["epsilon"], run["privacy"]["delta"]) for run in ancestors(record.summary)]
         earlier, delta = max(parents, default=(0, 0))
         if earlier:
             text += (
@@ -81,12 +80,12 @@ def in_words(record: Record) -> str:
     )
 
 
-def _membership(privacy: Notes) -> Iterator[str]:
+def _membership(privacy: Privacy) -> Iterator[str]:
     if "membership_auroc" not in privacy:
         return
     errors = privacy["membership_error"]
     figures = [
-        f"{auroc:.2f} ± {2 * errors[name]:.2f} from {MEMBERSHIP_SCORES[name]}"
+        f"{auroc:.2f} ± {2 * (errors[name] or 0):.2f} from {MEMBERSHIP_SCORES[name]}"
         for name, auroc in privacy["membership_auroc"].items()
         if auroc is not None
     ]
@@ -118,12 +117,12 @@ def _limits(record: Record) -> Iterator[str]:
             yield "ε is understated: the images were split by a rule under which one moves others."
         if not privacy["noise_is_secret"]:
             yield "This simulation's noise came from the seed, so it protects no one."
-    if record.summary.get("parent"):
+    if record.summary["parent"]:
         yield "This run began from another run's model, which is only as private as that run was."
     yield "A site's name, domain, device, refusals and response times are never hidden."
 
 
-def _protection(privacy: Notes, channel: str) -> str:
+def _protection(privacy: Privacy, channel: str) -> str:
     noised, masked = channel in privacy["covered_by_dp"], channel in privacy["masked"]
     if noised:
         return f"Covered by ε: the server sees these noised{', and summed' if masked else ''}"

@@ -25,7 +25,7 @@ def blocks(record: Record) -> Iterator[Block]:
     samples = load_samples(record.samples_file)
     origin = (
         "They are from the simulation's data."
-        if record.summary.get("simulated")
+        if record.summary["simulated"]
         else f"The policies of {listed(about['sent_by'])} let them out."
     )
     yield Text(
@@ -62,7 +62,7 @@ def _why_none(record: Record) -> str:
         return "The run's pictures of test images were left out of this page."
     if record.summary["samples"]["sent_by"]:
         return "No test image could be drawn."
-    if record.summary.get("simulated"):
+    if record.summary["simulated"]:
         return "This page shows no test images. To see some, run with “sites.send_samples=true”."
     return (
         "No site sent pictures of its test images. A site does so only if its policy has "

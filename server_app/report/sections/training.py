@@ -20,7 +20,7 @@ def validation_curve(record: Record) -> list[Point]:
     }
     if not any(score is not None for score in scores.values()):
         return []
-    scores[record.lines[-1]["round"]] = record.summary.get("validation", {}).get(record.headline)
+    scores[record.lines[-1]["round"]] = record.summary["validation"].get(record.headline)
     return [(number, score) for number, score in scores.items() if score is not None]
 
 
@@ -41,7 +41,7 @@ def learning(record: Record) -> Iterator[Block]:
     if losses:
         noised = " They are noised for privacy." if record.noise else ""
         notes.append(f"Losses are the shared model's; lower is better.{noised}")
-    if record.summary.get("members", 1) > 1:
+    if record.summary["members"] > 1:
         notes.append("Until the last point, curves and weights are the ensemble's first member's.")
     yield note(" ".join(notes))
 

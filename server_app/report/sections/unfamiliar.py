@@ -1,11 +1,11 @@
 """The out-of-distribution detector: its scores on familiar, unseen and foreign images."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from fedwild.documents import Notes
 from fedwild.text import counted
 from server_app.report.blocks import Block, Name, Row, Share, Table, Text, note
 from server_app.report.estimates import Estimate, pool, share_of
@@ -20,7 +20,7 @@ FOREIGN_STYLES = (STYLES[2], STYLES[4], STYLES[3])
 @dataclass(frozen=True)
 class _Group:
     label: str
-    scores: Sequence[Notes]
+    scores: Sequence[Mapping[str, Any]]
     style: Style
 
 
@@ -71,8 +71,8 @@ def _in_words(record: Record) -> str:
 
 
 def _flagged(record: Record) -> Iterator[tuple[Name, Estimate, bool]]:
-    for name, score in record.summary.get("ood", {}).items():
-        if share := pool([(score["flagged"], score["n"])]):
+    for name, foreign in record.summary.get("ood", {}).items():
+        if share := pool([(foreign["flagged"], foreign["n"])]):
             yield Name(name, f"foreign, {counted(share.n, 'image')}"), share, True
     for seen in (False, True):
         for name, score in record.domains(seen=seen).items():

@@ -116,6 +116,14 @@ def write_run(path, sites=3, domains="abc", unseen="new", classes=("cat", "dog")
         "completed",
         recipe="default",
         simulated=False,
+        finished="2026-01-01T00:00:00+00:00",
+        task="classification",
+        level=1,
+        members=1,
+        parent=None,
+        absent={},
+        all_seen={"seen": True, **score(np.concatenate([*pooled.values()]), classes)},
+        **({"all_unseen": {"seen": False, **outside[unseen]}} if unseen else {}),
         rounds=len(lines),
         classes=list(classes),
         headline="accuracy",
@@ -139,7 +147,9 @@ def write_run(path, sites=3, domains="abc", unseen="new", classes=("cat", "dog")
             }
             for index, (name, home) in enumerate(homes.items())
         },
-        held_out_sites={name: {"domain": name, **each} for name, each in outside.items()},
+        held_out_sites={
+            name: {"domain": name, "epsilon": 0, **each} for name, each in outside.items()
+        },
         shift={"mmd": {"value": mmd}, "non_iid_index": {"value": 0.05}},
         guard={
             "detector": "mahalanobis",
@@ -152,6 +162,7 @@ def write_run(path, sites=3, domains="abc", unseen="new", classes=("cat", "dog")
         usage=USAGE,
         privacy={
             "masked": [],
+            "descriptions": {},
             "metrics_noise": 0,
             "delta": 1e-5,
             "noise_is_secret": True,

@@ -1,0 +1,25 @@
+import pytest
+
+from fedwild_cli.launch.display import Display
+from server_app.reporting import Event, parse_line, print_line
+
+
+@pytest.mark.parametrize(
+    ("event", "line"),
+    [
+        (Event("progress", "Encoding images.", 3, 20), "[fedwild progress 3/20] Encoding images."),
+        (Event("progress", "Round 1/2: [a] b"), "[fedwild progress] Round 1/2: [a] b"),
+        (Event("input error", ""), "[fedwild input error] "),
+    ],
+)
+def test_an_event_passes_through_flowers_log_as_a_readable_line(event, line, capsys):
+    print_line(event)
+    assert capsys.readouterr().out == f"{line}\n"
+    assert parse_line(line) == event
+
+
+def test_the_bar_follows_the_counts_and_not_the_words():
+    display = Display()
+    display.advance(Event("progress", "Encoding images.", 3, 20))
+    display.advance(Event("progress", "Round 7/9: of a site's name"))
+    assert [(each.completed, each.description) for each in display._bar.tasks] == [(3, "3/20")]
