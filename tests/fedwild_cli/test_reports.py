@@ -65,7 +65,7 @@ def test_nothing_but_an_earlier_page_is_replaced(command, run, default_run, tmp_
         ("summary.json", {"status": "failed"}, "unfinished run"),
         ("summary.json", {"study": "holdout"}, "is a study"),
         ("summary.json", {"format": 2}, "Upgrade"),
-        ("summary.json", {"domains": {"a": {}}}, "damaged at 'domains.a.seen'"),
+        ("summary.json", {"domains": {"a": {}}}, "damaged at 'domains.a.n'"),
         ("summary.json", {"shift": {"mmd": 1}}, "could not be drawn"),
         ("metrics.jsonl", "{]\n", "metrics.jsonl is damaged"),
         ("metrics.jsonl", "", "incomplete"),

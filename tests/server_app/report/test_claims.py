@@ -4,7 +4,7 @@ import json
 import re
 
 import pytest
-from fedwild_cli.exporting.method import model_card
+from fedwild_cli.exporting.card import model_card
 
 from fedwild.text import percent
 from fedwild_cli.monitoring.wording import federation_lines
