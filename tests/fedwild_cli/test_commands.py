@@ -33,7 +33,7 @@ def test_run_puts_results_on_stdout_and_progress_on_stderr(command, small_overri
     assert code == 0
     assert "Round 1/2: 3 of 3 sites, about" in err
     assert "Round 1" not in out
-    assert [line.split()[0] for line in out.strip().splitlines()[-4:]] == [
+    assert [line.split()[0] for line in out.strip().splitlines()[-5:-1]] == [
         "zoo",
         "dusk",
         "paper",
