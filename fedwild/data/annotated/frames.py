@@ -12,22 +12,10 @@ from fedwild.data import limits
 from fedwild.data.annotated.label_files import number
 from fedwild.data.files import Files, Unreadable
 from fedwild.data.formats import PILLOW_FORMATS
+from fedwild.data.raster import TURNS
 
 Size = tuple[float, float]
 """Width and height."""
-
-# For each EXIF orientation: whether x and y are mirrored, after those from 5 on have swapped them.
-_MIRRORED = {
-    1: (False, False),
-    2: (True, False),
-    3: (True, True),
-    4: (False, True),
-    5: (False, False),
-    6: (True, False),
-    7: (True, True),
-    8: (False, True),
-}
-_FIRST_SIDEWAYS = 5
 
 
 class Frame(NamedTuple):
@@ -40,9 +28,9 @@ class Frame(NamedTuple):
     def shares(self, points: NDArray[np.float64]) -> NDArray[np.float64]:
         """Return points (..., 2) in this frame's pixels as shares of the upright image."""
         shares = points / self.size
-        if self.orientation >= _FIRST_SIDEWAYS:
+        if TURNS[self.orientation].swap:
             shares = shares[..., ::-1]
-        return np.where(_MIRRORED[self.orientation], 1 - shares, shares)
+        return np.where(TURNS[self.orientation][2:], 1 - shares, shares)
 
 
 def declared_size(width: Any, height: Any) -> Size | None:
@@ -54,7 +42,7 @@ def declared_size(width: Any, height: Any) -> Size | None:
 def find_frame(files: Files, path: str, upright: Size, declared: Size | None) -> Frame:
     """Decide by the declared size how the image was shown to its annotator, or raise Unreadable."""
     orientation = _orientation(files, path)
-    stored = upright[::-1] if orientation >= _FIRST_SIDEWAYS else upright
+    stored = upright[::-1] if TURNS[orientation].swap else upright
     size, faults = declared or upright, []
     as_stored = _distortion(size, stored) < _distortion(size, upright)
     shown = stored if as_stored else upright
@@ -85,4 +73,4 @@ def _orientation(files: Files, path: str) -> int:
             orientation = exif.get(ExifTags.Base.Orientation, 1)
         except Exception:  # DICOM, or broken metadata: decoding did not turn it either.
             return 1
-    return int(orientation) if orientation in _MIRRORED else 1
+    return int(orientation) if orientation in TURNS else 1

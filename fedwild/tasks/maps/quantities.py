@@ -11,7 +11,7 @@ from PIL import Image
 from fedwild.data.annotations import MAP_CHANNELS
 from fedwild.data.files import Unreadable
 from fedwild.tasks.maps.folders import DEPTH
-from fedwild.tasks.maps.stored import STEPS, Stored
+from fedwild.tasks.maps.stored import Stored
 
 Map = NDArray[np.floating[Any]]
 
@@ -246,6 +246,6 @@ def _normals(vectors: Map, stored: Stored, taskonomy: bool) -> Map:
     if np.nansum(normals[..., 2]) > 0:
         # What is seen faces the camera, so this z points at it: a bluish map, whose y is up.
         normals *= np.array([1, 1 if taskonomy else -1, -1], np.float32)
-    swap, mirror_x, mirror_y = STEPS[stored.turn]
+    _, swap, mirror_x, mirror_y = stored.turn
     signs = np.array([-1 if mirror_x else 1, -1 if mirror_y else 1, 1], np.float32)
     return normals[..., [1, 0, 2] if swap else [0, 1, 2]] * signs

@@ -15,6 +15,7 @@ from fedwild.data.decoding import Decoded, read_upright, to_model_size
 from fedwild.data.files import Files, Unreadable, is_leftover
 from fedwild.data.listing import Entry, Listing
 from fedwild.data.options import DataOptions
+from fedwild.data.raster import UPRIGHT
 from fedwild.data.reader import Reader
 from fedwild.errors import InputError, suggest
 from fedwild.tasks.maps import quantities
@@ -46,7 +47,7 @@ def decode_example(
     recipe: Recipe = entry.details
     size = options.image_size
     image, several_frames = read_upright(files, entry.path, options)
-    turn = turn_of_image(files, entry.path) if entry.companions else None
+    turn = turn_of_image(files, entry.path) if entry.companions else UPRIGHT
     annotations: Annotations = {}
     maps, faults = {}, []
     for role, folder, path in zip(recipe.roles, recipe.folders, entry.companions, strict=True):

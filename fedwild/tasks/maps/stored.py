@@ -12,20 +12,15 @@ from PIL import Image
 from fedwild.data import limits
 from fedwild.data.files import Files, Unreadable
 from fedwild.data.formats import is_dicom, suffix_of
-from fedwild.data.raster import blaming_the_file, check_pixel_count, open_raster, upright_turn
+from fedwild.data.raster import (
+    UPRIGHT,
+    Turn,
+    blaming_the_file,
+    check_pixel_count,
+    open_raster,
+    turn_of,
+)
 
-Turn = Image.Transpose
-# Each turn as: swap the axes, then mirror left to right, then mirror top to bottom.
-STEPS = {
-    None: (False, False, False),
-    Turn.FLIP_LEFT_RIGHT: (False, True, False),
-    Turn.FLIP_TOP_BOTTOM: (False, False, True),
-    Turn.ROTATE_180: (False, True, True),
-    Turn.TRANSPOSE: (True, False, False),
-    Turn.ROTATE_270: (True, True, False),
-    Turn.ROTATE_90: (True, False, True),
-    Turn.TRANSVERSE: (True, True, True),
-}
 _ASPECT_TOLERANCE = 0.02
 
 Codes = NDArray[np.int32]
@@ -44,7 +39,7 @@ class Stored(NamedTuple):
     palette: NDArray[np.uint8] | None = None
     """The colours that the values index."""
     lossy: bool = False
-    turn: Turn | None = None
+    turn: Turn = UPRIGHT
     """What was done to make it upright."""
 
     def shown(self) -> NDArray[Any]:
@@ -59,19 +54,19 @@ def read_stored(files: Files, path: str) -> Stored:
         return _read_array(file.read()) if suffix_of(path) == "npy" else _read_picture(file)
 
 
-def turn_of_image(files: Files, path: str) -> Turn | None:
+def turn_of_image(files: Files, path: str) -> Turn:
     """Return what made this image upright."""
     with files.open(path, limits.MAX_IMAGE_BYTES) as file, warnings.catch_warnings():
         warnings.simplefilter("ignore")
         with blaming_the_file("image"):
-            return None if is_dicom(file) else upright_turn(open_raster(file))
+            return UPRIGHT if is_dicom(file) else turn_of(open_raster(file))
 
 
-def aligned(stored: Stored, size: tuple[int, int], turn: Turn | None) -> tuple[Stored, list[str]]:
+def aligned(stored: Stored, size: tuple[int, int], turn: Turn) -> tuple[Stored, list[str]]:
     """Return the target as it lies on the upright image of this size, and the faults in that."""
     faults = []
-    if turn is not None and stored.turn is None:
-        if _fits(values := _turned(stored.values, turn), size):
+    if turn != UPRIGHT and stored.turn == UPRIGHT:
+        if _fits(values := turn.of(stored.values), size):
             stored = stored._replace(values=values, turn=turn)
             faults.append("turned with its image's EXIF orientation")
         else:
@@ -89,21 +84,15 @@ def _fits(values: NDArray[Any], size: tuple[int, int]) -> bool:
     return abs(math.log(width * size[1] / (height * size[0]))) <= max(_ASPECT_TOLERANCE, rounding)
 
 
-def _turned(values: NDArray[Any], turn: Turn | None) -> NDArray[Any]:
-    swap, mirror_x, mirror_y = STEPS[turn]
-    values = values.swapaxes(0, 1) if swap else values
-    return values[:: -1 if mirror_y else 1, :: -1 if mirror_x else 1]
-
-
 def _read_picture(file: BinaryIO) -> Stored:
     with blaming_the_file("image"):
         image = open_raster(file)
     check_pixel_count(*image.size)
     with blaming_the_file(image.format or "image"):
-        turn = upright_turn(image)
+        turn = turn_of(image)
         image.load()
         # Pillow turns a TIFF file itself as it loads, and drops the tag.
-        values = _turned(_channels(image), upright_turn(image))
+        values = turn_of(image).of(_channels(image))
         return Stored(values, _palette(image), image.format in ("JPEG", "MPO"), turn)
 
 
