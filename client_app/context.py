@@ -355,7 +355,7 @@ def client_methods(context: SiteContext) -> list[ClientMethod[Any]]:
 def _client_types(module: str) -> list[type[ClientMethod[Any]]]:
     package = "client_app.methods"
     return (
-        classes_in(f"{package}.{module}", ClientMethod)[-1:]
+        [classes_in(f"{package}.{module}", ClientMethod)[-1]]
         if module in part_names(package)
         else []
     )

@@ -1,4 +1,4 @@
-"""Writes config.md, method-options.md and task-matrix.md: python docs/make_reference.py"""
+"""Writes config.md, method-cards.md and task-matrix.md: python docs/make_reference.py"""
 
 import inspect
 import json
@@ -22,10 +22,10 @@ CONFIG_HEAD = """\
 recipe in `conf/recipe/` may set others. A run's `config.yaml` has every value that it used.
 
 Besides these keys, `methods=[a,b]` adds methods to the recipe, `without=[a,b]` removes some, and
-`model=NAME` chooses the model. Each method's own keys are on its [card](method-options.md).
+`model=NAME` chooses the model. Each method's own keys are on its [card](method-cards.md).
 """
 CARDS_HEAD = """\
-# Method options
+# Method cards
 
 `docs/make_reference.py` generates this page from the code. What a method cannot be combined with is
 found by trying each pair at its default options, and other options may lift it: `recipe=pretrained`

@@ -116,7 +116,7 @@ class _Blend:
 
 
 @torch.no_grad()
-def _adapt_batch_norm(options: HasPrior, model: Network, pixels: Pixels) -> None:
+def adapt_batch_norm(options: HasPrior, model: Network, pixels: Pixels) -> None:
     """Change the model's statistics."""
     layers = [each for each in model.modules() if isinstance(each, nn.BatchNorm2d)]
     hooks = [layer.register_forward_pre_hook(_Blend(layer, options.prior)) for layer in layers]
@@ -138,7 +138,7 @@ def _adapt_by_fedicon(options: FedICONOptions, model: Network, pixels: Pixels) -
         with torch.enable_grad(), seeded_initialisation(0, "fedicon"):
             _tune(options, model.train(), pixels)
     model.load_state_dict(statistics, strict=False)
-    _adapt_batch_norm(options, model, pixels)
+    adapt_batch_norm(options, model, pixels)
 
 
 def _tune(options: FedICONOptions, model: Network, pixels: Pixels) -> None:
@@ -159,6 +159,6 @@ def _tune(options: FedICONOptions, model: Network, pixels: Pixels) -> None:
 
 
 _METHODS: dict[str, Callable[..., None]] = {
-    "bn_adapt": _adapt_batch_norm,
+    "bn_adapt": adapt_batch_norm,
     "fedicon": _adapt_by_fedicon,
 }

@@ -74,7 +74,7 @@ class Screen(Stage):
     def __init__(self, max_ratio: float = RoundOptions().max_update_ratio) -> None:
         super().__init__()
         self._max_ratio = max_ratio
-        self._reach: Callable[[Participant], float] | None = None
+        self._reach: Callable[[Participant], float] = lambda site: 0
 
     def before_round(self, federation: Federation) -> None:
         train = federation.config.train
@@ -90,8 +90,7 @@ class Screen(Stage):
 
         Only the largest so far is held back, to be judged against the rest once they are known.
         """
-        length = max(parameter_norm(base), 1)
-        limit = MAX_NORMS_MOVED * length
+        limit = MAX_NORMS_MOVED * max(parameter_norm(base), 1)
         sizes: list[float] = []
         largest, top = None, -math.inf
         for contribution in contributions:
@@ -110,10 +109,7 @@ class Screen(Stage):
         if largest is None:
             return
         # Once the others have converged, a site with something to learn leads by any ratio.
-        # How an ordinary node trains is unknown, so it may move by the model's own length.
-        is_possible = largest.update.norm() <= (
-            self._reach(largest.site) if self._reach else length
-        )
+        is_possible = largest.update.norm() <= self._reach(largest.site)
         if (ratio := _lead(sizes)) > self._max_ratio and not is_possible:
             reject(largest.site, f"its update is {ratio:.0f} times the size of the other sites'")
         else:

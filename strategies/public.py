@@ -25,6 +25,7 @@ from fedwild.planning.encoder import with_encoder
 from fedwild.planning.overrides import as_overrides, layered
 from fedwild.runs.folder import RunFolder
 from models.pruning import ChannelPlan, fusion_share, slice_weights, strongest_channels
+from strategies.aggregation import Screen
 from strategies.contracts import Release
 from strategies.methods.dapperfl import pruning_stages
 from strategies.methods.foogd import InterleavedScores
@@ -35,6 +36,9 @@ from strategies.sites.federation import connect
 from strategies.sites.link import link_over
 from strategies.sites.simulation import settle
 from strategies.strategy import FedWildStrategy, as_arrays, known_metrics, weights_in
+
+LARGEST_HONEST_LEAD = 500
+"""Once the others have converged, the worst group's update is many times the size of theirs."""
 
 
 class _PublicStrategy(FedWildStrategy):
@@ -95,7 +99,7 @@ class GroupDRO(_PublicStrategy):
             node.domain = str(values["domain"]) if "domain" in values else None
 
         nodes = PlainNodes(FedAvg(**fedavg), translate=translate)
-        super().__init__([WorstGroupWeights(options)], nodes)
+        super().__init__([WorstGroupWeights(options), Screen(LARGEST_HONEST_LEAD)], nodes)
         self._method = {"methods": ["group_dro"], "group_dro": given}
 
 

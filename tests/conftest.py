@@ -292,7 +292,7 @@ def task_overrides(tmp_path_factory):
 @pytest.fixture(scope="session")
 def task_run(train, task_overrides):
     """Return a task's finished run, which has barely trained. It is shared, so only read it."""
-    return functools.cache(lambda task: train(*task_overrides(task)))
+    return functools.cache(lambda task: train(*task_overrides(task), "sites.send_samples=true"))
 
 
 @pytest.fixture(scope="session")

@@ -1,5 +1,7 @@
-"""Agnostic learning asks of a site what Group DRO does."""
+"""Agnostic federated learning at a site."""
 
 from client_app.methods.group_dro import GroupDROClient
 
-__all__ = ["GroupDROClient"]
+
+class AgnosticClient(GroupDROClient):
+    """It asks of a site what Group DRO does."""

@@ -10,7 +10,7 @@ import torch
 from PIL import Image
 
 import fedwild
-from fedwild import adaptation as bn_adapt
+from fedwild.adaptation import adapt_batch_norm
 from fedwild.methods.bn_adapt import BNAdaptOptions
 from fedwild.model_spec import ModelSpec
 from fedwild.planning.compose import compose_config
@@ -26,8 +26,8 @@ def test_without_a_prior_it_is_batch_norm_on_the_test_images():
     pixels = np.random.default_rng(0).integers(256, size=(20, 12, 12, 3), dtype=np.uint8)
     expected, halfway = copy.deepcopy(model).train()(to_images(pixels, CPU)), copy.deepcopy(model)
 
-    bn_adapt.adapt(BNAdaptOptions(prior=0), model, pixels)
-    bn_adapt.adapt(BNAdaptOptions(prior=20), halfway, pixels)
+    adapt_batch_norm(BNAdaptOptions(prior=0), model, pixels)
+    adapt_batch_norm(BNAdaptOptions(prior=20), halfway, pixels)
 
     torch.testing.assert_close(
         model(to_images(pixels, CPU)).outputs, expected.outputs, atol=1e-4, rtol=0

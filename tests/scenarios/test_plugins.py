@@ -50,7 +50,12 @@ def plugin(tmp_path):
 def test_an_example_runs_by_its_own_command(command, monkeypatch, stripes, tmp_path, name):
     monkeypatch.chdir(ROOT)
     arguments = documented_arguments(EXAMPLES / name)
-    quick = (*SMALL, f"data.path={stripes}", *["without=[foogd]"] * ("regulariser" in name))
+    quick = (
+        *SMALL,
+        "sites.policy=open",
+        f"data.path={stripes}",
+        *["without=[foogd]"] * ("regulariser" in name),
+    )
     code, _, errors = command("run", *arguments, *quick, "--out", tmp_path / "run")
     assert (code, "went without" in errors) == (0, False), errors
 

@@ -18,7 +18,7 @@ KILLER = """
 import os, signal, sys, threading
 from pathlib import Path
 import opacus, torch_pruning, torch._dynamo
-import client_app.respond, server_app.run
+import client_app.handlers, server_app.run
 from fedwild_cli.main import main
 
 def die():

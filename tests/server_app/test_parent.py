@@ -179,6 +179,6 @@ def test_a_server_reads_the_parents_config_from_its_own_disk(parent, tmp_path):
 
     overrides = shlex.join([starting_from(parent.folder.path), "rounds=1"])
     settings = {"overrides": overrides, "config": "", "out": str(tmp_path), "resume": False}
-    config, _, _ = _read_run_config(SimpleNamespace(run_config=settings))
+    config, _, _ = _read_run_config(SimpleNamespace(run_config=settings), simulated=True)
     assert (config.rounds, config.model) == (1, parent.folder.config().model)
     assert config.start_from == str(parent.folder.path)

@@ -77,7 +77,7 @@ def picture(text):
 def test_a_site_with_a_default_policy_sends_nothing_per_image(deploy):
     link, run = deploy(dusk={})
     totals = {"profile", "classes", "count", "weights", "progress", "usage", "metrics", "trust"}
-    assert link.sent_by("dusk") == totals
+    assert link.sent_by("dusk") == totals | {"membership"}
     assert not run.samples_file.exists()
     assert "samples" not in run.summary()["privacy"]["not_covered_by_dp"]
     page = run.report_file.read_text()
@@ -108,12 +108,13 @@ def test_only_the_site_that_opted_in_sends_pictures_and_all_records_say_so(deplo
     [
         ({"channels": ["samples"]}, False),
         ({"send_samples": True, "channels": ["weights"]}, False),
-        ({"send_samples": True, "privacy": {"require_dp": True}}, False),
+        ({"send_samples": True, "privacy": {"require_dp": True, "budget": 1}}, False),
         ({"send_samples": True, "channels": ["samples"]}, True),
     ],
 )
 def test_every_part_of_a_policy_must_allow_them(keys, may_leave):
-    assert Policy(name="a", state="s", data={}, **keys).permits("samples") == may_leave
+    samples = compose_config(["task=pose"]).channels()["samples"]
+    assert Policy(name="a", state="s", data={}, **keys).permits(samples) == may_leave
 
 
 @pytest.mark.parametrize(
@@ -139,10 +140,16 @@ def test_the_server_takes_only_pixels_of_the_shape_that_it_asked_for():
     assert [each[0].size for each in images_in(template["samples"])] == [(240, 7)]
 
 
-def test_a_simulation_draws_them_at_the_server_in_the_images_own_proportions(task_run):
+def test_a_simulation_shows_no_picture_unless_asked(train, task_overrides):
+    folder = train(*task_overrides("segmentation"), *QUICK).folder
+    assert not folder.samples_file.exists()
+    assert "image/jpeg" not in (page := folder.report_file.read_text())
+    assert "sites.send_samples=true" in page
+
+
+def test_when_asked_it_shows_them_in_the_images_own_proportions(task_run):
     run = task_run("detection")
-    assert all("samples" not in reply for *_, reply in run.messages("evaluate"))
-    assert "samples" not in run.summary["privacy"]["not_covered_by_dp"]
+    assert "samples" in run.summary["privacy"]["not_covered_by_dp"]
     samples = load_samples(run.folder.samples_file)
     assert next(iter(samples.domains)) == "zoo"
     assert [len(images) for images in samples.domains.values()] == [4, 4, 4]

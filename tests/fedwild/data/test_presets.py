@@ -150,7 +150,8 @@ def test_a_hub_data_set_from_local_files(folders, tmp_path):
     root = folders({"train/cat": 2, "train/dog": 3, "test/cat": 1, "test/dog": 1})
     code = (
         "import json, sys; from fedwild.data.survey import DataOptions, survey;"
-        "print(json.dumps(survey(sys.argv[1], DataOptions()).to_json()['domains']));"
+        "from fedwild.tasks.classes.reader import LABELLED_IMAGES as READER;"
+        "print(json.dumps(survey(sys.argv[1], DataOptions(), READER).to_json()['domains']));"
         "from flwr_datasets.common.telemetry import FLWR_TELEMETRY_ENABLED as on; assert on == '0'"
     )
     offline = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path / "hub")}

@@ -37,7 +37,8 @@ def test_prediction_sees_the_pixels_that_training_saw(folders, load, contents):
     served = read_images(
         [root], DataOptions(image_size=8, intensity_range=(0, 4095)), LABELLED_IMAGES
     )
-    trained = contents(load(root, intensity_range=(0, 4095)).sites[0])["train"]
+    splits = contents(load(root, intensity_range=(0, 4095)).sites[0])
+    trained = [each for split in splits.values() for each in split]
     assert sorted(trained) == [(label, bytes(pixels)) for label, (_, pixels) in enumerate(served)]
 
 

@@ -9,8 +9,8 @@ from scipy import stats
 
 from fedwild.errors import InputError, Refusal
 from fedwild.privacy.masked_sum import MaskedSum, SumFailed
-from fedwild.privacy.masking import MaskingSite, SumLabel, generate_key, public_key
-from fedwild.privacy.masks import decode, encode, self_mask
+from fedwild.privacy.masking import MaskingSite, SumLabel
+from fedwild.privacy.masks import decode, encode, generate_key, public_key, self_mask
 
 KEYS = {name: generate_key() for name in "abcdef"}
 PINNED = {name: public_key(key) for name, key in KEYS.items()}

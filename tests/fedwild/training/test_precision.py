@@ -1,5 +1,7 @@
 import torch
 
+from fedwild.privacy.noise import Noise
+
 
 def test_mixed_precision_is_near_float32_and_sends_float32(train):
     step = ("rounds=1", "train.epochs=1", "train.max_steps=1", "model.width=0.5", "without=[foogd]")
@@ -11,7 +13,8 @@ def test_mixed_precision_is_near_float32_and_sends_float32(train):
     assert {each.dtype for each in mixed.weights.values()} == {torch.float32, torch.int64}
 
 
-def test_dp_sgd_stays_in_float32(train, same_weights):
+def test_dp_sgd_stays_in_float32(train, same_weights, monkeypatch):
+    monkeypatch.setattr(Noise, "keyed", lambda *release: Noise.seeded(0))  # Whatever the config.
     private = ("recipe=fedavg", "methods=[dp_sgd]", "rounds=1", "train.epochs=1")
     assert same_weights(
         train(*private, "train.precision=bfloat16").weights, train(*private).weights

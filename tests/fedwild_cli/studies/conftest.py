@@ -23,7 +23,7 @@ def quick(small_overrides):
 @pytest.fixture
 def requests(monkeypatch):
     """Every request that sites get. `requests.before(request)` may raise, as a crash would."""
-    import client_app.respond
+    import client_app.handlers
 
     class Requests(list):
         def before(self, request):
@@ -33,7 +33,7 @@ def requests(monkeypatch):
             found = [(each["run"], each["round"]) for each in self if each["step"] == "train"]
             return [number for _, number in dict.fromkeys(found)]
 
-    seen, respond = Requests(), client_app.respond.respond
+    seen, respond = Requests(), client_app.handlers.respond
 
     def watched(body, node_config):
         request = unpack_json(wire.decode(body)["request"])
@@ -41,7 +41,7 @@ def requests(monkeypatch):
         seen.append(request)
         return respond(body, node_config)
 
-    monkeypatch.setattr(client_app.respond, "respond", watched)
+    monkeypatch.setattr(client_app.handlers, "respond", watched)
     return seen
 
 

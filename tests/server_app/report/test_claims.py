@@ -4,9 +4,9 @@ import json
 import re
 
 import pytest
-from fedwild_cli.exporting.card import model_card
 
 from fedwild.text import percent
+from fedwild_cli.exporting.card import model_card
 from fedwild_cli.monitoring.wording import federation_lines
 from server_app.report.comparison import comparison_page
 from server_app.report.record import Record

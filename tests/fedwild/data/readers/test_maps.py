@@ -14,8 +14,8 @@ from fedwild.data.sites import simulate
 from fedwild.errors import InputError
 from fedwild.tasks.maps import values as census
 from fedwild.tasks.maps.folders import TARGETS
-from fedwild.tasks.maps.sidecars import parse_names
 from fedwild.tasks.maps.reader import Maps
+from fedwild.tasks.maps.sidecars import parse_names
 
 SIZE = 32
 RED, GREEN = (200, 0, 0), (0, 200, 0)
