@@ -12,16 +12,23 @@ from fedwild.config.schema import Need, Trait
 from fedwild.data.contract import Examples, Split
 from fedwild.data.domain import Selected
 from fedwild.errors import InputError
-from fedwild.messages.channels import SAMPLES, SHARED_METRICS
+from fedwild.messages.channels import (
+    MASKED_CONFUSION,
+    NOISED_CLASSES,
+    OWN_BALANCED,
+    SAMPLES,
+    SHARED_METRICS,
+)
 from fedwild.messages.wire import Channel, Payload, nest, scalars, stamp_of, weights_of
 from fedwild.runs.folder import RunFolder
 from fedwild.runs.trained_model import TrainedModel
 from fedwild.tasks.samples import Sheet, draw_samples
 from fedwild.training.task import batches, measure_batch_norm
+from fedwild.trust.estimates import balanced
 from fedwild.trust.guard import Guard
 from fedwild.trust.metrics import SCORES, rank_counts
 from fedwild.trust.readings import Probe
-from fedwild.trust.scoring import confusion_counts, score, trust_counts
+from fedwild.trust.scoring import class_rates, confusion_counts, score, trust_counts
 from models.network import Network
 
 FOLDER = "personal"
@@ -69,17 +76,11 @@ MOST_IMAGES_RANKED = 500
 def evaluate(context: SiteContext, methods: Sequence[ClientMethod[Any]]) -> Payload:
     """Answer the run's last step, with the model as the site would use it."""
     config, shared = context.config, context.model()
-    model, guard, reply = shared, Guard.of(config, context.inbox), Payload()
-    if not config.holds_full_model(context.request.level):
-        # The full model's statistics are wrong for a slice of it.
-        measure_batch_norm(shared, context.task, context.examples("train"))
-    elif not (context.site.held_out or config.providers(Trait.NOISES_STATISTICS)):
-        reply["membership"] = _membership(context, Probe(shared), guard)
-    if config.providers(Trait.PERSONALISES) and not context.site.held_out:
-        model, guard = personal_model(context, methods)
-    probe, images = Probe(model), context.all_images("test")
-    if adaptation := Adaptation.of(config):
-        probe = adaptation.probe(model, sample_of(images))
+    model, probe, guard = _as_used(context, methods, shared)
+    reply, images = Payload(), context.all_images("test")
+    is_exact = not (context.site.held_out or config.providers(Trait.NOISES_STATISTICS))
+    if is_exact and config.holds_full_model(context.request.level):
+        reply["membership"] = _membership(context, Probe(shared), Guard.of(config, context.inbox))
     test, reading, labels = score(probe, guard, context.task, context.as_inputs(images))
     verdict = guard(reading)
     trust = trust_counts(guard, verdict, labels)
@@ -89,13 +90,56 @@ def evaluate(context: SiteContext, methods: Sequence[ClientMethod[Any]]) -> Payl
     reply["trust"] = trust | scalars(left_out=context.site.data.count("test") - len(labels))
     if SHARED_METRICS.name in config.channels():
         reply[SHARED_METRICS.name] = sendable_metric_state(context, shared, "test")
-    # It would show how many images of each class the site has, which secure sums hide.
-    if model.classes and not context.config.providers(Trait.MASKS_SUMS):
-        reply["confusion"] = confusion_counts(verdict.probabilities, labels)
+    if "confusion" in config.channels():
+        reply |= _by_class(context, confusion_counts(verdict.probabilities, labels))
     if (spec := config.channels().get(SAMPLES)) and context.site.policy.permits(spec):
         reply[SAMPLES] = draw_samples(Sheet.of(config), probe.network, context.task, images)
     context.forget_run()
     return reply
+
+
+def confusion_to_mask(context: SiteContext, methods: Sequence[ClientMethod[Any]]) -> Payload:
+    """Return the confusion matrix that `evaluate` keeps back under secure sums."""
+    _, probe, guard = _as_used(context, methods, context.model())
+    images = context.as_inputs(context.all_images("test"))
+    _, reading, labels = score(probe, guard, context.task, images)
+    return {MASKED_CONFUSION.name: confusion_counts(guard(reading).probabilities, labels)}
+
+
+def _as_used(
+    context: SiteContext, methods: Sequence[ClientMethod[Any]], shared: Network
+) -> tuple[Network, Probe, Guard]:
+    """Return the site's model, its probe after any adaptation, and its guard."""
+    config = context.config
+    model, guard = shared, Guard.of(config, context.inbox)
+    if not config.holds_full_model(context.request.level):
+        # The full model's statistics are wrong for a slice of it.
+        measure_batch_norm(shared, context.task, context.examples("train"))
+    if config.providers(Trait.PERSONALISES) and not context.site.held_out:
+        model, guard = personal_model(context, methods)
+    if adaptation := Adaptation.of(config):
+        return model, adaptation.probe(model, sample_of(context.all_images("test"))), guard
+    return model, Probe(model), guard
+
+
+def _by_class(context: SiteContext, confusion: Channel) -> Payload:
+    """Return as much of the confusion matrix as the run's protections allow."""
+    matrix = confusion["counts"]
+    right, cases = matrix.diagonal().clone(), matrix.sum(dim=1)
+    if NOISED_CLASSES.name in context.config.channels():
+        return {NOISED_CLASSES.name: {"right": right, "wrong": cases - right}}
+    if not context.config.providers(Trait.MASKS_SUMS):
+        return {"confusion": confusion}
+    if cases.sum() < context.min_images:
+        return {}
+    # Secure sums hide the size of each class, which an interval or an exact ratio would show.
+    own = balanced(dict(zip(context.task.classes, class_rates(matrix), strict=True)))
+    figures = scalars(
+        percent=round(100 * (own.value or 0)),
+        classes=int(cases.count_nonzero()),
+        is_better=bool(own.is_better),
+    )
+    return {OWN_BALANCED.name: figures}
 
 
 def _without_lone_confidences(reliability: Tensor, least: int) -> Tensor:

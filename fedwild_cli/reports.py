@@ -9,10 +9,11 @@ from fedwild.errors import FedWildError, InputError
 from fedwild.runs.folder import RunFolder
 from fedwild.storage import write_atomically
 from fedwild.text import percent, print_warning, printable, table
+from fedwild.trust.estimates import Estimate
 from server_app.report.comparison import RESULTS, comparison_page, mismatches, results, reviews
 from server_app.report.csv_tables import csv_files
-from server_app.report.estimates import Estimate
 from server_app.report.page import COMPARISON, REPORT, is_page_of, run_page
+from server_app.report.quality import quality_lines
 from server_app.report.record import Record
 from server_app.report.sections.verdict import in_words
 from server_app.report.wording import for_review
@@ -51,7 +52,8 @@ def write_reports(
     _write(page_file := out or folders[0].report_file, page.encode())
     for name, content in tables.items():
         _write(Path(csv or "", name), content)
-    print("\n".join([printable(in_words(runs[0]))] if alone else _side_by_side(runs)))
+    gist = [in_words(runs[0]), *quality_lines(runs[0].summary)] if alone else _side_by_side(runs)
+    print("\n".join(map(printable, gist)))
     for text in mismatches(runs):
         print_warning(f"perhaps not scored on the same data: {text}")
     also = f", and {', '.join(tables)} in {csv}" if csv else ""

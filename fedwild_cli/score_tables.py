@@ -26,14 +26,15 @@ def score_lines(result: Score, has_labels: bool) -> list[str]:
 
 def _label_lines(scores: list[tuple[str, Score]]) -> list[str]:
     rows = [_label_row(name, score) for name, score in scores]
-    header = ["Domain", "Images", "Accuracy", REVIEW, "ECE", "Coverage", "Set size", "Flagged"]
-    return table(header, rows)
+    header = ["Domain", "Images", "Accuracy", "Balanced accuracy", REVIEW, "ECE", "Coverage"]
+    return table([*header, "Set size", "Flagged"], rows)
 
 
 def _label_row(name: str, score: Score) -> list[str]:
     metrics = score["metrics"]
     size = "n/a" if metrics["set_size"] is None else f"{metrics['set_size']:.2f}"
-    shares = [percent(metrics[key]) for key in ("accuracy", "needs_review", "ece", "coverage")]
+    keys = ("accuracy", "balanced_accuracy", "needs_review", "ece", "coverage")
+    shares = [percent(metrics[key]) for key in keys]
     return [name, str(score["n"]), *shares, size, percent(metrics["flagged"])]
 
 

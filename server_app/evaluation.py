@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,34 +13,49 @@ from fedwild.data.demo import demo_ood
 from fedwild.data.scoring import read_images
 from fedwild.documents import Notes
 from fedwild.errors import FedWildError
-from fedwild.messages.channels import SAMPLES, SHARED_METRICS
-from fedwild.messages.wire import Channel, Payload, add_into, nest, unnest
+from fedwild.messages.channels import (
+    MASKED_CONFUSION,
+    NOISED_CLASSES,
+    OWN_BALANCED,
+    SAMPLES,
+    SHARED_METRICS,
+)
+from fedwild.messages.wire import Channel, Payload, add_into, nest, scalars, unnest
 from fedwild.runs.predictor import Predictor
+from fedwild.runs.summary import AgainstGuessing
 from fedwild.runs.trained_model import TrainedModel
 from fedwild.tasks.samples import Sheet
 from fedwild.training.task import Task
+from fedwild.trust.estimates import Balanced, Estimate, balanced, noised_balanced
 from fedwild.trust.guard import Guard
 from fedwild.trust.metrics import SCORES, membership_auroc, no_ranks
 from fedwild.trust.quantiles import histogram
 from fedwild.trust.scoring import breakdown, empty_confusion, empty_trust_counts, trust_metrics
-from strategies.contracts import Release
+from strategies.contracts import Release, Total
 from strategies.sites.exchange import SiteRecord
 from strategies.strategy import FedWildStrategy
+
+ANSWERS = ("right", "wrong")
 
 
 class Scoreboard:
     """The sites' replies, which add up to the scores of any group of them."""
 
-    def __init__(self, task: Task[Any]) -> None:
-        self._task, self._classes = task, task.classes
+    def __init__(self, task: Task[Any], noise: float) -> None:
+        self._task, self._classes, self._noise = task, task.classes, noise
         self.replies: dict[str, Payload] = {}
-        has_labels = Need.LABELS in task.options.meets()
+        self.masked = Total({}, [])
+        self._has_labels = has_labels = Need.LABELS in task.options.meets()
         self.template = {
             "metrics": nest(val=task.empty_metric_state(), test=task.empty_metric_state()),
             SHARED_METRICS.name: task.empty_metric_state(),
             "trust": empty_trust_counts(),
             "membership": no_ranks(),
             "confusion": empty_confusion(len(task.classes) * has_labels),
+            NOISED_CLASSES.name: {
+                key: torch.zeros(len(task.classes), dtype=torch.float64) for key in ANSWERS
+            },
+            OWN_BALANCED.name: scalars(percent=0, classes=0, is_better=0),
         }
 
     def validation(self, sites: list[SiteRecord]) -> dict[str, float | None]:
@@ -55,8 +71,8 @@ class Scoreboard:
             "n": self._task.support(metric_state),
             "metrics": self._task.metrics(metric_state) | trust_metrics(trust),
         }
+        answered = {site.name for site in sites} & self.replies.keys()
         if not score["n"]:
-            answered = any(site.name in self.replies for site in sites)
             score["reason"] = "it has no test images" if answered else "none of its sites answered"
         if left_out := round(float(trust["left_out"])):
             score["left_out"] = left_out
@@ -64,7 +80,36 @@ class Scoreboard:
             score[SHARED_METRICS.name] = self._task.metrics(shared)
         if by_class := self._task.by_class(metric_state):
             score["by_class"] = by_class
-        return score | breakdown(trust, total["confusion"], self._classes)
+        is_summed = answered and answered == {site.name for site in self.masked.sites}
+        confusion = self.masked.sums[MASKED_CONFUSION.name] if is_summed else total["confusion"]
+        score |= breakdown(trust, confusion, self._classes)
+        if self._has_labels:
+            self._add_balanced(score, [self.replies[name] for name in sorted(answered)])
+        return score
+
+    def _add_balanced(self, score: Notes, replies: list[Payload]) -> None:
+        exact = "by_class" in score
+        found = balanced(score["by_class"]) if exact else self._protected(score["n"], replies)
+        score["metrics"]["balanced_accuracy"] = found.value
+        if not exact and found != Balanced():
+            ends = found.estimate and found.estimate.interval
+            score["against_guessing"] = AgainstGuessing(
+                interval=list(ends) if ends else None,
+                guessing=found.guessing,
+                is_better=found.is_better,
+            )
+
+    def _protected(self, images: int, replies: list[Payload]) -> Balanced:
+        """Return the balanced accuracy of sites that sent no confusion matrix."""
+        if noised := [each[NOISED_CLASSES.name] for each in replies if NOISED_CLASSES.name in each]:
+            sites = [zip(*(each[key].tolist() for key in ANSWERS), strict=True) for each in noised]
+            return noised_balanced(list(zip(*sites, strict=True)), self._noise)
+        # Sites' own means of recalls do not add up to a group's.
+        own = replies[0].get(OWN_BALANCED.name) if len(replies) == 1 else None
+        if not own or not (classes := round(float(own["classes"]))):
+            return Balanced()
+        estimate = Estimate(min(1.0, float(own["percent"]) / 100), images)
+        return Balanced(estimate, 1 / classes, bool(own["is_better"]) if classes > 1 else None)
 
     def membership(self) -> Notes:
         """Return how well each score tells training images from the same sites' other images."""
@@ -89,7 +134,9 @@ def evaluate_at_sites(
     """Return the summary's scores and `guard`, and the samples of each site that let some out."""
     federation = strategy.federation
     config, members = federation.config, federation.registry.everyone()
-    board = Scoreboard(federation.task)
+    board = Scoreboard(federation.task, config.metrics_noise())
+    if MASKED_CONFUSION.name in config.channels():
+        board.masked = _masked_confusion(strategy, release, board.template["confusion"])
     expected = {name: each for name, each in board.template.items() if name in config.channels()}
     if SAMPLES in config.channels():
         expected[SAMPLES] = Sheet.of(config).empty()
@@ -116,6 +163,22 @@ def evaluate_at_sites(
         "site_metrics": {site.name: board.score([site]) for site in members},
     }
     return findings, samples
+
+
+def _masked_confusion(strategy: FedWildStrategy, release: Release, empty: Channel) -> Total:
+    """Return the training sites' confusion matrix as a secure sum. The run can do without it."""
+    federation, query = (
+        strategy.federation,
+        strategy.evaluation(release, {MASKED_CONFUSION.name: empty}),
+    )
+    try:
+        return federation.total(replace(query, step=MASKED_CONFUSION.step), federation.members())
+    except FedWildError:
+        federation.warn(
+            f"There are no results by class: too few sites completed the secure sum of "
+            f"'{MASKED_CONFUSION.name}'. A policy that lists channels must name it."
+        )
+        return Total({}, [])
 
 
 def flag_foreign_inputs(trained: TrainedModel) -> Notes:

@@ -9,10 +9,19 @@ from fedwild.config.schema import Trait, task_options_type
 from fedwild.documents import Notes
 from fedwild.levels import FULL_LEVEL, PRUNING_RATIOS
 from fedwild.messages.channels import SAMPLES
-from fedwild.runs.summary import Findings, Privacy, Score, Summary, TrainingSite, stated_delta
+from fedwild.runs.summary import (
+    Findings,
+    Privacy,
+    Score,
+    Summary,
+    TrainingSite,
+    better_than_guessing,
+    stated_delta,
+)
 from fedwild.tasks.metric_names import by_target, main_metrics, metric_named
 from fedwild.text import percent, table
 from models.pruning import count_parameters, narrow_widths
+from server_app.report.quality import quality_lines
 from server_app.scenarios import scenario_findings, scenario_remarks
 from strategies.sites.federation import SiteFederation
 
@@ -58,7 +67,7 @@ def summarise(
         }
         for site in federation.members()
     }
-    return {
+    summary: Summary = {
         "run": run,
         "recipe": config.recipe,
         "finished": datetime.now(UTC).isoformat(timespec="seconds"),
@@ -67,6 +76,8 @@ def summarise(
         "classes": federation.registry.classes,
         "task": config.task,
         "headline": federation.task.headline,
+        "plan": {},
+        "new_site": None,
         **cast(Findings, findings | scenario_findings(config)),
         "sites": cast(dict[str, TrainingSite], sites),
         "held_out_sites": {
@@ -84,6 +95,8 @@ def summarise(
         | _privacy(federation, findings.get("samples", {}).get("sent_by", [])),
         "warnings": warnings,
     }
+    summary["better_than_guessing"] = better_than_guessing(summary)
+    return summary
 
 
 def domain_table(summary: Summary) -> Table:
@@ -190,7 +203,8 @@ def result_lines(summary: Summary) -> list[str]:
     lines += ["", *remarks(summary), ""]
     if (targets := target_table(summary)).rows:
         lines += [*table(*targets), ""]
-    return [*lines, *table(*domain_table(summary)), ""]
+    lines += [*table(*domain_table(summary)), ""]
+    return [*lines, *closing, ""] if (closing := quality_lines(summary)) else lines
 
 
 def _shift_remarks(shift: Notes) -> Iterator[str]:
@@ -227,13 +241,15 @@ def _privacy(federation: SiteFederation, sent_samples: Sequence[str]) -> Privacy
     about_records = [
         name
         for name, spec in config.channels().items()
-        if not spec.public and not (spec.optional and only_dp) and was_sent.get(name, True)
+        if not spec.public
+        and not (spec.optional and only_dp and name not in covered)
+        and was_sent.get(name, True)
     ]
     deltas = [site.delta for site in federation.members() if site.delta]
     masks = config.providers(Trait.MASKS_SUMS)
     return {
         "masked": [name for name, spec in config.channels().items() if spec.summed and masks],
-        "metrics_noise": sum(method.metrics_noise(config) for method in config.methods.values()),
+        "metrics_noise": config.metrics_noise(),
         # An epsilon holds at any larger delta, so every site's holds at this one.
         "delta": max(deltas, default=config.privacy.delta),
         "division_is_covered": config.data.split_rule == "hashed",

@@ -25,7 +25,7 @@ class DPStatisticsClient(ClientMethod[DPStatisticsOptions]):
         if self.context.request.step != "evaluate":  # No cap touches the images that are scored.
             sensitivity *= self.context.config.data.images_changed_by_one
         std, noise = cost.mechanism.noise_multiplier * sensitivity, self.context.noise("statistics")
-        for name in cost.channels:
+        for name in filter(reply.__contains__, cost.channels):  # A policy may bar one.
             # All of these are counts or sums of shares, so a negative value is noise for certain.
             noised = add_noise(reply[name], std, noise)
             reply = reply | {name: {key: value.clamp_min(0) for key, value in noised.items()}}

@@ -9,10 +9,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from client_app.context import ClientMethod
+from client_app.context import ClientMethod, client_methods
+from client_app.evaluation import confusion_to_mask
 from fedwild.config.schema import Trait
 from fedwild.errors import Refusal
 from fedwild.levels import FULL_LEVEL, PRUNING_RATIOS
+from fedwild.messages.channels import MASKED_CONFUSION
 from fedwild.messages.updates import Update, UpdateSum
 from fedwild.messages.wire import Channel, Payload, nest, stamp_of, unnest
 from fedwild.methods.secure_sum import REPEATED_STEPS, REVEAL_STEP, SecureSumOptions, Terms
@@ -26,7 +28,11 @@ class SecureSumClient(ClientMethod[SecureSumOptions]):
     """In a run with secure sums, no such channel leaves unmasked, whatever the server asks."""
 
     def steps(self) -> dict[str, Callable[[], Payload]]:
-        return {REVEAL_STEP: self._reveal}
+        context = self.context
+        return {
+            REVEAL_STEP: self._reveal,
+            MASKED_CONFUSION.step: lambda: confusion_to_mask(context, client_methods(context)),
+        }
 
     def conceal(self, reply: Payload) -> tuple[Payload, set[str]]:
         specs, request = self.context.config.channels(), self.context.request

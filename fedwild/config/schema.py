@@ -34,7 +34,15 @@ from fedwild.discovery import (
 )
 from fedwild.errors import InputError
 from fedwild.levels import FULL_LEVEL
-from fedwild.messages.channels import CORE_CHANNELS, SAMPLES, SHARED_METRICS, ChannelSpec
+from fedwild.messages.channels import (
+    CORE_CHANNELS,
+    MASKED_CONFUSION,
+    NOISED_CLASSES,
+    OWN_BALANCED,
+    SAMPLES,
+    SHARED_METRICS,
+    ChannelSpec,
+)
 from fedwild.messages.protocol import Name, Participant
 from fedwild.options import Options
 from fedwild.privacy.accounting import Mechanism
@@ -443,6 +451,11 @@ class Config(Options):
         specs += [spec for method in self.methods.values() for spec in method.sends()]
         if any(own & {Trait.PERSONALISES, Trait.ADAPTS} for own in traits.values()):
             specs.append(SHARED_METRICS)
+        if Need.LABELS in self.task_options.meets():
+            if any(Trait.NOISES_STATISTICS in own for own in traits.values()):
+                specs.append(NOISED_CLASSES)
+            elif any(Trait.MASKS_SUMS in own for own in traits.values()):
+                specs += [MASKED_CONFUSION, OWN_BALANCED]
         return traits, {spec.name: spec for spec in specs}
 
     def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
@@ -450,6 +463,10 @@ class Config(Options):
         copy = super().model_copy(update=update, deep=deep)
         vars(copy).pop("declarations", None)
         return copy
+
+    def metrics_noise(self) -> float:
+        """Return the standard deviation of the noise on each count behind a site's metrics."""
+        return sum(method.metrics_noise(self) for method in self.methods.values())
 
     def planned_releases(self) -> list[Mechanism]:
         """Return what the run will charge to a site, or raise InputError if no noise can do."""

@@ -103,3 +103,28 @@ SHARED_METRICS = ChannelSpec(
     optional=True,
     counts=("*",),
 )
+NOISED_CLASSES = ChannelSpec(
+    "class_scores",
+    "how many test images of each class the final model got right and wrong",
+    "evaluate",
+    optional=True,
+    sensitivity=1.0,
+    counts=("*",),
+)
+"""It stands in for `confusion` under DP, as the next two do under secure sums."""
+MASKED_CONFUSION = ChannelSpec(
+    "confusion_sum",
+    "how many test images of each class were given each label, to be summed over the sites",
+    "secure_sum.score",
+    optional=True,
+    summed=True,
+    counts=("*",),
+)
+OWN_BALANCED = ChannelSpec(
+    "balanced_accuracy",
+    "the final model's balanced accuracy on the test images in whole percent, how many classes "
+    "they have, and whether it beats guessing",
+    "evaluate",
+    optional=True,
+    counts=("*",),
+)

@@ -49,7 +49,8 @@ class DPStatisticsOptions(MethodOptions):
         ]
 
     def metrics_noise(self, config: "Config") -> float:
-        return self.mechanism(config, "evaluate").noise_multiplier
+        sensitivities = (spec.sensitivity or 0 for spec in self.noised(config)["evaluate"])
+        return self.mechanism(config, "evaluate").noise_multiplier * math.hypot(*sensitivities)
 
     def objections(self, config: "Config") -> Iterator[str]:
         covered = {name for method in config.methods.values() for name in method.privatises(config)}

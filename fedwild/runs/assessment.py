@@ -18,6 +18,7 @@ from fedwild.errors import InputError, suggest
 from fedwild.messages.wire import Channel, add_into
 from fedwild.runs.predictor import Predictor
 from fedwild.trust.corruptions import CORRUPTIONS, SEVERITIES, Corrupted
+from fedwild.trust.estimates import balanced
 from fedwild.trust.guard import Guard
 from fedwild.trust.metrics import auroc, fpr95
 from fedwild.trust.readings import Reading, joined
@@ -99,10 +100,16 @@ def _described(predictor: Predictor, scored: Scored) -> dict[str, Any]:
     trust, confusion = trust_counts(predictor.guard, verdict, labels), empty_confusion(0)
     if predictor.gives_labels:
         confusion = confusion_counts(verdict.probabilities, labels)
-    score = {"n": len(labels), "metrics": task.metrics(scored.metric_state) | trust_metrics(trust)}
+    score: dict[str, Any] = {
+        "n": len(labels),
+        "metrics": task.metrics(scored.metric_state) | trust_metrics(trust),
+    }
     if by_class := task.by_class(scored.metric_state):
         score["by_class"] = by_class
-    return score | breakdown(trust, confusion, predictor.classes)
+    score |= breakdown(trust, confusion, predictor.classes)
+    if predictor.gives_labels:
+        score["metrics"]["balanced_accuracy"] = balanced(score.get("by_class", {})).value
+    return score
 
 
 MOVE_PIXELS = ("zoom_blur", "elastic")

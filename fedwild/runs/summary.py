@@ -1,13 +1,23 @@
 """What a finished run's `summary.json` holds. Methods may add keys of their own."""
 
-from typing import NotRequired
+from typing import Any, NotRequired
 
 from pydantic import FiniteFloat, NonNegativeInt
 from typing_extensions import TypedDict  # Before Python 3.12, pydantic reads only this one.
 
 from fedwild.documents import Notes
+from fedwild.tasks.metric_names import headline_named
+from fedwild.trust.estimates import Balanced, Estimate, balanced
 
 Metrics = dict[str, FiniteFloat | None]
+
+
+class AgainstGuessing(TypedDict):
+    """What `by_class` would say of balanced accuracy, where that is masked or noised."""
+
+    interval: list[float] | None
+    guessing: float | None
+    is_better: bool | None
 
 
 class Score(TypedDict):
@@ -19,6 +29,7 @@ class Score(TypedDict):
     left_out: NotRequired[int]
     shared_metrics: NotRequired[Metrics]
     by_class: NotRequired[dict[str, Notes]]
+    against_guessing: NotRequired[AgainstGuessing]
     confusion: NotRequired[list[list[int]]]
     reliability: NotRequired[Notes]
     ood_histogram: NotRequired[list[int]]
@@ -62,6 +73,23 @@ class Privacy(TypedDict):
     membership_error: NotRequired[Metrics]
 
 
+class Choice(TypedDict):
+    """A setting that was planned from the data."""
+
+    value: Any
+    reason: str
+
+
+class NewSite(TypedDict):
+    """What to expect at a new site, from leaving each training domain out."""
+
+    metric: str
+    estimate: FiniteFloat
+    low: FiniteFloat
+    high: FiniteFloat
+    sites: NotRequired[Metrics]
+
+
 class Findings(TypedDict):
     """What the release and its evaluation found."""
 
@@ -74,6 +102,8 @@ class Findings(TypedDict):
     members: int
     parent: Notes | None
     usage: Notes
+    plan: NotRequired[dict[str, Choice]]  # Not in 0.1.0, nor is the next.
+    new_site: NotRequired[NewSite | None]
     ood: NotRequired[dict[str, Notes]]
     samples: NotRequired[Notes]
     shift: NotRequired[Notes]
@@ -100,7 +130,31 @@ class Summary(Findings):
     absent: dict[str, str]
     privacy: Privacy
     warnings: list[str]
+    better_than_guessing: NotRequired[bool | None]  # Not in 0.1.0.
     recalibrated: NotRequired[Notes]
+
+
+def balanced_of(score: Score) -> Balanced:
+    """Return a classifier's balanced accuracy, which 0.1.0 left in `by_class`."""
+    if not (known := score.get("against_guessing")):
+        return balanced(score.get("by_class", {}))
+    value, ends = score["metrics"].get("balanced_accuracy"), known["interval"]
+    interval = (ends[0], ends[1]) if ends else None
+    estimate = None if value is None else Estimate(value, score["n"], interval)
+    return Balanced(estimate, known["guessing"], known["is_better"])
+
+
+def judged_on(summary: Summary) -> DomainScore | None:
+    """Return the score that says whether a classifier beats guessing: the unseen one if it can."""
+    if not headline_named(summary["headline"]).counts_examples:
+        return None
+    scores = filter(None, (summary.get("all_unseen"), summary["all_seen"]))
+    return next((each for each in scores if balanced_of(each).is_better is not None), None)
+
+
+def better_than_guessing(summary: Summary) -> bool | None:
+    """Say whether the lower end of the interval clears guessing; None if that was not measured."""
+    return balanced_of(score).is_better if (score := judged_on(summary)) else None
 
 
 def ancestors(summary: Summary) -> list[Notes]:

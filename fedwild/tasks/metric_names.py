@@ -42,6 +42,11 @@ METRICS = {
     "accuracy": Metric(
         "accuracy", "The share of examples that were given their true class.", counts_examples=True
     ),
+    "balanced_accuracy": Metric(
+        "balanced accuracy",
+        "The share of a class's examples that were given that class, averaged over the classes "
+        "that have any.",
+    ),
     "knn_accuracy": Metric(
         "k-NN accuracy",
         "The share of images whose nearest neighbours, among the others of the same site and "

@@ -88,7 +88,7 @@ def breakdown(metric_state: Channel, confusion: Channel, classes: Sequence[str])
     """Return the tables behind the metrics, without those that nothing was counted for."""
     tables: dict[str, Any] = {}
     if (matrix := confusion["counts"].round()).any():
-        tables["by_class"] = dict(zip(classes, _by_class(matrix), strict=True))
+        tables["by_class"] = dict(zip(classes, class_rates(matrix), strict=True))
         if len(classes) <= MOST_CLASSES_IN_MATRIX:
             tables["confusion"] = [_whole(row) for row in matrix]
     images, confidence, right = metric_state["reliability"]
@@ -103,7 +103,8 @@ def breakdown(metric_state: Channel, confusion: Channel, classes: Sequence[str])
     return tables
 
 
-def _by_class(matrix: Tensor) -> list[dict[str, float | None]]:
+def class_rates(matrix: Tensor) -> list[dict[str, float | None]]:
+    """Return each class's sensitivity and specificity, with the images that they rest on."""
     positives, hits = matrix.sum(dim=1), matrix.diagonal()
     negatives, false_alarms = matrix.sum() - positives, matrix.sum(dim=0) - hits
     return [

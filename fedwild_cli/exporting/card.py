@@ -6,10 +6,11 @@ from typing import Any
 
 from jinja2 import Environment, StrictUndefined
 
-from fedwild.runs.summary import Summary, ancestors, total_rounds
+from fedwild.runs.summary import Summary, ancestors, balanced_of, total_rounds
 from fedwild.text import counted, percent
+from fedwild.trust.estimates import pool
 from server_app.report.cautions import cautions
-from server_app.report.estimates import pool
+from server_app.report.quality import guessing_verdict, paragraphs
 from server_app.report.record import Record
 from server_app.report.wording import listed, role, visible, with_interval
 
@@ -47,6 +48,8 @@ def model_card(about: dict[str, Any], record: Record) -> str:
         outputs={Markdown(name): Markdown(OUTPUTS.get(name, "")) for name in about["outputs"]},
         trained_on=sorted({*record.domains(seen=True), *earlier.get("trained_on", ())}),
         rounds=total_rounds(summary),
+        verdict=guessing_verdict(summary),
+        quality=paragraphs(summary),
         domains=_domains(record),
         review=record.review(summary["domains"]),
         noised=bool(record.noise),
@@ -72,6 +75,7 @@ def _domains(record: Record) -> list[dict[str, Any]]:
             "role": role(seen),
             "n": score["n"],
             "result": with_interval(result) if (result := record.result([name])) else "n/a",
+            "balanced": with_interval(mean) if (mean := balanced_of(score).estimate) else "n/a",
             "metrics": score["metrics"],
         }
         for seen in (False, True)

@@ -8,13 +8,15 @@ from statistics import fmean, stdev
 from scipy.special import stdtrit
 
 from fedwild.documents import Notes
+from fedwild.runs.summary import balanced_of
 from fedwild.tasks.metric_names import headline_named
+from fedwild.trust.estimates import mean_of, wilson
 from fedwild_cli.studies.holdout_plan import Plan
 from fedwild_cli.studies.jobs import Job
-from server_app.report.estimates import wilson
 
 Interval = list[float] | None
 UPPER_QUANTILE = 0.975
+BALANCED = ("balanced_mean", "balanced_worst", "balanced_worst_domain")
 
 
 def over_seeds(values: Sequence[float]) -> Interval:
@@ -27,14 +29,9 @@ def over_seeds(values: Sequence[float]) -> Interval:
 
 
 def over_images(shares: Sequence[float], counts: Sequence[int]) -> list[float]:
-    """Return an interval for the mean of domains' accuracies, were their test images redrawn.
-
-    For one domain it is Wilson's. For several, Wilson's distances on each side add in squares
-    (MOVER: Zou, Huang and Zhang, 2009).
-    """
-    bounds = [(each.low, each.high) for each in map(wilson, shares, counts)]
-    below, above = (math.dist(shares, side) / len(shares) for side in zip(*bounds, strict=True))
-    return [max(0.0, fmean(shares) - below), min(1.0, fmean(shares) + above)]
+    """Return an interval for the mean of domains' accuracies, were their test images redrawn."""
+    mean = mean_of(list(map(wilson, shares, counts)))
+    return [mean.low, mean.high]
 
 
 Results = dict[tuple[str, str, int], Notes]
@@ -52,6 +49,8 @@ def result_of(job: Job, study: Path, error: str | None = None) -> Notes:
         undefined = f"its test images leave {headline} undefined"
         reason = score.get("reason", undefined) if score else "no site held it"
         return about | {"status": "failed", "error": f"The domain has no score: {reason}."}
+    if headline_named(headline).counts_examples:
+        score["metrics"]["balanced_accuracy"] = balanced_of(score).value
     return about | {
         "status": "completed",
         "headline": headline,
@@ -104,14 +103,27 @@ def _overall(runs: dict[str, list[Notes]]) -> Notes:
         "mean": fmean(by_domain.values()),
         "worst": by_domain[worst],
         "worst_domain": worst,
+        **_balanced(runs),
         "needs_review": None if None in reviews else _mean(reviews),
         "validation": _mean(run["validation"] for each in runs.values() for run in each),
         "intervals": _intervals(list(runs.values())),
     }
 
 
+def _balanced(runs: dict[str, list[Notes]]) -> Notes:
+    """Return the figures of `BALANCED`, unless some fold has no balanced accuracy."""
+    scores = {d: [run["metrics"].get("balanced_accuracy") for run in runs[d]] for d in runs}
+    if any(None in each for each in scores.values()):
+        return dict.fromkeys(BALANCED)
+    means = {domain: fmean(each) for domain, each in scores.items()}
+    worst = min(means, key=means.__getitem__)
+    return dict(zip(BALANCED, (fmean(means.values()), means[worst], worst), strict=True))
+
+
 def _undefined() -> Notes:
-    figures = dict.fromkeys(("mean", "worst", "worst_domain", "needs_review", "validation"))
+    figures = dict.fromkeys(
+        ("mean", "worst", "worst_domain", "needs_review", "validation", *BALANCED)
+    )
     return figures | {"intervals": {"seeds": None, "images": None}}
 
 

@@ -61,7 +61,7 @@ def _by_domain(summary: Notes) -> Table:
             str(fold["n"] or "n/a"),
             _points(fold["metrics"].get(headline)),
             *(_span(fold["intervals"][over]) for over in ("seeds", "images")),
-            _review(fold["metrics"]),
+            _if_known(fold["metrics"].get("needs_review")),
             _points(fold["validation"]),
             *(_figure(metric, fold["metrics"].get(name)) for name, metric in others.items()),
         ]
@@ -82,14 +82,16 @@ def _side_by_side(summary: Notes) -> Table:
 
 def _overview(summary: Notes) -> Table:
     header = ["Variant", "Mean", "Over seeds", "Over images", REVIEW, "Worst"]
+    header += ["Balanced mean", "Balanced worst"]
     header += [f"Gain on {summary['baseline']}", "Wins", "Source validation", "CPU s", "MB up"]
     rows = [
         [
             name,
             _points(variant["mean"]),
             *(_span(variant["intervals"][over]) for over in ("seeds", "images")),
-            _review(variant),
+            _if_known(variant["needs_review"]),
             _points(variant["worst"]),
+            *(_if_known(variant[key]) for key in ("balanced_mean", "balanced_worst")),
             *_gain(variant["difference"]),
             _points(variant["validation"]),
             _number(variant["cost"]["cpu_seconds"], 1, ".0f"),
@@ -100,8 +102,8 @@ def _overview(summary: Notes) -> Table:
     return _without_blank_columns(header, rows)
 
 
-def _review(figures: Notes) -> str:
-    return "" if (share := figures.get("needs_review")) is None else _points(share)
+def _if_known(share: float | None) -> str:
+    return "" if share is None else _points(share)
 
 
 def _gain(difference: Notes | None) -> list[str]:

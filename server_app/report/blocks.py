@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from server_app.report.estimates import Estimate
+from fedwild.trust.estimates import Estimate
 from server_app.report.heatmap import Heatmap
 from server_app.report.plot import Plot
 

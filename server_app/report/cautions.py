@@ -1,11 +1,11 @@
 """What limits a run's verdict, and must stand beside it."""
 
-from collections import Counter
 from collections.abc import Iterator
 
 from fedwild.messages.channels import ACTIVATIONS
+from fedwild.runs.summary import balanced_of, better_than_guessing
 from fedwild.text import counted, percent
-from server_app.report.estimates import share_of
+from fedwild.trust.estimates import share_of
 from server_app.report.record import Record
 from server_app.report.wording import listed
 
@@ -99,18 +99,10 @@ def _noise(record: Record) -> Iterator[str]:
 def _guessing(record: Record) -> Iterator[str]:
     if not record.has_labels:
         return
-    doubtful = []
-    for name, score in record.summary["domains"].items():
-        counts = Counter({label: each["n"] for label, each in score.get("by_class", {}).items()})
-        commonest = max(counts.values()) / counts.total() if counts.total() else 0
-        floor, result = max(commonest, 1 / len(record.summary["classes"])), record.result([name])
-        if result and result.interval and result.low <= floor:
-            doubtful.append(f"{'' if commonest else 'at least '}{floor:.0%} on {name}")
-    if doubtful:
-        yield (
-            f"Always answering the commonest class would score {listed(doubtful)}. The model is "
-            "not clearly better than that."
-        )
+    domains = record.summary["domains"]
+    doubtful = [name for name, score in domains.items() if balanced_of(score).is_better is False]
+    if doubtful and better_than_guessing(record.summary):
+        yield f"The test images of {listed(doubtful)} alone do not show that it beats guessing."
 
 
 def _support(record: Record) -> Iterator[str]:

@@ -6,6 +6,7 @@ from statistics import fmean
 
 from fedwild.runs.summary import Score, stated_delta
 from fedwild.text import percent
+from fedwild.trust.estimates import Estimate, difference
 from server_app.report.blocks import (
     Block,
     Bullets,
@@ -19,7 +20,6 @@ from server_app.report.blocks import (
     note,
 )
 from server_app.report.cautions import cautions
-from server_app.report.estimates import Estimate, difference
 from server_app.report.page import COMPARISON, render
 from server_app.report.plot import STYLES, Axis, Plot, Series
 from server_app.report.record import Record

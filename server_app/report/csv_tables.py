@@ -8,7 +8,7 @@ from fedwild.documents import Notes
 from fedwild.runs.summary import Score
 from fedwild.tasks.metric_names import task_metrics
 from fedwild.text import as_cell
-from server_app.report.estimates import Estimate, share_of
+from fedwild.trust.estimates import Estimate, share_of
 from server_app.report.record import Record
 from server_app.report.sections.classes import class_rates
 from server_app.tracking.contract import round_scalars

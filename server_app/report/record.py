@@ -15,7 +15,7 @@ from fedwild.errors import InputError
 from fedwild.runs.folder import RunFolder
 from fedwild.runs.summary import DomainScore, Score, SiteScore, Summary
 from fedwild.tasks.metric_names import Metric, headline_named
-from server_app.report.estimates import Estimate, noised_share, share_of
+from fedwild.trust.estimates import Estimate, noised_share, share_of
 from server_app.report.plot import Style, styles_by
 from server_app.settings import by_dotted_keys, shareable
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from fedwild.text import duration, percent
-from server_app.report.estimates import Estimate
+from fedwild.trust.estimates import Estimate
 
 REVIEW = "Needs review"
 JOINERS = "\u200c\u200d"

@@ -87,7 +87,7 @@ def test_the_private_recipe_lets_nothing_leave_without_dp(train, command):
     assert any("Accuracy (noised)" in event.text for event in run.events)
     public = {"profile", "budget"}
     sent = {name for _, _, reply in run.traffic for name in wire.decode(reply)} - public
-    assert sent == {"count", "descriptor", "loss", "weights", "kept", "metrics"}
+    assert sent == {"count", "descriptor", "loss", "weights", "kept", "metrics", "class_scores"}
     exact = training_images(run)
     for request, _, reply in run.messages("enrol"):
         assert float(reply["count"]["images"]) != exact[request["site"]]

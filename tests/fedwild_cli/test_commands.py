@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
-from sklearn.metrics import roc_auc_score
+from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 
 FEDWILD = str(Path(sys.executable).with_name("fedwild"))
 
@@ -33,7 +33,8 @@ def test_run_puts_results_on_stdout_and_progress_on_stderr(command, small_overri
     assert code == 0
     assert "Round 1/2: 3 of 3 sites, about" in err
     assert "Round 1" not in out
-    assert [line.split()[0] for line in out.strip().splitlines()[-5:-1]] == [
+    assert "better than guessing on the unseen zoo" in out.strip().splitlines()[-1]
+    assert [line.split()[0] for line in out.split("\n\n")[-3].splitlines()[2:-1]] == [
         "zoo",
         "dusk",
         "paper",
@@ -95,6 +96,7 @@ def test_predict_evaluate_and_the_run_agree(command, default_run, stripes, stati
     result = json.loads(command("evaluate", run, stripes / "zoo", "--ood", static, "--json")[1])
     truth = [Path(each["path"]).parent.name for each in seen]
     by_hand = {
+        "balanced_accuracy": balanced_accuracy_score(truth, [each["label"] for each in seen]),
         "accuracy": np.mean([each["label"] == y for each, y in zip(seen, truth, strict=True)]),
         "coverage": np.mean(
             [y in each["prediction_set"] for each, y in zip(seen, truth, strict=True)]

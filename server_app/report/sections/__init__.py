@@ -28,6 +28,7 @@ from server_app.report.sections import (
 
 SECTIONS: tuple[tuple[str, str, Callable[[Record], Iterator[Block]]], ...] = (
     ("verdict", "Verdict", verdict.blocks),
+    ("plan", "Plan", settings.plan),
     ("metrics", "Metrics", metrics.blocks),
     ("by_class", "Classes", by_class.classes),
     ("joints", "Joints", by_class.joints),

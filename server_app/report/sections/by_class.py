@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from fedwild.documents import Notes
 from fedwild.tasks.metric_names import Metric, main_metrics
 from fedwild.text import counted
+from fedwild.trust.estimates import Estimate
 from server_app.report.blocks import Block, Name, Row, Rows, Share, Table, Text, note
-from server_app.report.estimates import Estimate
 from server_app.report.record import Record
 from server_app.report.sections.classes import group_title
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 
 from fedwild.runs.summary import Score
 from fedwild.text import percent
+from fedwild.trust.estimates import Estimate, pool
 from server_app.report.blocks import Block, Name, Row, Rows, Table, Text, note
-from server_app.report.estimates import Estimate, pool
 from server_app.report.plot import SEEN, UNSEEN, Axis, Plot, Series
 from server_app.report.record import Record
 from server_app.report.sections.classes import group_title

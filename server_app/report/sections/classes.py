@@ -7,8 +7,8 @@ import numpy as np
 
 from fedwild.runs.summary import Score
 from fedwild.text import counted
+from fedwild.trust.estimates import Estimate, pool
 from server_app.report.blocks import Block, Name, Row, Rows, Share, Table, Text, note
-from server_app.report.estimates import Estimate, pool
 from server_app.report.heatmap import Heatmap
 from server_app.report.record import Record
 from server_app.report.wording import listed
@@ -21,8 +21,7 @@ def blocks(record: Record) -> Iterator[Block]:
     """Yield a table and a confusion matrix for unseen domains, and for trained ones."""
     if not record.has_labels:
         return
-    groups = {seen: record.domains(seen=seen) for seen in (False, True)}
-    rates = {seen: class_rates(record, list(each.values())) for seen, each in groups.items()}
+    rates = {seen: class_rates(record, _scores(record, seen)) for seen in (False, True)}
     if not (rates := {seen: each for seen, each in rates.items() if each}):
         yield note("There are no results by class: the sites did not send such counts in this run.")
         return
@@ -58,6 +57,13 @@ def group_title(record: Record, seen: bool) -> str:
     return "Training domains" if seen else f"Unseen: {listed(list(record.domains(seen=False)), 3)}"
 
 
+def _scores(record: Record, seen: bool) -> list[Score]:
+    """Under secure sums, only the training sites together have counts by class."""
+    scores: list[Score] = list(record.domains(seen=seen).values())
+    is_summed = seen and not any("by_class" in each for each in scores)
+    return [record.summary["all_seen"]] if is_summed else scores
+
+
 def _worst_first(rates: Rates) -> list[str]:
     def order(label: str) -> tuple[float, int]:
         return (each.value, -each.n) if (each := rates[label][0]) else (math.inf, 0)
@@ -68,7 +74,7 @@ def _worst_first(rates: Rates) -> list[str]:
 def _where(record: Record, seen: bool) -> str:
     """Name the domains, if only some of them sent counts by class."""
     domains = record.domains(seen=seen)
-    if len(sent := [name for name in domains if domains[name].get("by_class")]) < len(domains):
+    if 0 < len(sent := [name for name in domains if domains[name].get("by_class")]) < len(domains):
         return f"On {listed(sent)}"
     return "Where it was trained" if seen else "On unseen data"
 
@@ -107,7 +113,7 @@ def _rare(rates: dict[bool, Rates]) -> str:
 
 
 def _confusion(record: Record, seen: bool) -> Heatmap | None:
-    scores = record.domains(seen=seen).values()
+    scores = _scores(record, seen)
     if not (matrices := [score["confusion"] for score in scores if score.get("confusion")]):
         return None
     counts = np.sum(matrices, axis=0)

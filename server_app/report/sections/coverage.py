@@ -5,8 +5,8 @@ from statistics import fmean
 
 from fedwild.runs.summary import Score
 from fedwild.text import counted, percent
+from fedwild.trust.estimates import Estimate, share_of
 from server_app.report.blocks import Block, Name, Share, Table, Text, note
-from server_app.report.estimates import Estimate, share_of
 from server_app.report.record import Record
 from server_app.report.wording import REVIEW, role, with_interval
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from server_app.report.blocks import Block, Bullets, Name, Table, note
 from server_app.report.record import Record
 from server_app.report.wording import setting
+from server_app.settings import shareable
 
 FIRST = ("recipe", "methods", "model.name", "data.path", "data.holdout", "rounds", "seed")
 MOST_LISTED = 8
@@ -19,6 +20,18 @@ def warnings(record: Record) -> Iterator[Block]:
         yield Bullets(texts)
     else:
         yield Table(["Warning"], [(Name(text),) for text in texts], shown=MOST_LISTED)
+
+
+def plan(record: Record) -> Iterator[Block]:
+    """Yield what was chosen from the data, and why."""
+    if choices := record.summary.get("plan"):
+        values = shareable({key: each["value"] for key, each in choices.items()})
+        rows = [
+            (Name(key), Name(setting(value)), Name(choices[key]["reason"]))
+            for key, value in values.items()
+        ]
+        yield Table(["Setting", "Choice", "Why"], rows, shown=len(rows))
+        yield note("Any override that you give beats the plan.")
 
 
 def blocks(record: Record) -> Iterator[Block]:

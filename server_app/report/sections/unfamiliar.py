@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from fedwild.text import counted
+from fedwild.trust.estimates import Estimate, pool, share_of
 from server_app.report.blocks import Block, Name, Row, Share, Table, Text, note
-from server_app.report.estimates import Estimate, pool, share_of
 from server_app.report.plot import SEEN, STYLES, UNSEEN, Axis, Plot, Point, Series, Style
 from server_app.report.record import Record
 from server_app.report.sections.classes import group_title

@@ -2,14 +2,20 @@
 
 from collections.abc import Iterator
 
+from fedwild.runs.summary import balanced_of, better_than_guessing
 from fedwild.text import counted, percent
-from server_app.report.blocks import Block, Bullets, Name, Row, Share, Table, Text, Tile, note
+from fedwild.trust.estimates import Estimate, difference
+from server_app.report.blocks import Block, Bullets, Name, Row, Rows, Share, Table, Text, Tile, note
 from server_app.report.cautions import cautions
-from server_app.report.estimates import Estimate, difference
+from server_app.report.quality import Quality, guessing_verdict, paragraphs, qualities
 from server_app.report.record import Record
 from server_app.report.wording import REVIEW, for_review, interval, points, role, with_interval
 
 DOMAIN_NOTE = "A domain is one source of images, such as a hospital, a scanner or a camera."
+BALANCED_NOTE = (
+    "Balanced accuracy is the share of a class's images that the model finds, averaged over the "
+    "classes that have test images. Always giving the commonest answer does not raise it."
+)
 INTERVAL_NOTE = (
     "Ranges are 95% intervals for the luck of which images were tested. They take images to be "
     "independent, so they are too narrow if many come from one patient or scene. They do not "
@@ -18,12 +24,21 @@ INTERVAL_NOTE = (
 
 
 def blocks(record: Record) -> Iterator[Block]:
-    """Yield the verdict in words, in three figures, and by domain."""
-    yield Text(in_words(record), "lead")
-    if tiles := list(_tiles(record)):
-        yield Row(tiles)
-    if limits := cautions(record):
+    """Yield the verdict in words, in a few large figures, and by domain."""
+    summary, limits = record.summary, cautions(record)
+    if verdict := guessing_verdict(summary):
+        yield Text(verdict, "lead" if better_than_guessing(summary) else "caution")
+    yield from map(Text, paragraphs(summary))
+    balanced = [each for each in qualities(summary) if each.balanced.estimate]
+    if balanced:
+        yield from (Row(list(_quality_tiles(each))) for each in balanced)
+    else:
+        yield Text(in_words(record), "lead")
+        yield Row(list(_tiles(record)))
+    if limits:
         yield Bullets(limits, "caution", "Before you rely on this")
+    if balanced:
+        yield Text(f"Plain accuracy counts every image alike. {in_words(record)}")
     yield (table := _domain_table(record))
     yield note(" ".join(_small_print(record, REVIEW in table.header)))
 
@@ -39,6 +54,7 @@ def _small_print(record: Record, reviews: bool) -> Iterator[str]:
         yield f"On this page, an image is a {example}."
     yield DOMAIN_NOTE
     if record.has_labels:
+        yield BALANCED_NOTE
         yield INTERVAL_NOTE
     else:
         yield (
@@ -106,6 +122,21 @@ def _scored(record: Record, result: Estimate) -> str:
     return f"got {percent(result.value)} of {images} right (95% interval: {interval(result)})"
 
 
+def _quality_tiles(quality: Quality) -> Iterator[Tile]:
+    (estimate, guessing, _), unseen = quality.balanced, not quality.seen
+    if estimate:
+        details = [interval(estimate), f"Guessing: {percent(guessing)}"]
+        label = f"Balanced accuracy, {role(quality.seen)}"
+        yield Tile(label, percent(estimate.value), list(filter(None, details)), unseen)
+    for kind, weakest in (("class", quality.weakest_class), ("site", quality.weakest_site)):
+        if weakest:
+            name, rate = weakest
+            details = list(filter(None, [interval(rate), counted(rate.n, "test image")]))
+            yield Tile(f"Weakest {kind}: {name}", percent(rate.value), details, unseen)
+    if (review := quality.score["metrics"].get("needs_review")) is not None:
+        yield Tile(REVIEW, percent(review), [counted(quality.score["n"], "test image")], unseen)
+
+
 def _tiles(record: Record) -> Iterator[Tile]:
     unseen, seen = record.scored(seen=False), record.scored(seen=True)
     if worst := record.worst(seen=False):
@@ -135,17 +166,22 @@ def _domain_table(record: Record) -> Table:
     def unseen_then_worst(name: str) -> tuple[bool, float]:
         return domains[name]["seen"], result.value if (result := results[name]) else -1
 
-    rows = [
+    def figures(name: str) -> list[Estimate | None]:
+        balanced = [balanced_of(domains[name]).estimate] if record.has_labels else []
+        return [*balanced, results[name]]
+
+    rows: Rows = [
         (
             Name(name, role(domains[name]["seen"])),
-            Share(results[name], not domains[name]["seen"]),
+            *(Share(each, not domains[name]["seen"]) for each in figures(name)),
             f"{domains[name]['n']:,}",
             percent(domains[name]["metrics"].get("needs_review")),
         )
         for name in sorted(domains, key=unseen_then_worst)
     ]
     noised = " (noised)" if record.noise else ""
-    header = ["Domain", record.metric.title + noised, f"Test images{noised}"]
-    if any(row[3] != percent(None) for row in rows):
+    titles = ["Balanced accuracy"] * record.has_labels + [record.metric.title, "Test images"]
+    header = ["Domain", *(title + noised for title in titles)]
+    if any(row[-1] != percent(None) for row in rows):
         return Table([*header, REVIEW], rows)
-    return Table(header, [row[:3] for row in rows])
+    return Table(header, [row[:-1] for row in rows])

@@ -263,7 +263,8 @@ def test_gains_are_paired_by_seed():
     about = {"status": "completed", "headline": "accuracy", "n": 100, "noised": False}
     about |= {"validation": None, "cpu_seconds": 1, "bytes_up": 1}
     results = {
-        (name, "xy"[domain], seed): about | {"metrics": {"accuracy": score}}
+        (name, "xy"[domain], seed): about
+        | {"metrics": {"accuracy": score, "balanced_accuracy": 1 - score}}
         for name, scores in (("plain", plain), ("better", better))
         for (domain, seed), score in np.ndenumerate(scores)
     }
@@ -275,6 +276,11 @@ def test_gains_are_paired_by_seed():
     alone = stats.ttest_1samp(better.mean(axis=0), 0).confidence_interval()
     assert summary["intervals"]["seeds"] == pytest.approx(alone)
     assert summary["worst_domain"] == "y"
+    assert summary["balanced_worst_domain"] == "x"
+    assert summary["balanced_worst"] == pytest.approx(1 - better[0].mean())
+    assert summary["balanced_mean"] == pytest.approx(1 - better.mean())
+    results["better", "x", 0]["metrics"]["balanced_accuracy"] = None
+    assert summarise(plan, results)["balanced_mean"] is None
 
 
 def test_json_and_another_format_are_refused(command, tmp_path):

@@ -6,9 +6,9 @@ import pytest
 from scipy.stats import binomtest
 
 import server_app.report
+from fedwild.trust.estimates import wilson
 from server_app.report import page
 from server_app.report.comparison import comparison_page, differing_settings, mismatches
-from server_app.report.estimates import wilson
 from server_app.report.plot import Axis
 from server_app.report.record import Record
 from server_app.report.sections.shift import layout
@@ -19,16 +19,16 @@ def set_result(record, domain, accuracy, n):
     record.summary["domains"][domain] |= {"n": n, "metrics": {"accuracy": accuracy}}
 
 
-def test_the_verdict_comes_first_with_interval_and_support(made_up, read):
+def test_the_verdict_gives_plain_accuracy_with_interval_and_support(made_up, read):
     record = made_up()
     for domain, accuracy in {"new": 0.52, "a": 0.9, "b": 0.8, "c": 0.85}.items():
         set_result(record, domain, accuracy, 1500)
     low, high = binomtest(780, 1500).proportion_ci(method="wilson")
-    assert next(iter(read(record).values())).startswith(
-        "Verdict On new, a domain that it never trained on, the model got 52.0% of 1,500 test "
+    assert (
+        "On new, a domain that it never trained on, the model got 52.0% of 1,500 test "
         f"images right (95% interval: {low:.1%} to {high:.1%}). That is 33.0 points below its "
         "85.0% where it was trained. Of the 3 training domains, b scored lowest: 80.0%"
-    )
+    ) in next(iter(read(record).values()))
 
 
 def test_a_sound_run_has_no_cautions(made_up, read):
@@ -53,20 +53,13 @@ def test_the_verdict_admits_small_support(made_up, read):
     assert "points below" not in verdict
 
 
-def test_high_accuracy_on_lopsided_classes_is_not_praised(made_up, read):
-    record = made_up()
-    set_result(record, "new", 0.95, 1000)
-    for label, n in (("cat", 950), ("dog", 50)):
-        record.summary["domains"]["new"]["by_class"][label]["n"] = n
-    assert "commonest class would score 95% on new" in read(record)["verdict"]
-
-
 def test_a_domain_without_results_is_named_and_not_ranked(made_up, read):
     record = made_up()
     set_result(record, "new", None, 0)
+    record.summary["all_unseen"] = {"seen": False, "n": 0, "metrics": {}}
     record.summary["domains"]["new"]["reason"] = "none of its sites answered"
     verdict = read(record)["verdict"]
-    assert "Unseen domain Not tested" in verdict
+    assert "does not show how the model does at a site that it has never seen" in verdict
     assert "new (none of its sites answered)" in verdict
 
 

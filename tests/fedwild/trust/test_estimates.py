@@ -2,7 +2,14 @@ import numpy as np
 import pytest
 from scipy.stats import binomtest
 
-from server_app.report.estimates import difference, noised_share, pool, wilson
+from fedwild.trust.estimates import (
+    balanced,
+    difference,
+    noised_balanced,
+    noised_share,
+    pool,
+    wilson,
+)
 
 
 @pytest.mark.parametrize(("right", "n"), [(0, 1), (1, 2), (0, 30), (30, 30), (781, 1500)])
@@ -44,3 +51,34 @@ def test_noise_costs_a_large_site_little_width():
     plain = wilson(0.5, 10_000)
     wide = noised_share(plain, [(5000, 5000)], 20)
     assert 1 < (wide.high - wide.low) / (plain.high - plain.low) < 1.05
+
+
+def by_class(right, cases):
+    rows = zip(right, cases, strict=True)
+    return {i: {"n": n, "sensitivity": r / n if n else None} for i, (r, n) in enumerate(rows)}
+
+
+def test_a_class_without_cases_counts_neither_for_the_mean_nor_for_guessing():
+    found = balanced(by_class([90, 0, 5], [100, 0, 10]))
+    assert (found.value, found.guessing) == pytest.approx((0.7, 0.5))
+    assert balanced(by_class([0, 0], [0, 0])) == (None, None, None)
+    assert balanced(by_class([50, 0], [50, 0])).is_better is None
+
+
+@pytest.mark.parametrize("cases", [(500, 100, 8), (5, 5, 5), (900, 900, 0)])
+@pytest.mark.parametrize("answers", [(1, 0, 0), (0.5, 0.3, 0.2)])
+def test_a_model_that_ignores_the_image_seldom_passes_with_or_without_noise(cases, answers):
+    rng, passes = np.random.default_rng(0), []
+    for right in rng.binomial(cases, answers, (400, 3)):
+        counts = np.stack([right, cases - right], 1)[:, None] / 2 + rng.normal(0, 10, (3, 2, 2))
+        noised = noised_balanced(counts.clip(0).tolist(), 10)
+        passes.append([balanced(by_class(right, cases)).is_better, noised.is_better])
+    assert np.mean(passes, axis=0).max() < 0.05
+
+
+def test_noise_leaves_a_figure_only_where_every_class_stands_clear_of_it():
+    common = [[(900, 100)], [(700, 300)]]
+    clear, exact = noised_balanced(common, 20), balanced(by_class([900, 700], [1000, 1000]))
+    assert clear.value == pytest.approx(0.8)
+    assert clear.estimate.low < exact.estimate.low
+    assert noised_balanced([*common, [(25, 0)]], 20) == (None, None, True)

@@ -3,13 +3,16 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from statistics import fmean
+from typing import Any, NamedTuple
 
 Z = 1.959963984540054
 CLAMP_BIAS = 1 / math.sqrt(2 * math.pi)
 """The most, in standard deviations, that setting negative noised counts to 0 adds on average."""
 CLEAR_OF_ZERO = 3
 """A count this many standard deviations above 0 is taken to be free of that bias."""
+CLEAR_OF_NOISE = 5
+"""A class with this many standard deviations' worth of noised cases has a recall worth stating."""
 
 
 @dataclass(frozen=True)
@@ -65,6 +68,69 @@ def difference(first: Estimate, second: Estimate) -> tuple[float, float, float]:
     below = math.hypot(first.value - first.low, second.high - second.value)
     above = math.hypot(first.high - first.value, second.value - second.low)
     return gap, gap - below, gap + above
+
+
+def mean_of(shares: Sequence[Estimate]) -> Estimate:
+    """Return the plain mean of independent shares.
+
+    Their intervals' distances on each side add in squares (MOVER: Zou, Huang and Zhang, 2009).
+    """
+    mean, count = fmean(each.value for each in shares), len(shares)
+    below = math.hypot(*(each.value - each.low for each in shares)) / count
+    above = math.hypot(*(each.high - each.value for each in shares)) / count
+    ends = max(0.0, mean - below), min(1.0, mean + above)
+    return Estimate(mean, sum(each.n for each in shares), ends)
+
+
+class Balanced(NamedTuple):
+    """Mean recall over the classes that have cases, and how that stands to guessing."""
+
+    estimate: Estimate | None = None
+    guessing: float | None = None
+    """What any answer scores that ignores the image."""
+    is_better: bool | None = None
+    """The interval lies above `guessing`. Cases of a single class cannot tell."""
+
+    @property
+    def value(self) -> float | None:
+        return self.estimate.value if self.estimate else None
+
+
+def balanced(by_class: Mapping[str, Mapping[str, Any]]) -> Balanced:
+    """Return the balanced accuracy of a score's exact `by_class`."""
+    recalls = [_recall(row["sensitivity"], row["n"]) for row in by_class.values() if row["n"]]
+    return _against_guessing(recalls) if recalls else Balanced()
+
+
+def noised_balanced(classes: Sequence[Sequence[tuple[float, float]]], std: float) -> Balanced:
+    """Return the same from each class's noised (right, wrong) counts at each site.
+
+    Noise hides which classes have cases, so there is a figure only if all clearly do. The verdict
+    needs no such knowledge: a model beats guessing if its recalls add up to more than 1.
+    """
+    recalls, sites = [], len(classes[0])
+    for counts in classes:
+        right, wrong = map(sum, zip(*counts, strict=True))
+        plain = Estimate(right / (right + wrong or 1), round(right + wrong))
+        recalls.append(noised_share(plain, counts, std))
+    least = std * (2 * CLAMP_BIAS * sites + CLEAR_OF_NOISE * math.sqrt(sites))
+    if all(each.n >= least for each in recalls):
+        return _against_guessing(recalls)
+    # A class that may have no cases adds only the least that its counts allow.
+    sure = [each if each.n >= least else Estimate(each.low, each.n) for each in recalls]
+    return Balanced(is_better=_against_guessing(sure).is_better)
+
+
+def _recall(value: float, n: int) -> Estimate:
+    """Without the continuity correction, guessing would pass too often where classes are small."""
+    step = 0.5 / n
+    ends = wilson(max(0, value - step), n).low, wilson(min(1, value + step), n).high
+    return Estimate(value, n, ends)
+
+
+def _against_guessing(recalls: Sequence[Estimate]) -> Balanced:
+    mean, guessing = mean_of(recalls), 1 / len(recalls)
+    return Balanced(mean, guessing, mean.low > guessing if len(recalls) > 1 else None)
 
 
 def _score_interval(right: float, wrong: float, noise: float) -> tuple[float, float]:

@@ -1,0 +1,115 @@
+"""How good a classifier is, in the words that end a run and open its report and its model card."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from fedwild.runs.summary import Score, Summary, balanced_of, better_than_guessing, judged_on
+from fedwild.tasks.metric_names import headline_named
+from fedwild.text import counted, percent
+from fedwild.trust.estimates import Balanced, Estimate, wilson
+from server_app.report.wording import interval, listed
+
+
+class Quality(NamedTuple):
+    """The figures of the unseen domains together, or of the training ones."""
+
+    seen: bool
+    where: str
+    score: Score
+    balanced: Balanced
+    weakest_class: tuple[str, Estimate] | None
+    weakest_site: tuple[str, Estimate] | None
+    """None for a single site."""
+
+
+def qualities(summary: Summary) -> list[Quality]:
+    """Return the figures of each group that has test images, the unseen one first."""
+    found = []
+    for score in (summary.get("all_unseen"), summary["all_seen"]):
+        if score and headline_named(summary["headline"]).counts_examples and score["n"]:
+            seen = score["seen"]
+            weakest = _weakest_class(score), _weakest_site(summary, seen)
+            found.append(Quality(seen, _where(summary, seen), score, balanced_of(score), *weakest))
+    return found
+
+
+def guessing_verdict(summary: Summary) -> str | None:
+    """Return whether the model beats guessing, if that was measured."""
+    if (score := judged_on(summary)) is None:
+        return None
+    where = _where(summary, score["seen"])
+    if better_than_guessing(summary):
+        return f"This model is better than guessing {where}."
+    noise = " through their privacy noise" * bool(summary["privacy"]["metrics_noise"])
+    return (
+        f"This model is no better than guessing {where}, as far as the test images show{noise}. "
+        "Do not rely on it."
+    )
+
+
+def paragraphs(summary: Summary) -> list[str]:
+    """Return a paragraph for each group, and what to expect at a new site."""
+    groups = [" ".join(_sentences(summary, each)) for each in qualities(summary)]
+    return [*groups, _new_site(summary)] if groups or summary.get("new_site") else []
+
+
+def quality_lines(summary: Summary) -> list[str]:
+    """Return the paragraphs, and then the verdict."""
+    return list(filter(None, [*paragraphs(summary), guessing_verdict(summary)]))
+
+
+def _where(summary: Summary, seen: bool) -> str:
+    unseen = [name for name, score in summary["domains"].items() if not score["seen"]]
+    return "where it was trained" if seen else f"on the unseen {listed(unseen)}"
+
+
+def _weakest_class(score: Score) -> tuple[str, Estimate] | None:
+    rows = score.get("by_class", {}).items()
+    rates = [(name, wilson(row["sensitivity"], row["n"])) for name, row in rows if row["n"]]
+    missed = [each for each in rates if each[1].value < 1]
+    return min(missed, key=lambda each: (each[1].value, -each[1].n), default=None)
+
+
+def _weakest_site(summary: Summary, seen: bool) -> tuple[str, Estimate] | None:
+    sites = (summary["sites"] if seen else summary["held_out_sites"]).items()
+    known = [(name, each) for name, site in sites if (each := balanced_of(site).estimate)]
+    return min(known, key=lambda each: (each[1].value, each[0])) if len(known) > 1 else None
+
+
+def _sentences(summary: Summary, quality: Quality) -> Iterator[str]:
+    (estimate, guessing, _), noised = quality.balanced, summary["privacy"]["metrics_noise"]
+    opening = f"{quality.where[0].upper()}{quality.where[1:]}, balanced accuracy is"
+    if estimate:
+        reach = f" (95% interval: {interval(estimate)})" if estimate.interval else ""
+        yield (
+            f"{opening} {'about ' * bool(noised)}{_figure(estimate)}{reach} on "
+            f"{counted(estimate.n, 'test image')}; always guessing scores {percent(guessing)}."
+        )
+    elif noised and "against_guessing" in quality.score:
+        yield f"{opening} not known: some class has too few test images for the privacy noise."
+    else:
+        yield f"{opening} not known: the sites did not send counts by class."
+    if quality.weakest_class:
+        name, rate = quality.weakest_class
+        found = f"{rate.value * rate.n:,.0f} of {counted(rate.n, 'image')}"
+        yield f"The weakest class is “{name}”, with {found} found."
+    if quality.weakest_site:
+        name, rate = quality.weakest_site
+        yield f"The weakest site is {name}, at {_figure(rate)}."
+    if (review := quality.score["metrics"].get("needs_review")) is not None:
+        yield f"{percent(review)} of the images need review."
+
+
+def _figure(estimate: Estimate) -> str:
+    """Under secure sums a site gives whole percent, and no interval."""
+    return percent(estimate.value) if estimate.interval else f"about {estimate.value:.0%}"
+
+
+def _new_site(summary: Summary) -> str:
+    if not (expected := summary.get("new_site")):
+        return "This run has no estimate for a new site from leaving each training domain out."
+    return (
+        f"At a new site, expect about {expected['estimate']:.0%} "
+        f"{headline_named(expected['metric']).label} ({expected['low']:.0%} to "
+        f"{expected['high']:.0%}), estimated by leaving each training domain out."
+    )
