@@ -1,6 +1,5 @@
 """Turns a request's bytes into a reply's. Failures stay at the site; only refusals leave."""
 
-import errno
 import json
 import sys
 import traceback
@@ -26,7 +25,7 @@ from client_app.site import NO_POLICY, NodeConfig, SimulatedSite, Site
 from fedwild.config.schema import Config, Trait
 from fedwild.data.classes import class_key
 from fedwild.data.used import record_use
-from fedwild.errors import InputError, Refusal
+from fedwild.errors import OUT_OF_MEMORY, InputError, Refusal, is_disk_full, is_out_of_memory
 from fedwild.messages import batching, wire
 from fedwild.messages.channels import CORE_CHANNELS
 from fedwild.messages.protocol import ENCODER_STEP, PROTOCOL, Profile, Request
@@ -162,6 +161,7 @@ def _require_wide_update(context: SiteContext, trainer: Trainer) -> None:
         )
 
 
+DISK_FULL = "Its disk is full."
 UNSPECIFIC_FAILURE = "It failed. The reason is in the site's own log."
 BAD_POLICY = "Its policy file cannot be used. The reason is in the site's own log."
 BAD_DATA = "Its data or records cannot be used. The reason is in the site's own log."
@@ -201,23 +201,17 @@ def respond(body: bytes, node_config: NodeConfig) -> bytes:
             print(f"Error: {error}", file=sys.stderr)
         reason = f"It failed: {error}" if simulated else BAD_DATA if policy else BAD_POLICY
     except Exception as error:
+        if is_out_of_memory(error):
+            return _refusal(OUT_OF_MEMORY, policy, request, simulated)
         # Exception text may name files or patients.
         traceback.print_exc(file=sys.stderr)
-        reason = f"It failed: {error!r}" if simulated else _kind_of_failure(error)
+        kind = DISK_FULL if is_disk_full(error) else UNSPECIFIC_FAILURE
+        reason = f"It failed: {error!r}" if simulated else kind
     return _refusal(reason, policy, request, simulated)
 
 
 def _is_simulated(node_config: NodeConfig) -> bool:
     return "policy" not in node_config and "partition-id" in node_config
-
-
-def _kind_of_failure(error: Exception) -> str:
-    """Return one of a few fixed sentences, which tell the operator whom to call about what."""
-    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
-        return "Its disk is full."
-    if isinstance(error, MemoryError):
-        return "It ran out of memory."
-    return UNSPECIFIC_FAILURE
 
 
 def _own_policy(node_config: NodeConfig) -> Policy:

@@ -61,7 +61,7 @@ class DevicePolicy(Options):
         default=None, description="The memory that training may use. Unset: all of it."
     )
     threads: PositiveInt | None = Field(
-        default=None, description="CPU threads to use. Unset: the run's `threads`."
+        default=None, le=256, description="CPU threads to use. Unset: the run's `threads`."
     )
 
 

@@ -1,7 +1,19 @@
 """The errors that FedWild shows without a traceback, and how it words them."""
 
+import errno
+import re
 from collections.abc import Iterable
 from difflib import get_close_matches
+
+OUT_OF_MEMORY = (
+    "It ran out of memory. Lower train.batch_size, data.image_size or workers, or choose a smaller "
+    "model. If images were being read, shrink the largest."
+)
+# PyTorch and ONNX Runtime tell a failed allocation from other errors only by its words.
+_NO_MEMORY = re.compile(
+    "out of memory|(can't|cannot|failed to) allocate memory|bad_alloc|size calculation overflowed",
+    re.IGNORECASE,
+)
 
 
 class FedWildError(Exception):
@@ -14,6 +26,17 @@ class InputError(FedWildError):
 
 class Refusal(FedWildError):
     """A site declines a request. Unlike other errors, the message may leave the site."""
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    """Say whether the error is a failed allocation, in RAM or on a GPU."""
+    is_bare = isinstance(error, MemoryError)
+    return is_bare or (not isinstance(error, FedWildError) and bool(_NO_MEMORY.search(str(error))))
+
+
+def is_disk_full(error: Exception) -> bool:
+    """Say whether the error is a write to a disk or a quota that has no room."""
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

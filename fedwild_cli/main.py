@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+from contextlib import suppress
 from itertools import pairwise
 from typing import Annotated
 
@@ -10,7 +11,7 @@ import typer
 import typer.core
 
 from fedwild import __version__
-from fedwild.errors import FedWildError, InputError
+from fedwild.errors import OUT_OF_MEMORY, FedWildError, InputError, is_disk_full, is_out_of_memory
 from fedwild.text import printable
 from fedwild_cli.commands import (
     audit,
@@ -97,6 +98,28 @@ def _refuse_empty(words: list[str]) -> None:
             )
 
 
+def _run_command() -> None:
+    """Any command can meet the machine's limits, at any line."""
+    try:
+        try:
+            app()
+        finally:
+            sys.stdout.flush()
+    except Exception as error:
+        if is_out_of_memory(error):
+            raise FedWildError(OUT_OF_MEMORY) from None
+        if not (is_disk_full(error) or isinstance(error, BrokenPipeError)):
+            raise
+        with suppress(OSError):
+            sys.stdout.close()  # Python would try to write the rest as it exits.
+        if isinstance(error, BrokenPipeError):
+            sys.exit(1)
+        where = getattr(error, "filename", None) or "the output"
+        raise FedWildError(
+            f"Cannot write {where}: the disk is full. Free some space, or write to another disk."
+        ) from None
+
+
 def main() -> None:
     """Run a command. Exit with 2 for wrong input, and with 1 for any other failure."""
     os.environ.update(FLWR_TELEMETRY_ENABLED="0", FLWR_DISABLE_UPDATE_CHECK="1")
@@ -104,7 +127,7 @@ def main() -> None:
     os.environ["PYTHONSAFEPATH"] = "1"
     try:
         _refuse_empty(sys.argv)
-        app()
+        _run_command()
     except FedWildError as error:
         print("Error: " + "\n  ".join(map(printable, str(error).split("\n"))), file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)

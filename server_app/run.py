@@ -12,7 +12,7 @@ from flwr.app import ArrayRecord
 from fedwild.config.schema import Config, Trait
 from fedwild.data.findings import without_names
 from fedwild.documents import Notes
-from fedwild.errors import FedWildError, InputError
+from fedwild.errors import OUT_OF_MEMORY, FedWildError, InputError, is_out_of_memory
 from fedwild.machine import prepare_device, reuse_freed_memory
 from fedwild.messages.channels import SAMPLES
 from fedwild.planning.encoder import with_encoder
@@ -92,6 +92,9 @@ def execute(
             _mark_failed(folder, run, failure)
             raise failure from error
         except Exception as error:
+            if is_out_of_memory(error):
+                _mark_failed(folder, run, failure := FedWildError(OUT_OF_MEMORY))
+                raise failure from error
             _mark_failed(folder, run, error)
             raise
     closing = f"Finished in {duration(time.monotonic() - started)}. The run is in {folder.path}"

@@ -101,7 +101,7 @@ class TrainOptions(Options):
     max_steps: PositiveInt | None = Field(
         default=None, description="The most steps in a local epoch. Unset: all of its batches."
     )
-    batch_size: PositiveInt = Field(default=32, description="Images in a step.")
+    batch_size: PositiveInt = Field(default=32, le=10**9, description="Images in a step.")
     optimizer: Literal["sgd", "adamw"] = Field(
         default="sgd", description="It starts afresh in each round, so a site keeps no state."
     )

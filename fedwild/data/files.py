@@ -8,13 +8,21 @@ import unicodedata
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from functools import cached_property
+from lzma import LZMAError
 from pathlib import Path
-from typing import BinaryIO, Protocol
+from typing import IO, Any, BinaryIO, Protocol
 
 from fedwild.data import limits
 from fedwild.errors import InputError
 
+MISSING = "no such file"
+MOST_NESTED = 64
+_TOO_DEEP = f"nested more than {MOST_NESTED} folders deep; move its files up"
+_LINKED_AGAIN = "a link within links, to a folder that is listed already; remove it"
+_READ_AT_ONCE = 1 << 22
+_UNPACKING_ERRORS = (zipfile.BadZipFile, zlib.error, LZMAError, EOFError, RuntimeError, OSError)
 _LEFTOVER_NAMES = frozenset(
     {
         "__macosx",
@@ -54,9 +62,6 @@ def by_loose_name(names: Iterable[str]) -> dict[str, str]:
     return {loose: found[0] for loose, found in alike.items() if len(found) == 1}
 
 
-MISSING = "no such file"
-
-
 class Unreadable(Exception):
     """One file cannot be used. The message says why, without naming the file."""
 
@@ -65,6 +70,8 @@ class Files(Protocol):
     """Files named by relative paths with forward slashes."""
 
     location: Path
+    skipped: dict[str, str]
+    """The folders that `walk` did not look into, and why."""
 
     def walk(self) -> Iterator[str]:
         """Yield every file, and every folder with a final slash."""
@@ -88,26 +95,37 @@ def check_size(size: int, limit: int) -> None:
 
 
 class Folder:
-    """A folder on disk. Links are followed, except in circles."""
+    """A folder on disk. Links are followed, except in circles and where they would multiply."""
 
     def __init__(self, location: Path) -> None:
         self.location = location
+        self.skipped: dict[str, str] = {}
         self._spellings: dict[Path, dict[str, str]] = {}
 
     def walk(self) -> Iterator[str]:
-        return self._walk("", frozenset())
+        return self._walk("", (self.location.resolve(),), set(), is_repeat=False)
 
-    def _walk(self, prefix: str, ancestors: frozenset[Path]) -> Iterator[str]:
-        folder = (self.location / prefix).resolve()
-        if folder in ancestors:
-            return
-        for name, is_folder in _children(folder):
+    def _walk(
+        self, prefix: str, trail: tuple[Path, ...], listed: set[Path], *, is_repeat: bool
+    ) -> Iterator[str]:
+        """A folder may be reached by many links, but within such a repeat none repeats another."""
+        listed.add(trail[-1])
+        for name, is_folder in _children(trail[-1]):
+            path = prefix + name
             if not is_folder:
-                yield prefix + name
+                yield path
                 continue
-            yield f"{prefix}{name}/"
-            if not is_leftover(name):
-                yield from self._walk(f"{prefix}{name}/", ancestors | {folder})
+            target = (trail[-1] / name).resolve()
+            if is_leftover(name) or target in trail:
+                yield f"{path}/"
+            elif len(trail) > MOST_NESTED:
+                self.skipped[path] = _TOO_DEEP
+            elif is_repeat and target in listed and target != trail[-1] / name:
+                self.skipped[path] = _LINKED_AGAIN
+            else:
+                yield f"{path}/"
+                again = is_repeat or target in listed
+                yield from self._walk(f"{path}/", (*trail, target), listed, is_repeat=again)
 
     def stamp(self, path: str) -> str | None:
         try:
@@ -119,6 +137,8 @@ class Folder:
 
     def open(self, path: str, limit: int) -> BinaryIO:
         file = self.location / path
+        if path in self.skipped:
+            raise Unreadable(self.skipped[path])
         if self.stamp(path) is None:
             raise Unreadable(MISSING)
         status = file.stat()
@@ -129,6 +149,8 @@ class Folder:
             return file.open("rb")
         except PermissionError:
             raise Unreadable("no permission to read it") from None
+        except OSError as error:
+            raise Unreadable(f"cannot be opened ({error.strerror})") from None
 
     def respell(self, path: str) -> str:
         if self.stamp(path) is not None:
@@ -150,11 +172,55 @@ class Folder:
 def _children(folder: Path) -> list[tuple[str, bool]]:
     try:
         with os.scandir(folder) as entries:
-            return sorted((entry.name, entry.is_dir()) for entry in entries)
+            return sorted((entry.name, _is_folder(entry)) for entry in entries)
     except OSError as error:
         raise InputError(
             f"Cannot list {folder}: {error.strerror}. Make it readable, or move it away."
         ) from None
+
+
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    """A link that leads only to itself is one more file that cannot be read."""
+    return os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()  # noqa: PTH112
+
+
+class _Member(io.RawIOBase):
+    """A large file in a zip, which is unpacked only as far as it is read."""
+
+    def __init__(self, stream: IO[bytes], size: int) -> None:
+        self._stream, self._size, self._position = stream, size, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = max(0, offset + (0, self._position, self._size)[whence])
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        with _unpacking():
+            stream = self._stream
+            # A step back unpacks all again, so a decoder that jumps about gets the whole file.
+            is_far = isinstance(stream, zipfile.ZipExtFile) and self._position > _READ_AT_ONCE
+            if is_far and self._position < stream.tell():
+                stream.seek(0)
+                self._stream = stream = io.BytesIO(stream.read(self._size))
+            stream.seek(self._position)
+            content = stream.read(min(len(buffer), _READ_AT_ONCE))
+        buffer[: len(content)] = content
+        self._position += len(content)
+        return len(content)
+
+
+@contextmanager
+def _unpacking() -> Iterator[None]:
+    try:
+        yield
+    except _UNPACKING_ERRORS as error:
+        raise Unreadable(f"cannot be unpacked ({error})") from None
 
 
 class Archive:
@@ -170,6 +236,8 @@ class Archive:
             ) from None
         self._members = {_member_path(member): member for member in self._zip.infolist()}
         self._check_members()
+        deep = (path for path in self._members if path.count("/") > MOST_NESTED)
+        self.skipped = {"/".join(path.split("/")[: MOST_NESTED + 1]): _TOO_DEEP for path in deep}
 
     def _check_members(self) -> None:
         unpacked = sum(member.file_size for member in self._members.values())
@@ -190,7 +258,7 @@ class Archive:
                 )
 
     def walk(self) -> Iterator[str]:
-        return (path for path in sorted(self._members) if path)
+        return (path for path in sorted(self._members) if path and path.count("/") <= MOST_NESTED)
 
     def stamp(self, path: str) -> str | None:
         member = self._members.get(path)
@@ -198,13 +266,13 @@ class Archive:
 
     def open(self, path: str, limit: int) -> BinaryIO:
         if (member := self._members.get(path)) is None:
-            raise Unreadable(MISSING)
+            raise Unreadable(self.skipped.get(path, MISSING))
         check_size(member.file_size, limit)
-        try:
+        with _unpacking():
+            if member.file_size > _READ_AT_ONCE:
+                return io.BufferedReader(_Member(self._zip.open(member), member.file_size))
             with self._zip.open(member) as file:
                 return io.BytesIO(file.read(member.file_size + 1))
-        except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, OSError) as error:
-            raise Unreadable(f"cannot be unpacked ({error})") from None
 
     def respell(self, path: str) -> str:
         return path if path in self._members else self._spellings.get(loosely(path), path)
