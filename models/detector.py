@@ -11,7 +11,6 @@ from models.trunks import Trunk
 
 STRIDES = (8, 16, 32)
 WIDTH = 192
-MOST_DETECTIONS = 100
 
 
 class Objects(NamedTuple):

@@ -7,6 +7,7 @@ list, or NO_CLASS. With S for `data.image_size`, and n for a length that may dif
     boxes          float32 (n, 4)     left, top, right, bottom
     box_classes    int16   (n,)
     crowds         bool    (n,)       the box marks a region that is neither trained on nor scored
+    difficult      bool    (n,)       those of `crowds` that are one object each, by VOC's flag
     joints         float32 (n, 2)     x, y of the joints that are marked
     joint_classes  int16   (n,)
     extent         float32 (3,)       in the file's pixels: the example's width and height, and the

@@ -58,9 +58,12 @@ def _by_name(images: DomainImages, values: NDArray[Any], classes: Sequence[str])
 
 def _objects(images: DomainImages, classes: Sequence[str]) -> Contents:
     objects = [each["box_classes"][~each["crowds"]] for each in _annotations(images)]
+    difficult = sum(int(each["difficult"].sum()) for each in _annotations(images))
     return {
         "objects_per_class": _by_name(images, _totals(images, iter(objects)), classes),
-        "crowd_regions": sum(int(each["crowds"].sum()) for each in _annotations(images)),
+        "crowd_regions": sum(int(each["crowds"].sum()) for each in _annotations(images))
+        - difficult,
+        "difficult_objects": difficult,
         "images_without_objects": sum(not len(each) for each in objects),
     }
 
@@ -157,6 +160,7 @@ def survey(path: str | Path, options: DataOptions, reader: Reader) -> Survey:
     classes = distinct_names(name for images in domains for name in images.named_classes)
     duplicates = list(_duplicates(domains))
     problems = [*listing.problems, *_image_problems(domains), *listing.faults]
+    problems += [Problem(*each) for each in listing.files.skipped.items()]
     problems += [fault for images in domains for fault in images.faults()]
     return Survey(
         classes=classes,

@@ -5,10 +5,12 @@ from pathlib import Path
 from typing import get_args
 
 from fedwild.config.schema import task_names, task_options_type
+from fedwild.data.annotated.label_formats import name_of
 from fedwild.data.files import Files, is_leftover, open_files
 from fedwild.data.formats import is_image, suffix_of
 from fedwild.data.reader import Reader
 from fedwild.data.sources import manifest_inside
+from fedwild.tasks.maps.folders import MASK_NAME
 from fedwild.tasks.maps.options import MADE_OF_COLOURS, TargetName
 
 CLASSIFICATION = "classification"
@@ -44,9 +46,11 @@ def _ruled_out(files: Files, paths: Sequence[str]) -> set[str]:
     samples = [*{(path.rpartition("/")[0], suffix_of(path)): path for path in paths}.values()]
     unfit = set(MADE_OF_COLOURS)
     if not reader_of("autoencoder").recognises(files, samples):
-        unfit |= {*get_args(TargetName), "multitask"}
+        unfit |= {*get_args(TargetName), "multitask"} - {"segmentation"}
     if all(is_image(files, path) for path in samples):
         unfit |= {"detection", "pose"}
+        if "depth" in unfit and not any(map(MASK_NAME.fullmatch, map(name_of, paths))):
+            unfit.add("segmentation")
     return unfit
 
 

@@ -44,6 +44,7 @@ _BESIDE_IMAGES = {"objects_per_class": "objects", "pixel_shares": "share of pixe
 _TOTALS = (
     "images_without_objects",
     "crowd_regions",
+    "difficult_objects",
     "unlabelled_share",
     "people",
     "people_with_one_image",

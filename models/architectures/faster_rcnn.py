@@ -1,26 +1,65 @@
 """Faster R-CNN (Ren et al., 2015): torchvision's proposal network and box heads."""
 
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
 from torch import Tensor, nn
-from torchvision.models.detection import faster_rcnn
+from torchvision.models.detection import faster_rcnn, rpn
 from torchvision.models.detection.anchor_utils import AnchorGenerator
 from torchvision.ops import MultiScaleRoIAlign
 
-from models.detector import MOST_DETECTIONS, STRIDES, Detector, Objects, canvas, pyramid
+from models.detector import STRIDES, Detector, Objects, canvas, pyramid
 from models.network import Parts
 
 POOLED_SIDE = 5
 HIDDEN = 512
 PROPOSALS = 128
 SAMPLED_PROPOSALS = 64
+LIKELY = 0.6
+"""The objectness from which a region is proposed, however many others are."""
 ANCHOR_CELLS = (2, 4)
 """An anchor's side, in cells of its level."""
 ASPECTS = (0.5, 1.0, 2.0)
 BACKGROUND = 1
 """torchvision keeps the first label for the background."""
+
+
+class Proposer(rpn.RegionProposalNetwork):  # type: ignore[misc]
+    """Proposes more regions in a crowded image, so that no number of objects is too many."""
+
+    def __init__(self, anchors: AnchorGenerator, head: nn.Module) -> None:
+        super().__init__(
+            anchors,
+            head,
+            fg_iou_thresh=0.7,
+            bg_iou_thresh=0.3,
+            batch_size_per_image=256,
+            positive_fraction=0.5,
+            pre_nms_top_n={},
+            post_nms_top_n={},
+            nms_thresh=0.7,
+        )
+        self._likely = 0
+
+    def pre_nms_top_n(self) -> int:
+        return 2 * PROPOSALS if self.training else max(4 * PROPOSALS, self._likely)
+
+    def post_nms_top_n(self) -> int:
+        return PROPOSALS if self.training else sys.maxsize
+
+    def filter_proposals(
+        self, boxes: Tensor, logits: Tensor, sizes: list[tuple[int, int]], anchors: list[int]
+    ) -> tuple[list[Tensor], list[Tensor]]:
+        kept, scores = [], []
+        for own, own_logits, size in zip(boxes, logits.view(len(boxes), -1), sizes, strict=True):
+            self._likely = int((own_logits.sigmoid() >= LIKELY).sum())
+            [found], [ranked] = super().filter_proposals(own[None], own_logits, [size], anchors)
+            count = max(PROPOSALS, int((ranked >= LIKELY).sum()))
+            kept.append(found[:count])
+            scores.append(ranked[:count])
+        return kept, scores
 
 
 class FasterRcnn(Detector):
@@ -37,18 +76,14 @@ class FasterRcnn(Detector):
         whole = faster_rcnn.FasterRCNN(
             no_backbone,
             rpn_anchor_generator=anchors,
-            rpn_pre_nms_top_n_train=2 * PROPOSALS,
-            rpn_pre_nms_top_n_test=4 * PROPOSALS,
-            rpn_post_nms_top_n_train=PROPOSALS,
-            rpn_post_nms_top_n_test=PROPOSALS,
             box_roi_pool=MultiScaleRoIAlign(["0"], POOLED_SIDE, sampling_ratio=1),
             box_head=faster_rcnn.TwoMLPHead(width * POOLED_SIDE**2, hidden),
             box_predictor=faster_rcnn.FastRCNNPredictor(hidden, classes + BACKGROUND),
             box_batch_size_per_image=SAMPLED_PROPOSALS,
             box_positive_fraction=0.5,
-            box_detections_per_img=MOST_DETECTIONS,
+            box_detections_per_img=sys.maxsize,
         )
-        self.rpn, self.roi_heads = whole.rpn, whole.roi_heads
+        self.rpn, self.roi_heads = Proposer(anchors, whole.rpn.head), whole.roi_heads
 
     def losses(self, maps: Tensor, truths: list[Objects]) -> Tensor:
         losses = []

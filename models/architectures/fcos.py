@@ -1,5 +1,6 @@
 """FCOS (Tian et al., 2019), the one-stage detector: torchvision's heads, loss and decoding."""
 
+import sys
 from functools import partial
 
 import torch
@@ -7,10 +8,11 @@ from torch import Tensor, nn
 from torchvision.models.detection import fcos
 from torchvision.models.detection.anchor_utils import AnchorGenerator
 
-from models.detector import MOST_DETECTIONS, STRIDES, Detector, Objects, canvas, pyramid
+from models.detector import STRIDES, Detector, Objects, canvas, pyramid
 from models.network import Parts
 
 HEAD_CONVOLUTIONS = 1
+LEAST_CANDIDATES = 500
 
 
 class Fcos(Detector):
@@ -39,8 +41,7 @@ class Fcos(Detector):
             head=head,
             score_thresh=0.1,
             nms_thresh=0.5,
-            detections_per_img=MOST_DETECTIONS,
-            topk_candidates=500,
+            detections_per_img=sys.maxsize,
         )
 
     def losses(self, maps: Tensor, truths: list[Objects]) -> Tensor:
@@ -59,6 +60,7 @@ class Fcos(Detector):
         levels, (images, side) = pyramid(maps), canvas(maps)
         cells, anchors = _cells(levels), self.fcos.anchor_generator(images, levels)
         outputs = {name: each.split(cells, dim=1) for name, each in self.fcos.head(levels).items()}
+        self.fcos.topk_candidates = max(LEAST_CANDIDATES, *cells)  # Every cell may find an object.
         found = self.fcos.postprocess_detections(
             outputs, [each.split(cells) for each in anchors], images.image_sizes
         )

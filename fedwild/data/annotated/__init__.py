@@ -1,1 +1,1 @@
-"""What the readers of annotated images share: layouts, label files and COCO."""
+"""What the readers of annotated images share: layouts, label files, shapes and COCO."""

@@ -1,4 +1,4 @@
-"""COCO JSON, as far as boxes and keypoints share it."""
+"""COCO JSON, as far as boxes, masks and keypoints share it."""
 
 import re
 from collections import Counter
@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from fedwild.data.annotated.frames import Size, declared_size
-from fedwild.data.annotated.label_files import read_json, record, records
+from fedwild.data.annotated.label_files import is_set, number, read_json, record, records
 from fedwild.data.annotated.label_formats import DomainFolder, below_split, name_of
 from fedwild.data.annotated.layout import Paths
 from fedwild.data.classes import tidy_name
@@ -48,6 +48,29 @@ def json_files(paths: Paths, preferred: str) -> list[str]:
         if _PLACES.fullmatch(below_split(path)) and not name_of(path).startswith(_OTHER_TASKS)
     ]
     return [path for path in found if preferred in name_of(path).lower()] or found
+
+
+def instance_files(paths: Paths) -> Paths:
+    """Return the files that may hold boxes and outlines."""
+    return [p for p in json_files(paths, "instances") if "keypoints" not in name_of(p).lower()]
+
+
+def is_from_cvat(annotation: Record) -> bool:
+    """CVAT gives every annotation `attributes`, which COCO's own lack."""
+    return isinstance(annotation.get("attributes"), dict)
+
+
+def is_crowd(annotation: Record) -> bool:
+    """CVAT sets `iscrowd` on whatever was painted with its brush, to announce the run lengths."""
+    if is_from_cvat(annotation) and isinstance(annotation.get("segmentation"), dict):
+        return any(is_set(annotation["attributes"].get(key)) for key in ("is_crowd", "iscrowd"))
+    return is_set(annotation.get("iscrowd"))
+
+
+def rotation_of(annotation: Record) -> float:
+    """Return the degrees by which `bbox` is to be turned. That of a brushed mask already fits."""
+    degrees = record(annotation.get("attributes")).get("rotation") or annotation.get("rotation")
+    return 0 if isinstance(annotation.get("segmentation"), dict) else number(degrees or 0)
 
 
 def read_documents(folder: DomainFolder, paths: Paths) -> Iterator[Document]:

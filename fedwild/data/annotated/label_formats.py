@@ -4,7 +4,8 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import groupby
 from pathlib import Path
 
 from fedwild.data.annotated.label_files import read_ends
@@ -15,7 +16,11 @@ from fedwild.data.formats import is_image
 from fedwild.data.listing import Domain, Listing, Problem, some_of, split_named
 from fedwild.errors import InputError
 
+PRECEDENCE: tuple[Split | None, ...] = (None, "train", "val", "test")
+"""An image that is given two splits stays in the later one."""
+
 _FILES_SAMPLED = 20
+_ROLES = ("images", "jpegimages", "img", "labels", "annotations", "ann", "json")
 
 
 @dataclass
@@ -141,31 +146,38 @@ def list_formats(
     own_domain: str | None,
 ) -> Listing:
     """List each domain in the first of the formats that gives it an example."""
+    fill = partial(fill_domain, formats, cache_dir)
+    return list_domains(source, own_domain, layout, holds_any(formats), fill)
 
-    def fill(listing: Listing, domain: Domain, prefix: str, inside: Paths) -> None:
-        folder = DomainFolder(listing, domain, prefix, [prefix + p for p in inside], cache_dir)
-        for each in formats:
-            labels = [prefix + path for path in each.label_files(inside)]
-            if labels and not domain.entries:
-                domain.classes.clear()
-                each.fill(folder, labels)
-            elif _shows(listing.files, labels, each.sign):
-                folder.note(f"the {each.name} annotations are not read, as there are others.")
-                folder.used.update(labels)
-        if unnamed := [path for path in folder.images if path not in folder.used]:
-            folder.note(
-                f"no annotation names these images, which are left out: {some_of(unnamed)}."
-            )
-        listing.ignored += sorted(set(folder.paths) - folder.used - set(unnamed))
 
-    return list_domains(source, own_domain, layout, _holds_any(formats), fill)
+def fill_domain(
+    formats: Sequence[Format],
+    cache_dir: Path,
+    listing: Listing,
+    domain: Domain,
+    prefix: str,
+    inside: Paths,
+) -> None:
+    """Add a folder's examples to its domain."""
+    folder = DomainFolder(listing, domain, prefix, [prefix + p for p in inside], cache_dir)
+    for each in formats:
+        labels = [prefix + path for path in each.label_files(inside)]
+        if labels and not domain.entries:
+            domain.classes.clear()
+            each.fill(folder, labels)
+        elif _shows(listing.files, labels, each.sign):
+            folder.note(f"the {each.name} annotations are not read, as there are others.")
+            folder.used.update(labels)
+    if unnamed := [path for path in folder.images if path not in folder.used]:
+        folder.note(f"no annotation names these images, which are left out: {some_of(unnamed)}.")
+    listing.ignored += sorted(set(folder.paths) - folder.used - set(unnamed))
 
 
 def recognise(formats: Sequence[Format], files: Files, paths: Paths) -> bool:
     """Say whether some domain has files that are named and written as in one of the formats."""
     return any(
         _shows(files, [prefix + path for path in each.label_files(inside)], each.sign)
-        for prefix, inside in domain_folders(paths, _holds_any(formats)).items()
+        for prefix, inside in domain_folders(paths, holds_any(formats)).items()
         for each in formats
     )
 
@@ -186,7 +198,31 @@ def below_split(path: str) -> str:
     return rest if slash and split_named(top.rstrip("0123456789_-")) else path.lower()
 
 
-def _holds_any(formats: Sequence[Format]) -> Callable[[Paths], bool]:
+def pairing_key(path: str) -> str:
+    """Return what an image's path and its label file's have in common."""
+    *folders, name = loosely(path).split("/")
+    return "/".join([*(f for f in folders if f not in _ROLES), name.rpartition(".")[0] or name])
+
+
+def nearest_first(lists: Paths, home: str) -> list[list[str]]:
+    """Group class lists by how near they are to the labels in a folder.
+
+    The folder's own branch comes first, in which images/val/ counts as labels/val/. The lists of
+    other branches come last, all together.
+    """
+
+    def nearness(path: str) -> tuple[int, int]:
+        place = path.removesuffix(name_of(path))
+        if not pairing_key(f"{home}/").startswith(branch := pairing_key(place)):
+            return -1, -1
+        return branch.count("/"), place.count("/") if f"{home}/".startswith(place) else -1
+
+    ranked = sorted(lists, key=nearness, reverse=True)
+    return [list(level) for _, level in groupby(ranked, nearness)]
+
+
+def holds_any(formats: Sequence[Format]) -> Callable[[Paths], bool]:
+    """Return a test of whether a folder's files are named as in one of the formats."""
     return lambda paths: any(each.label_files(paths) for each in formats)
 
 

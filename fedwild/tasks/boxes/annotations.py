@@ -10,8 +10,16 @@ import numpy as np
 
 from fedwild.data.annotated.frames import Frame, Size
 from fedwild.data.annotated.label_files import read_text
-from fedwild.data.annotated.label_formats import DomainFolder, folder_of, name_of
+from fedwild.data.annotated.label_formats import (
+    PRECEDENCE,
+    DomainFolder,
+    folder_of,
+    name_of,
+    pairing_key,
+)
 from fedwild.data.annotated.layout import Paths
+from fedwild.data.annotated.shape_files import IGNORE, Drawing
+from fedwild.data.annotated.shapes import Point, corners_of, extreme_points
 from fedwild.data.annotations import Annotations
 from fedwild.data.classes import class_key
 from fedwild.data.contract import Split
@@ -20,11 +28,6 @@ from fedwild.data.listing import Entry, some_of, split_named
 
 # Tools disagree by a pixel on where an image begins and ends, which is no fault.
 _SLACK_PIXELS = 1.01
-
-PRECEDENCE: tuple[Split | None, ...] = (None, "train", "val", "test")
-"""An image that is given two splits stays in the later one."""
-
-_ROLES = ("images", "jpegimages", "labels", "annotations")
 
 
 class Box(NamedTuple):
@@ -36,6 +39,7 @@ class Box(NamedTuple):
     right: float
     bottom: float
     crowd: bool = False
+    difficult: bool = False
 
 
 class Marks(NamedTuple):
@@ -72,7 +76,8 @@ def box_annotations(
     annotations: Annotations = {
         "boxes": np.sort(corners, axis=1).reshape(-1, 4).astype(np.float32),
         "box_classes": np.array([index_of[box.name] for box in kept], np.int16),
-        "crowds": np.array([box.crowd for box in kept], bool),
+        "crowds": np.array([box.crowd or box.difficult for box in kept], bool),
+        "difficult": np.array([box.difficult for box in kept], bool),
     }
     return annotations, faults
 
@@ -96,7 +101,7 @@ def _mended(box: Box, marks: Marks, size: Size) -> tuple[Box | None, str]:
         return None, "has no area within the image; dropped"
     if any(max(-edge, edge - side) > _SLACK_PIXELS for edge, side in edges):
         fault = "reaches outside the image; clipped"
-    return Box(box.name, left, top, right, bottom, box.crowd), fault
+    return Box(box.name, left, top, right, bottom, box.crowd, box.difficult), fault
 
 
 @lru_cache(maxsize=1)
@@ -115,6 +120,22 @@ def add_entries(folder: DomainFolder, entries: Iterable[Entry]) -> None:
         marks = entry.details or Marks()
         folder.domain.entries.append(entry._replace(details=marks))
         folder.domain.classes.update(box.name for box in marks.boxes)
+
+
+def add_drawings(folder: DomainFolder, drawings: Iterable[Drawing]) -> None:
+    """Add the images to the domain, with the box around each object's shapes."""
+    entries = []
+    for path, split, size, shapes in drawings:
+        objects: dict[tuple[str, str | int], list[Point]] = {}
+        for index, shape in enumerate(shapes):
+            if shape.name == IGNORE or class_key(shape.name).strip("_") == "background":
+                folder.fault(path, f"a shape of '{shape.name}' is no object; dropped")
+            else:
+                key = shape.name, shape.group or index
+                objects.setdefault(key, []).extend(extreme_points(shape))
+        boxes = tuple(Box(name, *corners_of(points)) for (name, _), points in objects.items())
+        entries.append(Entry(path, "", split, details=Marks(boxes, size)))
+    add_entries(folder, entries)
 
 
 def _once_each(folder: DomainFolder, entries: Iterable[Entry]) -> list[Entry]:
@@ -154,8 +175,8 @@ def paired_entries(
     folder: DomainFolder, labels: Paths, lists: Paths, read: Callable[[str], Marks]
 ) -> Iterator[Entry]:
     """Yield each image with what `read` makes of its label file. `lists` are like train.txt."""
-    label_of = {_key(folder.inside(path)): path for path in labels}
-    keys = {path: _key(folder.inside(path)) for path in folder.images}
+    label_of = {pairing_key(folder.inside(path)): path for path in labels}
+    keys = {path: pairing_key(folder.inside(path)) for path in folder.images}
     sharing, listed = Counter(keys.values()), _listed_splits(folder, lists, keys)
     folder.used.update(labels)
     for key in sorted(label_of.keys() - sharing.keys()):
@@ -193,12 +214,6 @@ def split_of_list(path: str) -> Split | None:
     stem, _, suffix = name_of(path).lower().rpartition(".")
     stem = stem.removeprefix("autosplit_").rstrip("0123456789")
     return split_named(stem.replace("trainval", "train")) if suffix == "txt" else None
-
-
-def _key(path: str) -> str:
-    """Return what an image's path and its label file's have in common."""
-    *folders, name = loosely(path).split("/")
-    return "/".join([*(f for f in folders if f not in _ROLES), name.rpartition(".")[0] or name])
 
 
 def _listed_splits(

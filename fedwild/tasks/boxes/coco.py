@@ -1,15 +1,19 @@
 """COCO's instances: a box is `[left, top, width, height]` in pixels."""
 
-from fedwild.data.annotated.coco import Record, json_files, read_documents
-from fedwild.data.annotated.label_files import is_set, numbers
-from fedwild.data.annotated.label_formats import DomainFolder, Format, name_of
+from fedwild.data.annotated.coco import (
+    Record,
+    instance_files,
+    is_crowd,
+    read_documents,
+    rotation_of,
+)
+from fedwild.data.annotated.label_files import numbers
+from fedwild.data.annotated.label_formats import DomainFolder, Format
 from fedwild.data.annotated.layout import Paths
-from fedwild.data.listing import Entry
+from fedwild.data.annotated.shapes import corners_of, rectangle
+from fedwild.data.listing import Entry, some_of
+from fedwild.errors import InputError
 from fedwild.tasks.boxes.annotations import Box, Marks, add_entries
-
-
-def _label_files(paths: Paths) -> Paths:
-    return [p for p in json_files(paths, "instances") if "keypoints" not in name_of(p).lower()]
 
 
 def _fill(folder: DomainFolder, labels: Paths) -> None:
@@ -25,13 +29,21 @@ def _fill(folder: DomainFolder, labels: Paths) -> None:
         for path, split, size, objects in photos:
             boxes = tuple(_box(each, category) for each, category in objects)
             entries.append(Entry(path, "", split, details=Marks(boxes, size)))
+    found = [box for entry in entries for box in entry.details.boxes]
+    if found and all(box.crowd for box in found):
+        raise InputError(
+            f"Every object in {some_of(labels)} has iscrowd 1, so none would be trained on or "
+            "scored. Set iscrowd to 0 for those that are single objects."
+        )
     add_entries(folder, entries)
 
 
 def _box(annotation: Record, category: Record) -> Box:
     left, top, width, height = numbers(annotation.get("bbox"), 4)
-    crowd = is_set(annotation.get("iscrowd"))
-    return Box(category["name"], left, top, left + width, top + height, crowd)
+    corners = left, top, left + width, top + height
+    if degrees := rotation_of(annotation):
+        corners = corners_of(rectangle(corners, degrees))
+    return Box(category["name"], *corners, is_crowd(annotation))
 
 
-COCO = Format("COCO", _label_files, r'"bbox"\s*:', _fill)
+COCO = Format("COCO", instance_files, r'"bbox"\s*:', _fill)

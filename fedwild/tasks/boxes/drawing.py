@@ -17,6 +17,7 @@ def draw_boxes(canvas: Image.Image, annotations: Annotations, classes: Sequence[
     """Draw on the canvas. The surest box goes on top."""
     indices, scores = annotations["box_classes"], annotations.get("box_scores")
     crowds = annotations.get("crowds", np.zeros(len(indices), bool))
+    difficult = annotations.get("difficult", np.zeros(len(indices), bool))
     boxes = annotations["boxes"].reshape(-1, 2, 2).astype(np.float64)
     shown = np.flatnonzero((indices != NO_CLASS) & np.isfinite(boxes).all(axis=(1, 2)))
     if scores is not None:
@@ -29,7 +30,8 @@ def draw_boxes(canvas: Image.Image, annotations: Annotations, classes: Sequence[
             corners[row].ravel().round().tolist(), None, class_colour(indices[row]), width
         )
     for row in shown if side >= _SMALLEST_LABELLED else ():
-        text = one_line(classes[indices[row]], _LONGEST_NAME) + (" (crowd)" if crowds[row] else "")
+        text = one_line(classes[indices[row]], _LONGEST_NAME)
+        text += " (difficult)" if difficult[row] else " (crowd)" if crowds[row] else ""
         text += "" if scores is None else f" {scores[row]:.2f}"
         _label(canvas, corners[row, 0].tolist(), text, class_colour(indices[row]))
 

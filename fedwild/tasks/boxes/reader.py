@@ -1,23 +1,36 @@
-"""Images with boxes, from COCO JSON, BDD100K JSON, VOC XML or YOLO text."""
+"""Images with boxes, from the files of COCO, BDD100K, CVAT, VOC, YOLO or labelme."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from fedwild.data.annotated import shape_files
 from fedwild.data.annotated.frames import find_frame
-from fedwild.data.annotated.label_formats import list_formats, recognise
+from fedwild.data.annotated.label_formats import Format, list_formats, recognise
 from fedwild.data.decoding import Decoded
 from fedwild.data.files import Files, Unreadable
 from fedwild.data.listing import Entry, Listing
 from fedwild.data.options import DataOptions
 from fedwild.data.reader import Reader
-from fedwild.tasks.boxes.annotations import box_annotations
+from fedwild.tasks.boxes.annotations import add_drawings, box_annotations
 from fedwild.tasks.boxes.bdd import BDD, UNDEFINED
 from fedwild.tasks.boxes.coco import COCO
 from fedwild.tasks.boxes.voc import VOC
 from fedwild.tasks.boxes.yolo import YOLO
 
-FORMATS = (COCO, BDD, VOC, YOLO)
+CVAT = Format(
+    "CVAT",
+    shape_files.cvat_files,
+    "<(box|polygon|mask|ellipse) ",
+    lambda folder, labels: add_drawings(folder, shape_files.read_cvat(folder, labels)),
+)
+LABELME = Format(
+    "labelme",
+    shape_files.labelme_files,
+    r'"shapes"\s*:\s*\[\s*\{',
+    lambda folder, labels: add_drawings(folder, shape_files.read_labelme(folder, labels)),
+)
+FORMATS = (COCO, BDD, CVAT, VOC, YOLO, LABELME)
 
 
 @dataclass(frozen=True)
@@ -26,7 +39,8 @@ class Boxes(Reader):
 
     layout = (
         "images with annotations/instances_*.json (COCO), Annotations/*.xml (VOC), "
-        "labels/*.txt (YOLO) or labels/*.json (BDD100K)"
+        "labels/*.txt (YOLO), labels/*.json (BDD100K), annotations.xml (CVAT) or a JSON file "
+        "beside each (labelme)"
     )
     least_classes = 1
 

@@ -46,11 +46,13 @@ def no_detections(classes: int) -> Channel:
     return {"objects": zeros(classes), **outcomes}
 
 
-def add_detections(counts: Channel, found: Objects, truth: Objects, crowds: Tensor) -> None:
+def add_detections(
+    counts: Channel, found: Objects, truth: Objects, crowds: Tensor, difficult: Tensor
+) -> None:
     """Add one image's detections, the most confident first, to the counts."""
     assert found.scores is not None
     counts["objects"] += torch.bincount(truth.classes[~crowds], minlength=len(counts["objects"]))
-    outcomes = torch.from_numpy(_match(found, truth, crowds))
+    outcomes = torch.from_numpy(_match(found, truth, crowds, difficult))
     bins = (found.scores * BINS).long().clamp(0, BINS - 1)
     for name, outcome in (("right", RIGHT), ("wrong", WRONG)):
         box, overlap = (outcomes == outcome).nonzero(as_tuple=True)
@@ -78,15 +80,22 @@ def _envelope(precisions: Counts, is_peak: NDArray[np.bool_]) -> Counts:
     return np.maximum.accumulate(np.append(precisions * is_peak, 0)[::-1])[::-1]
 
 
-def _match(found: Objects, truth: Objects, crowds: Tensor) -> NDArray[np.int64]:
-    """Return each detection's outcome at each of the `OVERLAPS`."""
+def _match(found: Objects, truth: Objects, crowds: Tensor, difficult: Tensor) -> NDArray[np.int64]:
+    """Return each detection's outcome at each of the `OVERLAPS`.
+
+    As in COCO, one that lies in a crowd and matches no object is ignored. As in VOC, so is one
+    whose best match is a difficult object.
+    """
     outcomes = np.full((len(found.boxes), len(OVERLAPS)), WRONG)
-    of_any_class = _overlaps(found.boxes.double(), truth.boxes.double(), crowds)
+    of_any_class = _overlaps(found.boxes.double(), truth.boxes.double(), crowds & ~difficult)
     overlaps = (of_any_class * (found.classes[:, None] == truth.classes)).numpy()
-    is_crowd = crowds.numpy()
-    is_free = np.tile(~is_crowd, (len(OVERLAPS), 1))
+    is_crowd, is_difficult = (crowds & ~difficult).numpy(), difficult.numpy()
+    is_free = np.tile(~crowds.numpy(), (len(OVERLAPS), 1))
     for box in np.flatnonzero((overlaps >= OVERLAPS[0]).any(axis=1)):
         outcomes[box, overlaps[box, is_crowd].max(initial=0) >= OVERLAPS] = IGNORED
+        if is_difficult[best := (overlaps[box] * ~is_crowd).argmax()]:
+            outcomes[box, overlaps[box, best] >= OVERLAPS] = IGNORED
+            continue
         open_to = overlaps[box] * is_free
         matched = np.flatnonzero(open_to.max(axis=1) >= OVERLAPS)
         outcomes[box, matched] = RIGHT
@@ -146,10 +155,11 @@ class Detection(Task[DetectionOptions]):
         for predictions, batch in scored:
             total["images"] += len(batch.labels)
             found = (predictions[key].cpu() for key in ("boxes", "box_classes", "box_scores"))
-            marks = (batch.annotations[key].cpu() for key in ("boxes", "box_classes", "crowds"))
-            for *own, boxes, classes, crowds in zip(*found, *marks, strict=True):
-                truth = _unpadded(boxes, classes)
-                add_detections(total, _unpadded(*own), truth, crowds[classes != NO_CLASS])
+            keys = ("boxes", "box_classes", "crowds", "difficult")
+            marks = (batch.annotations[key].cpu() for key in keys)
+            for *own, boxes, classes, crowds, difficult in zip(*found, *marks, strict=True):
+                truth, is_real = _unpadded(boxes, classes), classes != NO_CLASS
+                add_detections(total, _unpadded(*own), truth, crowds[is_real], difficult[is_real])
         return total
 
     def metrics(self, metric_state: Channel) -> Metrics:

@@ -12,8 +12,10 @@ from fedwild.data.sources import list_source
 from fedwild.errors import InputError
 from fedwild.tasks.recognition import tasks_that_fit
 
-_IMAGE_FOLDER = re.compile(r"(jpeg)?images|imgs?|img_dir|rgb|leftimg8bit|(train|val|valid|test)\d*")
-_SURELY_NO_CLASS = re.compile(r"(jpeg)?images|imgs|img_dir|(train|val|test)[0-9]{4}")
+_IMAGE_FOLDER = re.compile(
+    r"(jpeg)?images(t[rs])?|imgs?|img_dir|rgb|leftimg8bit|(train|val|valid|test)\d*"
+)
+_SURELY_NO_CLASS = re.compile(r"(jpeg)?images(t[rs])?|imgs|img_dir|(train|val|test)[0-9]{4}")
 _ANNOTATION_SUFFIXES = frozenset({"xml", "json", "txt", "mat", "npy", "xyz", "off", "ply"})
 _CAMERA_IN_NAME = re.compile(r"[0-9]_c(am)?[0-9]", re.IGNORECASE)
 

@@ -11,6 +11,7 @@ from fedwild.data.contract import Split
 from fedwild.data.files import Files
 from fedwild.data.formats import is_image, suffix_of
 from fedwild.data.listing import split_named
+from fedwild.errors import InputError
 
 IMAGE = "image"
 SEGMENTATION = "segmentation"
@@ -18,10 +19,10 @@ DEPTH = "depth"
 AUTOENCODER = "autoencoder"
 
 _FOLDERS = {
-    IMAGE: "images image imgs img rgb jpegimages leftimg8bit img_dir",
+    IMAGE: "images image imgs img rgb jpegimages leftimg8bit img_dir imagestr imagests",
     SEGMENTATION: "segmentationclass segment_semantic 1st_manual masks mask segmentation "
     "segmentations seg labels label annotations annotation ann_dir gt gts gtfine ground_truth "
-    "groundtruth",
+    "groundtruth segmentationclasspng labelstr labelsts",
     DEPTH: "depth depths depth_zbuffer depth_euclidean",
     "normals": "normals normal",
     "keypoints2d": "keypoints2d",
@@ -49,6 +50,13 @@ _TAGS = (
     "reshading|curvature"
 )
 _TAGGED = re.compile(rf"^({_TAGS})[_-]|[_.-]({_TAGS}|jpe?g|png|tiff?|bmp)$|_domain_\w+$")
+MASK_NAME = re.compile(r"(.+?)[_-](?:mask|seg|segmentation|gt)(?:[_-]?\d+)?\.\w+", re.IGNORECASE)
+"""A mask among images. It is one only if the image that it names is there too."""
+_EXPORTED = re.compile(r"(.+/)?([^/]+)/(img|label)\.png")
+"""labelme's export of single files gives each image a folder."""
+_NNUNET_IMAGES = ("imagestr", "imagests")
+_NNUNET_CHANNEL = re.compile(r"(.+)_(\d{4})")
+_VOLUMES = (".nii", ".nii.gz", ".nrrd", ".mha", ".mhd")
 _TASKONOMY = re.compile(r"(point_\d+)_view_\d+_domain_\w+")
 
 
@@ -104,13 +112,51 @@ def is_domain(paths: Paths) -> bool:
     return any(each.role == IMAGE and not any(map(role_of, each.below)) for each in placed)
 
 
+def has_loose_masks(paths: Paths) -> bool:
+    """Say whether images and their masks lie together here, or in this folder's splits."""
+    return any(each.role == SEGMENTATION for each in _with_masks(_loose("", paths)))
+
+
+def first_volume(paths: Paths) -> str | None:
+    """Return a file that shows the images to be 3D. nnU-Net gives a 3D TIFF a JSON of spacings."""
+    images = (each for path in paths if (each := _place("", path)) and each.role == IMAGE)
+    for each in images:
+        has_spacing = each.folder in _NNUNET_IMAGES and suffix_of(each.path) == "json"
+        if has_spacing or each.path.lower().endswith(_VOLUMES):
+            return each.path
+    return None
+
+
 def sort_files(files: Files, prefix: str, paths: Paths) -> dict[str, list[Placed]]:
     """Return each role's files, from one folder for each role and split."""
+    placed = [each for path in sorted(paths) if (each := _place(prefix, path))]
+    if not any(each.role == IMAGE for each in placed):
+        placed = _loose(prefix, sorted(paths))
+    placed = [each for each in placed if _is_array(files, each)]
+    if not any(each.role == SEGMENTATION for each in placed):
+        placed = _with_masks(placed)
     by_role: dict[str, list[Placed]] = {}
-    for path in sorted(paths):
-        if (each := _place(prefix, path)) and _is_array(files, each):
-            by_role.setdefault(each.role, []).append(each)
-    return {role: _from_first_folder(placed, FOLDERS[role]) for role, placed in by_role.items()}
+    for each in placed:
+        by_role.setdefault(each.role, []).append(each)
+    return {role: _from_first_folder(own, FOLDERS[role]) for role, own in by_role.items()}
+
+
+def as_cases(images: Sequence[Placed], masks: Sequence[Placed]) -> list[Placed]:
+    """Take nnU-Net's channel number off each stem, and leave out its test images without masks."""
+    stems, splits = {each.stem for each in masks}, {each.split for each in masks}
+    cases = []
+    for image in images:
+        found = image.folder in _NNUNET_IMAGES and _NNUNET_CHANNEL.fullmatch(image.stem)
+        if found and found[1] in stems and image.stem not in stems:
+            if int(found[2]):
+                raise InputError(
+                    f"{image.path} is a further channel of the case {found[1]}, and an example is "
+                    "read from one file. Keep one channel, or join them in the file _0000."
+                )
+            cases.append(image._replace(stem=found[1]))
+        elif image.folder != "imagests" or image.split in splits or not masks:
+            cases.append(image)
+    return cases
 
 
 def partners(images: Sequence[Placed], targets: Sequence[Placed]) -> Iterator[list[Placed]]:
@@ -147,7 +193,36 @@ def _place(prefix: str, path: str) -> Placed | None:
     folder, *below = folders
     if below and not split and (split := _split(below[0])):
         below = below[1:]
+    if folder_key(folder) in ("imagests", "labelsts"):
+        split = "test"
     return Placed(prefix + path, role, folder_key(folder), split, tuple(below), stem_of(path))
+
+
+def _loose(prefix: str, paths: Paths) -> list[Placed]:
+    """Place the files that lie in no role's folder."""
+    placed = []
+    for path in paths:
+        role, folder, stem = IMAGE, path.rpartition("/")[0], stem_of(path)
+        if own := _EXPORTED.fullmatch(path):
+            role = IMAGE if own[3] == "img" else SEGMENTATION
+            folder, stem = (own[1] or "").rstrip("/"), own[2]
+        if not folder or _split(folder):
+            placed.append(Placed(prefix + path, role, FOLDERS[role][0], _split(folder), (), stem))
+    return placed
+
+
+def _with_masks(placed: list[Placed]) -> list[Placed]:
+    """Give the role of a mask to each image that is named as another one, with a mask's tag."""
+    names = [MASK_NAME.fullmatch(each.path.rpartition("/")[2]) for each in placed]
+    keys = {_exact_key(each) for each in placed if each.role == IMAGE} if any(names) else ()
+    masks = (
+        name and each._replace(role=SEGMENTATION, folder="masks", stem=name[1])
+        for each, name in zip(placed, names, strict=True)
+    )
+    return [
+        mask if mask and each.role == IMAGE and _exact_key(mask) in keys else each
+        for each, mask in zip(placed, masks, strict=True)
+    ]
 
 
 def _split(folder: str) -> Split | None:

@@ -14,6 +14,7 @@ from fedwild.tasks.maps.sidecars import Names
 from fedwild.tasks.maps.stored import COLOUR, WHITE, Codes, distances, spelt
 from fedwild.tasks.maps.values import NEAR, Values
 
+BACKGROUND = "background"
 UNLABELLED = ""
 _UNLABELLED_NAMES = {"unlabelled", "unlabeled", "void", "ignore", "ignored", "uncertain"}
 
@@ -45,8 +46,8 @@ def plain_legend(values: Values, domain: str) -> Legend:
 def named_legend(values: Values, names: Names, domain: str) -> Legend:
     """Give the values their names, or refuse names that do not fit the masks."""
     codes = _codes_of_names(values, names)
-    listed = ["background", *names.names] if len(codes) > len(names.names) else names.names
-    meanings = dict(zip(codes, map(_meaning, listed), strict=True))
+    listed = [BACKGROUND, *names.names] if len(codes) > len(names.names) else names.names
+    meanings = dict(zip(codes, map(meaning_of, listed), strict=True))
     if set(meanings) == {0, 1}:
         _refuse_doubtful_white(values, domain)
     if set(meanings) == {0, WHITE} or (set(meanings) == {0, 1} and not values.white_is_void):
@@ -106,7 +107,8 @@ def _emptiness(table: NDArray[np.int64], legend: Legend, classes: Sequence[str])
     return ["all background, kept"] if all(map(is_background, shown)) else []
 
 
-def _meaning(name: str) -> str:
+def meaning_of(name: str) -> str:
+    """Return the class of this name, or UNLABELLED."""
     return UNLABELLED if class_key(name).strip("_") in _UNLABELLED_NAMES else name
 
 

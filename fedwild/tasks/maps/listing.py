@@ -4,20 +4,25 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from fedwild.data.annotated.label_formats import fill_domain, folder_of, holds_any
 from fedwild.data.annotated.layout import Paths
 from fedwild.data.classes import class_key, tidy_name
+from fedwild.data.files import Files
 from fedwild.data.listing import Domain, Entry, Listing, Problem, some_of, split_named
 from fedwild.errors import InputError
-from fedwild.tasks.maps import sidecars
+from fedwild.tasks.maps import painted, sidecars
 from fedwild.tasks.maps.folders import (
     DEPTH,
     DERIVED_FROM,
     IMAGE,
     SEGMENTATION,
     Placed,
+    as_cases,
+    first_volume,
     partners,
     roles_to_read,
     sort_files,
+    stem_of,
     usual_folder,
 )
 from fedwild.tasks.maps.legend import Legend, classes_of, named_legend, plain_legend
@@ -42,14 +47,24 @@ class Recipe(NamedTuple):
 class Lister:
     """Fills the domains, and afterwards reads the masks of those that the listing still has."""
 
-    def __init__(self, targets: Sequence[str]) -> None:
-        self._targets = targets
+    def __init__(self, targets: Sequence[str], cache_dir: Path) -> None:
+        self._targets, self._cache_dir = targets, cache_dir
+        self._paths: dict[str, Paths] = {}
         self._prefixes: dict[str, str] = {}
         self._lacking: dict[str, str] = {}
 
     def fill(self, listing: Listing, domain: Domain, prefix: str, paths: Paths) -> None:
         """Add the examples under a folder. Taskonomy's buildings each make a domain."""
+        if volume := first_volume(paths):
+            raise InputError(
+                f"{listing.files.location} holds 3D volumes ({prefix}{volume}), as nnU-Net and the "
+                "Decathlon lay them out, and only 2D images are read. Save the slices as PNG or "
+                "TIFF in images/ and masks/, with a groups.csv that gives each slice's patient."
+            )
         by_role = sort_files(listing.files, prefix, paths)
+        if SEGMENTATION not in by_role and self._paint(listing, domain, prefix, paths):
+            return
+        by_role[IMAGE] = as_cases(by_role.get(IMAGE, ()), by_role.get(SEGMENTATION, ()))
         placed = {each.path for files in by_role.values() for each in files}
         listing.ignored += [prefix + path for path in paths if prefix + path not in placed]
         splits = sidecars.voc_splits(listing, prefix, paths)
@@ -62,7 +77,7 @@ class Lister:
             del listing.domains[domain.name]
         for building, own in sorted(buildings.items()):
             part = listing.domain(tidy_name(building)) if building else domain
-            self._prefixes[part.name] = prefix
+            self._prefixes[part.name], self._paths[part.name] = prefix, paths
             part.entries += [
                 entry._replace(split=entry.split or splits.get(class_key(image.stem), above))
                 for image, entry in self._examples(listing, part.name, own)
@@ -73,21 +88,63 @@ class Lister:
         if self._lacking and self._lacking.keys() == self._prefixes.keys():
             raise InputError(next(iter(self._lacking.values()))) from None
 
-    def finish(self, listing: Listing, cache_dir: Path) -> None:
+    def finish(self, listing: Listing) -> None:
         """Find the classes, and say what is derived."""
         listing.ignored = [path for path in listing.ignored if not sidecars.is_sidecar(path)]
         said: dict[str, list[str]] = {}
         for domain in listing.domains.values():
             if domain.name in self._lacking:
                 raise InputError(self._lacking[domain.name])
-            notes = (
-                _about_derived(self._targets, domain.entries[0].details) if domain.entries else []
-            )
-            if domain.entries and SEGMENTATION in self._targets:
-                notes += _add_legend(listing, domain, self._prefixes[domain.name], cache_dir)
+            if not domain.entries or isinstance(domain.entries[0].details, painted.Outlines):
+                continue
+            notes = _about_derived(self._targets, domain.entries[0].details)
+            if SEGMENTATION in self._targets:
+                notes += self._add_legends(listing, domain)
             for note in notes:
                 said.setdefault(note, []).append(f"'{domain.name}'")
         listing.notes += [f"In {some_of(domains)}, {note}." for note, domains in said.items()]
+
+    def _paint(self, listing: Listing, domain: Domain, prefix: str, paths: Paths) -> bool:
+        """Take the domain's masks from its shapes, if it has any."""
+        if self._targets != (SEGMENTATION,) or not holds_any(painted.FORMATS)(paths):
+            return False
+        fill_domain(painted.FORMATS, self._cache_dir, listing, domain, prefix, paths)
+        self._prefixes[domain.name] = prefix
+        found = [Placed(e.path, IMAGE, "", e.split, (), stem_of(e.path)) for e in domain.entries]
+        groups = sidecars.find_groups(listing, domain.name, prefix, found)
+        domain.entries = [e._replace(group=g) for e, g in zip(domain.entries, groups, strict=True)]
+        return bool(domain.entries)
+
+    def _add_legends(self, listing: Listing, domain: Domain) -> list[str]:
+        """Give the domain its classes and its entries their legends, and return what to say."""
+        recipe: Recipe = domain.entries[0].details
+        column, paths = recipe.roles.index(SEGMENTATION), self._paths[domain.name]
+        masks = [entry.companions[column] for entry in domain.entries]
+        homes = sorted(set(map(folder_of, masks)))
+        names = sidecars.find_names(listing.files, self._prefixes[domain.name], paths, homes)
+        alike: dict[str, list[str]] = {}
+        for mask in masks:
+            alike.setdefault(repr((names[folder_of(mask)] or ())[1:]), []).append(mask)
+        usual = None if sidecars.has_unread_list(paths) else recipe.folders[column]
+        legends, notes = {}, []
+        for index, own in enumerate(alike.values()):
+            given = names[folder_of(own[0])]
+            name = f"{domain.name}/{index}" if index else domain.name
+            values, by_colour = _values_in(listing.files, name, own, given, self._cache_dir)
+            given = given or (sidecars.TASKONOMY if recipe.taskonomy else _voc_names(usual, values))
+            legend = (
+                named_legend(values, given, domain.name)
+                if given
+                else plain_legend(values, domain.name)
+            )
+            legends |= dict.fromkeys(own, legend._replace(by_colour=by_colour))
+            domain.classes |= classes_of(legend)
+            notes.append(_about_legend(legend, given))
+        domain.entries = [
+            entry._replace(details=entry.details._replace(legend=legends[mask]))
+            for entry, mask in zip(domain.entries, masks, strict=True)
+        ]
+        return notes
 
     def _examples(
         self, listing: Listing, domain: str, by_role: dict[str, list[Placed]]
@@ -148,26 +205,16 @@ def _about_derived(targets: Sequence[str], recipe: Recipe) -> list[str]:
     return notes
 
 
-def _add_legend(listing: Listing, domain: Domain, prefix: str, cache_dir: Path) -> list[str]:
-    """Give the domain its classes and its entries their legend, and return what to say of it."""
-    recipe: Recipe = domain.entries[0].details
-    column = recipe.roles.index(SEGMENTATION)
-    masks = [entry.companions[column] for entry in domain.entries]
-    all_counts = take_census(listing.files, domain.name, masks, cache_dir)
-    given = sidecars.find_names(listing.files, prefix)
+def _values_in(
+    files: Files, name: str, masks: Paths, given: sidecars.Names | None, cache_dir: Path
+) -> tuple[Values, bool]:
+    """Return the masks' values, and whether a palette's colours stand in for its indices."""
+    all_counts = take_census(files, name, masks, cache_dir)
     names_colours = given is not None and max(given.codes or [0]) >= COLOUR
     has_palettes = any(counts.palette for counts in all_counts)
     if by_colour := has_palettes and (names_colours or palettes_disagree(all_counts)):
-        all_counts = take_census(listing.files, domain.name, masks, cache_dir, by_colour)
-    values = find_values(all_counts)
-    given = given or _usual_names(recipe, column, values)
-    legend = (
-        named_legend(values, given, domain.name) if given else plain_legend(values, domain.name)
-    )
-    legend = legend._replace(by_colour=by_colour)
-    domain.classes |= classes_of(legend)
-    domain.entries = [e._replace(details=e.details._replace(legend=legend)) for e in domain.entries]
-    return [_about_legend(legend, given)]
+        all_counts = take_census(files, name, masks, cache_dir, by_colour)
+    return find_values(all_counts), by_colour
 
 
 def _about_legend(legend: Legend, given: sidecars.Names | None) -> str:
@@ -178,10 +225,8 @@ def _about_legend(legend: Legend, given: sidecars.Names | None) -> str:
     return f"mask values are read {source}: {read}"
 
 
-def _usual_names(recipe: Recipe, column: int, values: Values) -> sidecars.Names | None:
-    if recipe.taskonomy:
-        return sidecars.TASKONOMY
-    if recipe.folders[column] != "segmentationclass" or values.codes == [0, WHITE]:
+def _voc_names(folder: str | None, values: Values) -> sidecars.Names | None:
+    if folder != "segmentationclass" or values.codes == [0, WHITE]:
         return None
     coloured = max(values.codes, default=0) >= COLOUR
     own = set(sidecars.VOC.codes or ()) if coloured else set(range(len(sidecars.VOC.names) - 1))

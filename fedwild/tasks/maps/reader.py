@@ -9,16 +9,19 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from fedwild.data.annotated.layout import domain_folders, list_domains
+from fedwild.data.annotated.frames import find_frame
+from fedwild.data.annotated.label_formats import holds_any, recognise
+from fedwild.data.annotated.layout import Paths, domain_folders, list_domains
 from fedwild.data.annotations import MAP_CHANNELS, Annotations
 from fedwild.data.decoding import Decoded, read_upright, to_model_size
 from fedwild.data.files import Files, Unreadable, is_leftover
+from fedwild.data.formats import is_image
 from fedwild.data.listing import Entry, Listing
 from fedwild.data.options import DataOptions
 from fedwild.data.raster import UPRIGHT
 from fedwild.data.reader import Reader
 from fedwild.errors import InputError, suggest
-from fedwild.tasks.maps import quantities
+from fedwild.tasks.maps import painted, quantities
 from fedwild.tasks.maps.folders import (
     DEPTH,
     DERIVED_FROM,
@@ -26,6 +29,8 @@ from fedwild.tasks.maps.folders import (
     SEGMENTATION,
     TARGETS,
     Placed,
+    first_volume,
+    has_loose_masks,
     is_domain,
     partners,
     roles_to_read,
@@ -74,6 +79,27 @@ def decode_example(
     return decoded._replace(annotations=annotations, faults=tuple(faults))
 
 
+def _decode_painted(
+    files: Files, entry: Entry, classes: Sequence[str], options: DataOptions
+) -> Decoded:
+    size = options.image_size
+    image, several_frames = read_upright(files, entry.path, options)
+    frame = find_frame(files, entry.path, image.size, entry.details.size)
+    mask = nearest(painted.painted_classes(entry.details, frame, classes), size, size)
+    decoded = to_model_size(image, several_frames, size)
+    return decoded._replace(annotations={"pixel_classes": mask}, faults=frame.faults)
+
+
+def _are_loose_masks(files: Files, paths: Paths) -> bool:
+    """Folders of images and masks side by side are as likely classes, unless they have splits."""
+    domains = domain_folders(paths, has_loose_masks)
+    masks = (m for own in domains.items() for m in sort_files(files, *own).get(SEGMENTATION, ()))
+    if (first := next(masks, None)) is None:
+        return False
+    others = (path for path in paths if not path.startswith(tuple(domains)))
+    return bool(first.split) or (len(domains) == 1 and not any(is_image(files, p) for p in others))
+
+
 def _derived(
     targets: Sequence[str], image: Image.Image, depth: Map | None, size: int
 ) -> dict[str, Map]:
@@ -108,7 +134,8 @@ class Maps(Reader):
     targets: tuple[str, ...] = (SEGMENTATION,)
 
     layout = (
-        "[<split>/]images/ with masks/, depth/ and so on beside it, VOC's or Taskonomy's layout"
+        "[<split>/]images/ with masks/, depth/ and so on beside it, or the layout of VOC, "
+        "nnU-Net, Roboflow, labelme, CVAT, COCO or Taskonomy"
     )
 
     def __post_init__(self) -> None:
@@ -123,27 +150,43 @@ class Maps(Reader):
     def recognises(self, files: Files, paths: Sequence[str]) -> bool:
         visible = [path for path in paths if not path.endswith("/") and not is_leftover(path)]
         domains = domain_folders(visible, is_domain)
-        return any(self._suffices(sort_files(files, *domain)) for domain in domains.items())
+        if any(self._suffices(sort_files(files, *domain)) for domain in domains.items()):
+            return True
+        return self.targets == (SEGMENTATION,) and (
+            any(map(first_volume, domains.values()))
+            or _are_loose_masks(files, visible)
+            or recognise(painted.FORMATS, files, visible)
+        )
 
     def list(self, source: str | Path, cache_dir: Path, own_domain: str | None = None) -> Listing:
-        lister = Lister(self.targets)
+        lister = Lister(self.targets, cache_dir)
         try:
-            listing = list_domains(source, own_domain, self.layout, is_domain, lister.fill)
+            listing = list_domains(source, own_domain, self.layout, self._is_domain, lister.fill)
         except InputError:
             lister.refuse_lacking()
             raise
-        lister.finish(listing, cache_dir)
+        lister.finish(listing)
         return listing
 
     def decode(
         self, files: Files, entry: Entry, classes: Sequence[str], options: DataOptions
     ) -> Decoded | str:
         try:
+            if isinstance(entry.details, painted.Outlines):
+                return _decode_painted(files, entry, classes, options)
             return decode_example(files, entry, self.targets, classes, options)
         except Unreadable as error:
             return str(error)
 
+    def _is_domain(self, paths: Paths) -> bool:
+        if is_domain(paths):
+            return True
+        has_shapes = self.targets == (SEGMENTATION,) and holds_any(painted.FORMATS)(paths)
+        return (has_shapes or has_loose_masks(paths)) and not domain_folders(paths, is_domain)
+
     def _suffices(self, by_role: Mapping[str, Sequence[Placed]]) -> bool:
         images = by_role.get(IMAGE, ())
+        if any(each.folder == "imagestr" for each in images):
+            return set(roles_to_read(self.targets, by_role)) <= by_role.keys()
         needed = roles_to_read(self.targets, by_role)
         return bool(images) and all(any(partners(images, by_role.get(r, ()))) for r in needed)

@@ -3,15 +3,19 @@
 import posixpath
 import re
 from collections.abc import Iterator, Sequence
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
-from fedwild.data.annotated.label_files import read_bytes
+from fedwild.data.annotated.label_files import number, read_bytes, read_json, record
+from fedwild.data.annotated.label_formats import folder_of, name_of, nearest_first
 from fedwild.data.annotated.layout import Paths
+from fedwild.data.annotated.shape_files import IGNORE
 from fedwild.data.classes import class_key, refuse_ambiguity, tidy_name
 from fedwild.data.contract import Split
 from fedwild.data.files import Files, Unreadable, open_files
+from fedwild.data.formats import is_image
 from fedwild.data.listing import Listing, Problem, split_named
 from fedwild.data.sources.tables import decode_text, read_table
 from fedwild.errors import InputError
@@ -28,7 +32,8 @@ _FORMS = (
 )
 _COMMENT = re.compile(r"#(?![0-9a-fA-F]{6}\b)")
 _TRAILING = re.compile(r"(?P<name>.+?) +(?P<value>\d{1,5})")
-_TITLES = {"class", "classes", "label", "name", "id", "value", "index", "colour", "color", *"rgb"}
+_TITLES = {"class", "classes", "label", "name", "id", "pixel", "value", "index", "colour", "color"}
+_TITLES |= set("rgb")
 
 _VOC = (
     "background aeroplane bicycle bird boat bottle bus car cat chair cow diningtable dog horse "
@@ -39,7 +44,19 @@ _TASKONOMY = (
     "oven,toaster,sink,refrigerator,book,clock,vase"
 )
 
-_CLASS_FILES = ("classes.txt", "labelmap.txt")
+_CLASS_FILES = (
+    *("classes.txt", "labelmap.txt", "class_names.txt", "label_names.txt", "label_colors.txt"),
+    *(
+        "_classes.txt",
+        "_classes.csv",
+        "classes.csv",
+        "class_dict.csv",
+        "dataset.json",
+        "labels.txt",
+    ),
+)
+"""Of several in one folder, the first is read."""
+_LIKE_A_LIST = re.compile(r"(class|label|name|categor|data)[^/]*\.(txt|csv|json|ya?ml)$|\.names$")
 _GROUP_FILE = "groups.csv"
 _IMAGE_TITLES = ("image", "file", "filename", "path")
 _GROUP_TITLES = ("group", "patient", "subject")
@@ -120,14 +137,76 @@ def is_sidecar(path: str) -> bool:
     return name in (*_CLASS_FILES, _GROUP_FILE) or bool(_VOC_LIST.search(path))
 
 
-def find_names(files: Files, prefix: str) -> Names | None:
-    """Return the names nearest above the domain. It may be the folder that the user gave."""
-    if path := _nearest(files, prefix, _CLASS_FILES):
-        return parse_names(_text(files, path), path)
+def find_names(files: Files, prefix: str, paths: Paths, homes: Paths) -> dict[str, Names | None]:
+    """Return the nearest names for each folder of masks, among the domain's files or above."""
+    parts = prefix.split("/")[:-1]
+    above = ("/".join([*parts[:n], name]) for n in range(len(parts)) for name in _CLASS_FILES)
+    sources = [prefix + path for path in paths if name_of(path).lower() in _CLASS_FILES]
+    sources += filter(files.stamp, map(files.respell, above))
+    sources.sort(key=lambda path: _CLASS_FILES.index(name_of(path).lower().strip()))
+    read = cache(lambda path: _read_names(files, path))
+
+    def nearest(home: str) -> Names | None:
+        for level in nearest_first(sources, home):
+            by_folder: dict[str, Names | None] = {}
+            for path in level:
+                by_folder[folder_of(path)] = by_folder.get(folder_of(path)) or read(path)
+            if found := [each for each in by_folder.values() if each]:
+                if other := next((each for each in found if each[1:] != found[0][1:]), None):
+                    raise InputError(
+                        f"{found[0].source} and {other.source} name the classes differently, and "
+                        f"both are as near to the masks in {home}/. Put the right list among them."
+                    )
+                return found[0]
+        return None if prefix else _names_above(files)
+
+    return {home: nearest(home) for home in homes}
+
+
+def has_unread_list(paths: Paths) -> bool:
+    """Say whether a file at the top of a domain may name its classes in a form not read."""
+    return any("/" not in path and _LIKE_A_LIST.search(path.lower()) for path in paths)
+
+
+def _names_above(files: Files) -> Names | None:
+    """The user may have given one domain's folder."""
     above = files.location.parent / _CLASS_FILES[0]
-    if not prefix and files.location.is_dir() and above.is_file():
+    if files.location.is_dir() and above.is_file():
         return parse_names(_text(open_files(above.parent), above.name), f"../{above.name}")
     return None
+
+
+def _read_names(files: Files, path: str) -> Names | None:
+    if path.lower().endswith(".json"):
+        return _nnunet_names(files, path)
+    text = _text(files, path)
+    words = re.findall(r"[^\s,;]+\.\w+", text[:1000])
+    if name_of(path).lower() == "labels.txt" and any(is_image(files, word) for word in words):
+        return None  # It lists images.
+    names = parse_names(text, path)
+    # labelme numbers the line `__ignore__` as -1.
+    is_labelmes = names.codes is None and names.names[0] == IGNORE
+    return names._replace(names=names.names[1:]) if is_labelmes and names.names[1:] else names
+
+
+def _nnunet_names(files: Files, path: str) -> Names | None:
+    """Version 2 gives each name its value. Version 1 and the Decathlon give each value its name."""
+    try:
+        labels = record(record(read_json(files, path)).get("labels"))
+    except Unreadable as error:
+        raise InputError(f"Cannot read {path}: {error}. Repair or remove it.") from None
+    by_value = all(isinstance(each, str) and key.isdigit() for key, each in labels.items())
+    names, codes = [], []
+    for name, given in map(reversed, labels.items()) if by_value else labels.items():
+        code = number(given[0] if isinstance(given, list) and len(given) == 1 else given)
+        if not (code.is_integer() and 0 <= code < 65535 and tidy_name(name)):
+            raise InputError(
+                f"{path} gives '{name}' the value {given}, but a pixel has one class and regions "
+                "cannot overlap. Name each value in a classes.txt, with lines like '1 oedema'."
+            )
+        names.append(tidy_name(name))
+        codes.append(int(code))
+    return _checked(Names(path, names, codes)) if names else None
 
 
 def voc_splits(listing: Listing, prefix: str, paths: Paths) -> dict[str, Split]:
@@ -190,12 +269,12 @@ def _group_table(listing: Listing, path: str) -> dict[str, str]:
     if table is None:
         raise InputError(f"{path} has no header. Begin it with the line 'image,group'.")
     columns, groups = _columns(table.header), dict[str, str]()
-    for number, cells in table.rows:
+    for row, cells in table.rows:
         image, group = (tidy_name(cells[at]) if at < len(cells) else "" for at in columns)
         key, group = class_key(image).replace("\\", "/").removeprefix("./"), class_key(group)
         if key and group and groups.setdefault(key, group) != group:
             raise InputError(
-                f"{path}, row {number}: '{image}' is in two groups. Keep one row, or name each "
+                f"{path}, row {row}: '{image}' is in two groups. Keep one row, or name each "
                 "image by its path."
             )
     return groups

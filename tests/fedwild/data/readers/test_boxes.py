@@ -316,7 +316,7 @@ def test_a_broken_file_of_a_whole_split_stops_the_listing(content, cause, root):
         ("Annotations/b.xml", "<annotations><image/></annotations>", "VOC's is <annotation>"),
         ("Annotations/b.xml", voc_xml([CAT]).replace(">5<", ">5,5<"), "<xmin> must be a number"),
         ("labels/train/b.txt", "0 0,5 0,5 0,2 0,2", "line 1 must be numbers"),
-        ("labels/train/b.txt", "\n0 .5 .5 .2 .2 .97", "line 2 has 6 values"),
+        ("labels/train/b.txt", "\n0 .5 .5 .2 .2 .9 .9 .97", "line 2 has 8 values"),
         ("labels/train/b.txt", ".5 .5 .2 .2 0", "no class number"),
         ("labels/train/b.txt", "0 4 2 20 10", "look like corners"),
         ("labels/train/b.txt", "0 12 6 16 8\n0 .5 .5 .2 .2", "some in shares"),
