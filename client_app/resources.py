@@ -101,7 +101,7 @@ def _stand_in(context: SiteContext, level: int) -> ModelSpec:
 
 
 def _images(context: SiteContext, device: torch.device) -> Tensor:
-    size, count = context.config.data.image_size, max(2, context.config.train.batch_size)
+    spec, count = context.model_spec.input, max(2, context.config.train.batch_size)
     if encoder := context.config.model.frozen_encoder:
         return torch.ones(count, encoder.features, device=device)
-    return torch.ones(count, size, size, 3, device=device).permute(0, 3, 1, 2)
+    return torch.ones(count, spec.side, spec.side, spec.channels, device=device).permute(0, 3, 1, 2)

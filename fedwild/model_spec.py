@@ -110,7 +110,9 @@ class ModelSpec:
 
     @property
     def _shape(self) -> BackboneShape:
-        return BackboneShape(self.options.width, self.options.norm, self.image_size)
+        return BackboneShape(
+            self.options.width, self.options.norm, self.image_size, self.input.channels
+        )
 
     def _on_meta(self) -> Network:
         with torch.device("meta"):
@@ -120,7 +122,13 @@ class ModelSpec:
     def _at_level(self, model: Network) -> Network:
         if self.options.level != FULL_LEVEL:
             full = replace(self, options=self.options.model_copy(update={"level": FULL_LEVEL}))
-            narrow_model(model, full.plan(), PRUNING_RATIOS[self.options.level], self.image_size)
+            narrow_model(
+                model,
+                full.plan(),
+                PRUNING_RATIOS[self.options.level],
+                self.image_size,
+                self.input.channels,
+            )
         return model
 
     def _build(self, *, pretrained: bool = False) -> Network:
@@ -143,11 +151,12 @@ def _skeleton(model_spec: ModelSpec, cache: Path | None) -> Network:
 
 @lru_cache(maxsize=4)
 def _plan(model_spec: ModelSpec) -> ChannelPlan:
+    size = model_spec.image_size, model_spec.input.channels
     if model_spec.options.backbone_name not in added_parts(BACKBONES):
-        return plan_channels(model_spec.stand_in(), model_spec.image_size)
+        return plan_channels(model_spec.stand_in(), *size)
     try:
-        plan = plan_channels(model := model_spec.stand_in(), model_spec.image_size)
-        narrow_model(model, plan, max(PRUNING_RATIOS.values()), model_spec.image_size)
+        plan = plan_channels(model := model_spec.stand_in(), *size)
+        narrow_model(model, plan, max(PRUNING_RATIOS.values()), *size)
     except (RuntimeError, ValueError, IndexError, KeyError, TypeError):
         raise InputError(
             f"model={model_spec.options.backbone_name} cannot be pruned: that takes plain "

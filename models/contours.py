@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-CHANNELS = 7
+EDGE_CHANNELS = 4
 # Floors, so that a blank image's noise is not raised to full contrast.
 MIN_VARIANCE = 4e-3
 MIN_WINDOW_VARIANCE = 2e-4
@@ -14,7 +14,7 @@ EDGE_CENTRE = 0.6
 
 
 class Contours(nn.Module):
-    """Maps RGB in [-1, 1] to three colours at unit contrast, and four directions of edge.
+    """Maps an image in [-1, 1] to its colours at unit contrast, and four directions of edge.
 
     An edge is the same for dark on light as for light on dark, and in any colour. Contrast is that
     of the whole image, or of a square of `window` pixels around each pixel.

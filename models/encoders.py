@@ -39,11 +39,16 @@ class Encoder(nn.Module):
             self.register_buffer("std", torch.tensor(std).float().view(3, 1, 1), persistent=False)
 
     def forward(self, images: Tensor) -> Tensor:
+        if images.shape[1] > 3:
+            return torch.stack([self(each) for each in _in_threes(images)]).mean(dim=0)
         features: Tensor = self.network(self._standardised(images))
         return features
 
     def maps(self, images: Tensor) -> list[Tensor]:
         """Return the last feature map of each size, the finest first."""
+        if images.shape[1] > 3:
+            levels = zip(*map(self.maps, _in_threes(images)), strict=True)
+            return [torch.stack(each).mean(dim=0) for each in levels]
         stages = self.network.forward_intermediates(  # type: ignore[operator]
             self._standardised(images), norm=True, intermediates_only=True
         )
@@ -51,6 +56,12 @@ class Encoder(nn.Module):
 
     def _standardised(self, images: Tensor) -> Tensor:
         return ((images + 1) / 2 - self.mean) / self.std
+
+
+def _in_threes(images: Tensor) -> list[Tensor]:
+    """Return all bands as images that an RGB encoder takes. The last two may overlap."""
+    last = images.shape[1] - 3
+    return [images.narrow(1, min(first, last), 3) for first in range(0, last + 3, 3)]
 
 
 class TunedBackbone(Backbone):

@@ -7,9 +7,9 @@ WIDTH = 32
 
 
 class ImageGenerator(nn.Sequential):
-    """Gives RGB images in [0, 1]."""
+    """Gives images in [0, 1]."""
 
-    def __init__(self, image_size: int) -> None:
+    def __init__(self, image_size: int, channels: int) -> None:
         side = -(-image_size // 4)
         super().__init__(
             nn.Linear(NOISE, WIDTH * side**2),
@@ -19,7 +19,7 @@ class ImageGenerator(nn.Sequential):
             nn.Conv2d(WIDTH, WIDTH, 3, padding=1),
             nn.BatchNorm2d(WIDTH),
             nn.LeakyReLU(0.2),
-            nn.Conv2d(WIDTH, 3, 3, padding=1),
+            nn.Conv2d(WIDTH, channels, 3, padding=1),
             nn.Upsample(image_size, mode="bilinear"),
             nn.Sigmoid(),
         )

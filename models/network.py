@@ -16,6 +16,8 @@ class BackboneShape:
     width: float = 1.0
     norm: Literal["batch", "group"] = "batch"
     image_size: int = 32
+    inputs: int = 3
+    """The channels of an image."""
 
     def channels(self, nominal: int) -> int:
         """Scale a layer's published channel count by the width factor."""
@@ -40,13 +42,13 @@ class Backbone(nn.Sequential):
         self.out_channels = out_channels
 
     def features(self, inputs: Tensor) -> Tensor:
-        """Return a vector for each RGB image in [0, 1]: its feature map's average."""
+        """Return a vector for each image in [0, 1]: its feature map's average."""
         with self.precision(inputs):
             maps: Tensor = self(inputs * 2 - 1).to(inputs.dtype)
         return maps.mean(dim=(2, 3)) if maps.ndim == 4 else maps
 
     def maps(self, inputs: Tensor) -> list[Tensor]:
-        """Return the last feature map of each size for RGB images in [0, 1], the finest first."""
+        """Return the last feature map of each size for images in [0, 1], the finest first."""
         maps: dict[tuple[int, ...], Tensor] = {}
         values = inputs * 2 - 1
         for layer in self:
@@ -65,8 +67,9 @@ class Backbone(nn.Sequential):
     def levels(self, shape: BackboneShape) -> list[tuple[int, int]]:
         """Return the channels and the side of each of the `maps`."""
         device, was_training = next(self.parameters()).device, self.training
+        size = (1, shape.inputs, shape.image_size, shape.image_size)
         with torch.no_grad():
-            maps = self.eval().maps(torch.zeros(1, 3, *[shape.image_size] * 2, device=device))
+            maps = self.eval().maps(torch.zeros(size, device=device))
         self.train(was_training)
         return [(each.shape[1], each.shape[2]) for each in maps]
 
@@ -128,7 +131,7 @@ class Parts(NamedTuple):
 
 
 class Network(nn.Module):
-    """A model from RGB images in [0, 1] to a `Forward`."""
+    """A model from images in [0, 1] to a `Forward`."""
 
     latent_size: int
     classes: int = 0

@@ -265,7 +265,9 @@ def _restate_size(layer: nn.Module) -> None:
         layer.num_channels = len(layer.weight)
 
 
-def narrow_model(model: Network, plan: ChannelPlan, ratio: float, image_size: int) -> None:
+def narrow_model(
+    model: Network, plan: ChannelPlan, ratio: float, image_size: int, colours: int = 3
+) -> None:
     """Keep each group's first channels. The model may be on the meta device."""
     widths = narrow_widths(plan, ratio)
     weights = {
@@ -274,7 +276,7 @@ def narrow_model(model: Network, plan: ChannelPlan, ratio: float, image_size: in
     }
     load_resized(model, weights)
     # Without a neck, the latents narrow with the backbone.
-    images = torch.zeros(1, 3, image_size, image_size, device=next(model.parameters()).device)
+    images = torch.zeros(1, colours, image_size, image_size, device=next(model.parameters()).device)
     with torch.no_grad():
         model.latent_size = model.eval()(images).latents.shape[1]
     model.train()

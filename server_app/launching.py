@@ -11,7 +11,7 @@ from fedwild.errors import InputError
 from fedwild.planning.compose import compose_config
 from fedwild.planning.overrides import as_overrides, layered, parse_overrides
 from fedwild.plugins.loading import config_with_plugins, load_plugins, named_in
-from fedwild.runs.folder import RunFolder, read_config_file, with_its_split_rule
+from fedwild.runs.folder import RunFolder, read_config_file, with_its_data_rules
 
 QUOTES = ("'", '"')
 KEPT_UNDER_ANOTHER_RECIPE = ("seed", "plugins", "classes", "data", "model", "sites")
@@ -43,7 +43,7 @@ def with_config_file(path: Path, overrides: Sequence[str]) -> tuple[list[str], C
     if "plugins" in given:
         document["plugins"] = load_plugins(named_in(given))
     if document.get("start_from"):
-        document = with_its_split_rule(document)  # It goes on with its parent's splits.
+        document = with_its_data_rules(document)  # It goes on with its parent's images.
     return list(overrides), config_with_plugins(document)
 
 

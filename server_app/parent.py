@@ -79,6 +79,11 @@ class Parent:
                 "data.seed differs from the parent run's, so sites may now hold other images than "
                 "they did."
             )
+        if replace(now.input_spec, shape=()) != replace(before.input_spec, shape=()):
+            yield (
+                "Images are scaled or fitted otherwise than in the parent run, so its model sees "
+                "other pixels. Other levels also move ungrouped images between splits."
+            )
         if now.data.split_rule != before.data.split_rule:
             yield (
                 "data.split_rule differs from the parent run's, so images that it trained on may "

@@ -21,7 +21,8 @@ class DisentangleClient(ClientMethod[DisentangleOptions]):
         model, view = trainer.model, random_filter(batch.images, self.generator)
         restyled = model(view)
         style = model.branches["style"](restyled.features)
-        colours = torch.cat([view.mean(dim=(2, 3)), view.std(dim=(2, 3))], dim=1)
+        rgb = view[:, :3]
+        colours = torch.cat([rgb.mean(dim=(2, 3)), rgb.std(dim=(2, 3))], dim=1)
         return self.options.weight * (
             functional.mse_loss(model.get_submodule("style_reader")(style), colours)
             + functional.mse_loss(restyled.latents, forward.latents)

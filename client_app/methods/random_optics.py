@@ -21,7 +21,7 @@ MOST_NOISE = 0.03
 
 def random_light(images: Tensor, generator: torch.Generator) -> Tensor:
     """Blend each image with its own smooth field of colours."""
-    patches = torch.rand(len(images), 3, LIGHT_PATCHES, LIGHT_PATCHES, generator=generator)
+    patches = torch.rand(*images.shape[:2], LIGHT_PATCHES, LIGHT_PATCHES, generator=generator)
     down, across = (_enlarging(side).to(images) for side in images.shape[2:])
     field = down @ (patches.to(images) @ across.T)
     return images.lerp(field.clamp(0, 1), MOST_LIGHT * _strengths(images, generator))

@@ -6,7 +6,22 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from fedwild.data.intensity import Measurements
+from fedwild.data.options import InputSpec
 from fedwild.errors import InputError
+
+
+def holds_measurements(array: NDArray[Any], spec: InputSpec) -> bool:
+    """Say whether the model's settings tell how to read the array, as they do for its files."""
+    if not (array.size and array.ndim in (2, 3) and array.dtype.kind in "uif"):
+        return False
+    has_scale = spec.intensity == "calibrated" and spec.intensity_range and array.dtype != np.uint8
+    return bool(spec.bands or has_scale)
+
+
+def as_measurements(array: NDArray[Any]) -> Measurements:
+    """Return an array of a file's own values, with the bands last."""
+    return Measurements(np.atleast_3d(array), is_rendered=array.dtype == np.uint8)
 
 
 def as_image(array: NDArray[Any]) -> Image.Image:

@@ -17,10 +17,11 @@ from numpy.typing import NDArray
 
 from fedwild import cache_folder
 from fedwild.data.annotations import Annotations, classes_present
-from fedwild.data.decoding import Decoded, decoding_settings
+from fedwild.data.decoding import THUMBNAIL, Decoded, decoding_settings
 from fedwild.data.files import Files
 from fedwild.data.listing import Entry
 from fedwild.data.options import DataOptions, InputSpec
+from fedwild.data.raster import REMARKS
 from fedwild.data.reader import Reader
 from fedwild.errors import FedWildError
 from fedwild.storage import private_folder, write_json
@@ -79,7 +80,7 @@ class Ragged:
         }
 
 
-FORMAT = 3  # Raise it when the files' layout or the decoding changes.
+FORMAT = 4  # Raise it when the files' layout or the decoding changes.
 PRESENT = "present"
 """Kept beside an image's annotations: the classes that occur in them."""
 _FACTS = np.dtype(
@@ -91,8 +92,13 @@ _FACTS = np.dtype(
         ("height", "<u4"),
         ("constant", "?"),
         ("several_frames", "?"),
+        ("thumbnail", "u1", THUMBNAIL),
+        ("patient", "S64"),
+        ("study", "S64"),
+        *((remark, "?") for remark in REMARKS),
     ]
 )
+_DECODED_FACTS = [name for name in _FACTS.names or () if name in Decoded._fields]
 
 
 @dataclass(frozen=True)
@@ -113,9 +119,14 @@ class CachedImages:
         """Return what decoding that file gave."""
         if index in self.problems:
             return self.problems[index]
-        decoded = Decoded(self.pixels[index], *self.facts[index].tolist()[2:])
-        faults = tuple(self.faults.get(index, ()))
-        return decoded._replace(annotations=self.annotations(index), faults=faults)
+        facts = dict(zip(_FACTS.names or (), self.facts[index].tolist(), strict=True))
+        return Decoded(
+            pixels=self.pixels[index],
+            annotations=self.annotations(index),
+            faults=tuple(self.faults.get(index, ())),
+            remarks=tuple(remark for remark in REMARKS if facts[remark]),
+            **{name: facts[name] for name in _DECODED_FACTS},
+        )
 
 
 def cache_root() -> Path:
@@ -152,7 +163,7 @@ def cached_images(
 ) -> CachedImages:
     """Return the decoded entries, decoding only those that the cache lacks."""
     spec = options.input_spec(reader)
-    settings = (FORMAT, decoding_settings(options), reader)
+    settings = (FORMAT, decoding_settings(spec), reader)
     folder = cache_dir / "images" / f"{short_hash(str(files.location), domain, settings):016x}"
     indexed = 0 if reader.labels_images else short_hash(*classes)
     keys = np.fromiter((_key(files, entry, indexed) for entry in entries), np.uint64)
@@ -225,13 +236,17 @@ def _write(
             if isinstance(row, str):
                 problems[index] = row
                 row = Decoded(np.zeros(spec.array_shape, spec.dtype), 0, 0, 0, False, False)
-            pixels, *about, annotations, own_faults = row
-            file.write(pixels.tobytes())
-            facts[index] = (keys[index], _digest(annotations), *about)
-            if annotations:
+            file.write(row.pixels.astype(spec.dtype, copy=False).tobytes())
+            facts[index] = (
+                keys[index],
+                _digest(row.annotations),
+                *(getattr(row, name) for name in _DECODED_FACTS),
+                *(remark in row.remarks for remark in REMARKS),
+            )
+            if annotations := row.annotations:
                 ragged.add(index, annotations | {PRESENT: classes_present(annotations)})
-            if own_faults:
-                faults[index] = own_faults
+            if row.faults:
+                faults[index] = row.faults
         file.flush()
         os.fsync(file.fileno())
         ragged.finish()
@@ -240,7 +255,9 @@ def _write(
 
 
 def _digest(annotations: Annotations) -> int:
-    content = b"".join(annotations[name].tobytes() for name in sorted(annotations))
+    # `crowds` covers what is difficult, and stored runs hold digests without it.
+    names = sorted(annotations.keys() - {"difficult"})
+    content = b"".join(annotations[name].tobytes() for name in names)
     return int.from_bytes(hashlib.sha256(content).digest()[:8]) if content else 0
 
 

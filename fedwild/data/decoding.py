@@ -2,8 +2,9 @@
 
 import hashlib
 import warnings
+from dataclasses import replace
 from importlib.util import find_spec
-from typing import BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 import PIL
@@ -14,15 +15,20 @@ from fedwild.data import limits
 from fedwild.data.annotations import Annotations
 from fedwild.data.dicom import read_dicom
 from fedwild.data.files import Files, Unreadable
-from fedwild.data.formats import UNSUPPORTED_SUFFIXES, is_dicom, suffix_of
-from fedwild.data.options import DataOptions
-from fedwild.data.raster import read_raster
+from fedwild.data.formats import is_dicom, is_tiff, why_unsupported
+from fedwild.data.intensity import Measurements, Scale
+from fedwild.data.options import DataOptions, InputSpec
+from fedwild.data.raster import Picture, Remark, read_raster, strips_of
+from fedwild.data.tiff import read_tiff
+
+THUMBNAIL = (16, 16)
+_CODECS = ("gdcm", "libjpeg", "jpeg_ls", "openjpeg", "pillow_heif")
 
 
 class Decoded(NamedTuple):
-    """An image at the model's size, and facts about it. Exact copies have the same digest."""
+    """An example as its `InputSpec` says, and facts about it. Exact copies have the same digest."""
 
-    pixels: NDArray[np.uint8]
+    pixels: NDArray[Any]
     digest: int
     width: int
     """Of the upright file, like `height`."""
@@ -32,58 +38,144 @@ class Decoded(NamedTuple):
     annotations: Annotations = {}
     faults: tuple[str, ...] = ()
     """What was wrong with its annotations, and what was done about it."""
+    remarks: tuple[Remark, ...] = ()
+    thumbnail: NDArray[np.uint8] = np.zeros(THUMBNAIL, np.uint8)
+    """Grey, and the same at any `data.image_size`, for finding near-duplicates."""
+    patient: bytes = b""
+    """From a DICOM header, like `study`."""
+    study: bytes = b""
 
 
-def decoding_settings(options: DataOptions) -> tuple[object, ...]:
+def decoding_settings(spec: InputSpec) -> tuple[object, ...]:
     """Return all that decides a file's pixels or problem, apart from the file."""
-    dicom_codecs = [name for name in ("gdcm", "libjpeg", "jpeg_ls", "openjpeg") if find_spec(name)]
-    return options.image_size, options.intensity_range, PIL.__version__, dicom_codecs
+    return spec, PIL.__version__, [name for name in _CODECS if find_spec(name)]
 
 
-def decode_file(files: Files, path: str, options: DataOptions) -> Decoded | str:
+def decode_file(files: Files, path: str, spec: InputSpec) -> Decoded | str:
     """Return the decoded image, or its problem in words."""
     try:
-        return to_model_size(*read_upright(files, path, options), options.image_size)
+        return to_input(read_picture(files, path, spec), spec)
     except Unreadable as error:
         return str(error)
 
 
-def decode(file: BinaryIO, options: DataOptions) -> Decoded:
-    """Turn upright, convert to 8-bit RGB and resize to a square, or raise Unreadable."""
-    return to_model_size(*_upright(file, options), options.image_size)
+def decode(file: BinaryIO, spec: InputSpec) -> Decoded:
+    """Return the decoded image, or raise Unreadable."""
+    return to_input(_picture_in(file, spec), spec)
+
+
+def read_picture(files: Files, path: str, spec: InputSpec) -> Picture:
+    """Return the first frame, upright and at its own size, or raise Unreadable."""
+    try:
+        with files.open(path, limits.MAX_IMAGE_BYTES) as file:
+            return _picture_in(file, spec)
+    except Unreadable as error:
+        raise Unreadable(why_unsupported(path) or str(error)) from None
+
+
+def _picture_in(file: BinaryIO, spec: InputSpec) -> Picture:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # The decoders' remarks on metadata name no file.
+        if is_dicom(file):
+            return read_dicom(file, spec)
+        return (is_tiff(file) and read_tiff(file, spec)) or read_raster(file, spec)
 
 
 def read_upright(files: Files, path: str, options: DataOptions) -> tuple[Image.Image, bool]:
     """Return the first frame as 8-bit RGB, and whether there are more; or raise Unreadable."""
-    try:
-        with files.open(path, limits.MAX_IMAGE_BYTES) as file:
-            return _upright(file, options)
-    except Unreadable:
-        if (suffix := suffix_of(path)) in UNSUPPORTED_SUFFIXES:
-            advice = f"{suffix.upper()} is not supported; export it as JPEG or PNG"
-            raise Unreadable(advice) from None
-        raise
+    picture = read_picture(files, path, spec := options.input_spec())
+    return in_rgb(picture, spec), picture.several_frames
+
+
+def in_rgb(picture: Picture, spec: InputSpec) -> Image.Image:
+    """Return a picture at its own size, with the levels that a model sees."""
+    if isinstance(picture.content, Image.Image):
+        return picture.content.convert("RGB")
+    strips = Scale(picture.content, spec).strips()
+    return shown(np.concatenate([_in_bytes(_filled(each[..., :3])) for each in strips]))
+
+
+def shown(pixels: NDArray[Any]) -> Image.Image:
+    """Return an example's first three channels as an RGB image."""
+    return Image.fromarray(_in_bytes(pixels[..., :3]))
 
 
 def to_model_size(image: Image.Image, several_frames: bool, size: int) -> Decoded:
-    """Resize an upright RGB image to a square."""
+    """Stretch an upright RGB image to a square."""
+    return to_input(Picture(image, several_frames), InputSpec((size, size)))
+
+
+def to_input(picture: Picture, spec: InputSpec) -> Decoded:
+    """Scale a picture's values and resize it, or raise Unreadable.
+
+    Width is resized first. Pillow rounds between its two passes, and their order depends on its
+    version.
+    """
+    image, remarks = picture.content, picture.remarks
+    width, height = _fitted(image.size, spec)
     content = hashlib.sha256(repr(image.size).encode())
-    content.update(image.tobytes())
-    bilinear = Image.Resampling.BILINEAR
-    # Width first. Pillow rounds between its two passes, and their order depends on its version.
-    pixels = np.array(image.resize((size, image.height), bilinear).resize((size, size), bilinear))
+    if isinstance(image, Image.Image):
+        for strip in strips_of(image):
+            content.update((strip if strip.mode == "RGB" else strip.convert("RGB")).tobytes())
+        narrow = image.resize((width, image.height), Image.Resampling.BILINEAR)
+        pixels = np.array(narrow.resize((width, height), Image.Resampling.BILINEAR).convert("RGB"))
+        small = np.asarray(image.resize(THUMBNAIL, Image.Resampling.BILINEAR, reducing_gap=3))
+    else:
+        scale, narrowed, thin = Scale(image, spec), [], []
+        for levels in scale.strips():
+            whole = _in_bytes(levels)
+            content.update(_filled(whole).tobytes())
+            exact = whole if spec.dtype == "uint8" else levels.astype(spec.dtype)
+            narrowed.append(_resized(exact, width, len(levels)))
+            thin.append(_resized(whole, THUMBNAIL[0], len(levels)))
+        small = _resized(np.concatenate(thin), *THUMBNAIL)
+        pixels = _filled(_resized(np.concatenate(narrowed), width, height))
+        remarks += ("own_range",) if scale.is_own_range else ()
     return Decoded(
-        pixels=pixels,
-        digest=int.from_bytes(content.digest()[:8]),
-        width=image.width,
-        height=image.height,
+        _centred(pixels, spec),
+        int.from_bytes(content.digest()[:8]),
+        *image.size,
         constant=bool((pixels == pixels[0, 0]).all()),
-        several_frames=several_frames,
+        several_frames=picture.several_frames,
+        remarks=remarks,
+        thumbnail=_in_bytes(np.atleast_3d(small).mean(axis=2)),
+        patient=picture.patient,
+        study=picture.study,
     )
 
 
-def _upright(file: BinaryIO, options: DataOptions) -> tuple[Image.Image, bool]:
-    read = read_dicom if is_dicom(file) else read_raster
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # The decoders' remarks on metadata name no file.
-        return read(file, options.intensity_range)
+def from_levels(levels: NDArray[Any], spec: InputSpec) -> NDArray[Any]:
+    """Return the model's input for an array that has its channels, from 0 to 255, at any size."""
+    picture = Picture(Measurements(levels, is_rendered=True))
+    return to_input(picture, replace(spec, bands=tuple(range(1, spec.channels + 1)))).pixels
+
+
+def _fitted(size: tuple[int, int], spec: InputSpec) -> tuple[int, int]:
+    if not spec.keeps_aspect:
+        return spec.side, spec.side
+    longer = max(size)
+    width, height = (max(1, (2 * side * spec.side + longer) // (2 * longer)) for side in size)
+    return width, height
+
+
+def _centred(pixels: NDArray[Any], spec: InputSpec) -> NDArray[Any]:
+    canvas, (height, width) = np.zeros(spec.array_shape, spec.dtype), pixels.shape[:2]
+    top, left = (spec.side - height) // 2, (spec.side - width) // 2
+    canvas[top : top + height, left : left + width] = pixels
+    return canvas
+
+
+def _resized(levels: NDArray[Any], width: int, height: int) -> NDArray[Any]:
+    planes = (Image.fromarray(np.ascontiguousarray(each)) for each in np.moveaxis(levels, 2, 0))
+    return np.dstack([each.resize((width, height), Image.Resampling.BILINEAR) for each in planes])
+
+
+def _filled(levels: NDArray[Any]) -> NDArray[Any]:
+    """Make one band grey, and give two a black third, so that any RGB model takes them."""
+    if levels.shape[2] == 1:
+        return levels.repeat(3, axis=2)
+    return np.pad(levels, ((0, 0), (0, 0), (0, 1))) if levels.shape[2] == 2 else levels
+
+
+def _in_bytes(levels: NDArray[Any]) -> NDArray[np.uint8]:
+    return levels if levels.dtype == np.uint8 else np.rint(levels).astype(np.uint8)

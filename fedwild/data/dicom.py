@@ -1,52 +1,114 @@
-"""DICOM files as 8-bit RGB, the way a viewer shows them."""
+"""DICOM files, which pydicom decodes: values in their own units, and what the header says."""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
 
 from fedwild.data.files import Unreadable
-from fedwild.data.raster import Range, blaming_the_file, check_pixel_count, to_eight_bits
+from fedwild.data.intensity import EIGHT_BITS, HOUNSFIELD, Measurements, Range
+from fedwild.data.options import InputSpec
+from fedwild.data.raster import Picture, blaming_the_file, check_pixel_count
 from fedwild.errors import missing_extra
 
 if TYPE_CHECKING:
     from pydicom import Dataset
 
+_NO_UNITS = ("", "US", "NORMALIZED", "NO UNITS", "P-VALUES")
 
-def read_dicom(file: BinaryIO, black_white: Range | None) -> tuple[Image.Image, bool]:
-    """Return the first frame, and whether there are more."""
+
+def read_dicom(file: BinaryIO, spec: InputSpec) -> Picture:
+    """Return the first frame."""
     try:
-        from pydicom import dcmread, pixels
+        from pydicom import dcmread, pixels, uid
     except ImportError:
         raise missing_extra("Reading DICOM", "dicom") from None
     with blaming_the_file("DICOM"):
-        dataset = dcmread(file)
+        dataset = dcmread(file, force=True)
         if "Rows" not in dataset:
             raise Unreadable("DICOM without an image")
         check_pixel_count(dataset.Columns, dataset.Rows)
-        values = pixels.pixel_array(dataset, index=0)
+        if "TransferSyntaxUID" not in dataset.file_meta:  # A bare data set is never compressed.
+            is_implicit, is_little = dataset.original_encoding
+            explicit = uid.ExplicitVRLittleEndian if is_little else uid.ExplicitVRBigEndian
+            dataset.file_meta.TransferSyntaxUID = (
+                uid.ImplicitVRLittleEndian if is_implicit else explicit
+            )
+        # Decoders of lossy JPEG round differently, so all sites use the one that all have.
+        is_lossy = dataset.file_meta.TransferSyntaxUID == uid.JPEGBaseline8Bit
+        stored = pixels.pixel_array(dataset, index=0, decoding_plugin="pillow" if is_lossy else "")
         if dataset.PhotometricInterpretation == "PALETTE COLOR":
-            colours = pixels.apply_color_lut(values, dataset)
-            shown = to_eight_bits(colours, (0, 255 if colours.max() < 256 else 65535))
-        elif values.ndim == 3:
-            shown = values if values.dtype == np.uint8 else to_eight_bits(values, black_white)
+            colours = pixels.apply_color_lut(stored, dataset)[..., :3]
+            depth = EIGHT_BITS if colours.max() < 256 else (0, 65535)
+            image = Measurements(colours, depth, is_rendered=True)
+        elif stored.ndim == 3:
+            image = Measurements(stored, is_rendered=stored.dtype == np.uint8)
         else:
-            shown = _grey(pixels.apply_modality_lut(values, dataset), dataset, black_white)
-        return Image.fromarray(shown).convert("RGB"), int(dataset.get("NumberOfFrames") or 1) > 1
+            image = _grey(stored[..., None], dataset, spec)
+        return Picture(
+            image,
+            several_frames=int(dataset.get("NumberOfFrames") or 1) > 1,
+            remarks=("slice_of_volume",) if "ImagePositionPatient" in dataset else (),
+            patient=str(dataset.get("PatientID") or "").strip().encode(errors="replace"),
+            study=str(dataset.get("StudyInstanceUID") or "").strip().encode(errors="replace"),
+        )
 
 
-def _grey(values: NDArray[Any], dataset: "Dataset", black_white: Range | None) -> NDArray[np.uint8]:
-    from pydicom.pixels import apply_voi
+def _grey(stored: NDArray[Any], dataset: "Dataset", spec: InputSpec) -> Measurements:
+    from pydicom.pixels import apply_modality_lut, apply_voi
 
-    black_white = black_white or _window(dataset)
-    if black_white is None and dataset.get("VOILUTSequence"):
-        black_white = (0, 2 ** dataset.VOILUTSequence[0].LUTDescriptor[2] - 1)
-        values = apply_voi(np.rint(values).astype(np.int64), dataset)
-    if black_white is None and values.dtype == np.uint8:
-        black_white = (0, 255)
-    grey = to_eight_bits(values, black_white)
-    return 255 - grey if dataset.PhotometricInterpretation == "MONOCHROME1" else grey
+    if is_calibrated := spec.intensity == "calibrated":
+        _lift_first_frame(dataset)
+    values = apply_modality_lut(stored, dataset)
+    depth = EIGHT_BITS if values.dtype == np.uint8 else None
+    image = Measurements(
+        values,
+        _window(dataset) or depth,
+        is_inverted=dataset.PhotometricInterpretation == "MONOCHROME1",
+    )
+    if is_calibrated:
+        image = replace(image, units=_units(dataset, stored), missing=_padding(stored, dataset))
+    if dataset.get("VOILUTSequence") and not (
+        image.units or spec.intensity_range or _window(dataset)
+    ):
+        depth = (0, 2 ** dataset.VOILUTSequence[0].LUTDescriptor[2] - 1)
+        looked_up = apply_voi(np.rint(values).astype(np.int64), dataset)
+        return replace(image, values=looked_up, black_white=depth)
+    return image
+
+
+def _lift_first_frame(dataset: "Dataset") -> None:
+    """Put an enhanced file's rescale and window where a classic file has them."""
+    for groups in ("SharedFunctionalGroupsSequence", "PerFrameFunctionalGroupsSequence"):
+        for group in (dataset.get(groups) or [])[:1]:
+            for macro in ("PixelValueTransformationSequence", "FrameVOILUTSequence"):
+                for item in (group.get(macro) or [])[:1]:
+                    dataset.update(item)
+
+
+def _units(dataset: "Dataset", stored: NDArray[Any]) -> str:
+    """Return the units of the rescaled values, if a window must not decide their grey."""
+    kind = str(dataset.get("RescaleType") or "").upper()
+    is_ct = dataset.get("Modality") == "CT" or "CT Image" in getattr(
+        dataset.get("SOPClassUID"), "name", ""
+    )
+    is_scan = "RescaleIntercept" in dataset or stored.dtype.kind == "i"  # And no screenshot.
+    is_scout = "LOCALIZER" in (dataset.get("ImageType") or ())
+    if kind.startswith(HOUNSFIELD) or (is_ct and is_scan and not kind and not is_scout):
+        return HOUNSFIELD
+    if activity_or_dose := dataset.get("Units") or dataset.get("DoseUnits"):
+        return str(activity_or_dose)
+    return "" if kind in _NO_UNITS or _window(dataset) or dataset.get("VOILUTSequence") else kind
+
+
+def _padding(stored: NDArray[Any], dataset: "Dataset") -> NDArray[np.bool_] | None:
+    ends = [dataset.get(name) for name in ("PixelPaddingValue", "PixelPaddingRangeLimit")]
+    if ends[0] is None:
+        return None
+    # Writers mix up the signed and the unsigned form of these elements.
+    marks = np.array([end for end in ends if end is not None]).astype(stored.dtype)
+    return np.asarray((stored >= marks.min()) & (stored <= marks.max()))
 
 
 def _window(dataset: "Dataset") -> Range | None:

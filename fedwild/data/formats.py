@@ -1,5 +1,6 @@
 """Which files are meant as images."""
 
+import re
 from typing import BinaryIO
 
 from fedwild.data import limits
@@ -17,6 +18,7 @@ PILLOW_FORMATS = {
     "WEBP": "webp",
     "JPEG2000": "jp2 j2k jpx",
     "AVIF": "avif",
+    "HEIF": "heic heif hif",
     "ICO": "ico",
     "PCX": "pcx",
     "PSD": "psd",
@@ -25,8 +27,13 @@ PILLOW_FORMATS = {
     "TGA": "tga",
 }
 # Named one by one as problems, because ignoring them would drop a camera's images unnoticed.
-UNSUPPORTED_SUFFIXES = frozenset({"heic", "heif", "jxl", "dng", "cr2", "cr3", "nef", "arw"})
-_SUFFIXES = {"dcm", "dicom", "ima", *" ".join(PILLOW_FORMATS.values()).split()}
+UNSUPPORTED_SUFFIXES = frozenset({"jxl", "dng", "cr2", "cr3", "nef", "arw"})
+_SUFFIXES = {"dcm", "dic", "dicom", "ima", *" ".join(PILLOW_FORMATS.values()).split()}
+_VOLUME = re.compile(r"\.(nii|nii\.gz|nrrd|mha|mhd|mgz)\s*$", re.IGNORECASE)
+# Without a preamble, a data set begins with an early element of group 2 or 8: its tag, then its
+# type in two letters or else its length.
+_BARE_DICOM = re.compile(rb"[\x02\x08]\0.\0([A-Z]{2}|[^\0]\0\0\0)|\0\x08\0.[A-Z]{2}", re.DOTALL)
+_HEIF = re.compile(rb"....ftyp(he[iv][cxms]|m[is]f1(?!.*avi[fs]))", re.DOTALL)
 
 
 def suffix_of(path: str) -> str:
@@ -41,7 +48,7 @@ def is_image(files: Files, path: str) -> bool:
     if path.endswith("/") or is_leftover(path):
         return False
     if suffix and not suffix.isdigit():
-        return suffix in _SUFFIXES or suffix in UNSUPPORTED_SUFFIXES
+        return suffix in _SUFFIXES or why_unsupported(path) is not None
     try:
         with files.open(path, limits.MAX_IMAGE_BYTES) as file:
             return is_dicom(file) or file.read(4).startswith((b"\xff\xd8\xff", b"\x89PNG"))
@@ -49,8 +56,33 @@ def is_image(files: Files, path: str) -> bool:
         return False
 
 
+def why_unsupported(path: str) -> str | None:
+    """Return what to do with a file that is known by its name, and is not read."""
+    if _VOLUME.search(path):
+        return "a volume, and only 2D images are read; export its slices as DICOM or TIFF"
+    if (suffix := suffix_of(path)) in UNSUPPORTED_SUFFIXES:
+        return f"{suffix.upper()} is not supported; export it as JPEG or PNG"
+    return None
+
+
 def is_dicom(file: BinaryIO) -> bool:
-    """Tell whether the file has DICOM's signature, and rewind it."""
-    signature = file.read(132)[128:]
+    """Tell whether the file begins as DICOM does, with or without a preamble, and rewind it."""
+    start = _start_of(file, 132)
+    return start[128:] == b"DICM" or bool(_BARE_DICOM.match(start))
+
+
+def is_tiff(file: BinaryIO) -> bool:
+    """Tell whether the file begins as TIFF or BigTIFF does, and rewind it."""
+    return _start_of(file, 4) in (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+
+
+def is_heif(file: BinaryIO) -> bool:
+    """Tell whether the file begins as HEIC does, and rewind it."""
+    return bool(_HEIF.match(_start_of(file, 40)))
+
+
+def _start_of(file: BinaryIO, count: int) -> bytes:
     file.seek(0)
-    return signature == b"DICM"
+    start = file.read(count)
+    file.seek(0)
+    return start

@@ -2,14 +2,16 @@
 
 import math
 from dataclasses import dataclass
-from typing import Literal, Protocol, Self
+from typing import Annotated, Literal, Protocol, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, PositiveInt, model_validator
 
-from fedwild.data.limits import MAX_IMAGE_SIZE
+from fedwild.data.limits import MAX_BANDS, MAX_IMAGE_SIZE
 from fedwild.options import Options
 
 Partition = Literal["domain", "iid", "dirichlet", "classes", "quantity", "attributes"]
+ValueType = Literal["uint8", "float32"]
+Intensity = Literal["calibrated", "per_file"]
 
 
 @dataclass(frozen=True)
@@ -19,10 +21,15 @@ class InputSpec:
     shape: tuple[int, ...]
     """Height and width, with a volume's depth before them; or a cloud's number of points."""
     channels: int = 3
-    dtype: Literal["uint8", "float32"] = "uint8"
+    dtype: ValueType = "uint8"
     """Values run from 0 to 255 in either."""
+    bands: tuple[int, ...] | None = None
+    """The bands of a file that fill the channels, counted from 1. None: its grey or its colours."""
+    intensity: Intensity = "calibrated"
     intensity_range: tuple[float, float] | None = None
-    """The values in a file that become 0 and 255."""
+    """The values in a file that become 0 and 255, in place of that rule."""
+    keeps_aspect: bool = False
+    """An image is centred on black, and not stretched."""
     spacing: tuple[float, ...] | None = None
     """Millimetres along each axis of `shape`. None: examples are resized, whatever they measure."""
 
@@ -45,6 +52,9 @@ class InputSpec:
 class _Reader(Protocol):
     @property
     def reads_points(self) -> bool: ...
+
+    @property
+    def labels_images(self) -> bool: ...
 
 
 class DataOptions(Options):
@@ -69,12 +79,34 @@ class DataOptions(Options):
         description="Which of a deployed site's data sets to use.",
     )
     image_size: int = Field(
-        default=32, ge=8, le=MAX_IMAGE_SIZE, description="Images are resized to this square."
+        default=32, ge=8, le=MAX_IMAGE_SIZE, description="Images are fitted into this square."
+    )
+    aspect: Literal["keep", "stretch"] = Field(
+        default="keep",
+        description="Where a whole image has one label, `keep` centres it on black in its own "
+        "proportions. Other tasks always stretch it, with its annotations.",
+    )
+    bands: tuple[PositiveInt, ...] | None = Field(
+        default=None,
+        min_length=1,
+        max_length=MAX_BANDS,
+        description="The bands that the model takes, counted from 1, such as [4,3,2]. Needed for "
+        "files that are neither grey nor colour.",
+    )
+    dtype: ValueType = Field(
+        default="uint8",
+        description="`float32` keeps more than 256 levels of deep images, in a cache of four times "
+        "the size.",
+    )
+    intensity: Intensity = Field(
+        default="calibrated",
+        description="`calibrated`: values with units have one scale, and no-data is black. "
+        "`per_file`: each file's window or own range, which runs of 0.1.0 keep.",
     )
     intensity_range: tuple[float, float] | None = Field(
         default=None,
         description="The values that become black and white in images deeper than 8 bits. "
-        "Unset: a DICOM file's window, else each image's own minimum and maximum.",
+        "Unset: as `data.intensity` says.",
     )
     max_damaged: float = Field(
         default=0.05, ge=0, le=1, description="The share of a domain's images that may be damaged."
@@ -147,6 +179,40 @@ class DataOptions(Options):
         default=(),
         description="Manifest columns or BDD100K attributes for that partition, outermost first.",
     )
+    path_column: str | None = Field(
+        default=None,
+        description="A table's column of files or ids, or a pattern of columns such as "
+        "`images/{case}_{view}`. Unset: told from its title.",
+    )
+    label_column: str | None = Field(
+        default=None, description="A table's column of classes. Unset: told from its title."
+    )
+    domain_column: str | None = Field(
+        default=None, description="A table's column of domains, or `none`. Unset: `domain`."
+    )
+    split_column: str | None = Field(
+        default=None,
+        description="A table's column of splits, or `none`. Unset: the one that holds split names.",
+    )
+    label_values: tuple[Annotated[str, Field(pattern=r"^.+:.+$")], ...] = Field(
+        default=(),
+        description="What cells of the label column mean, as in `[-1:none,blank:0]`. "
+        "`none` leaves the row out.",
+    )
+    split_values: tuple[Annotated[str, Field(pattern=r"^.+:(train|val|test|none)$")], ...] = Field(
+        default=(),
+        description="What cells of the split column mean, as in `[0:train,1:val,2:test]`.",
+    )
+    group_by: str | None = Field(
+        default=None,
+        description="A table's column of patients or the like, or `none` for no groups. Unset: "
+        "found in the table, in DICOM files and in file names.",
+    )
+    near_duplicates: bool = Field(
+        default=True,
+        description="Keep near-duplicates in one split. Always off with `dp_sgd` or "
+        "`dp_statistics`, whose epsilon needs each image to be placed by itself.",
+    )
 
     @model_validator(mode="after")
     def _check_consistency(self) -> Self:
@@ -174,11 +240,19 @@ class DataOptions(Options):
         is_capped = self.max_per_site is not None or self.share_per_site is not None
         return 1 + is_capped + (self.labels_per_class is not None)
 
-    def input_spec(self, reader: _Reader) -> InputSpec:
-        """Return what that reader makes of each file under these settings."""
-        if reader.reads_points:
+    def input_spec(self, reader: _Reader | None = None) -> InputSpec:
+        """Return what that reader makes of each file. Without one, images are stretched."""
+        if reader and reader.reads_points:
             return InputSpec((self.image_size**2,))
-        return InputSpec((self.image_size,) * 2, intensity_range=self.intensity_range)
+        return InputSpec(
+            (self.image_size,) * 2,
+            channels=max(3, len(self.bands or ())),
+            dtype=self.dtype,
+            bands=self.bands,
+            intensity=self.intensity,
+            intensity_range=self.intensity_range,
+            keeps_aspect=self.aspect == "keep" and bool(reader and reader.labels_images),
+        )
 
     def for_sites(self) -> Self:
         """Return a copy that names no path of the server."""

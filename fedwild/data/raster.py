@@ -1,36 +1,21 @@
-"""Ordinary image files, in any of Pillow's modes, as upright 8-bit RGB."""
+"""Ordinary image files, which Pillow decodes, and what all decoders share."""
 
 import errno
-import re
 import struct
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, ImageFile, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 
 from fedwild.data import limits
 from fedwild.data.files import Unreadable
-from fedwild.data.formats import PILLOW_FORMATS
-
-Range = tuple[float, float]
-
-
-def to_eight_bits(values: NDArray[Any], black_white: Range | None) -> NDArray[np.uint8]:
-    """Map the range linearly to 0-255. Without one, use the image's own extremes."""
-    levels = values.astype(np.float64)
-    black, white = black_white or _extremes(levels)
-    levels -= black
-    levels *= 255 / (white - black) if white > black else 0
-    return np.rint(np.nan_to_num(levels.clip(0, 255), nan=0)).astype(np.uint8)
-
-
-def _extremes(levels: NDArray[np.float64]) -> Range:
-    finite = levels[np.isfinite(levels)]
-    return (finite.min(), finite.max()) if finite.size else (0, 0)
+from fedwild.data.formats import PILLOW_FORMATS, is_heif
+from fedwild.data.intensity import STRIP_VALUES, Measurements
+from fedwild.data.options import InputSpec
+from fedwild.errors import missing_extra
 
 
 class Turn(NamedTuple):
@@ -60,27 +45,89 @@ TURNS = {
 }
 UPRIGHT = TURNS[1]
 _FAILING_DISK = (errno.EIO, errno.ESTALE, errno.ETIMEDOUT)
-_DEEP_COLOUR = re.compile(r"RGB[AX]?;16[BLN]")
-_OTHER_BYTE = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
+
+Remark = Literal["own_range", "slice_of_volume", "band_left_out"]
+REMARKS: dict[Remark, str] = {
+    "own_range": "with no units, each scaled by its own range; data.intensity_range sets one scale",
+    "slice_of_volume": "of DICOM volumes, each slice read as an image by itself",
+    "band_left_out": "with a fourth band that is left out; data.bands=[1,2,3,4] adds it",
+}
+"""What users should know of how some of their images were read."""
 
 
-def read_raster(file: BinaryIO, black_white: Range | None) -> tuple[Image.Image, bool]:
-    """Return the first frame, and whether there are more."""
+class Picture(NamedTuple):
+    """A file's first frame, upright and at its own size."""
+
+    content: Image.Image | Measurements
+    """An 8-bit photo stays in Pillow's grey or RGB, which is several times faster."""
+    several_frames: bool = False
+    turn: Turn = UPRIGHT
+    """What made it upright."""
+    remarks: tuple[Remark, ...] = ()
+    patient: bytes = b""
+    study: bytes = b""
+
+
+def read_raster(file: BinaryIO, spec: InputSpec) -> Picture:
+    """Return the first frame."""
     with blaming_the_file("image"):
         image = open_raster(file)
     check_pixel_count(*image.size)
     with blaming_the_file(image.format or "image"):
-        rgb = _to_rgb(image, file, black_white)
-        turn = upright_turn(image)
         # A phone's MPO file is one photo with previews, and a PSD file's frames are layers.
         several = image.format not in ("MPO", "PSD") and getattr(image, "is_animated", False)
-        return rgb if turn is None else rgb.transpose(turn), several
+        if image.format == "PNG" and image.mode in ("RGB", "RGBA") and ";16" in str(image.tile):
+            return _deep_colour(image, file, spec)
+        turn = turn_of(image)
+        image.load()
+        left = turn_of(image)  # Pillow turns a TIFF file itself as it loads, and drops the tag.
+        if image.mode.startswith(("I", "F")):
+            return Picture(Measurements(left.of(_values_of(image))), several, turn)
+        has_own_bands = spec.bands and image.mode in ("LA", "RGBA")
+        photo = image if has_own_bands else _on_white(image)
+        if spec.bands or spec.dtype != "uint8":
+            return Picture(
+                Measurements(left.of(_values_of(photo)), is_rendered=True), several, turn
+            )
+        return Picture(photo if left.step is None else photo.transpose(left.step), several, turn)
+
+
+def strips_of(image: Image.Image) -> Iterator[Image.Image]:
+    """Yield an image a few rows at a time. Pillow needs twice its size to hand it over whole."""
+    step = max(1, STRIP_VALUES // image.width)
+    for top in range(0, image.height, step):
+        box = (0, top, image.width, min(top + step, image.height))
+        yield image if step >= image.height else image.crop(box)
+
+
+def _values_of(image: Image.Image) -> NDArray[Any]:
+    corner, top = np.atleast_3d(np.asarray(image.crop((0, 0, 1, 1)))), 0
+    values = np.empty((image.height, image.width, corner.shape[2]), corner.dtype)
+    for strip in strips_of(image):
+        values[top : (top := top + strip.height)] = np.atleast_3d(np.asarray(strip))
+    return values
+
+
+def _deep_colour(image: Image.Image, file: BinaryIO, spec: InputSpec) -> Picture:
+    """Pillow keeps only the high bytes of 16-bit colour, so 12-bit data would be black."""
+    from imagecodecs import png_decode
+
+    file.seek(0)
+    content = file.read()
+    # PNG's own `getexif` decodes the image, in case that the metadata comes last.
+    turn = turn_of(image) if b"eXIf" in content else UPRIGHT
+    values = turn.of(png_decode(content))
+    if spec.bands or values.shape[2] == 3:
+        return Picture(Measurements(values), turn=turn)
+    return Picture(Measurements(values[..., :-1], opacity=values[..., -1:]), turn=turn)
 
 
 def check_pixel_count(width: int, height: int) -> None:
     """Refuse an image by its header, before any memory is spent on it."""
     if width * height > limits.MAX_PIXELS:
         raise Unreadable(f"{width} x {height} pixels, above the limit of {limits.MAX_PIXELS:,}")
+    if not 0 < min(width, height) <= max(width, height) <= limits.MAX_SIDE:
+        raise Unreadable(f"{width} x {height} pixels; a side must have 1 to {limits.MAX_SIDE:,}")
 
 
 @contextmanager
@@ -105,52 +152,21 @@ def blaming_the_file(kind: str) -> Iterator[None]:
 def open_raster(file: BinaryIO) -> ImageFile.ImageFile:
     """Read the header of a file in one of the accepted formats."""
     Image.init()
+    if is_heif(file):
+        try:
+            from pillow_heif import register_heif_opener
+        except ImportError:
+            raise Unreadable(str(missing_extra("Reading HEIC", "heic"))) from None
+        register_heif_opener()
     return Image.open(file, formats=[name for name in PILLOW_FORMATS if name in Image.OPEN])
-
-
-def _to_rgb(image: ImageFile.ImageFile, file: BinaryIO, black_white: Range | None) -> Image.Image:
-    if image.mode.startswith(("I", "F")):
-        grey = Image.fromarray(to_eight_bits(np.asarray(image), black_white))
-        tags = getattr(image, "tag_v2", {})
-        white_is_zero = tags.get(ExifTags.Base.PhotometricInterpretation) == 0
-        return (ImageOps.invert(grey) if white_is_zero else grey).convert("RGB")
-    if image.tile and all(_DEEP_COLOUR.fullmatch(_raw_mode(tile.args)) for tile in image.tile):
-        return _on_white(_deep_colour(image, file, black_white))
-    return _on_white(image)
-
-
-def _deep_colour(image: Image.Image, file: BinaryIO, black_white: Range | None) -> Image.Image:
-    """Read 16-bit colour whole. Pillow keeps only the high bytes, so 12-bit data would be black."""
-    high = np.array(image)
-    again = open_raster(file)
-    again.tile = [tile._replace(args=_with_other_byte(tile.args)) for tile in again.tile]
-    values = high.astype(np.uint16) << 8 | np.asarray(again)
-    high[..., :3] = to_eight_bits(values[..., :3], black_white)
-    return Image.fromarray(high)
-
-
-def _raw_mode(args: object) -> str:
-    return str(args[0] if isinstance(args, tuple) and args else args)
-
-
-def _with_other_byte(args: object) -> str | tuple[object, ...]:
-    mode = _raw_mode(args)
-    swapped = mode[:-1] + _OTHER_BYTE[mode[-1]]
-    return (swapped, *args[1:]) if isinstance(args, tuple) else swapped
 
 
 def _on_white(image: Image.Image) -> Image.Image:
     """Dropping alpha instead would turn black strokes on a clear background into a black square."""
-    image.load()
     if not image.has_transparency_data:
-        return image.convert("RGB")
+        return image if image.mode in ("L", "RGB") else image.convert("RGB")
     white = Image.new("RGBA", image.size, "white")
     return Image.alpha_composite(white, image.convert("RGBA")).convert("RGB")
-
-
-def upright_turn(image: Image.Image) -> Image.Transpose | None:
-    """Return Pillow's step that makes the image upright, if it needs one."""
-    return turn_of(image).step
 
 
 def turn_of(image: Image.Image) -> Turn:

@@ -1,7 +1,7 @@
 """What a task's data looks like on disk, and how one example of it is read."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar
 
@@ -23,6 +23,11 @@ class Reader:
     reads_points: ClassVar[bool] = False
     """Its examples are point clouds, and not images."""
 
+    options: DataOptions = field(
+        default_factory=DataOptions, kw_only=True, repr=False, compare=False
+    )
+    """What `list` reads a table by. `groups.list_data` sets it."""
+
     @property
     def least_classes(self) -> int:
         """How many classes the training data must have. A subclass may assign a number."""
@@ -42,7 +47,7 @@ class Reader:
 
     def decode_input(self, files: Files, path: str, options: DataOptions) -> Decoded | str:
         """Return a file without annotations as the model sees it, or its problem in words."""
-        return decode_file(files, path, options)
+        return decode_file(files, path, options.input_spec(self))
 
     def decode(
         self, files: Files, entry: Entry, classes: Sequence[str], options: DataOptions

@@ -34,12 +34,13 @@ class ContoursOptions(MethodOptions):
         """Put `Contours` before the backbone's first convolution."""
         from torch import nn
 
-        from models.contours import CHANNELS, Contours
+        from models.contours import EDGE_CHANNELS, Contours
 
         model = inner()
         first = next(iter(model.backbone), None)
         if isinstance(first, nn.Conv2d):
             size, stride = first.kernel_size[0], first.stride[0]
-            wider = nn.Conv2d(CHANNELS, first.out_channels, size, stride, size // 2, bias=False)
+            inputs = first.in_channels + EDGE_CHANNELS
+            wider = nn.Conv2d(inputs, first.out_channels, size, stride, size // 2, bias=False)
             model.backbone[0] = nn.Sequential(Contours(self.window), wider)
         return model

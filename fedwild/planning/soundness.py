@@ -94,6 +94,9 @@ def _about_task(config: Config) -> Iterator[str]:
             yield f"{name} does not suit task={config.task}: {need.value}. Add without=[{name}]."
     if config.classes and not task.has_classes():
         yield f"task={config.task} has no classes. Set classes=null."
+    is_only_rgb = config.task == "pose" or "autoencoder" in task.target_names()
+    if is_only_rgb and len(config.data.bands or ()) > 3:
+        yield f"task={config.task} takes at most three bands. Shorten data.bands."
     yield from task.objections(config)
     yield from model_misfits(task, config.model)
 
@@ -167,7 +170,7 @@ def _about_plugin_model(config: Config) -> Iterator[str]:
 
     with seeded_initialisation(0, "model"):
         backbone = ModelSpec.of(config, classes=2).backbone()
-    if reason := unfit_for_dp(backbone, config.data.image_size):
+    if reason := unfit_for_dp(backbone, config.input_spec.side, config.input_spec.channels):
         yield (
             f"dp_sgd cannot train {config.model.backbone_name}: {reason}. Use layers that keep no "
             "statistics and treat each image by itself, such as GroupNorm or LayerNorm."

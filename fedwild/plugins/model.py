@@ -38,14 +38,15 @@ def backbone_from(make: Callable[..., nn.Module], shape: BackboneShape) -> Backb
             module = make(**counts)
             if counts:
                 _remove_head(module)
-            blank = torch.zeros(2, 3, shape.image_size, shape.image_size)
+            blank = torch.zeros(2, shape.inputs, shape.image_size, shape.image_size)
             features = module.eval()(blank)
             if shape.norm == "group":
                 _normalise_by_group(module, blank)
     except (TypeError, RuntimeError, ValueError) as error:
         raise InputError(
-            f"{make.__name__} must need no argument but num_classes, and take RGB images of "
-            f"data.image_size={shape.image_size}. It raised {type(error).__name__}: {error}"
+            f"{make.__name__} must need no argument but num_classes, and take images of "
+            f"{shape.inputs} channels and data.image_size={shape.image_size}. "
+            f"It raised {type(error).__name__}: {error}"
         ) from None
     if not (isinstance(features, Tensor) and features.ndim in (2, 4)):
         raise InputError(f"{make.__name__} must return one tensor: a vector or a map per image.")

@@ -11,9 +11,11 @@ from fedwild.seeding import seeded_initialisation
 from models.network import Backbone
 
 
-def unfit_for_dp(backbone: Backbone, image_size: int) -> str | None:
+def unfit_for_dp(backbone: Backbone, image_size: int, channels: int = 3) -> str | None:
     """Try a spare backbone on random images, and return the first thing that rules DP out."""
-    images = torch.rand(3, 3, image_size, image_size, generator=torch.Generator().manual_seed(0))
+    images = torch.rand(
+        3, channels, image_size, image_size, generator=torch.Generator().manual_seed(0)
+    )
     images[2] **= 4  # Or all would have the same mean.
     try:
         with torch.enable_grad():

@@ -25,7 +25,7 @@ def feature_function(encoder: str | None, device: torch.device) -> Callable[[Ten
 
 def pixel_features(images: Tensor) -> Tensor:
     """Measure what scanners and cameras change: light, contrast, colour, sharpness, background."""
-    red, green, blue = images.unbind(dim=1)
+    red, green, blue = images[:, :3].unbind(dim=1)
     grey = images.mean(dim=1)
     margin = grey.shape[1] // 4
     maps = (
@@ -63,7 +63,7 @@ def _public_encoder(name: str, device: torch.device) -> Callable[[Tensor], Tenso
 
     @torch.no_grad()
     def encode(images: Tensor) -> Tensor:
-        resized = functional.interpolate(images, settings["input_size"][1:], mode="bilinear")
+        resized = functional.interpolate(images[:, :3], settings["input_size"][1:], mode="bilinear")
         return _project(functional.normalize(model((resized - mean) / std), dim=1).cpu())
 
     return encode

@@ -125,7 +125,7 @@ class RunFolder:
 
     def config_from(self, stored: dict[str, Any]) -> Config:
         """Return the config that one of the run's files holds, whichever release wrote it."""
-        return config_with_plugins(_with_its_norm(with_its_split_rule(stored)), self.load_plugins)
+        return config_with_plugins(_with_its_norm(with_its_data_rules(stored)), self.load_plugins)
 
     def load_plugins(self, entries: list[str]) -> list[str]:
         """Load the plug-ins that the run names, if the user trusts them."""
@@ -257,12 +257,13 @@ def read_config_file(path: Path) -> dict[str, Any]:
     return document
 
 
-def with_its_split_rule(stored: dict[str, Any]) -> dict[str, Any]:
-    """Return a stored config with the rule that divided its images. 0.1.0 had only one."""
+RULES_OF_0_1_0 = {"split_rule": "balanced", "aspect": "stretch", "intensity": "per_file"}
+
+
+def with_its_data_rules(stored: dict[str, Any]) -> dict[str, Any]:
+    """Return a stored config with the rules that decoded and divided its images."""
     data = stored.get("data", {})
-    return (
-        stored | {"data": {"split_rule": "balanced"} | data} if isinstance(data, dict) else stored
-    )
+    return stored | {"data": RULES_OF_0_1_0 | data} if isinstance(data, dict) else stored
 
 
 def _with_its_norm(stored: dict[str, Any]) -> dict[str, Any]:

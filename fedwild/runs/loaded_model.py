@@ -11,10 +11,11 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from fedwild.adaptation import sample_rows
-from fedwild.data.arrays import as_image
-from fedwild.data.decoding import Decoded, decode
+from fedwild.data.arrays import as_image, as_measurements, holds_measurements
+from fedwild.data.decoding import Decoded, decode, to_input
 from fedwild.data.files import Unreadable
 from fedwild.data.options import InputSpec
+from fedwild.data.raster import Picture
 from fedwild.data.scoring import find_inputs
 from fedwild.errors import InputError
 from fedwild.runs.folder import RunFolder
@@ -43,7 +44,8 @@ class LoadedModel:
 
         Give one or several of: the path of an image, a folder or a zip; a PIL image; an array
         shaped (height, width) or (height, width, 1, 3 or 4), or a batch of the latter. Arrays are
-        RGB, of uint8, of floats in [0, 1], or of grey uint16. A model of point clouds takes paths,
+        RGB, of uint8, of floats in [0, 1], or of grey uint16. If the run set `data.bands` or
+        `data.intensity_range`, they hold what its files held. A model of point clouds takes paths,
         and arrays shaped (points, 3) or batches of them. `path` is None unless there is one.
 
         Masks and maps are added as arrays of the image's own size. `threshold` is the confidence
@@ -88,10 +90,19 @@ class LoadedModel:
     def _in_array(self, array: NDArray[Any]) -> Iterator[Decoded]:
         if not self._input.is_points:
             for each in array if array.ndim == 4 else [array]:
-                yield self._as_if_from_a_file(as_image(each))
+                if holds_measurements(each, self._input):
+                    yield self._measured(each)
+                else:
+                    yield self._as_if_from_a_file(as_image(each))
         else:
             for each in array if array.ndim == 3 else [array]:
                 yield _as_cloud(each, self._input)
+
+    def _measured(self, array: NDArray[Any]) -> Decoded:
+        try:
+            return to_input(Picture(as_measurements(array)), self._input)
+        except Unreadable as error:
+            raise InputError(f"An array of shape {array.shape} cannot be used: {error}.") from None
 
     def _as_if_from_a_file(self, image: Image.Image) -> Decoded:
         """Use the decoder that training used, so that depth, alpha and rotation are met alike."""
@@ -103,7 +114,7 @@ class LoadedModel:
                 plain = image if image.mode in PNG_MODES else image.convert("RGB")
                 plain.save(file, "PNG", exif=image.getexif(), compress_level=0)
             file.seek(0)
-            return decode(file, self._options)
+            return decode(file, self._input)
         except (OSError, ValueError, Unreadable) as error:
             raise InputError(f"An image cannot be read: {error}. Replace it.") from None
 

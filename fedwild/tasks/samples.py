@@ -14,6 +14,7 @@ from PIL import Image
 from fedwild.config.schema import Config
 from fedwild.data.annotations import NO_CLASS, Annotations
 from fedwild.data.contract import Examples
+from fedwild.data.decoding import shown
 from fedwild.data.domain import CachedExamples
 from fedwild.messages.wire import Channel
 from fedwild.tasks.drawing import draw
@@ -86,7 +87,7 @@ def draw_samples(sheet: Sheet, model: Network, task: Task[Any], examples: Exampl
         )
         truth["autoencoder"] = pixels[row] / 255
         width, height = size = _fitted(truth.get("extent", sizes[row])[:2], sheet.side)
-        image = Image.fromarray(pixels[row]).resize(size, RESAMPLING)
+        image = shown(pixels[row]).resize(size, RESAMPLING)
         pictures = _pictures(sheet, task, image, truth, _confident(said, task))
         channel["pictures"][row, :, :height, :width] = torch.from_numpy(np.array(pictures))
         channel["sizes"][row] = torch.tensor(size)

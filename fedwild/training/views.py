@@ -55,14 +55,16 @@ def _framed(
 
 def _recoloured(images: Tensor, strength: float, generator: torch.Generator) -> Tensor:
     """Saturation, hue, contrast and brightness, as one affine map of each image's colours."""
-    count = len(images)
+    count, bands = images.shape[:2]
     saturation, contrast, brightness = strength * (
         2 * torch.rand(3, count, 1, 1, generator=generator) - 1
     )
     is_grey = torch.rand(count, 1, 1, generator=generator) < GREY_SHARE * (strength > 0)
-    grey = torch.full((3, 3), 1 / 3)
-    tints = torch.eye(3) + strength * torch.randn(count, 3, 3, generator=generator) / 2
-    mixing = (grey + (1 + saturation) * ~is_grey * tints @ (torch.eye(3) - grey)) * (1 + contrast)
+    grey = torch.full((bands, bands), 1 / bands)
+    tints = torch.eye(bands) + strength * torch.randn(count, bands, bands, generator=generator) / 2
+    mixing = (grey + (1 + saturation) * ~is_grey * tints @ (torch.eye(bands) - grey)) * (
+        1 + contrast
+    )
     values = images.flatten(2)
     mean = values.mean(dim=(1, 2), keepdim=True)
     mixed = torch.baddbmm(mean + brightness.to(mean) / 2, mixing.to(values), values - mean)

@@ -100,6 +100,8 @@ def jpeg(images: Tensor, quality: float, generator: Generator) -> Tensor:
     """Save as JPEG and read back."""
 
     def saved(pixels: NDArray[np.uint8]) -> NDArray[np.uint8]:
+        if pixels.shape[2:] > (3,):  # JPEG holds no more bands than RGB.
+            return np.dstack([saved(band) for band in np.moveaxis(pixels, 2, 0)])
         file = io.BytesIO()
         Image.fromarray(pixels).save(file, "JPEG", quality=round(quality))
         return np.asarray(Image.open(file))

@@ -116,11 +116,11 @@ class Probe(nn.Module):
         readings, labels = zip(*((self.read(b.images), b.labels) for b in chunks), strict=True)
         return joined(readings), torch.cat(labels).cpu()
 
-    def spread_size(self, image_size: int) -> int:
+    def spread_size(self, image_size: int, channels: int = 3) -> int:
         """Return how many spreads an image has."""
         if not self._layers:
             return 0
-        blank = torch.zeros(1, 3, image_size, image_size, device=self.device)
+        blank = torch.zeros(1, channels, image_size, image_size, device=self.device)
         return self.read(blank).spreads.shape[1]
 
 

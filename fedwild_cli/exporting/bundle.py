@@ -1,7 +1,7 @@
 """The files of an export."""
 
 import json
-from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +10,15 @@ import onnx
 import onnxruntime
 import torch
 from numpy.typing import NDArray
-from PIL import Image
 
 from fedwild import __version__
+from fedwild.data.decoding import from_levels
+from fedwild.data.intensity import HOUNSFIELD_LEVELS, HOUNSFIELD_UNITS
+from fedwild.data.options import InputSpec
 from fedwild.errors import FedWildError, InputError
 from fedwild.messages.wire import stamp_of
 from fedwild.runs.folder import RunFolder
+from fedwild.runs.summary import Summary
 from fedwild.runs.trained_model import TrainedModel
 from fedwild.storage import write_atomically
 from fedwild_cli.exporting.card import model_card
@@ -73,7 +76,7 @@ TOLERANCE = 1e-4
 PROBE_DETAIL = (2, 5, 12)
 PROBES_EACH = 4
 
-Pixels = NDArray[np.uint8]
+Pixels = NDArray[Any]
 
 
 def require_agreement(content: bytes, model: Deployed) -> dict[str, float]:
@@ -81,9 +84,11 @@ def require_agreement(content: bytes, model: Deployed) -> dict[str, float]:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()
     session = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
-    images = _probes(model.size)
+    images = _probes(model.input)
     with torch.no_grad():
-        expected = model(torch.from_numpy(_resized(images, model.size, model.size)))
+        expected = model(
+            torch.from_numpy(np.stack([from_levels(each, model.input) for each in images]))
+        )
     found, differences = session.run(model.outputs, {INPUT: images}), {}
     for name, wanted, got in zip(model.outputs, expected, found, strict=True):
         if wanted.is_floating_point():
@@ -98,20 +103,14 @@ def require_agreement(content: bytes, model: Deployed) -> dict[str, float]:
     return differences
 
 
-def _probes(size: int) -> Pixels:
+def _probes(spec: InputSpec) -> Pixels:
     """Return blotchy images of another size than the model's, so that resizing is tested too."""
-    random = np.random.default_rng(0)
+    random, larger = np.random.default_rng(0), replace(spec, shape=(spec.side + 9,) * 2)
     coarse = [
-        random.integers(256, size=(detail, detail, 3), dtype=np.uint8)
+        random.integers(256, size=(detail, detail, spec.channels), dtype=np.uint8)
         for detail in PROBE_DETAIL * PROBES_EACH
     ]
-    return _resized(coarse, size + 9, size - 3)
-
-
-def _resized(images: Iterable[Pixels], width: int, height: int) -> Pixels:
-    bilinear = Image.Resampling.BILINEAR
-    resized = [Image.fromarray(each).resize((width, height), bilinear) for each in images]
-    return np.stack([np.asarray(each) for each in resized])
+    return np.stack([from_levels(each, larger)[: spec.side - 3] for each in coarse])
 
 
 FORMAT = 1
@@ -133,7 +132,7 @@ def write_export(trained: TrainedModel, record: Record, out: ExportFolder) -> di
     return about
 
 
-def _describe(trained: TrainedModel, summary: dict[str, Any], model: Deployed) -> dict[str, Any]:
+def _describe(trained: TrainedModel, summary: Summary, model: Deployed) -> dict[str, Any]:
     spec = trained.config.input_spec
     return {
         "format": FORMAT,
@@ -147,6 +146,12 @@ def _describe(trained: TrainedModel, summary: dict[str, Any], model: Deployed) -
             "name": INPUT,
             "image_size": spec.side,
             "intensity_range": spec.intensity_range,
+            "channels": spec.channels,
+            "dtype": spec.dtype,
+            "bands": spec.bands,
+            "keeps_aspect": spec.keeps_aspect,
+            "intensity": spec.intensity,
+            "hounsfield": {"units": HOUNSFIELD_UNITS, "levels": HOUNSFIELD_LEVELS},
         },
         "outputs": model.outputs,
         "guard": trained.describe_guard(),

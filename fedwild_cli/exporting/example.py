@@ -1,6 +1,6 @@
 """Classifies images with the model in this folder, and prints a line of JSON for each.
 
-pip install onnxruntime pillow
+pip install onnxruntime pillow  # And as needed: tifffile imagecodecs pydicom pillow-heif
 python predict.py IMAGE_OR_FOLDER...
 """
 
@@ -14,10 +14,12 @@ import numpy as np
 import onnxruntime
 from PIL import Image, ImageOps
 
+NEEDS_FEDWILD = "this example cannot read it as training did; use `fedwild predict`"
+
 
 def files(paths: list[str]) -> Iterator[str]:
     """Yield the paths, with each folder replaced by the images under it that are not hidden."""
-    suffixes = Image.registered_extensions()
+    suffixes = {*Image.registered_extensions(), ".dcm", ".heic"}
     for path in paths:
         if not Path(path).is_dir():
             yield path
@@ -28,16 +30,99 @@ def files(paths: list[str]) -> Iterator[str]:
                 yield str(file)
 
 
-def read(path: str, intensity_range: list[float] | None) -> Any:
-    """Return an image as upright 8-bit RGB, as in training. The model resizes it."""
-    image = ImageOps.exif_transpose(Image.open(path))
+def read(path: str, spec: dict[str, Any]) -> Any:
+    """Return an upright image in levels from 0 to 255, as in training. The model resizes it."""
+    with Path(path).open("rb") as file:
+        start = file.read(132)
+    if start[128:] == b"DICM" or path.lower().endswith(".dcm"):
+        return read_dicom(path, spec)
+    if start[:2] in (b"II", b"MM") and (levels := read_tiff(path, spec)) is not None:
+        return levels
+    if start[4:10] == b"ftyphe":
+        import pillow_heif
+
+        pillow_heif.register_heif_opener()
+    image: Image.Image = ImageOps.exif_transpose(Image.open(path))
     if image.mode.startswith(("I", "F")):
-        values = np.asarray(image, dtype=np.float64)
-        black, white = intensity_range or (np.nanmin(values), np.nanmax(values))
-        values = (values - black) * (255 / (white - black) if white > black else 0)
-        image = Image.fromarray(np.rint(np.nan_to_num(values).clip(0, 255)).astype(np.uint8))
-    paper = Image.new("RGBA", image.size, "white")
-    return np.asarray(Image.alpha_composite(paper, image.convert("RGBA")).convert("RGB"))
+        return scaled(np.asarray(image), spec, spec["intensity_range"])
+    if start.startswith(b"\x89PNG") and start[24] == 16:
+        raise ValueError(NEEDS_FEDWILD)
+    if not (spec["bands"] and image.mode in ("L", "LA", "RGBA")):
+        paper = Image.new("RGBA", image.size, "white")
+        image = Image.alpha_composite(paper, image.convert("RGBA")).convert("RGB")
+    is_plain = not spec["bands"] and spec["dtype"] == "uint8"
+    return np.asarray(image) if is_plain else scaled(np.asarray(image), spec, (0, 255))
+
+
+def read_tiff(path: str, spec: dict[str, Any]) -> Any:
+    """Return None for an ordinary 8-bit picture."""
+    import tifffile
+
+    with tifffile.TiffFile(path) as tiff:
+        page = tiff.pages.first
+        tags, is_new = page.tags, spec["intensity"] == "calibrated"
+        no_data = tags.valueof("GDAL_NODATA") if is_new else None
+        is_photo = page.samplesperpixel in (1, 3) or not (is_new and page.is_geotiff)
+        if "C" in tiff.series[0].axes:
+            raise ValueError(NEEDS_FEDWILD)
+        if page.bitspersample <= 8 and page.samplesperpixel <= 4 and is_photo and not no_data:
+            return None
+        if page.photometric not in (1, 2) or tags.valueof("Orientation", 1) != 1:
+            raise ValueError(NEEDS_FEDWILD)
+        stored = np.moveaxis(page.asarray(squeeze=False)[:, 0], 0, 2)
+        values = stored.reshape(*stored.shape[:2], -1).astype(float)
+        has_units = is_new and 'role="unittype"' in tags.valueof("GDAL_METADATA", "")
+    ends = (0, 255) if stored.dtype == np.uint8 else spec["intensity_range"]
+    if has_units and not ends:
+        raise ValueError("its values have units, and the model has no range for them")
+    if no_data:
+        missing = np.isclose(values, float(no_data), 1e-5 * (stored.dtype.kind == "f"), 0)
+        values[missing[..., :3].all(axis=2) if stored.dtype == np.uint8 else missing] = np.nan
+    if is_new and page.bitspersample < 8 * stored.itemsize:
+        ends = ends or (0, 2**page.bitspersample - 1)
+    return scaled(values, spec, ends, may_be_shares=stored.dtype.kind == "f")
+
+
+def read_dicom(path: str, spec: dict[str, Any]) -> Any:
+    """Read a classic grey file: CT, or any for which the model has a range."""
+    import pydicom
+
+    data, ends = pydicom.dcmread(path), spec["intensity_range"]
+    is_ct = data.get("Modality") == "CT" and "LOCALIZER" not in data.get("ImageType", ())
+    is_in_units = is_ct and "RescaleIntercept" in data and data.get("RescaleType", "HU") == "HU"
+    is_classic = data.PhotometricInterpretation == "MONOCHROME2" and "NumberOfFrames" not in data
+    if not (is_classic and spec["intensity"] == "calibrated" and (is_in_units or ends)):
+        raise ValueError(NEEDS_FEDWILD)
+    stored = data.pixel_array
+    values = pydicom.pixels.apply_modality_lut(stored, data).astype(float)
+    if (padding := data.get("PixelPaddingValue")) is not None:
+        marks = np.array([padding, data.get("PixelPaddingRangeLimit", padding)]).astype(
+            stored.dtype
+        )
+        values[(stored >= marks.min()) & (stored <= marks.max())] = np.nan
+    if not ends:
+        values = np.interp(values, spec["hounsfield"]["units"], spec["hounsfield"]["levels"])
+    return scaled(values, spec, ends or (0, 255))
+
+
+def scaled(values: Any, spec: dict[str, Any], ends: Any, may_be_shares: bool = False) -> Any:
+    """Choose the bands, and map `ends`, or else the image's own, to 0 and 255. NaN is black."""
+    values, bands = np.atleast_3d(values).astype(float), spec["bands"]
+    if bands and max(bands) <= values.shape[2]:
+        values = values[..., np.subtract(bands, 1)]
+    elif values.shape[2] not in ((len(bands),) if bands else (1, 3)):
+        raise ValueError(f"it has {values.shape[2]} bands; {NEEDS_FEDWILD}")
+    if not ends:
+        known = values[np.isfinite(values)]
+        ends = known.min(), known.max()
+        if may_be_shares and spec["intensity"] == "calibrated" and 0 <= ends[0] <= ends[1] <= 1:
+            ends = 0, 1
+    black, white = ends
+    levels = (values - black) * (255 / (white - black) if white > black else 0)
+    levels = np.nan_to_num(levels).clip(0, 255)
+    if levels.shape[2] < 3:  # One band is grey, and two get a black third.
+        levels = np.dstack([levels] * 3 if levels.shape[2] == 1 else [levels, levels[..., 0] * 0])
+    return (np.rint(levels) if spec["dtype"] == "uint8" else levels).astype(spec["dtype"])
 
 
 def predict(session: Any, classes: list[str], pixels: Any) -> dict[str, Any]:
@@ -66,8 +151,8 @@ def main(paths: list[str]) -> int:
     status = 0 if found else 2
     for path in found:
         try:
-            pixels = read(path, about["input"]["intensity_range"])
-        except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+            pixels = read(path, about["input"])
+        except Exception as error:  # Each decoder has errors of its own.
             print(f"Cannot read {path}: {error}", file=sys.stderr)
             status = 2
         else:

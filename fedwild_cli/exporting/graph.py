@@ -17,6 +17,7 @@ import onnx.inliner
 import torch
 from torch import Tensor, nn
 
+from fedwild.data.options import InputSpec
 from fedwild.errors import FedWildError
 from fedwild.runs.trained_model import TrainedModel
 from fedwild.trust.guard import Verdict
@@ -31,26 +32,45 @@ FIXED_POINT = 2**22
 # under a triangle that widens when the image shrinks.
 _GRAPH = """
 <ir_version: {ir_version}, opset_import: ["": {opset}, "fedwild": 1]>
-resize (uint8[batch, height, width, 3] {source}) => (uint8[batch, {size}, {size}, 3] {target}) {{
+resize ({type}[batch, height, width, {channels}] {source})
+    => ({type}[batch, {size}, {size}, {channels}] {target}) {{
+    whole_one = Constant<value_ints = [1]>()
+    whole_two = Constant<value_ints = [2]>()
+    side = Constant<value_ints = [{size}]>()
+    side_axes = Constant<value_ints = [1, 2]>()
+    sides = Shape<start = 1, end = 3>({source})
+    reference = {reference}(sides)
+    scaled = Mul(sides, side)
+    doubled = Mul(scaled, whole_two)
+    raised = Add(doubled, reference)
+    divisor = Mul(reference, whole_two)
+    nearest = Div(raised, divisor)
+    fitted = Max(nearest, whole_one)
+    new_height, new_width = Split<num_outputs = 2>(fitted)
+
     by_column = Transpose<perm = [2, 0, 1, 3]>({source})
-    narrowed = fedwild.Rows(by_column)
+    narrowed = fedwild.Rows(by_column, new_width)
     by_row = Transpose<perm = [2, 1, 0, 3]>(narrowed)
-    square = fedwild.Rows(by_row)
-    {target} = Transpose<perm = [1, 0, 2, 3]>(square)
+    small = fedwild.Rows(by_row, new_height)
+    upright = Transpose<perm = [1, 0, 2, 3]>(small)
+
+    margins = Sub(side, fitted)
+    before = Div(margins, whole_two)
+    after = Sub(margins, before)
+    pads = Concat<axis = 0>(before, after)
+    {target} = Pad(upright, pads, "", side_axes)
 }}
 
 <domain: "fedwild", opset_import: ["": {opset}]>
-Rows (image) => (resized) {{
+Rows (image, wanted) => (resized) {{
     zero = Constant<value = double {{0}}>()
     half = Constant<value = double {{0.5}}>()
     one = Constant<value = double {{1}}>()
-    size = Constant<value = double {{{size}}}>()
-    unit = Constant<value = double {{{unit}}}>()
-    whole_unit = Constant<value = int32 {{{unit}}}>()
-    half_unit = Constant<value = int32 {{{half_unit}}}>()
     second_axis = Constant<value_ints = [1]>()
     image_axes = Constant<value_ints = [2, 3, 4]>()
 
+    whole_size = Squeeze(wanted)
+    size = Cast<to = 11>(whole_size)
     shape = Shape<end = 1>(image)
     count = Squeeze(shape)
     length = Cast<to = 11>(count)
@@ -82,34 +102,50 @@ Rows (image) => (resized) {{
     kernel = Mul(triangle, inside)
     total = ReduceSum(kernel, second_axis)
     shares = Div(kernel, total)
-    units = Mul(shares, unit)
-    rounded_units = Add(units, half)
-    whole_units = Cast<to = 6>(rounded_units)
-    weights = Unsqueeze(whole_units, image_axes)
 
     safe_taps = Mul(taps, inside)
     indices = Cast<to = 7>(safe_taps)
     picked = Gather(image, indices)
+{weighted_sum}
+}}
+"""
+_SUM_OF_FLOATS = """
+    weights = Unsqueeze(shares, image_axes)
+    values = Cast<to = 11>(picked)
+    terms = Mul(values, weights)
+    sums = ReduceSum<keepdims = 0>(terms, second_axis)
+    resized = Cast<to = 1>(sums)
+"""
+_SUM_OF_BYTES = f"""
+    unit = Constant<value = double {{{FIXED_POINT}}}>()
+    whole_unit = Constant<value = int32 {{{FIXED_POINT}}}>()
+    half_unit = Constant<value = int32 {{{FIXED_POINT // 2}}}>()
+    units = Mul(shares, unit)
+    rounded_units = Add(units, half)
+    whole_units = Cast<to = 6>(rounded_units)
+    weights = Unsqueeze(whole_units, image_axes)
     values = Cast<to = 6>(picked)
     terms = Mul(values, weights)
     sums = ReduceSum<keepdims = 0>(terms, second_axis)
     rounded = Add(sums, half_unit)
     levels = Div(rounded, whole_unit)
     resized = Cast<to = 2>(levels)
-}}
 """
 
 
-def resizing_graph(source: str, target: str, size: int) -> onnx.ModelProto:
-    """Return a model from uint8 RGB images of any one size to squares of `size` pixels."""
+def resizing_graph(source: str, target: str, spec: InputSpec) -> onnx.ModelProto:
+    """Return a model that fits images of any one size into the square, as training did."""
+    is_whole = spec.dtype == "uint8"
     text = _GRAPH.format(
         ir_version=IR_VERSION,
         opset=OPSET,
         source=source,
         target=target,
-        size=size,
-        unit=FIXED_POINT,
-        half_unit=FIXED_POINT // 2,
+        size=spec.side,
+        channels=spec.channels,
+        type="uint8" if is_whole else "float",
+        reference="ReduceMax" if spec.keeps_aspect else "Identity",  # What becomes `size` long.
+        weighted_sum=_SUM_OF_BYTES if is_whole else _SUM_OF_FLOATS,
     )
     model = onnx.inliner.inline_local_functions(onnx.parser.parse_model(text))
     del model.opset_import[1:]
@@ -121,17 +157,17 @@ SQUARES = "squares"
 
 
 class Deployed(nn.Module):
-    """Takes uint8 pixels at the model's size. Without thresholds it gives no decisions."""
+    """Takes pixels at the model's size. Without thresholds it gives no decisions."""
 
     def __init__(self, trained: TrainedModel) -> None:
         super().__init__()
-        self.size = trained.config.input_spec.side
+        self.input = spec = trained.config.input_spec
         self.model = trained.guarded()
         for layer in list(self.model.modules()):
             if isinstance(layer, FrozenBackbone):
                 layer.embed()
         self.eval().requires_grad_(False)
-        sample: Verdict = self.model(torch.zeros(2, 3, self.size, self.size))
+        sample: Verdict = self.model(torch.zeros(2, spec.channels, *spec.shape))
         self.outputs = [
             name
             for name, each in sample._asdict().items()
@@ -149,7 +185,7 @@ def to_onnx(model: Deployed) -> onnx.ModelProto:
     traced = _trace(model)
     traced.ir_version = IR_VERSION
     whole = onnx.compose.merge_models(
-        resizing_graph(INPUT, SQUARES, model.size), traced, [(SQUARES, SQUARES)], name="fedwild"
+        resizing_graph(INPUT, SQUARES, model.input), traced, [(SQUARES, SQUARES)], name="fedwild"
     )
     whole.producer_name = "fedwild"
     _forget_sources(whole.graph)
@@ -157,7 +193,7 @@ def to_onnx(model: Deployed) -> onnx.ModelProto:
 
 
 def _trace(model: Deployed) -> onnx.ModelProto:
-    pixels = torch.zeros(3, model.size, model.size, 3, dtype=torch.uint8)
+    pixels = torch.zeros(3, *model.input.array_shape, dtype=getattr(torch, model.input.dtype))
     try:
         with _quiet():
             program = torch.onnx.export(

@@ -11,6 +11,7 @@ from PIL import Image, ImageDraw
 from fedwild.config.schema import Need, task_options_type
 from fedwild.data.annotations import MAP_CHANNELS, NO_CLASS, relabelled
 from fedwild.data.classes import class_key
+from fedwild.data.decoding import shown
 from fedwild.data.domain import DomainImages
 from fedwild.data.survey import Survey
 from fedwild.errors import InputError
@@ -66,7 +67,7 @@ def _photo(images: DomainImages, index: int, side: int) -> Image.Image:
     facts = images.cache.facts[images.rows[index]]
     size = np.array([facts["width"], facts["height"]], np.float64)
     width, height = (size * side / size.max()).round().clip(side // 4).astype(int).tolist()
-    return Image.fromarray(images.pixels(np.array([index]))[0]).resize((width, height))
+    return shown(images.pixels(np.array([index]))[0]).resize((width, height))
 
 
 def _legend_entry(name: str, index: int) -> Image.Image:
@@ -166,4 +167,4 @@ def _tiles(images: DomainImages, name: str, count: int, clouds: bool) -> list[Im
     chosen = images.pixels(np.flatnonzero(np.isin(images.labels, labels))[:count])
     if clouds:
         return [draw_cloud(points, _TILE) for points in chosen]
-    return [Image.fromarray(p).resize((_TILE, _TILE), Image.Resampling.BOX) for p in chosen]
+    return [shown(p).resize((_TILE, _TILE), Image.Resampling.BOX) for p in chosen]

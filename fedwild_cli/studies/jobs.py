@@ -15,7 +15,7 @@ from typing import Any
 from fedwild.config.schema import Config
 from fedwild.data.options import DataOptions
 from fedwild.errors import FedWildError, InputError
-from fedwild.runs.folder import RunFolder, read_config_file, with_its_split_rule
+from fedwild.runs.folder import RULES_OF_0_1_0, RunFolder, read_config_file, with_its_data_rules
 from fedwild.storage import write_json
 from fedwild_cli.studies.folder import FORMAT, StudyFolder
 from fedwild_cli.studies.settings import changes, flat_settings
@@ -54,10 +54,11 @@ def has_work(folder: RunFolder) -> bool:
 
 
 def kept_settings(study: StudyFolder) -> list[str]:
-    """Return the overrides by which a study's new runs divide the images as its others did."""
+    """Return the overrides by which a study's new runs treat the images as its others did."""
     files = study.path.glob("runs/**/config.yaml")
-    rules = {with_its_split_rule(read_config_file(each))["data"]["split_rule"] for each in files}
-    return ["data.split_rule=balanced"] if rules == {"balanced"} else []
+    runs = [with_its_data_rules(read_config_file(each))["data"] for each in files]
+    old = RULES_OF_0_1_0.items()
+    return [f"data.{key}={rule}" for key, rule in old if {run[key] for run in runs} == {rule}]
 
 
 def _is_finished(folder: RunFolder) -> bool:

@@ -62,9 +62,9 @@ def resnet(shape: BackboneShape, blocks_per_stage: int) -> Backbone:
 
 def _stem(width: int, shape: BackboneShape) -> list[nn.Module]:
     if shape.image_size <= LARGEST_SMALL_IMAGE:
-        return [conv3x3(3, width), shape.norm_layer(width), nn.ReLU()]
+        return [conv3x3(shape.inputs, width), shape.norm_layer(width), nn.ReLU()]
     return [
-        nn.Conv2d(3, width, 7, stride=2, padding=3, bias=False),
+        nn.Conv2d(shape.inputs, width, 7, stride=2, padding=3, bias=False),
         shape.norm_layer(width),
         nn.ReLU(),
         nn.MaxPool2d(3, stride=2, padding=1),

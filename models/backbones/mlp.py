@@ -12,7 +12,7 @@ def build(shape: BackboneShape) -> Backbone:
     width = shape.channels(HIDDEN)
     return Backbone(
         nn.Flatten(),
-        nn.Linear(3 * shape.image_size**2, width),
+        nn.Linear(shape.inputs * shape.image_size**2, width),
         nn.ReLU(),
         nn.Linear(width, width),
         nn.ReLU(),

@@ -11,7 +11,7 @@ WIDTHS = (32, 64, 96, 128)
 def build(shape: BackboneShape) -> Backbone:
     """Build the network."""
     layers: list[nn.Module] = []
-    inputs = 3
+    inputs = shape.inputs
     for position, nominal in enumerate(WIDTHS, start=1):
         outputs = shape.channels(nominal)
         layers.append(conv3x3(inputs, outputs))

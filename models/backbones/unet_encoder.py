@@ -11,7 +11,7 @@ WIDTHS = (16, 32, 48, 64, 96)
 def build(shape: BackboneShape) -> Backbone:
     """Build the network."""
     inputs = shape.channels(WIDTHS[0])
-    layers: list[nn.Module] = [*conv_block(3, inputs, shape)]
+    layers: list[nn.Module] = [*conv_block(shape.inputs, inputs, shape)]
     for nominal in WIDTHS[1:]:
         width = shape.channels(nominal)
         layers.append(nn.MaxPool2d(2, ceil_mode=True))

@@ -35,7 +35,7 @@ class PreActivationBlock(nn.Module):
 def build(shape: BackboneShape) -> Backbone:
     """Build the network."""
     inputs = shape.channels(16)
-    layers: list[nn.Module] = [conv3x3(3, inputs)]
+    layers: list[nn.Module] = [conv3x3(shape.inputs, inputs)]
     for nominal, stride in STAGES:
         width = shape.channels(nominal)
         layers.append(PreActivationBlock(inputs, width, stride, shape, project=True))

@@ -15,7 +15,7 @@ class AmplitudeBank(Relay):
 def stages(options: AmplitudeMixOptions, model_spec: ModelSpec, seed: int) -> list[Stage]:
     """Return the method's stages."""
     radius = options.radius(model_spec.image_size)
-    amplitudes = torch.zeros(ROWS, 3, 2 * radius + 1, radius + 1)
+    amplitudes = torch.zeros(ROWS, model_spec.input.channels, 2 * radius + 1, radius + 1)
     return [
         AmplitudeBank("amplitudes", {"counts": torch.zeros(ROWS), "amplitudes": amplitudes}, seed)
     ]

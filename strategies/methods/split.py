@@ -62,7 +62,8 @@ class SplitTraining(Collect):
         back, size = self._model_spec.loaded(base, CPU), self._model_spec.image_size
         front = Front(back, len(self._model_spec.front(self._cut).backbone))
         with torch.no_grad():
-            self._shape = front.eval()(torch.zeros(1, 3, size, size)).shape[1:]
+            blank = torch.zeros(1, self._model_spec.input.channels, size, size)
+            self._shape = front.eval()(blank).shape[1:]
         remove_front(back, len(front.backbone))
         self._back = back
         return Query("train", send=Query.to_all({"weights": weights_of(front)})), sites

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from fedwild.data.options import InputSpec
 from fedwild.messages.protocol import Participant
 from fedwild.messages.wire import Channel, Payload
 from fedwild.methods.target import TARGETOptions
@@ -28,14 +29,14 @@ JITTER = 0.08
 
 
 def made_images(
-    teacher: Network, student: Network, classes: Tensor, size: int, options: TARGETOptions
+    teacher: Network, student: Network, classes: Tensor, spec: InputSpec, options: TARGETOptions
 ) -> Iterator[Tensor]:
     """Yield batches of images of the teacher's `classes`, for ever. It uses the global generator.
 
     The student learns from each batch, so that later ones show what it still gets wrong.
     """
     teacher.eval().requires_grad_(False)
-    generator = ImageGenerator(size)
+    generator = ImageGenerator(spec.side, spec.channels)
     optimizer = torch.optim.Adam(generator.parameters(), GENERATOR_LR, betas=(0.5, 0.999))
     learner = torch.optim.SGD(student.parameters(), STUDENT_LR, momentum=0.9)
     for batch in range(-WARM_UP_BATCHES, options.images):
@@ -116,7 +117,7 @@ class Rehearsal(Stage):
     ) -> Channel:
         teacher, count = model_spec.loaded(weights, torch.device("cpu")), self._options.images
         classes, student = is_old.nonzero().flatten(), model_spec.initialised(seed)
-        made = made_images(teacher, student, classes, model_spec.image_size, self._options)
+        made = made_images(teacher, student, classes, model_spec.input, self._options)
         pixels = (torch.cat(list(islice(made, math.ceil(count / BATCH_SIZE)))) * 255).round()[
             :count
         ]

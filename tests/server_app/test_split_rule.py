@@ -24,6 +24,8 @@ def test_what_0_1_0_trained_keeps_its_rule_and_a_new_run_does_not(tmp_path):
         config_for([starting_from(old.path), *overrides], copied),
     ]
     assert {config.data.split_rule for config in kept} == {"balanced"}
+    assert {(c.data.aspect, c.data.intensity) for c in kept} == {("stretch", "per_file")}
+    assert config_for(overrides, copied).input_spec.keeps_aspect
     assert config_for(overrides, copied).data.split_rule == "hashed"
 
 

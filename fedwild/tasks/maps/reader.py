@@ -7,18 +7,17 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
 
 from fedwild.data.annotated.frames import find_frame
 from fedwild.data.annotated.label_formats import holds_any, recognise
 from fedwild.data.annotated.layout import Paths, domain_folders, list_domains
 from fedwild.data.annotations import MAP_CHANNELS, Annotations
-from fedwild.data.decoding import Decoded, read_upright, to_model_size
+from fedwild.data.decoding import Decoded, in_rgb, read_picture, to_input
 from fedwild.data.files import Files, Unreadable, is_leftover
 from fedwild.data.formats import is_image
 from fedwild.data.listing import Entry, Listing
-from fedwild.data.options import DataOptions
-from fedwild.data.raster import UPRIGHT
+from fedwild.data.options import DataOptions, InputSpec
+from fedwild.data.raster import Picture
 from fedwild.data.reader import Reader
 from fedwild.errors import InputError, suggest
 from fedwild.tasks.maps import painted, quantities
@@ -39,7 +38,7 @@ from fedwild.tasks.maps.folders import (
 from fedwild.tasks.maps.legend import read_classes
 from fedwild.tasks.maps.listing import Lister, Recipe
 from fedwild.tasks.maps.quantities import Map, Surface, bilinear, nearest, read_quantity, unit
-from fedwild.tasks.maps.stored import aligned, codes_of, read_stored, turn_of_image
+from fedwild.tasks.maps.stored import aligned, codes_of, read_stored
 
 _FROM_IMAGE = {"keypoints2d": quantities.keypoints2d, "edge_texture": quantities.edge_texture}
 _LEAST_WORKING_SIZE = 128
@@ -50,15 +49,14 @@ def decode_example(
 ) -> Decoded:
     """Return the example at the model's size, or raise Unreadable."""
     recipe: Recipe = entry.details
-    size = options.image_size
-    image, several_frames = read_upright(files, entry.path, options)
-    turn = turn_of_image(files, entry.path) if entry.companions else UPRIGHT
+    size, spec = options.image_size, options.input_spec()
+    picture = read_picture(files, entry.path, spec)
     annotations: Annotations = {}
     maps, faults = {}, []
     for role, folder, path in zip(recipe.roles, recipe.folders, entry.companions, strict=True):
         kind = "mask" if role == SEGMENTATION else role
         try:
-            stored, found = aligned(read_stored(files, path), image.size, turn)
+            stored, found = aligned(read_stored(files, path), picture.content.size, picture.turn)
             if role == SEGMENTATION and recipe.legend:
                 codes = codes_of(stored, recipe.legend.by_colour)
                 pixel_classes, strays = read_classes(codes, recipe.legend, classes)
@@ -71,11 +69,11 @@ def decode_example(
         except Unreadable as error:
             raise Unreadable(f"its {kind} {posixpath.basename(path)}: {error}") from None
         faults += [f"{kind}: {fault}" for fault in found]
-    maps |= _derived([each for each in targets if each not in maps], image, maps.get(DEPTH), size)
+    maps |= _derived([each for each in targets if each not in maps], picture, maps.get(DEPTH), spec)
     annotations |= {
         name: _final(name, maps[name], size) for name in targets if name in MAP_CHANNELS
     }
-    decoded = to_model_size(image, several_frames, size)
+    decoded = to_input(picture, spec)
     return decoded._replace(annotations=annotations, faults=tuple(faults))
 
 
@@ -101,11 +99,12 @@ def _are_loose_masks(files: Files, paths: Paths) -> bool:
 
 
 def _derived(
-    targets: Sequence[str], image: Image.Image, depth: Map | None, size: int
+    targets: Sequence[str], picture: Picture, depth: Map | None, spec: InputSpec
 ) -> dict[str, Map]:
     maps: dict[str, Map] = {}
+    size = spec.side
     if from_image := [name for name in targets if name in _FROM_IMAGE]:
-        grey = np.asarray(image.convert("L"), np.float32)[..., None] / 255
+        grey = np.asarray(in_rgb(picture, spec).convert("L"), np.float32)[..., None] / 255
         brightness = _at_working_size(grey, size)
         maps |= {name: _FROM_IMAGE[name](brightness)[..., None] for name in from_image}
     from_depth = [name for name in targets if DERIVED_FROM.get(name) == DEPTH]

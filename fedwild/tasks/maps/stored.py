@@ -11,7 +11,9 @@ from PIL import Image
 
 from fedwild.data import limits
 from fedwild.data.files import Files, Unreadable
-from fedwild.data.formats import is_dicom, suffix_of
+from fedwild.data.formats import is_tiff, suffix_of
+from fedwild.data.intensity import Measurements
+from fedwild.data.options import InputSpec
 from fedwild.data.raster import (
     UPRIGHT,
     Turn,
@@ -20,6 +22,7 @@ from fedwild.data.raster import (
     open_raster,
     turn_of,
 )
+from fedwild.data.tiff import read_tiff
 
 _ASPECT_TOLERANCE = 0.02
 
@@ -54,14 +57,6 @@ def read_stored(files: Files, path: str) -> Stored:
         return _read_array(file.read()) if suffix_of(path) == "npy" else _read_picture(file)
 
 
-def turn_of_image(files: Files, path: str) -> Turn:
-    """Return what made this image upright."""
-    with files.open(path, limits.MAX_IMAGE_BYTES) as file, warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        with blaming_the_file("image"):
-            return UPRIGHT if is_dicom(file) else turn_of(open_raster(file))
-
-
 def aligned(stored: Stored, size: tuple[int, int], turn: Turn) -> tuple[Stored, list[str]]:
     """Return the target as it lies on the upright image of this size, and the faults in that."""
     faults = []
@@ -85,6 +80,9 @@ def _fits(values: NDArray[Any], size: tuple[int, int]) -> bool:
 
 
 def _read_picture(file: BinaryIO) -> Stored:
+    deep = read_tiff(file, InputSpec((), intensity="per_file")) if is_tiff(file) else None
+    if deep and isinstance(band := deep.content, Measurements) and band.values.shape[2] == 1:
+        return Stored(band.values, turn=deep.turn)
     with blaming_the_file("image"):
         image = open_raster(file)
     check_pixel_count(*image.size)

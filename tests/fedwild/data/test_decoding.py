@@ -1,9 +1,12 @@
 import io
 import struct
+import subprocess
+import sys
 import zlib
 
 import numpy as np
 import pytest
+import tifffile
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image, ImageOps
@@ -11,8 +14,11 @@ from PIL import Image, ImageOps
 from fedwild.data.decoding import decode
 from fedwild.data.files import Unreadable
 from fedwild.data.options import DataOptions
+from fedwild.errors import InputError
+from fedwild.tasks.classes.reader import LabelledImages
 
 RAMP = np.arange(64).reshape(8, 8)
+ON_A_MAP = [(33550, "d", 3, (10.0, 10.0, 0.0))]
 
 
 def encoded(image, kind, **how):
@@ -21,8 +27,18 @@ def encoded(image, kind, **how):
     return file.getvalue()
 
 
-def decoded(content, **options):
-    return decode(io.BytesIO(content), DataOptions(image_size=8, **options))
+def decoded(content, reader=None, **options):
+    return decode(io.BytesIO(content), DataOptions(image_size=8, **options).input_spec(reader))
+
+
+def tiff(values, **how):
+    file = io.BytesIO()
+    tifffile.imwrite(file, values, **how)
+    return file.getvalue()
+
+
+def no_data(text):
+    return [(42113, "s", 0, text)]
 
 
 def png(width, height, depth, colour_type, rows):
@@ -167,7 +183,7 @@ def test_postscript_is_never_run():
 
 
 @settings(derandomize=True, deadline=None, max_examples=200, database=None)
-@given(kind=st.sampled_from(["PNG", "JPEG", "GIF", "BMP", "WEBP"]), data=st.data())
+@given(kind=st.sampled_from(["PNG", "JPEG", "GIF", "BMP", "WEBP", "TIFF"]), data=st.data())
 def test_a_damaged_file_gives_pixels_or_a_reason(kind, data, picture):
     content = bytearray(encoded(Image.fromarray(picture("x")), kind))
     position = data.draw(st.integers(0, len(content) - 1))
@@ -177,3 +193,168 @@ def test_a_damaged_file_gives_pixels_or_a_reason(kind, data, picture):
     except Unreadable as error:
         outcome = bool(str(error))
     assert outcome
+
+
+@pytest.mark.parametrize(
+    ("dtype", "mark", "text"),
+    [
+        ("f4", -9999, "-9999"),
+        ("f4", np.finfo("f4").min, "-3.40282e+38"),
+        ("f8", np.nan, "nan"),
+        ("i2", -32768, "-32768"),
+        ("u2", 65535, "65535"),
+    ],
+)
+def test_no_data_is_black_and_stays_out_of_the_scaling(dtype, mark, text):
+    heights = np.full((8, 8), 40, dtype)
+    heights[0, :3] = 0, 100, mark
+    result = decoded(tiff(heights, extratags=no_data(text)))
+    assert result.pixels[0, :4, 0].tolist() == [0, 255, 0, 102]
+    assert result.remarks == ("own_range",)
+
+
+def test_a_colour_is_no_data_only_as_a_whole():
+    colours = np.full((8, 8, 3), 255, np.uint8)
+    colours[0, 0] = 255, 9, 9
+    pixels = decoded(tiff(colours, extratags=no_data("255"))).pixels
+    assert pixels[0, :2].tolist() == [[255, 9, 9], [0, 0, 0]]
+
+
+@pytest.mark.parametrize("marked", ["unassalpha", "assocalpha", "unspecified"])
+def test_infrared_is_not_transparency(marked):
+    content = tiff(
+        np.full((8, 8, 4), (60, 120, 40, 30), np.uint8), extrasamples=[marked], extratags=ON_A_MAP
+    )
+    assert decoded(content).pixels[0, 0].tolist() == [60, 120, 40]
+    assert decoded(content).remarks == ("band_left_out",)
+    assert decoded(content, bands=(4, 1, 2, 3)).pixels[0, 0].tolist() == [30, 60, 120, 40]
+
+
+def test_real_transparency_in_a_tiff_is_laid_over_white():
+    values = np.full((8, 8, 4), (60, 120, 40, 255), np.uint8)
+    values[0, :2, 3] = 0, 30
+    for tags in ([], ON_A_MAP):
+        pixels = decoded(tiff(values, extrasamples=["unassalpha"], extratags=tags)).pixels
+        assert pixels[0, :3].tolist() == [[255, 255, 255], [232, 239, 230], [60, 120, 40]]
+
+
+@pytest.mark.parametrize("dtype", ["u2", "i2", "i4", "f4", "f8"])
+@pytest.mark.parametrize(
+    "how",
+    [
+        {"planarconfig": "separate"},
+        {"planarconfig": "separate", "compression": "lzw", "tile": (16, 16)},
+        {"byteorder": ">", "compression": "zlib"},
+        {"byteorder": ">", "compression": "zstd", "predictor": True, "bigtiff": True},
+    ],
+)
+def test_how_a_tiff_is_stored_does_not_change_its_pixels(dtype, how, picture):
+    values = picture("x").astype(dtype) * 16
+    stored = np.moveaxis(values, 2, 0) if "planarconfig" in how else values
+    content = tiff(stored, photometric="rgb", **how)
+    assert np.array_equal(decoded(content, intensity_range=(0, 4080)).pixels, picture("x"))
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+@pytest.mark.parametrize("kind", ["PNG", "TIFF"])
+def test_deep_images_are_turned_too(kind, orientation):
+    shallow, deep = (Image.fromarray(RAMP[:4].astype(dtype)) for dtype in ("u1", "u2"))
+    (exif := Image.Exif())[274] = orientation
+    expected = decoded(encoded(shallow, "PNG", exif=exif))
+    found = decoded(encoded(deep, kind, exif=exif), intensity_range=(0, 255))
+    assert np.array_equal(found.pixels, expected.pixels)
+    assert found.digest == expected.digest
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda bands: tiff(np.dstack(bands), photometric="minisblack", planarconfig="contig"),
+        lambda bands: tiff(bands, imagej=True, metadata={"axes": "CYX"}),
+    ],
+)
+def test_a_setting_chooses_among_many_bands(write):
+    content = write(np.uint16([RAMP + 10 * band for band in range(1, 14)]))
+    with pytest.raises(Unreadable, match=r"13 bands.*data\.bands"):
+        decoded(content)
+    with pytest.raises(Unreadable, match="band 14, and it has 13"):
+        decoded(content, bands=(14,))
+    for bands, corner in [
+        ((4, 3, 2), [40, 30, 20]),
+        ((8,), [80, 80, 80]),
+        ((1, 2), [10, 20, 0]),
+        (range(1, 14), list(range(10, 140, 10))),
+    ]:
+        pixels = decoded(content, bands=tuple(bands), intensity_range=(0, 255)).pixels
+        assert pixels[0, 0].tolist() == corner
+
+
+def test_shares_and_packed_bits_have_one_scale():
+    shares = tiff(np.full((8, 8, 3), (0.2, 0.4, 0.6), np.float32), photometric="rgb")
+    assert decoded(shares).pixels[0, 0].tolist() == [51, 102, 153]
+    assert decoded(shares, bands=(4, 3, 2)).pixels[0, 0].tolist() == [51, 102, 153]
+    packed = tiff(np.full((8, 8), 819, np.uint16), bitspersample=12)
+    assert decoded(packed).pixels[0, 0, 0] == 51
+
+
+def test_values_with_units_are_never_scaled_by_their_own_range():
+    units = '<GDALMetadata><Item name="UNITTYPE" sample="0" role="unittype">K</Item></GDALMetadata>'
+    content = tiff(RAMP.astype("f4") + 270, extratags=[(42112, "s", 0, units)])
+    with pytest.raises(Unreadable, match=r"'K'.*data\.intensity_range"):
+        decoded(content)
+    assert decoded(content, intensity_range=(250, 350)).pixels[0, 0, 0] == 51
+
+
+def test_floats_keep_more_than_256_levels():
+    content = encoded(Image.fromarray((30_000 + RAMP).astype(np.uint16)), "PNG")
+    exact, rounded = (
+        decoded(content, intensity_range=(0, 65535), dtype=dtype) for dtype in ("float32", "uint8")
+    )
+    assert np.array_equal(np.rint(exact.pixels[..., 0] * 257), 30_000 + RAMP)
+    assert exact.digest == rounded.digest
+
+
+def test_a_whole_image_keeps_its_aspect():
+    content = encoded(Image.new("L", (40, 20), 200), "PNG")
+    kept = decoded(content, LabelledImages())
+    assert kept.pixels[:, 0, 0].tolist() == [0, 0, 200, 200, 200, 200, 0, 0]
+    assert (kept.width, kept.height, kept.constant) == (40, 20, True)
+    assert (decoded(content, LabelledImages(), aspect="stretch").pixels == 200).all()
+
+
+def test_a_phones_photo_is_read_upright_or_its_extra_is_named(monkeypatch):
+    heif = pytest.importorskip("pillow_heif")
+    stored = Image.fromarray(np.kron([[0, 80], [160, 240]], np.ones((32, 64))).astype(np.uint8))
+    (exif := Image.Exif())[274] = 6
+    heif.from_pillow(stored.convert("RGB")).save(file := io.BytesIO(), exif=exif.tobytes())
+    result = decoded(file.getvalue())
+    assert (result.width, result.height) == (64, 128)
+    assert result.pixels[::7, ::7, 0].ravel().tolist() == pytest.approx([160, 0, 240, 80], abs=6)
+    monkeypatch.setitem(sys.modules, "pillow_heif", None)
+    with pytest.raises(Unreadable, match="'heic' extra"):
+        decoded(file.getvalue())
+
+
+def test_odd_files_are_named_and_do_not_stop_the_rest(folders, load):
+    root = folders({"a": 20, "b": 20})
+    (root / "a/line.png").write_bytes(png(100_000_000, 1, 1, 0, []))
+    (root / "b/head.nii.gz").write_bytes(b"\x1f\x8b")
+    warnings = " ".join(load(root).warnings)
+    assert "a/line.png (100000000 x 1 pixels" in warnings
+    assert "b/head.nii.gz (a volume" in warnings
+    with pytest.raises(InputError, match="a volume"):
+        load(root, max_damaged=0)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Reads the peak from /proc.")
+def test_a_large_deep_image_is_never_held_in_floats(tmp_path):
+    side = 4000
+    (tmp_path / "x.png").write_bytes(png(side, side, 16, 0, [b"\0\1\2\3" * (side // 2)] * side))
+    program = (
+        "from fedwild.data.decoding import decode, InputSpec\n"
+        "def peak(): return int(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])\n"
+        f"before = peak(); decode(open({str(tmp_path / 'x.png')!r}, 'rb'), InputSpec((8, 8)))\n"
+        "print(peak() - before)"
+    )
+    kilobytes = int(subprocess.check_output([sys.executable, "-c", program]))
+    assert kilobytes * 1024 < 8 * side**2

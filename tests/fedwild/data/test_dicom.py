@@ -1,16 +1,32 @@
 import io
 import sys
+import zipfile
 
 import numpy as np
 import pytest
 
 from fedwild.data.decoding import decode
+from fedwild.data.dicom import read_dicom
 from fedwild.data.files import Unreadable
 from fedwild.data.options import DataOptions
 from fedwild.errors import InputError
 
 pydicom = pytest.importorskip("pydicom")
 RAMP = np.arange(64, dtype=np.uint16).reshape(8, 8)
+CT = {"Modality": "CT", "RescaleSlope": 1, "RescaleIntercept": -1024}
+
+
+def item(**elements):
+    dataset = pydicom.Dataset()
+    dataset.update(elements)
+    return dataset
+
+
+def head(brightest=60):
+    """Stored values of 40 HU, with air and whatever else in the first row."""
+    hounsfield = np.full((8, 8), 40)
+    hounsfield[0, :2] = -1000, brightest
+    return (hounsfield + 1024).astype(np.uint16)
 
 
 def dicom(values, interpretation="MONOCHROME2", **elements):
@@ -24,7 +40,7 @@ def dicom(values, interpretation="MONOCHROME2", **elements):
 
 
 def decoded(content, **options):
-    return decode(io.BytesIO(content), DataOptions(image_size=8, **options))
+    return decode(io.BytesIO(content), DataOptions(image_size=8, **options).input_spec())
 
 
 def test_rescale_comes_before_the_first_window():
@@ -82,3 +98,98 @@ def test_the_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "pydicom", None)
     with pytest.raises(InputError, match="'dicom' extra"):
         decoded(content)
+
+
+def test_a_hounsfield_value_has_one_grey_whatever_the_slice_or_its_window():
+    scans = [
+        dicom(head(), **CT),
+        dicom(head(brightest=3000), **CT),
+        dicom(head(), **CT, WindowCenter=-600, WindowWidth=1500),
+        dicom(head() * 2, **CT | {"RescaleSlope": 0.5}),
+    ]
+    assert [decoded(scan).pixels[:2, 0, 0].tolist() for scan in scans] == [[0, 128]] * 4
+    assert decoded(scans[0], intensity_range=(0, 100)).pixels[1, 0, 0] == 102
+
+
+def test_runs_of_0_1_0_keep_each_slices_own_range():
+    scans = [dicom(head(brightest), **CT) for brightest in (60, 3000)]
+    assert [decoded(scan, intensity="per_file").pixels[1, 0, 0] for scan in scans] == [250, 66]
+
+
+@pytest.mark.parametrize("modality", ["CT", "MR"])
+@pytest.mark.parametrize("groups", ["Shared", "PerFrame"])
+def test_an_enhanced_file_gives_the_pixels_of_a_classic_one(groups, modality):
+    rescale = {"RescaleSlope": 1, "RescaleIntercept": -1024}
+    window = {"WindowCenter": 40, "WindowWidth": 400}
+    group = item(
+        PixelValueTransformationSequence=[item(**rescale)], FrameVOILUTSequence=[item(**window)]
+    )
+    elements = {f"{groups}FunctionalGroupsSequence": [group], "Modality": modality}
+    enhanced = decoded(dicom(np.stack([head(3000)] * 2), **elements)).pixels
+    classic = decoded(dicom(head(3000), Modality=modality, **rescale, **window)).pixels
+    assert np.array_equal(enhanced, classic)
+    assert enhanced[1, 0, 0] == 128
+
+
+@pytest.mark.parametrize("interpretation", ["MONOCHROME1", "MONOCHROME2"])
+def test_padding_is_black_and_stays_out_of_the_scaling(interpretation):
+    values = np.full((8, 8), 40, np.int16)
+    values[0, :4] = 0, 100, -2000, -1990
+    scan = dicom(values, interpretation, PixelPaddingValue=-2000, PixelPaddingRangeLimit=-1900)
+    expected = [0, 255, 0, 0, 102] if interpretation == "MONOCHROME2" else [255, 0, 0, 0, 153]
+    assert decoded(scan).pixels[0, :5, 0].tolist() == expected
+
+
+def test_activity_needs_one_scale():
+    scan = dicom(RAMP, Modality="PT", Units="BQML", WindowCenter=30, WindowWidth=60)
+    with pytest.raises(Unreadable, match=r"BQML.*data\.intensity_range"):
+        decoded(scan)
+
+
+@pytest.mark.parametrize("is_implicit", [True, False])
+def test_a_file_needs_no_preamble(is_implicit, folders, load):
+    root = folders({"a": 0, "b": 0})
+    for name, brightest in (("a/IM1", 60), ("b/2.dcm", 900)):
+        whole = dicom(head(brightest), **CT, PatientID=f"P{brightest}")
+        bare = pydicom.Dataset(dict(pydicom.dcmread(io.BytesIO(whole)).items()))
+        bare.save_as(root / name, implicit_vr=is_implicit, little_endian=True)
+        found = decoded((root / name).read_bytes())
+        assert np.array_equal(found.pixels, decoded(whole).pixels)
+        assert found.patient == b"P%d" % brightest
+    assert load(root, val_share=0, calibration_share=0, test_share=0).sites[0].count("train") == 2
+
+
+@pytest.mark.parametrize(
+    ("syntax", "encoder"),
+    [
+        (
+            "JPEGLosslessSV1",
+            lambda codecs, v: codecs.jpeg8_encode(v, lossless=True, bitspersample=16),
+        ),
+        ("JPEGLSLossless", lambda codecs, v: codecs.jpegls_encode(v)),
+        ("JPEG2000Lossless", lambda codecs, v: codecs.jpeg2k_encode(v, codecformat="j2k")),
+    ],
+)
+def test_lossless_compression_changes_no_pixel(syntax, encoder):
+    import imagecodecs
+
+    plain = dicom(values := RAMP * 50, **CT)
+    dataset = pydicom.dcmread(io.BytesIO(plain))
+    dataset.file_meta.TransferSyntaxUID = getattr(pydicom.uid, syntax)
+    dataset.PixelData = pydicom.encaps.encapsulate([bytes(encoder(imagecodecs, values))])
+    dataset["PixelData"].VR = "OB"
+    dataset.save_as(file := io.BytesIO())
+    assert np.array_equal(decoded(file.getvalue()).pixels, decoded(plain).pixels)
+
+
+@pytest.mark.real_data
+def test_a_real_series_gives_the_hounsfield_values_of_pydicom(real_data):
+    with zipfile.ZipFile(real_data / "dicom_ct.zip") as archive:
+        slices = [archive.read(name) for name in archive.namelist() if name.endswith(".dcm")]
+    assert len(slices) == 28
+    for content in slices:
+        dataset = pydicom.dcmread(io.BytesIO(content))
+        expected = pydicom.pixels.apply_modality_lut(dataset.pixel_array, dataset)
+        picture = read_dicom(io.BytesIO(content), DataOptions().input_spec())
+        assert (picture.content.units, picture.remarks) == ("HU", ("slice_of_volume",))
+        assert np.array_equal(picture.content.values[..., 0], expected)

@@ -5,16 +5,20 @@ import pytest
 from PIL import Image
 
 from fedwild.data.decoding import decode
-from fedwild.data.options import DataOptions
+from fedwild.data.options import InputSpec
 
 onnxruntime = pytest.importorskip("onnxruntime")
 
 
-@pytest.mark.parametrize("size", [8, 32, 97])
-def test_the_graph_resizes_exactly_as_training_does(size):
+@pytest.mark.parametrize(
+    ("size", "keeps_aspect", "dtype"),
+    [(8, True, "uint8"), (32, False, "uint8"), (97, True, "uint8"), (16, True, "float32")],
+)
+def test_the_graph_resizes_exactly_as_training_does(size, keeps_aspect, dtype):
     from fedwild_cli.exporting.graph import resizing_graph
 
-    session = onnxruntime.InferenceSession(resizing_graph("x", "y", size).SerializeToString())
+    spec = InputSpec((size, size), dtype=dtype, keeps_aspect=keeps_aspect)
+    session = onnxruntime.InferenceSession(resizing_graph("x", "y", spec).SerializeToString())
     random = np.random.default_rng(size)
     shapes = [
         (1, 1),
@@ -29,6 +33,6 @@ def test_the_graph_resizes_exactly_as_training_does(size):
         pixels[: height // 2, : width // 2] = 255
         Image.fromarray(pixels).save(file := io.BytesIO(), "BMP")
         file.seek(0)
-        expected = decode(file, DataOptions(image_size=size)).pixels
-        (found,) = session.run(None, {"x": np.stack([pixels, pixels[..., ::-1]])})
-        np.testing.assert_array_equal(found, [expected, expected[..., ::-1]])
+        expected = decode(file, spec).pixels
+        (found,) = session.run(None, {"x": np.stack([pixels, pixels[..., ::-1]]).astype(dtype)})
+        np.testing.assert_allclose(found, [expected, expected[..., ::-1]], atol=1e-4, rtol=0)

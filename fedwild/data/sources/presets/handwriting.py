@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fedwild.data.raster import to_eight_bits
+from fedwild.data.intensity import to_eight_bits
 from fedwild.data.sources.conversion import Record
 from fedwild.data.sources.presets.download import Download
 from fedwild.errors import InputError

@@ -1,0 +1,135 @@
+"""Scientific TIFF files, which tifffile decodes: deep values, many bands and no-data."""
+
+import logging
+import math
+import re
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, BinaryIO
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedwild.data import limits
+from fedwild.data.files import Unreadable
+from fedwild.data.intensity import Measurements, opaque
+from fedwild.data.options import InputSpec
+from fedwild.data.raster import TURNS, UPRIGHT, Picture, Remark, blaming_the_file, check_pixel_count
+
+if TYPE_CHECKING:
+    from tifffile import TiffFile, TiffPage
+
+_WHITE_IS_ZERO, _GREY, _RGB = 0, 1, 2
+_ALPHAS = (1, 2)
+_UNITS = re.compile(r'role="unittype"[^>]*>([^<]+)<', re.IGNORECASE)
+_NO_DATA_DIGITS = 1e-5
+"""The tag is text, and often holds the lowest float to six digits."""
+
+
+def read_tiff(file: BinaryIO, spec: InputSpec) -> Picture | None:
+    """Return the first image, or None for an ordinary picture, whose colours Pillow knows."""
+    from tifffile import TiffFile
+
+    logging.getLogger("tifffile").setLevel(logging.CRITICAL)  # Its remarks name no file.
+    is_calibrated = spec.intensity == "calibrated"
+    with blaming_the_file("TIFF"), TiffFile(file, name="image") as tiff:
+        page = tiff.pages.first
+        check_pixel_count(page.imagewidth, page.imagelength)
+        if is_calibrated and (planes := _channel_pages(tiff)) is not None:
+            return Picture(_measurements(planes, page, spec))
+        if _is_ordinary(page, is_calibrated):
+            return None
+        _check_bytes(max(page.size, math.prod(page.chunks)), page)
+        # Planes of bands, depth, height, width, interleaved bands.
+        stored = page.asarray(squeeze=False, maxworkers=1)
+        turn = TURNS.get(page.tags.valueof("Orientation", 1), UPRIGHT)
+        values = turn.of(
+            np.moveaxis(stored[:, 0, ..., 0], 0, 2) if len(stored) > 1 else stored[0, 0]
+        )
+        image, remarks = _with_last_band(_measurements(values, page, spec), page, spec)
+        # Overviews and masks belong to the first image.
+        others = (each for each in tiff.pages[1:16] if not each.keyframe.subfiletype & 0b101)
+        return Picture(image, stored.shape[1] > 1 or any(True for _ in others), turn, remarks)
+
+
+def _is_ordinary(page: "TiffPage", is_calibrated: bool) -> bool:
+    if page.photometric not in (_WHITE_IS_ZERO, _GREY, _RGB):
+        return True
+    if page.dtype != np.uint8 or page.bitspersample != 8:
+        return bool(np.max(page.bitspersample) < 8)
+    extras = page.samplesperpixel - (3 if page.photometric == _RGB else 1)
+    if not is_calibrated:
+        return extras <= 1
+    is_plain = not extras or (extras == 1 and _marks_alpha(page) and not _is_map(page))
+    return is_plain and "GDAL_NODATA" not in page.tags
+
+
+def _marks_alpha(page: "TiffPage") -> bool:
+    return not page.extrasamples or page.extrasamples[-1] in _ALPHAS
+
+
+def _is_map(page: "TiffPage") -> bool:
+    geo_tags = ("GeoKeyDirectoryTag", "ModelTiepointTag", "ModelPixelScaleTag", "GDAL_METADATA")
+    return any(name in page.tags for name in (*geo_tags, "ModelTransformationTag", "GDAL_NODATA"))
+
+
+def _check_bytes(count: int, page: "TiffPage") -> None:
+    if page.dtype is None or page.dtype.kind not in "uif":
+        raise Unreadable("its values are not real numbers of a known type")
+    if (size := count * page.dtype.itemsize) > limits.MAX_VALUE_BYTES:
+        raise Unreadable(f"{size:,} bytes of values, above the limit of {limits.MAX_VALUE_BYTES:,}")
+
+
+def _channel_pages(tiff: "TiffFile") -> NDArray[Any] | None:
+    """Return the channels of a microscope's image, which ImageJ and OME keep as pages."""
+    if not (tiff.is_imagej or tiff.is_ome) or (series := tiff.series[0]).axes != "CYX":
+        return None
+    _check_bytes(series.size, tiff.pages.first)
+    return np.moveaxis(series.asarray(maxworkers=1), 0, 2)
+
+
+def _measurements(values: NDArray[Any], page: "TiffPage", spec: InputSpec) -> Measurements:
+    is_rendered = values.dtype == np.uint8
+    image = Measurements(
+        values, is_rendered=is_rendered, is_inverted=page.photometric == _WHITE_IS_ZERO
+    )
+    if spec.intensity != "calibrated":
+        return image
+    is_packed = values.dtype.kind == "u" and page.bitspersample < 8 * values.itemsize
+    units = _UNITS.search(str(page.tags.valueof("GDAL_METADATA", "")))
+    return replace(
+        image,
+        black_white=(0, 2**page.bitspersample - 1) if is_packed else None,
+        units=units[1].strip() if units else "",
+        missing=_no_data(values, page),
+    )
+
+
+def _no_data(values: NDArray[Any], page: "TiffPage") -> NDArray[np.bool_] | None:
+    if not (text := str(page.tags.valueof("GDAL_NODATA", "")).strip()):
+        return None
+    mark = np.float64(text.replace(",", "."))
+    margin = abs(mark) * _NO_DATA_DIGITS if values.dtype.kind == "f" and np.isfinite(mark) else 0
+    missing = (values >= mark - margin) & (values <= mark + margin)
+    if values.dtype == np.uint8:  # One channel of a colour may well be 0 or 255.
+        return np.broadcast_to(missing[..., :3].all(axis=2, keepdims=True), values.shape)
+    return np.asarray(missing)
+
+
+def _with_last_band(
+    image: Measurements, page: "TiffPage", spec: InputSpec
+) -> tuple[Measurements, tuple[Remark, ...]]:
+    """Decide what one band after the grey or the colours is, unless `data.bands` chooses."""
+    colours = 3 if page.photometric == _RGB else 1
+    if spec.bands or image.values.shape[2] != colours + 1:
+        return image, ()
+    last, missing = image.values[..., colours:], image.missing
+    missing = None if missing is None else missing[..., :colours]
+    shown = replace(image, values=image.values[..., :colours], missing=missing)
+    # GDAL marks any fourth band as alpha. A map's real alpha is opaque wherever there is ground.
+    may_be_light = spec.intensity == "calibrated" and _is_map(page)
+    is_mostly_opaque = 2 * np.count_nonzero(last == opaque(last)) >= np.count_nonzero(last)
+    if _marks_alpha(page) and (is_mostly_opaque or not may_be_light):
+        return replace(shown, opacity=last), ()
+    if colours == 1:
+        return image, ()
+    return shown, ("band_left_out",)
