@@ -11,7 +11,7 @@ from fedwild.errors import InputError
 from fedwild.planning.compose import compose_config
 from fedwild.planning.overrides import as_overrides, layered, parse_overrides
 from fedwild.plugins.loading import config_with_plugins, load_plugins, named_in
-from fedwild.runs.folder import RunFolder, read_config_file, with_its_data_rules
+from fedwild.runs.folder import RULES_OF_0_1_0, RunFolder, read_config_file, with_its_data_rules
 
 QUOTES = ("'", '"')
 KEPT_UNDER_ANOTHER_RECIPE = ("seed", "plugins", "classes", "data", "model", "sites")
@@ -69,8 +69,9 @@ def config_for(overrides: Sequence[str], base: Config | None = None) -> Config:
     if data.seed is None:
         # Another seed or rule would deal the parent's training images out for testing.
         before = _parent_config(config.start_from)
-        rule = data.split_rule if "data.split_rule" in given else before.data.split_rule
-        data = data.model_copy(update={"seed": before.data_seed, "split_rule": rule})
+        kept = [key for key in RULES_OF_0_1_0 if f"data.{key}" not in given]
+        rules = {key: getattr(before.data, key) for key in kept}
+        data = data.model_copy(update={"seed": before.data_seed, **rules})
     parent = RunFolder(Path(config.start_from))
     return config.model_copy(update={"start_from": str(parent.path), "data": data})
 
