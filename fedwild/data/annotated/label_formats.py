@@ -160,9 +160,11 @@ def fill_domain(
 ) -> None:
     """Add a folder's examples to its domain."""
     folder = DomainFolder(listing, domain, prefix, [prefix + p for p in inside], cache_dir)
-    for each in formats:
-        labels = [prefix + path for path in each.label_files(inside)]
-        if labels and not domain.entries:
+    named = [(each, [prefix + path for path in each.label_files(inside)]) for each in formats]
+    if len(named := [pair for pair in named if pair[1]]) > 1:  # Several formats share file names.
+        named.sort(key=lambda pair: not _shows(listing.files, pair[1], pair[0].sign))
+    for each, labels in named:
+        if not domain.entries:
             domain.classes.clear()
             each.fill(folder, labels)
         elif _shows(listing.files, labels, each.sign):

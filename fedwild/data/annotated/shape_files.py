@@ -21,12 +21,15 @@ from fedwild.data.annotated.shapes import Polygon, Runs, Shape, ellipse, rectang
 from fedwild.data.classes import tidy_name
 from fedwild.data.contract import Split
 from fedwild.data.files import Unreadable
-from fedwild.data.formats import suffix_of
+from fedwild.data.formats import PILLOW_FORMATS, suffix_of
 
 IGNORE = "__ignore__"
 """labelme's name for a region that is neither trained on nor scored."""
 
-_CVAT_PLACES = re.compile(r"(annotations/)?(annotations?|default|train|val|test)[^/]*\.xml")
+_CVAT_PLACES = re.compile(
+    r"(annotations/)?(annotations[^/]*|default|train|validation|val|test)\.xml"
+)
+_PICTURES = {*" ".join(PILLOW_FORMATS.values()).split(), "dcm", "heic"}
 _WITHOUT_AREA = ("line", "linestrip", "point", "points", "polyline", "skeleton", "cuboid")
 _FARTHEST = 1e9
 
@@ -41,11 +44,11 @@ class Drawing(NamedTuple):
 
 
 def labelme_files(paths: Paths) -> Paths:
-    """Return the JSON files that are named after another file, in no folder but the layout's."""
-    found = [path for path in paths if suffix_of(path) == "json"]
-    keys = {path: key for path in found if "/" not in below_split(key := pairing_key(path))}
-    others = {pairing_key(path) for path in paths if suffix_of(path) != "json"} if keys else ()
-    return list(keys) if any(key in others for key in keys.values()) else []
+    """Return the JSON files here or in a split's folders, if some are named after images."""
+    keys = {path: pairing_key(path) for path in paths if suffix_of(path) == "json"}
+    keys = {path: key for path, key in keys.items() if "/" not in key or below_split(key) != key}
+    images = {pairing_key(path) for path in paths if suffix_of(path) in _PICTURES} if keys else ()
+    return list(keys) if any(key in images for key in keys.values()) else []
 
 
 def read_labelme(folder: DomainFolder, labels: Paths) -> Iterator[Drawing]:

@@ -200,7 +200,7 @@ def _coordinates(values: list[float]) -> tuple[list[float], _Kind] | None:
     if len(rest) % 2 == 0:
         return (values[:-2], _Kind.TRACKED) if is_id[-1] else (values, _Kind.POLYGON)
     # A polygon and a confidence, unless it could as well be a box and keypoints.
-    return (values[:-1], _Kind.TRACKED) if len(rest) % 3 else None
+    return (values[:-1], _Kind.POLYGON) if len(rest) % 3 else None
 
 
 def _settled(row: _Row, kinds: set[_Kind], path: str) -> _Row:
@@ -215,10 +215,7 @@ def _settled(row: _Row, kinds: set[_Kind], path: str) -> _Row:
     if row.kind is _Kind.DOUBTFUL and _Kind.TRACKED in others:
         return row._replace(values=row.values[:4])
     if row.kind is _Kind.POLYGON and _Kind.TRACKED in others and row.values[-1] == 1:
-        raise InputError(
-            f"{path}, line {row.line}, ends in 1, which may be a track id or a polygon's corner. "
-            "Remove the confidences and track ids from this domain's label files."
-        )
+        raise Unreadable(f"line {row.line} ends in 1, which may be a track id; remove the ids")
     return row
 
 

@@ -79,6 +79,7 @@ BACKWARDS = ("cat", "rectangle", [[20, 10], [4, 2]])
     [
         ("a.png", "a.json", None),
         ("valid/a.jpg", "valid/a.json", "val"),
+        ("test/monday/a.jpg", "test/monday/a.json", "test"),
         ("images/a.png", "images/a.json", None),
         ("images/test/a.png", "annotations/test/a.json", "test"),
         ("ward/img/a.png", "ward/labels/a.json", None),
@@ -107,8 +108,8 @@ def test_labelmes_other_shapes(root):
         ("__ignore__", "rectangle", [[0, 18], [40, 20]]),
         ("wire", "linestrip", [[0, 0], [9, 9], [3, 7]]),
     ]
-    put(root / "a.json", labelme(*shapes))
-    put(root / "cut.json", '{"shapes": [')
+    put(root / "annotations/a.json", labelme(*shapes))
+    put(root / "annotations/cut.json", '{"shapes": [')
     put(root / "odd.json", labelme(("cat", "polygon", [[1, 2], [3], [5, 6]])))
     for stem in ("a", "cut", "odd", "not yet drawn on"):
         put(root / f"{stem}.png")
@@ -116,7 +117,7 @@ def test_labelmes_other_shapes(root):
     assert read.boxes == {
         "a": [("ball", 5, 5, 15, 15), ("0", 31, 5, 33, 7), ("sofa", 16, 0, 24, 4)]
     }
-    assert set(read.left_out) == {"cut.json", "odd.json"}
+    assert set(read.left_out) == {"annotations/cut.json", "odd.json"}
     assert "'wire'; dropped" in read.said
     assert "not yet drawn on" in read.said
     names = masks_of(root)["a.png"][1]
