@@ -26,7 +26,7 @@ BACKGROUND = 1
 """torchvision keeps the first label for the background."""
 
 
-class Proposer(rpn.RegionProposalNetwork):  # type: ignore[misc]
+class Proposer(rpn.RegionProposalNetwork):
     """Proposes more regions in a crowded image, so that no number of objects is too many."""
 
     def __init__(self, anchors: AnchorGenerator, head: nn.Module) -> None:

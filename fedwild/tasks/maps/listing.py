@@ -126,7 +126,7 @@ class Lister:
         for mask in masks:
             alike.setdefault(repr((names[folder_of(mask)] or ())[1:]), []).append(mask)
         usual = None if sidecars.has_unread_list(paths) else recipe.folders[column]
-        legends, notes = {}, []
+        legends, notes = dict[str, Legend](), []
         for index, own in enumerate(alike.values()):
             given = names[folder_of(own[0])]
             name = f"{domain.name}/{index}" if index else domain.name

@@ -80,12 +80,13 @@ def decode_example(
 def _decode_painted(
     files: Files, entry: Entry, classes: Sequence[str], options: DataOptions
 ) -> Decoded:
-    size = options.image_size
-    image, several_frames = read_upright(files, entry.path, options)
-    frame = find_frame(files, entry.path, image.size, entry.details.size)
+    size, spec = options.image_size, options.input_spec()
+    picture = read_picture(files, entry.path, spec)
+    frame = find_frame(files, entry.path, picture.content.size, entry.details.size)
     mask = nearest(painted.painted_classes(entry.details, frame, classes), size, size)
-    decoded = to_model_size(image, several_frames, size)
-    return decoded._replace(annotations={"pixel_classes": mask}, faults=frame.faults)
+    return to_input(picture, spec)._replace(
+        annotations={"pixel_classes": mask}, faults=frame.faults
+    )
 
 
 def _are_loose_masks(files: Files, paths: Paths) -> bool:

@@ -32,8 +32,7 @@ _FORMS = (
 )
 _COMMENT = re.compile(r"#(?![0-9a-fA-F]{6}\b)")
 _TRAILING = re.compile(r"(?P<name>.+?) +(?P<value>\d{1,5})")
-_TITLES = {"class", "classes", "label", "name", "id", "pixel", "value", "index", "colour", "color"}
-_TITLES |= set("rgb")
+_TITLES = {"class", "classes", "label", "name", "id", "value", "index", "colour", "color", *"rgb"}
 
 _VOC = (
     "background aeroplane bicycle bird boat bottle bus car cat chair cow diningtable dog horse "
@@ -57,6 +56,8 @@ _CLASS_FILES = (
 )
 """Of several in one folder, the first is read."""
 _LIKE_A_LIST = re.compile(r"(class|label|name|categor|data)[^/]*\.(txt|csv|json|ya?ml)$|\.names$")
+_NAME_TITLES = ("name", "classname", "class", "label", "category")
+_VALUE_TITLES = ("pixelvalue", "value", "r g b", "red green blue", "colour", "color", "index", "id")
 _GROUP_FILE = "groups.csv"
 _IMAGE_TITLES = ("image", "file", "filename", "path")
 _GROUP_TITLES = ("group", "patient", "subject")
@@ -179,6 +180,8 @@ def _names_above(files: Files) -> Names | None:
 def _read_names(files: Files, path: str) -> Names | None:
     if path.lower().endswith(".json"):
         return _nnunet_names(files, path)
+    if path.lower().endswith(".csv") and (names := _table_names(files, path)):
+        return names
     text = _text(files, path)
     words = re.findall(r"[^\s,;]+\.\w+", text[:1000])
     if name_of(path).lower() == "labels.txt" and any(is_image(files, word) for word in words):
@@ -187,6 +190,33 @@ def _read_names(files: Files, path: str) -> Names | None:
     # labelme numbers the line `__ignore__` as -1.
     is_labelmes = names.codes is None and names.names[0] == IGNORE
     return names._replace(names=names.names[1:]) if is_labelmes and names.names[1:] else names
+
+
+def _table_names(files: Files, path: str) -> Names | None:
+    """Return the names in a table whose header has a column of them, and of values or colours."""
+    table = read_table(_content(files, path), path, lambda cells: bool(_name_columns(cells)))
+    if table is None:
+        return None
+    columns, names, codes = _name_columns(table.header), [], []
+    for row, cells in table.rows:
+        name, *values = (tidy_name(cells[at]) if at < len(cells) else "" for at in columns)
+        if not (name and re.fullmatch(_VALUE, value := " ".join(values))):
+            raise InputError(
+                f"{path}, row {row}, must have a class's name and its value, which is a whole "
+                "number or a colour. Correct the row, or delete it."
+            )
+        names.append(name)
+        codes.append(_code(value, path))
+    if not names:
+        raise InputError(f"{path} names no class. Add a row for each, or remove it.")
+    return _checked(Names(path, names, codes))
+
+
+def _name_columns(header: list[str]) -> list[int]:
+    titles = [re.sub(r"[\W_]", "", class_key(cell)) for cell in header]
+    names = [[each] for each in _NAME_TITLES if each in titles]
+    values = [each.split() for each in _VALUE_TITLES if set(each.split()) <= set(titles)]
+    return [*map(titles.index, names[0] + values[0])] if names and values else []
 
 
 def _nnunet_names(files: Files, path: str) -> Names | None:

@@ -149,6 +149,7 @@ def test_a_polygon_covers_the_pixel_centres_that_matplotlib_finds_in_it(seed):
     [
         ("class_names.txt", "_background_\nweed\ncrop"),
         ("labels.txt", "__ignore__\n_background_\nweed\ncrop"),
+        ("classes.csv", "Export of May\n\nName;Remark;Pixel value\nweed;;1.0\nsoil;dry;0\n"),
         ("my_categories.yaml", "[soil, weed, crop]"),
     ],
 )
