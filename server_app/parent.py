@@ -84,11 +84,12 @@ class Parent:
                 "Images are scaled or fitted otherwise than in the parent run, so its model sees "
                 "other pixels. Other levels also move ungrouped images between splits."
             )
-        if now.data.split_rule != before.data.split_rule:
-            yield (
-                "data.split_rule differs from the parent run's, so images that it trained on may "
-                "now be calibrated and tested on."
-            )
+        for key in ("split_rule", "near_duplicates"):
+            if getattr(now.data, key) != getattr(before.data, key):
+                yield (
+                    f"data.{key} differs from the parent run's, so images that it trained on may "
+                    "now be calibrated and tested on."
+                )
 
     def hand_down_site_state(self, target: Path) -> None:
         """Give simulated sites a copy of their ledgers and logs, so that epsilon only grows."""

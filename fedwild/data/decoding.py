@@ -167,7 +167,8 @@ def _centred(pixels: NDArray[Any], spec: InputSpec) -> NDArray[Any]:
 
 def _resized(levels: NDArray[Any], width: int, height: int) -> NDArray[Any]:
     planes = (Image.fromarray(np.ascontiguousarray(each)) for each in np.moveaxis(levels, 2, 0))
-    return np.dstack([each.resize((width, height), Image.Resampling.BILINEAR) for each in planes])
+    resized = (each.resize((width, height), Image.Resampling.BILINEAR) for each in planes)
+    return np.dstack([np.asarray(each) for each in resized])
 
 
 def _filled(levels: NDArray[Any]) -> NDArray[Any]:

@@ -240,6 +240,11 @@ class DataOptions(Options):
         is_capped = self.max_per_site is not None or self.share_per_site is not None
         return 1 + is_capped + (self.labels_per_class is not None)
 
+    @property
+    def checks_layout(self) -> bool:
+        """Whether groups, splits and masks are looked for. Runs of 0.1.0 read on as they began."""
+        return self.split_rule != "balanced"
+
     def input_spec(self, reader: _Reader | None = None) -> InputSpec:
         """Return what that reader makes of each file. Without one, images are stretched."""
         if reader and reader.reads_points:

@@ -1,9 +1,9 @@
 """What a task's data looks like on disk, and how one example of it is read."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, Self
 
 from fedwild.data.decoding import Decoded, decode_file
 from fedwild.data.files import Files
@@ -26,12 +26,16 @@ class Reader:
     options: DataOptions = field(
         default_factory=DataOptions, kw_only=True, repr=False, compare=False
     )
-    """What `list` reads a table by. `groups.list_data` sets it."""
+    """What `list` reads a table by."""
 
     @property
     def least_classes(self) -> int:
         """How many classes the training data must have. A subclass may assign a number."""
         return 0
+
+    def using(self, options: DataOptions) -> Self:
+        """Return the reader that lists data as these settings say."""
+        return replace(self, options=options)
 
     def recognises(self, files: Files, paths: Sequence[str]) -> bool:
         """Say whether these files can hardly be anything but this reader's data."""

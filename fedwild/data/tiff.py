@@ -47,7 +47,7 @@ def read_tiff(file: BinaryIO, spec: InputSpec) -> Picture | None:
         )
         image, remarks = _with_last_band(_measurements(values, page, spec), page, spec)
         # Overviews and masks belong to the first image.
-        others = (each for each in tiff.pages[1:16] if not each.keyframe.subfiletype & 0b101)
+        others = (each for each in tiff.pages[1:16] if not each.aspage().subfiletype & 0b101)
         return Picture(image, stored.shape[1] > 1 or any(True for _ in others), turn, remarks)
 
 
