@@ -32,7 +32,8 @@ _FORMS = (
 )
 _COMMENT = re.compile(r"#(?![0-9a-fA-F]{6}\b)")
 _TRAILING = re.compile(r"(?P<name>.+?) +(?P<value>\d{1,5})")
-_TITLES = {"class", "classes", "label", "name", "id", "value", "index", "colour", "color", *"rgb"}
+_TITLES = {"class", "classes", "label", "name", "id", "pixel", "value", "index", "colour", "color"}
+_TITLES |= set("rgb")
 
 _VOC = (
     "background aeroplane bicycle bird boat bottle bus car cat chair cow diningtable dog horse "
@@ -184,7 +185,7 @@ def _read_names(files: Files, path: str) -> Names | None:
         return names
     text = _text(files, path)
     words = re.findall(r"[^\s,;]+\.\w+", text[:1000])
-    if name_of(path).lower() == "labels.txt" and any(is_image(files, word) for word in words):
+    if name_of(path).lower() not in _CLASS_FILES[:2] and any(is_image(files, word) for word in words):
         return None  # It lists images.
     names = parse_names(text, path)
     # labelme numbers the line `__ignore__` as -1.
