@@ -56,9 +56,14 @@ def is_image(files: Files, path: str) -> bool:
         return False
 
 
+def is_volume(path: str) -> bool:
+    """Tell by the name whether a file holds a 3D scan."""
+    return bool(_VOLUME.search(path))
+
+
 def why_unsupported(path: str) -> str | None:
     """Return what to do with a file that is known by its name, and is not read."""
-    if _VOLUME.search(path):
+    if is_volume(path):
         return "a volume, and only 2D images are read; export its slices as DICOM or TIFF"
     if (suffix := suffix_of(path)) in UNSUPPORTED_SUFFIXES:
         return f"{suffix.upper()} is not supported; export it as JPEG or PNG"

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Annotated, Literal, Protocol, Self
 
 from pydantic import Field, PositiveInt, model_validator
@@ -43,7 +44,7 @@ class InputSpec:
         """The shape of one example's array, in which the channels come last."""
         return *self.shape, self.channels
 
-    @property
+    @cached_property
     def side(self) -> int:
         """The side of the grid on which a network computes."""
         return math.isqrt(self.shape[0]) if self.is_points else self.shape[-1]

@@ -342,8 +342,14 @@ def test_odd_files_are_named_and_do_not_stop_the_rest(folders, load):
     warnings = " ".join(load(root).warnings)
     assert "a/line.png (100000000 x 1 pixels" in warnings
     assert "b/head.nii.gz (a volume" in warnings
+
+
+def test_volumes_alone_are_refused_as_such(folders, load):
+    root = folders({"a": 0, "b": 0})
+    for name in ("a/head.nii.gz", "b/chest.nrrd"):
+        (root / name).write_bytes(b"\x1f\x8b")
     with pytest.raises(InputError, match="a volume"):
-        load(root, max_damaged=0)
+        load(root)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="Reads the peak from /proc.")

@@ -94,7 +94,7 @@ def test_a_level_has_a_fifth_of_the_parameters_and_thresholds_of_its_own(export,
     assert about["level"] == 5
     assert about["parameters"] == pytest.approx(full / 5, rel=0.1)
     assert about["guard"]["ood_threshold"] == level.summary()["guard"]["ood_threshold"]
-    assert about["guard"]["ood_threshold"] != default_run.summary["guard"]["ood_threshold"]
+    assert level.summary()["guard"]["ood_edges"] != default_run.summary["guard"]["ood_edges"]
     assert level.summary()["privacy"]["covered_by_dp"] == []
 
 
