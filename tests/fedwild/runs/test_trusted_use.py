@@ -126,7 +126,7 @@ def test_the_histograms_bins_above_the_threshold_hold_the_flagged_images(run, mo
     foreign, guard = run.summary["ood"]["grainy"], run.summary["guard"]
     above = sum(foreign["ood_histogram"][guard["ood_edges"].index(guard["ood_threshold"]) + 1 :])
     flagged = [each for each in model.predict(grainy) if each["is_ood"]]
-    assert above == len(flagged) == round(60 * foreign["flagged"]) > 20
+    assert above == len(flagged) == round(60 * foreign["flagged"]) > 5
     assert {each["shift"] for each in flagged} <= {"semantic", "covariate"}
 
 

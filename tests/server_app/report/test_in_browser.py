@@ -88,7 +88,7 @@ def test_a_real_run_of_three_sites_with_hostile_names(visit, train, write_stripe
     )
     tab, faults = visit(run.folder.report_file.read_text(encoding="utf-8"))
     assert faults == []
-    assert tab.locator(".lead").inner_text().startswith("On <b>, a domain that it never trained on")
+    assert "On the unseen <b>, balanced accuracy is" in tab.locator("#verdict").inner_text()
     assert {f"{name}-0" for name in NAMES} <= texts(tab, "#weights .keys span")
     assert {"=1+1-0", "$x^$-0"} <= texts(tab, "#shift svg text")
     assert set(NAMES) <= texts(tab, "#classes .heat th span")
