@@ -21,9 +21,10 @@ from pydantic import (
 from fedwild.config.schema import Config, Trait
 from fedwild.config.sections import MIN_IMAGES, PrivacyOptions
 from fedwild.config.validation import validate
+from fedwild.data.options import DataOptions
 from fedwild.data.sources import source_within
 from fedwild.discovery import PLUGIN_SUFFIX, plugin_name
-from fedwild.errors import InputError, Refusal
+from fedwild.errors import InputError, Refusal, suggest
 from fedwild.levels import FULL_LEVEL, Level
 from fedwild.messages.channels import SAMPLES, ChannelSpec
 from fedwild.messages.protocol import Name
@@ -37,6 +38,11 @@ STATE_FILES = (
     *("cache", "drift", "egress.*", ".egress.lock", "ledger", "markers", "personal"),
     *("secure_sum", "used", "work", NOISE_SECRET),
 )
+OF_TABLES = (
+    *("path_column", "label_column", "domain_column", "split_column"),
+    *("label_values", "split_values", "group_by"),
+)
+"""A site alone sets these `data.*` keys, or a server could choose to learn any column."""
 APPS_CHECKED = "FEDWILD_APPS_CHECKED"
 """Set in the environment by `fedwild serve`, which is what enforces `apps`."""
 
@@ -105,6 +111,9 @@ class Policy(Options):
     domain: Name | None = Field(default=None, description="Its domain, if it declares one.")
     state: Path = Field(description="The folder for its ledger, egress log and caches.")
     data: dict[str, Path] = Field(description="Its data sets, by the name in a run's `data.name`.")
+    data_settings: dict[str, dict[str, Any]] = Field(
+        default={}, description="For each data set, the `data.*` keys that say how to read it."
+    )
     device: DevicePolicy = DevicePolicy()
     apps: Literal["installed", "any"] | list[Hex256] = Field(
         default="installed", description="The code that may run, or the hashes of that code."
@@ -141,6 +150,30 @@ class Policy(Options):
             raise ValueError(
                 "Write `installed`, `any`, or a list of the hashes that `fedwild --version` gives"
             ) from None
+
+    @model_validator(mode="after")
+    def _settings_describe_its_data(self) -> Self:
+        for name, settings in self.data_settings.items():
+            if name not in self.data:
+                raise InputError(
+                    f"data_settings has no data set '{name}'. {suggest(name, self.data)}"
+                )
+            for key in sorted(settings.keys() - set(OF_TABLES)):
+                raise InputError(f"data_settings cannot set '{key}'. {suggest(key, OF_TABLES)}")
+            validate(DataOptions, settings, prefix=f"data_settings.{name}")
+        return self
+
+    def data_options(self, of_run: DataOptions) -> DataOptions:
+        """Return the run's options with the site's own account of its files."""
+        own = self.data_settings.get(of_run.name, {})
+        options = validate(DataOptions, of_run.model_dump(exclude=set(OF_TABLES)) | own, "data")
+        for key in OF_TABLES:
+            if getattr(of_run, key) and getattr(of_run, key) != getattr(options, key):
+                raise Refusal(
+                    f"Only its own policy says how its tables are read. Unset data.{key}, and let "
+                    "the site give it under `data_settings`."
+                )
+        return options
 
     def private_state(self) -> AbstractContextManager[None]:
         """Keep the state, and all that is written during the block, from other users."""

@@ -60,12 +60,16 @@ class Site:
             self.policy.name,
             self.policy.domain or self.policy.name,
             self.policy.data[self.config.data.name],
-            self.config.data,
+            self.policy.data_options(self.config.data),
             self.config.data_seed,
             held_out=self.held_out,
             cache_dir=self.cache,
             reader=self.config.task_options.reader(),
         )
+
+    def without_near_duplicates(self, request: Request) -> "Site":
+        """Return the site as it would be if no image had moved to join a similar one."""
+        return Site(self.policy, self.config.without_near_duplicates())
 
     def report_data_problems(self) -> None:
         """Name damaged and ignored files in the site's own log, and nowhere else."""
@@ -141,6 +145,9 @@ class SimulatedSite(Site):
     def cache(self) -> Path:
         return cache_root()
 
+    def without_near_duplicates(self, request: Request) -> Site:
+        return SimulatedSite(request, self.config.without_near_duplicates())
+
     def warn(self, text: str) -> None:
         """It has none. The server has already reported what is wrong with the data."""
 
@@ -175,7 +182,7 @@ class SimulatedSite(Site):
         return private[self.policy.name], {name: public_key(key) for name, key in private.items()}
 
 
-@lru_cache(maxsize=1)
+@lru_cache(maxsize=2)  # With and without near-duplicates.
 def _simulation(
     run: str, options: DataOptions, seed: int, reader: Reader, *levels: int
 ) -> tuple[Simulation, dict[str, int]]:

@@ -44,6 +44,7 @@ KINDS = {
     ),
     "features": Kind("features", _HASH, r"[0-9a-f]{32}\.safetensors"),
     "converted": Kind("converted", _HASH, r"images\.zip"),
+    "near-duplicates": Kind("near-duplicates", _HASH, r"leaders\.npy"),
     "mpii": Kind("mpii", _HASH, r"people\.json"),
     "mask-values": Kind("mask-values", rf"{_HASH}\.json"),
     "demo": Kind("", r"demo-\d+", r"(digits/\w+/\d|ood/\w+)/\d{4}\.png"),

@@ -1,6 +1,7 @@
 """Describes the site's training images with noised sums."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from client_app.context import ClientMethod, Cost
 from fedwild.messages.wire import Payload, add_into
@@ -25,7 +26,8 @@ class DPDescriptorsClient(ClientMethod[DPDescriptorsOptions]):
         return Cost(charged, ("descriptor",))
 
     def _describe(self) -> Payload:
-        context, classes = self.context, self.context.model_spec.labels
+        site = self.context.site.without_near_duplicates(self.context.request)
+        context, classes = replace(self.context, site=site), self.context.model_spec.labels
         context.require_real_noise(self.options.epsilon)
         features_of = feature_function(self.options.encoder, context.device)
         sums = empty_descriptor(classes)

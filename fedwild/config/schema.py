@@ -317,6 +317,7 @@ class Config(Options):
     )
     workers: PositiveInt | None = Field(
         default=None,
+        le=1024,
         description="The most processes that train simulated sites at once. Unset: one for every "
         "`threads` cores, as far as memory allows.",
     )
@@ -325,7 +326,9 @@ class Config(Options):
         min_length=1,
         description="HOST:PORT of a Ray cluster to simulate on, with `engine=flower`. Unset: here.",
     )
-    threads: PositiveInt = Field(default=1, description="CPU threads that a site computes with.")
+    threads: PositiveInt = Field(
+        default=1, le=256, description="CPU threads that a site computes with."
+    )
     device: Literal["auto", "cpu"] = Field(default="auto", description="`auto`: CUDA if present.")
     trackers: list[str] = Field(
         default=[], description="`tensorboard`, `wandb`. Where else the server logs its figures."
@@ -377,7 +380,15 @@ class Config(Options):
             )
         ordered = dict(sorted(methods.items(), key=lambda item: (item[1].order, item[0])))
         rest = {key: value for key, value in document.items() if key not in (*methods, task)}
-        return validate(cls, {**rest, "task_options": task_options, "methods": ordered})
+        config = validate(cls, {**rest, "task_options": task_options, "methods": ordered})
+        private = {Trait.TRAINS_PRIVATELY, Trait.NOISES_STATISTICS}
+        is_private = any(method.provides() & private for method in methods.values())
+        return config.without_near_duplicates() if is_private else config
+
+    def without_near_duplicates(self) -> Self:
+        """Return the config under which no image moves a similar one, as every epsilon assumes."""
+        data = self.data.model_copy(update={"near_duplicates": False})
+        return self.model_copy(update={"data": data})
 
     def to_document(self) -> dict[str, Any]:
         """Return the config as plain JSON values, with every default filled in."""
@@ -385,7 +396,7 @@ class Config(Options):
         task = {self.task: own} if (own := self.task_options.model_dump(mode="json")) else {}
         return {**self.model_dump(mode="json"), **task, "methods": list(methods), **methods}
 
-    @property
+    @cached_property
     def input_spec(self) -> InputSpec:
         """What the run's model takes."""
         return self.data.input_spec(self.task_options.reader())
@@ -462,6 +473,7 @@ class Config(Options):
         """Return a changed copy, which works out its own `declarations`."""
         copy = super().model_copy(update=update, deep=deep)
         vars(copy).pop("declarations", None)
+        vars(copy).pop("input_spec", None)
         return copy
 
     def metrics_noise(self) -> float:

@@ -26,6 +26,7 @@ from fedwild.data.splits import (
     SplitImages,
     position,
     settle_shared_groups,
+    shared_by_given_splits,
     split_domain,
     unit_names,
 )
@@ -150,11 +151,14 @@ Holding = tuple[SplitImages, Indices]
 def split_domains(
     domains: Sequence[DomainImages], options: DataOptions, listed: Sequence[Domain] = ()
 ) -> list[SplitImages]:
-    """Carve by the run's rule. A group that several `listed` domains have gets one split."""
+    """Split by the run's rule. A group that several domains have gets one split."""
     if options.split_rule == "balanced":
         settled = balanced.settle_shared_groups(listed, options)
         return [balanced.split_domain(images, options, settled) for images in domains]
-    settled = settle_shared_groups(listed if len(listed) > 1 else (), options)
+    for images in domains:
+        if reason := shared_by_given_splits(images, options):
+            raise InputError(reason)
+    settled = settle_shared_groups(domains if len(domains) > 1 else (), options)
     return [split_domain(images, options, settled) for images in domains]
 
 

@@ -16,8 +16,10 @@ from fedwild.data.cache import PRESENT, CachedImages, cached_images
 from fedwild.data.classes import class_key, distinct_names, means_no_label
 from fedwild.data.contract import Examples, Split
 from fedwild.data.files import MISSING, Files
+from fedwild.data.groups import with_groups
 from fedwild.data.listing import Domain, Entry, Problem, some_of
 from fedwild.data.options import DataOptions
+from fedwild.data.raster import Remark
 from fedwild.data.reader import Reader
 from fedwild.errors import InputError
 
@@ -77,7 +79,7 @@ class DomainImages:
             for fault in self.cache.faults.get(row, ())
         )
 
-    def paths_with(self, fact: Literal["constant", "several_frames"]) -> list[str]:
+    def paths_with(self, fact: Literal["constant", "several_frames"] | Remark) -> list[str]:
         """Return the paths of the images of which this is true."""
         found = np.flatnonzero(self.cache.facts[fact][self.rows])
         return sorted(self.entries[index].path for index in found)
@@ -96,10 +98,11 @@ def decode_domain(
     labels = _given_labels(domain, classes) if reader.labels_images else _rarest_classes(cache)
     rows = np.lexsort((cache.facts["annotations_digest"], labels, cache.facts["digest"]))
     rows = rows[~np.isin(rows, list(cache.problems))]
+    kept = [entries[row] for row in rows.tolist()]
     return DomainImages(
         name=domain.name,
         classes=classes,
-        entries=[entries[row] for row in rows.tolist()],
+        entries=with_groups(domain.name, kept, cache.facts[["patient", "study"]][rows], options),
         labels=labels[rows],
         digests=cache.facts["digest"][rows],
         rows=rows,

@@ -1,6 +1,7 @@
 """What a user should know about their data, in sentences. Many name files or people."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Self
 
@@ -8,8 +9,10 @@ import numpy as np
 
 from fedwild.data.classes import class_key
 from fedwild.data.domain import DomainImages, name_problems
-from fedwild.data.listing import Domain, Listing, Problem, some_of
+from fedwild.data.listing import Listing, Problem, some_of
+from fedwild.data.near_duplicates import LEAST_SIDE
 from fedwild.data.options import DataOptions
+from fedwild.data.raster import REMARKS
 from fedwild.data.splits import LEFT_OUT, SPLITS, TRAIN, SplitImages, shares_to_split_off
 from fedwild.text import counted
 
@@ -48,6 +51,10 @@ def about_layout(listing: Listing) -> Iterator[str]:
     if ignored := listing.ignored:
         count = counted(len(ignored), "file")
         yield Finding(f"Ignored {count}, hidden or not this task's data", some_of(ignored))
+    if skipped := [Problem(*each) for each in listing.files.skipped.items()]:
+        yield Finding(
+            f"Did not look into {counted(len(skipped), 'folder')}", name_problems(skipped)
+        )
     if empty := [name for name, domain in listing.domains.items() if not domain.entries]:
         yield Finding(f"Left out for having no labelled image: {some_of(empty)}.")
 
@@ -64,6 +71,10 @@ def about_images(images: DomainImages) -> Iterator[str]:
         yield Finding(
             f"'{images.name}' has {counted(len(flat), 'image')} of one colour", some_of(flat)
         )
+    for remark, how in REMARKS.items():
+        if paths := images.paths_with(remark):
+            count = counted(len(paths), "image")
+            yield Finding(f"'{images.name}' has {count} {how}", some_of(paths))
     if stacks := images.paths_with("several_frames"):
         yield Finding(
             f"Only the first frame is read of {counted(len(stacks), 'file')}", some_of(stacks)
@@ -118,6 +129,36 @@ def about_size(domains: Sequence[DomainImages], image_size: int) -> Iterator[str
         )
 
 
+def grouping(images: DomainImages) -> dict[str, dict[str, int]]:
+    """Return, for each thing that groups the domain's images, how many it groups, and into what."""
+    sizes: dict[str, Counter[str]] = {}
+    for entry in (entry for entry in images.entries if entry.group):
+        sizes.setdefault(entry.grouped_by or "layout", Counter())[entry.group] += 1
+    return {by: {"images": own.total(), "groups": len(own)} for by, own in sorted(sizes.items())}
+
+
+def about_groups(images: DomainImages, options: DataOptions) -> Iterator[str]:
+    """Say which groups were found without being asked for."""
+    for by, count in grouping(images).items():
+        if class_key(by) not in ("layout", "group", class_key(options.group_by or "")):
+            yield Finding(
+                f"Kept {counted(count['images'], 'image')} of '{images.name}' together in "
+                f"{counted(count['groups'], 'group')}, by {by}."
+            )
+
+
+def about_ungrouped(domains: Sequence[DomainImages], options: DataOptions) -> Iterator[str]:
+    """Say when related images were not looked for."""
+    if not any((each.cache.facts["width"] >= LEAST_SIDE).any() for each in domains):
+        return
+    if not (options.checks_layout and options.near_duplicates):
+        what = "near-duplicates" if options.checks_layout else "patients or near-duplicates"
+        yield Finding(
+            f"This run does not look for {what} to keep in one split, which can flatter its "
+            "scores. `fedwild inspect` finds them, and a `group` column keeps them together."
+        )
+
+
 def about_leaks(divided: SplitImages) -> Iterator[str]:
     """Say which images were left out to keep the splits apart."""
     leaking = np.flatnonzero(divided.splits == LEFT_OUT)
@@ -162,7 +203,7 @@ def about_overlap(domains: Sequence[DomainImages]) -> Iterator[str]:
         )
 
 
-def about_holdout(holdout: Domain, training: Sequence[Domain]) -> Iterator[str]:
+def about_holdout(holdout: DomainImages, training: Sequence[DomainImages]) -> Iterator[str]:
     """Say when the held-out domain is not wholly unseen."""
     trained_on = {entry.group for domain in training for entry in domain.entries}
     if both := sorted({entry.group for entry in holdout.entries if entry.group} & trained_on):

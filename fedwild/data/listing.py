@@ -34,6 +34,8 @@ class Entry(NamedTuple):
     the cache's key."""
     companions: tuple[str, ...] = ()
     """The other files that decoding it reads, such as its mask."""
+    grouped_by: str = ""
+    """What gave its group, such as a column's title, if not the task's layout."""
 
 
 class Problem(NamedTuple):

@@ -15,12 +15,15 @@ from fedwild.data.files import Files, Folder, existing_path, open_files
 from fedwild.data.listing import some_of
 from fedwild.data.options import DataOptions
 from fedwild.data.reader import Reader
+from fedwild.data.sources import is_table
+from fedwild.data.sources.manifest import Manifest
 from fedwild.errors import InputError
 
 
 def scoring_sets(path: str | Path, options: DataOptions, reader: Reader) -> list[Site]:
     """Return a held-out site for each domain: its test split if it has one, else all of it."""
-    listing = reader.list(path, cache_root())
+    options = options.model_copy(update={"split_rule": "hashed"})  # Nothing is split here.
+    listing = reader.using(options).list(path, cache_root())
     sites = []
     for name in sorted(listing.domains, key=natural_order):
         if listing.domains[name].entries:
@@ -42,11 +45,11 @@ class InputFile(NamedTuple):
 
 
 def find_inputs(paths: Sequence[Path], reader: Reader) -> list[InputFile]:
-    """Return what the reader takes for inputs in some files, folders of any depth or zips."""
+    """Return what the reader takes for inputs in some files, folders, zips or manifests."""
     if not (found := [file for path in paths for file in _inputs_at(Path(path), reader)]):
         raise InputError(
             f"Found no image or other input of this model in {some_of(map(str, paths))}. "
-            "Give files of the kind that it trained on, or folders or zips of them."
+            "Give files of the kind that it trained on, or folders, zips or manifests of them."
         )
     return found
 
@@ -64,11 +67,19 @@ def read_images(
 
 def _inputs_at(path: Path, reader: Reader) -> list[InputFile]:
     location = existing_path(path)
+    # A point cloud may be a table too.
+    if is_table(location) and not reader.is_input(folder := Folder(location.parent), location.name):
+        listed = Manifest(folder, location.name, reader.options).paths
+        return [
+            InputFile(str(path.parent / each), folder, each)
+            for each in dict.fromkeys(listed)
+            if each
+        ]
     if not location.is_dir() and location.suffix.lower() != ".zip":
         return [InputFile(str(path), Folder(location.parent), location.name)]
     files = open_files(location)
     names = [name for name in files.walk() if reader.is_input(files, name)]
-    return [InputFile(str(path / name), files, name) for name in sorted(names)]
+    return [InputFile(str(path / name), files, name) for name in sorted([*names, *files.skipped])]
 
 
 def _pixels(file: InputFile, options: DataOptions, reader: Reader) -> NDArray[np.uint8] | str:

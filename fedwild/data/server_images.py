@@ -19,7 +19,7 @@ SERVER = "server"
 
 def own_images(path: str, options: DataOptions, reader: Reader) -> Site:
     """Return all labelled images at the path, but for those that it marks as val or test."""
-    listing = reader.list(path, cache_root())
+    listing = reader.using(options).list(path, cache_root())
     if options.holdout and listing.find(options.holdout):
         raise InputError(
             f"data.server_path has the held-out domain '{options.holdout}'. Remove it there."

@@ -23,6 +23,7 @@ from fedwild.data.demo import demo_data
 from fedwild.data.domain import DomainImages, Site, held_out_site, usable_domain
 from fedwild.data.files import existing_path
 from fedwild.data.listing import Domain, Listing, some_of
+from fedwild.data.near_duplicates import with_near_duplicates
 from fedwild.data.options import DataOptions
 from fedwild.data.reader import Reader
 from fedwild.data.server_images import own_images, set_aside
@@ -54,7 +55,7 @@ def simulate(options: DataOptions, seed: int, reader: Reader) -> Simulation:
     if options.ood is not None:
         existing_path(options.ood)
     cache_dir = cache_root()
-    listing = reader.list(options.path or demo_data(), cache_dir)
+    listing = reader.using(options).list(options.path or demo_data(), cache_dir)
     holdout = _find_holdout(listing, options.holdout)
     training = _training_domains(listing, holdout)
     if not options.server_path:
@@ -62,6 +63,8 @@ def simulate(options: DataOptions, seed: int, reader: Reader) -> Simulation:
     columns = attribute_columns(listing, options)
 
     seen = [usable_domain(listing.files, domain, options, cache_dir, reader) for domain in training]
+    if options.path:  # The demo's digits are all different, however alike.
+        seen = [with_near_duplicates(images, options, cache_dir) for images in seen]
     unseen = [usable_domain(listing.files, holdout, options, cache_dir, reader)] if holdout else []
     divided = split_domains(seen, options, training)
     server, to_assign = None, divided
@@ -82,8 +85,9 @@ def simulate(options: DataOptions, seed: int, reader: Reader) -> Simulation:
     warnings = list(_describe(listing, seen + unseen, classes, options))
     warnings += [leak for domain in divided for leak in findings.about_leaks(domain)]
     warnings += findings.about_splits(divided, options)
-    if holdout:
-        warnings += findings.about_holdout(holdout, training)
+    warnings += [each for images in seen for each in findings.about_groups(images, options)]
+    warnings += findings.about_ungrouped(seen if options.path else (), options)
+    warnings += [each for images in unseen for each in findings.about_holdout(images, seen)]
     if idle := [site.name for site in assigned if not _can_train(site)]:
         warnings.append(
             findings.Finding(f"Left out for having no training image: {some_of(idle, 8)}.")
@@ -103,14 +107,17 @@ def local_site(
     reader: Reader,
 ) -> Site:
     """Return a deployed site's own data, exactly as a simulation of it alone would hold it."""
-    listing = reader.list(path, cache_dir, own_domain=domain)
+    listing = reader.using(options).list(path, cache_dir, own_domain=domain)
     [own] = listing.domains.values()
     images = usable_domain(listing.files, own, options, cache_dir, reader)
     if held_out:
         site = held_out_site(name, domain, images, options.image_size)
     else:
+        images = with_near_duplicates(images, options, cache_dir)
         [divided] = split_domains([images], options)
         site = training_site(name, domain, [(divided, np.arange(len(images)))], options, seed)
+        site.warnings.extend(findings.about_groups(images, options))
+        site.warnings.extend(findings.about_ungrouped([images], options))
         site.warnings.extend(findings.about_leaks(divided))
         site.warnings.extend(findings.about_splits([divided], options))
     site.warnings.extend(_describe(listing, [images], images.named_classes, options))

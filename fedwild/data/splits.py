@@ -1,6 +1,7 @@
 """Which split each image falls in: a keyed hash of its group, or else of its pixels, decides.
 
-So adding or removing an image moves no other, which every stated epsilon relies on.
+So adding or removing an image moves no other, which every stated epsilon relies on. Near-duplicates
+are the exception, and so DP is computed without grouping them.
 """
 
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
@@ -13,7 +14,8 @@ from fedwild.data.cache import short_hash
 from fedwild.data.classes import means_no_label
 from fedwild.data.contract import Split
 from fedwild.data.domain import DomainImages, Indices
-from fedwild.data.listing import Domain, Entry
+from fedwild.data.groups import COPIES, NEAR_DUPLICATES
+from fedwild.data.listing import Entry, some_of
 from fedwild.data.options import DataOptions
 
 # In rising order of precedence: of images that must stay together, those in the latest are kept.
@@ -59,7 +61,30 @@ def split_domain(
     return SplitImages(images, np.where(is_kept, own, LEFT_OUT), units)
 
 
-def settle_shared_groups(domains: Sequence[Domain], options: DataOptions) -> dict[str, int]:
+def shared_by_given_splits(images: DomainImages, options: DataOptions) -> str | None:
+    """Return why the domain's own splits cannot be used, if they share a patient or the like.
+
+    Copies are no reason, as leaving out those in training loses nothing.
+    """
+    splits: dict[str, set[str]] = {}
+    for entry in images.entries if options.checks_layout else ():
+        if entry.group and entry.split and entry.grouped_by not in (COPIES, NEAR_DUPLICATES):
+            splits.setdefault(entry.group, set()).add(entry.split)
+    if not (shared := sorted(group for group, own in splits.items() if len(own) > 1)):
+        return None
+    source = next(each.grouped_by for each in images.entries if each.group == shared[0])
+    named = some_of(
+        f"'{group}' is in {' and '.join(s for s in SPLITS if s in splits[group])}"
+        for group in shared
+    )
+    return (
+        f"The given splits of '{images.name}' share groups{source and f' ({source})'}, which would "
+        f"flatter the scores: {named}. Put each group in one split, or give no splits. If these "
+        "are no groups, set data.group_by to the right column or to none."
+    )
+
+
+def settle_shared_groups(domains: Sequence[DomainImages], options: DataOptions) -> dict[str, int]:
     """Return each group's latest split. Domains differ in it only by the splits they were given."""
     latest: dict[str, int] = {}
     for domain in domains:
@@ -100,7 +125,9 @@ def _stretches(entries: Iterable[Entry], options: DataOptions) -> dict[int, tupl
     return {split: each for split, each in stretches.items() if SPLITS[split] not in given}
 
 
-def _group_name(entry: Entry, domain: str) -> str:
+def _group_name(entry: Entry, domain: str) -> str | int:
+    if entry.grouped_by == NEAR_DUPLICATES:
+        return int(entry.group)  # One member's digest, so that this member stays where it was.
     # Readers put the domain before a group that is its own, and a site may call it otherwise.
     return entry.group.removeprefix(f"{domain}/")
 

@@ -14,10 +14,12 @@ from fedwild.data.annotations import MAP_CHANNELS, NO_CLASS, Annotations
 from fedwild.data.cache import cache_root
 from fedwild.data.classes import class_key, distinct_names, natural_order
 from fedwild.data.domain import DomainImages, decode_domain, excess_damage
+from fedwild.data.groups import NEAR_DUPLICATES
 from fedwild.data.listing import Entry, Listing, Problem
+from fedwild.data.near_duplicates import with_near_duplicates
 from fedwild.data.options import DataOptions
 from fedwild.data.reader import Reader
-from fedwild.data.splits import split_domain
+from fedwild.data.splits import LEFT_OUT, shared_by_given_splits, split_domain
 
 Contents = dict[str, Any]
 
@@ -143,6 +145,8 @@ class Survey:
             },
             "problems": [problem._asdict() for problem in self.problems],
             "duplicates": [duplicate._asdict() for duplicate in self.duplicates],
+            "grouping": {d.name: findings.grouping(d) for d in self.domains},
+            "near_duplicates": [each for d in self.domains for each in _near_duplicates(d)],
             "ignored": len(self.ignored),
             "warnings": self.warnings,
         }
@@ -150,10 +154,13 @@ class Survey:
 
 def survey(path: str | Path, options: DataOptions, reader: Reader) -> Survey:
     """Decode everything, into the cache that training uses, and report on it."""
-    listing = reader.list(path, cache_root())
+    listing = reader.using(options).list(path, cache_root())
+    cache = cache_root()
     declared = [listing.domains[name] for name in sorted(listing.domains, key=natural_order)]
     domains = [
-        decode_domain(listing.files, d, options, cache_root(), reader)
+        with_near_duplicates(
+            decode_domain(listing.files, d, options, cache, reader), options, cache
+        )
         for d in declared
         if d.entries
     ]
@@ -162,6 +169,7 @@ def survey(path: str | Path, options: DataOptions, reader: Reader) -> Survey:
     problems = [*listing.problems, *_image_problems(domains), *listing.faults]
     problems += [Problem(*each) for each in listing.files.skipped.items()]
     problems += [fault for images in domains for fault in images.faults()]
+    problems += _left_out(domains, options, duplicates)
     return Survey(
         classes=classes,
         domains=domains,
@@ -187,6 +195,23 @@ def _image_problems(domains: Sequence[DomainImages]) -> Iterator[Problem]:
             yield Problem(path, "constant image (one colour)")
         for path in images.paths_with("several_frames"):
             yield Problem(path, "several frames; only the first is read")
+
+
+def _near_duplicates(images: DomainImages) -> list[list[str]]:
+    sets: dict[str, list[str]] = {}
+    for entry in (each for each in images.entries if each.grouped_by == NEAR_DUPLICATES):
+        sets.setdefault(entry.group, []).append(entry.path)
+    return sorted(map(sorted, sets.values()))
+
+
+def _left_out(
+    domains: Sequence[DomainImages], options: DataOptions, duplicates: Sequence[Duplicate]
+) -> Iterator[Problem]:
+    named = {path for each in duplicates for path in (each.path, each.copy_of)}
+    for images in filter(len, domains):
+        indices = np.flatnonzero(split_domain(images, options).splits == LEFT_OUT)
+        for path in sorted({images.entries[index].path for index in indices} - named):
+            yield Problem(path, "left out, as a copy of it or its group is in a later split")
 
 
 def _duplicates(domains: Sequence[DomainImages]) -> Iterator[Duplicate]:
@@ -220,7 +245,7 @@ def _warnings(
 ) -> Iterator[str]:
     yield from findings.about_layout(listing)
     for images in domains:
-        if reason := excess_damage(images, options):
+        if reason := excess_damage(images, options) or shared_by_given_splits(images, options):
             yield f"Training would stop: {reason}"
         if len(images):
             yield from findings.about_classes(images, classes)

@@ -3,6 +3,8 @@
 A digest tells anyone who has an image whether it was used, so records stay in a site's state.
 """
 
+import csv
+import io
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -18,6 +20,7 @@ from fedwild.data.contract import SiteData, Split
 from fedwild.data.domain import DomainImages, Indices, Site
 from fedwild.errors import InputError
 from fedwild.storage import write_atomically
+from fedwild.text import as_cell
 
 FORMAT = 1
 FOLDER = "used"
@@ -91,6 +94,21 @@ def record_use(state: Path, run: str, data: SiteData) -> None:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         header = {"fedwild": json.dumps({"format": FORMAT, "site": data.name})}
         write_atomically(file, save(dict(UsedImages.of([data]).digests), header), mode=0o600)
+        write_atomically(file.with_suffix(".csv"), _list_of(cast(Site, data)), mode=0o600)
+
+
+def _list_of(site: Site) -> bytes:
+    """Return a table of the site's images and their splits, for its own staff."""
+    text = io.StringIO()
+    rows = [
+        [entry.path, entry.label, split, entry.group, entry.grouped_by]
+        for split, portions in site.portions.items()
+        for images, indices in portions
+        for entry in map(images.entries.__getitem__, indices.tolist())
+    ]
+    header = ["path", "label", "split", "group", "grouped_by"]
+    csv.writer(text).writerows([header, *(map(as_cell, row) for row in sorted(rows))])
+    return text.getvalue().encode("utf-8-sig")
 
 
 def recorded_use(states: Iterable[Path], run: str) -> tuple[UsedImages, set[str]]:

@@ -11,6 +11,10 @@ from fedwild.data.limits import MAX_IMAGE_SIZE
 
 def inspect(
     path: Annotated[str, typer.Argument(help="A folder, zip or manifest, as for data.path.")],
+    settings: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[data.KEY=VALUE]...", help="How to read it, as for a run."),
+    ] = None,
     task: Annotated[
         str | None, typer.Option(help="Read the data for this task. Unset: told from the layout.")
     ] = None,
@@ -30,7 +34,7 @@ def inspect(
 
     if sheet is not None:
         check_destination(sheet)
-    found, task, others = survey_for_task(path, task, image_size)
+    found, task, others = survey_for_task(path, task, image_size, settings or ())
     if as_json:
         typer.echo(json.dumps(found.to_json() | {"task": task, "other_tasks": others}, indent=2))
     else:

@@ -6,27 +6,44 @@ from typing import Any
 
 from rich.cells import cell_len
 
+from fedwild.config.validation import validate
+from fedwild.data.domain import DomainImages
+from fedwild.data.findings import grouping
 from fedwild.data.options import DataOptions
 from fedwild.data.survey import Contents, Survey, given_splits, survey
 from fedwild.errors import InputError
 from fedwild.tasks.recognition import CLASSIFICATION, reader_of, tasks_that_fit
-from fedwild.text import printable
+from fedwild.text import counted, printable
 
 
 def survey_for_task(
-    path: str, task: str | None, image_size: int | None
+    path: str, task: str | None, image_size: int | None, settings: Sequence[str] = ()
 ) -> tuple[Survey, str, list[str]]:
     """Return the survey, its task, and the other tasks that fit if the layout chose that one."""
     fitting = [] if task else tasks_that_fit(path)
     chosen, *others = fitting or [task or CLASSIFICATION]
     reader = reader_of(chosen)
-    options = DataOptions(image_size=image_size or _training_size(chosen))
+    given = {"image_size": image_size or _training_size(chosen)} | _data_settings(settings)
+    options = validate(DataOptions, given, prefix="data")
     try:
         return survey(path, options, reader), chosen, others
     except InputError as error:
         if not fitting:
             raise
         raise InputError(f"{error} It was read for {chosen}; --task chooses another.") from None
+
+
+def _data_settings(settings: Sequence[str]) -> dict[str, Any]:
+    if not settings:
+        return {}
+    from fedwild.planning.overrides import parse_overrides
+
+    values = parse_overrides(settings)
+    if others := [key for key in values if not key.startswith("data.") or key == "data.path"]:
+        raise InputError(
+            f"inspect takes settings such as data.label_column=dx. Remove {others[0]}."
+        )
+    return {key.removeprefix("data."): value for key, value in values.items()}
 
 
 def _training_size(task: str) -> int:
@@ -66,6 +83,7 @@ def describe(survey: Survey, task: str, others: Sequence[str] = ()) -> Iterator[
         yield ""
         yield from _aligned(_count_table(survey, slice(start, start + _MOST_COLUMNS)))
     yield ""
+    yield from map(_grouping, survey.domains)
     across = Counter(kind for duplicate in survey.duplicates for kind in duplicate.across)
     detail = ", ".join(f"{across[k]:,} across {k}" for k in ("splits", "domains", "classes"))
     yield f"Duplicates: {len(survey.duplicates):,}" + (f" ({detail})" if survey.duplicates else "")
@@ -75,6 +93,14 @@ def describe(survey: Survey, task: str, others: Sequence[str] = ()) -> Iterator[
         yield printable(f"  {path}: {problem}")
     if (more := len(survey.problems) - _MOST_PROBLEMS) > 0:
         yield f"  and {more:,} more; --json lists them all"
+
+
+def _grouping(images: DomainImages) -> str:
+    ways = (
+        f"{by} ({counted(count['images'], 'image')} in {counted(count['groups'], 'group')})"
+        for by, count in grouping(images).items()
+    )
+    return printable(f"Grouping of {images.name}: {', '.join(ways) or 'none found'}")
 
 
 def _count_table(survey: Survey, part: slice) -> list[list[str]]:

@@ -109,7 +109,7 @@ def _domains(config: Config, asked: Sequence[str] | None) -> list[str]:
     if asked and config.data.holdout:
         raise InputError("--domains and data.holdout both choose the folds. Keep one.")
     reader = config.task_options.reader()
-    listing = reader.list(config.data.path or demo_data(), cache_root())
+    listing = reader.using(config.data).list(config.data.path or demo_data(), cache_root())
     known = sorted((d.name for d in listing.domains.values() if d.entries), key=natural_order)
     if len(known) < 2:
         raise InputError(

@@ -164,3 +164,34 @@ def test_a_policy_means_what_it_says(tmp_path, monkeypatch, name):
     assert (policy.state, policy.data) == (tmp_path / "home/x", {"010": tmp_path / "home/images"})
     assert (policy.privacy.delta, policy.privacy.require_dp) == (1e-6, True)
     assert not policy.send_samples
+
+
+@pytest.fixture
+def table(tmp_path, stripes):
+    """The policy's data: a table with numbered splits, in which one patient has a test image."""
+    images = sorted((stripes / "rust").rglob("*.png"))
+    rows = [f"{path},{path.parent.name},x,p{n},{int(n == 0)}" for n, path in enumerate(images)]
+    (tmp_path / "list.csv").write_text("\n".join(["path,kind,hiv,patient_id,split", *rows]))
+    settings = {"label_column": "kind", "split_values": ["0:train", "1:test"]}
+    return {"data": {"default": "list.csv"}, "data_settings": {"default": settings}}
+
+
+def test_only_a_site_says_how_its_table_is_read(ask, table, tmp_path):
+    assert b"checks" in ask("enrol", **table)
+    assert "data.label_column" in reason(ask("enrol", "data.label_column=hiv", **table))
+    [listed] = (tmp_path / "state/used").glob("*/*.csv")
+    assert listed.read_text().count(",test,") == 1
+    (tmp_path / "policy.yaml").write_text(
+        "{name: a, state: s, data: {default: x}, data_settings: {default: {test_share: 0}}}"
+    )
+    with pytest.raises(InputError, match="cannot set 'test_share'"):
+        load_policy(tmp_path / "policy.yaml")
+
+
+def test_a_patient_in_two_splits_is_named_at_the_site_alone(ask, table, tmp_path, capsys):
+    text = (tmp_path / "list.csv").read_text()
+    (tmp_path / "list.csv").write_text(
+        text.replace("p0,", f"{SECRET},").replace("p1,", f"{SECRET},")
+    )
+    assert SECRET.lower() not in reason(ask("enrol", **table)).lower()
+    assert f"'{SECRET.lower()}' is in train and test" in capsys.readouterr().err

@@ -2,12 +2,14 @@
 
 import os
 import re
+from functools import partial
 from pathlib import Path, PurePosixPath
 
-from fedwild.data.classes import tidy_name
+from fedwild.data.classes import class_key, tidy_name
 from fedwild.data.files import Files, Folder, existing_path, is_leftover, open_files
 from fedwild.data.formats import suffix_of
 from fedwild.data.listing import Listing, some_of
+from fedwild.data.options import DataOptions
 from fedwild.data.sources import manifest
 from fedwild.data.sources.datasets import list_dataset
 from fedwild.data.sources.folders import list_folders
@@ -18,10 +20,26 @@ from fedwild.errors import InputError, suggest
 
 _NAMED = r"([\w-]{2,}):(.*)"
 _MANIFEST_INSIDE = re.compile(r"([^/]+/)?manifest\.(csv|tsv|xlsx)", re.IGNORECASE)
+_ABOUT_IMAGES = re.compile(r"(meta|group|lesion|patient|split)[^/]*$", re.IGNORECASE)
+_PATIENT_FOLDER = re.compile(r"(patient|case|study)[-_]?[0-9].*")
+_NO_CLASS = re.compile(
+    r".*(images?|imgs?|input|jpe?g|png|dicom|data|patches|photos|scans|part)[-_0-9]*"
+    rf"|(train|val|test)(ing|id|idation)?[-_0-9]*|{_PATIENT_FOLDER.pattern}"
+)
 
 
-def list_source(source: str | Path, cache_dir: Path, own_domain: str | None = None) -> Listing:
-    """List a data set. With `own_domain`, it is one site's data, and gives that one domain."""
+def list_source(
+    source: str | Path,
+    cache_dir: Path,
+    own_domain: str | None = None,
+    options: DataOptions | None = None,
+    *,
+    are_classes: bool = True,
+) -> Listing:
+    """List a data set. With `own_domain`, it is one site's data, and gives that one domain.
+
+    Unless its labels `are_classes`, they may be any text.
+    """
     kind, rest = _parse(source)
     if kind == "hub":
         listing = list_hub(rest, cache_dir)
@@ -30,7 +48,7 @@ def list_source(source: str | Path, cache_dir: Path, own_domain: str | None = No
     elif kind:
         listing = list_preset(kind, existing_path(rest), cache_dir)
     else:
-        listing = _list_path(existing_path(rest), own_domain)
+        listing = _list_path(existing_path(rest), own_domain, options or DataOptions(), are_classes)
     if own_domain is not None:
         keep_only(listing, own_domain)
     return listing
@@ -70,11 +88,12 @@ def _parse(source: str | Path) -> tuple[str, str]:
     return match[1], match[2]
 
 
-def _list_path(path: Path, own_domain: str | None) -> Listing:
-    if path.is_file() and suffix_of(path.name) in manifest.SUFFIXES:
+def _list_path(path: Path, own_domain: str | None, options: DataOptions, classes: bool) -> Listing:
+    if is_table(path):
         name = path.parent.name if path.stem.lower() == "manifest" else path.stem
-        default = tidy_name(own_domain or name) or "data"
-        return manifest.list_manifest(Folder(path.parent), path.name, default)
+        beside = [each.name for each in sorted(path.parent.glob("*"))]
+        domain = tidy_name(own_domain or name) or "data"
+        return _list_manifest(Folder(path.parent), path.name, beside, domain, options, classes)
     if not path.is_dir() and suffix_of(path.name) != "zip":
         raise InputError(
             f"{path} is not a folder, a zip, or a CSV, TSV or xlsx manifest. Give one of those, "
@@ -82,10 +101,51 @@ def _list_path(path: Path, own_domain: str | None) -> Listing:
         )
     files = open_files(path)
     paths = list(files.walk())
-    if inside := manifest_inside(files, paths):
-        name = PurePosixPath(inside).parent.name or (path.name if path.is_dir() else path.stem)
-        return manifest.list_manifest(files, inside, tidy_name(own_domain or name) or "data")
-    return list_folders(files, paths, own_domain)
+    inside = manifest_inside(files, paths)
+    name = PurePosixPath(inside or "").parent.name or (path.name if path.is_dir() else path.stem)
+    domain = tidy_name(own_domain or name) or "data"
+    if inside:
+        return _list_manifest(files, inside, paths, domain, options, classes)
+    tables = manifest.tables_near_the_top(paths) if options.checks_layout else []
+    by_tables = partial(
+        manifest.list_by_tables, files, tables, domain, options, are_classes=classes
+    )
+    if (options.label_column or options.path_column) and (listing := by_tables()):
+        return listing
+    try:
+        listing = list_folders(files, paths, own_domain, checks_layout=options.checks_layout)
+    except InputError:
+        if labelled := by_tables():
+            return labelled
+        raise
+    folders = {class_key(e.label) for own in listing.domains.values() for e in own.entries}
+    if all(map(_NO_CLASS.fullmatch, folders)) and (labelled := by_tables()):
+        return labelled
+    if tables and all(map(_PATIENT_FOLDER.fullmatch, folders)):
+        raise InputError(
+            f"The folders of {path} ({some_of(sorted(folders))}) are no classes, and no column of "
+            f"{some_of(tables)} names their images. Say how its columns make a file's name, as in "
+            "data.path_column='{patient}_{view}', and choose the label with data.label_column."
+        )
+    manifest.complete_from_tables(listing, tables, options)
+    return listing
+
+
+def _list_manifest(
+    files: Files, path: str, paths: list[str], domain: str, options: DataOptions, classes: bool
+) -> Listing:
+    listing = manifest.Manifest(files, path, options).listing(domain, are_classes=classes)
+    if options.checks_layout and not any(
+        e.group for d in listing.domains.values() for e in d.entries
+    ):
+        tables = manifest.tables_near_the_top(filter(_ABOUT_IMAGES.search, paths))
+        manifest.complete_from_tables(listing, [each for each in tables if each != path], options)
+    return listing
+
+
+def is_table(path: Path) -> bool:
+    """Say whether the path is a file that is read as a manifest."""
+    return path.is_file() and suffix_of(path.name) in manifest.SUFFIXES
 
 
 def manifest_inside(files: Files, paths: list[str]) -> str | None:

@@ -14,7 +14,8 @@ from PIL import Image
 from fedwild.data.cache import build_once, short_hash
 from fedwild.data.files import Archive
 from fedwild.data.listing import Listing
-from fedwild.data.sources.manifest import list_manifest
+from fedwild.data.options import DataOptions
+from fedwild.data.sources.manifest import Manifest
 
 FORMAT = 1
 
@@ -36,7 +37,8 @@ def list_converted(
     """List the records, which are read only if nothing of this identity was converted before."""
     folder = cache_dir / "converted" / f"{short_hash(FORMAT, identity):016x}"
     build_once(folder, lambda partial: _write(partial / "images.zip", records()), cache_dir)
-    return list_manifest(Archive(folder / "images.zip"), "manifest.csv", "data")
+    as_written = DataOptions(split_rule="balanced")  # The source has declared what all cells mean.
+    return Manifest(Archive(folder / "images.zip"), "manifest.csv", as_written).listing("data")
 
 
 def _write(path: Path, records: Iterable[Record]) -> None:

@@ -1,17 +1,34 @@
 """Class folders: `[<domain>/][<split>/]<class>/<image>`, on disk or in a zip."""
 
+import posixpath
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
+from fedwild.data import limits
 from fedwild.data.classes import class_key, refuse_ambiguity, tidy_name
 from fedwild.data.contract import Split
-from fedwild.data.files import Files, is_leftover
-from fedwild.data.formats import is_image
+from fedwild.data.files import Files, Unreadable, is_leftover, loosely
+from fedwild.data.findings import Finding
+from fedwild.data.formats import is_image, is_volume, suffix_of, why_unsupported
 from fedwild.data.listing import Domain, Entry, Listing, Problem, some_of, split_named
+from fedwild.data.sources.tables import decode_text
 from fedwild.errors import InputError
+from fedwild.text import counted
 
 LAYOUTS = "<domain>/<class>/<image> or <domain>/<train|val|test>/<class>/<image>"
+_TAG = (
+    r"(?:masks?|seg|segm|segmentation|segmented|gt|ground[-_ ]?truth|labels?|anno|annotations?"
+    r"|roi|superpixels)"
+)
+_ANY_TAG = re.compile(_TAG)
+_MASK_NAMES = (
+    re.compile(rf"(.+?)(?:\.[a-z]{{3,4}})?(?:[-_. ]+|(?<=[0-9)])){_TAG}(?:[-_ ]*\(?[0-9]+\)?)?"),
+    re.compile(rf"{_TAG}[-_ ]+(.+)"),
+)
+_HOLDS_IMAGES = re.compile(r"(test[-_]?)?(images?|imgs?)|unknown")
+_LIST_OF_LABELS = re.compile(r".*(annotations?|labels?)\.txt", re.IGNORECASE)
 
 
 @dataclass
@@ -45,20 +62,106 @@ def list_folders(
     paths: Iterable[str],
     own_domain: str | None = None,
     is_example: Callable[[Files, str], bool] = is_image,
+    *,
+    checks_layout: bool = False,
 ) -> Listing:
-    """Work out the layout of these paths, and label each image by its folders."""
-    listing = Listing(files)
-    root = _unwrap(_grow_tree(paths, listing, is_example), listing)
+    """Work out the layout of these paths, and label each image by its folders.
+
+    With `checks_layout`, masks are no examples, and a split's folder of images is no class.
+    """
+    listing, paths = Listing(files), list(paths)
+    masks = masks_among(p for p in paths if _may_be_image(files, p)) if checks_layout else set()
+    volumes = {path for path in paths if is_volume(path) and not is_leftover(path)}
+    # Beside images, a folder of volumes is no class. Alone, they are refused as volumes.
+    if volumes and any(path not in volumes and is_example(files, path) for path in paths):
+        listing.problems += [Problem(path, why_unsupported(path) or "") for path in sorted(volumes)]
+        paths = [path for path in paths if path not in volumes]
+    root = _grow_tree(paths, listing, lambda f, path: path not in masks and is_example(f, path))
+    root = _unwrap(root, listing)
+    note_masks(listing, masks)
     if own_domain is not None:
         _add_domain(listing, _own_branch(root, own_domain), own_domain)
     elif _holds_domains(root):
         _add_domains(listing, root)
     else:
         _add_domain(listing, root, root.name)
+    for domain in listing.domains.values() if checks_layout else ():
+        _label_scored_splits(listing, domain)
     if not any(domain.entries for domain in listing.domains.values()):
         found = "images, but none in a class folder" if root.depths else "no images"
         raise InputError(f"{files.location} holds {found}. Use {LAYOUTS}, or a manifest.")
     return listing
+
+
+def masks_among(paths: Iterable[str]) -> set[str]:
+    """Return the images that are named as a neighbour is, but for a mask's tag."""
+    stems = {path: posixpath.splitext(path)[0].lower() for path in paths}
+    known, masks = set(stems.values()), set()
+    for path in (path for path, stem in stems.items() if _ANY_TAG.search(stem)):
+        folder, name = posixpath.split(stems[path])
+        bases = [found[1] for pattern in _MASK_NAMES if (found := pattern.fullmatch(name))]
+        names = [base + tag for base in bases for tag in ("", "_image", "_img", "-image")]
+        neighbours = [posixpath.join(folder, each) for each in names]
+        above, own = posixpath.split(folder)
+        # Inside a class of a split. Anywhere else, images/ beside masks/ is segmentation.
+        if _ANY_TAG.fullmatch(own) and above:
+            homes = [above]
+            if split_named(posixpath.basename(posixpath.dirname(above))):
+                homes.append(f"{above}/images")
+            neighbours += [f"{home}/{each}" for home in homes for each in (name, *names)]
+        if not known.isdisjoint(neighbours):
+            masks.add(path)
+    return masks
+
+
+def note_masks(listing: Listing, masks: set[str]) -> None:
+    """Say that these files are no examples."""
+    if masks:
+        text = f"Left out {counted(len(masks), 'mask')}, named after the images beside them"
+        listing.notes.append(Finding(text, some_of(sorted(masks))))
+
+
+def _may_be_image(files: Files, path: str) -> bool:
+    """Opens no file, as `is_image` must where there is no suffix."""
+    return suffix_of(path).isalnum() and not suffix_of(path).isdigit() and is_image(files, path)
+
+
+def _label_scored_splits(listing: Listing, domain: Domain) -> None:
+    """Where val or test is one folder such as `images`, label it by its list, or leave it out."""
+    trained = {class_key(each.label) for each in domain.entries if each.split == "train"}
+    for split in ("val", "test") if trained else ():
+        own = [each for each in domain.entries if each.split == split]
+        folder, *others = {each.label for each in own} or [""]
+        if others or class_key(folder) in trained or not _HOLDS_IMAGES.fullmatch(class_key(folder)):
+            continue
+        labels = _listed_labels(listing, own[0].path)
+        domain.entries = [each for each in domain.entries if each.split != split]
+        domain.classes.discard(folder)
+        for entry in own:
+            if label := labels.get(loosely(posixpath.basename(entry.path))):
+                domain.entries.append(entry._replace(label=label))
+                domain.classes.add(label)
+            else:
+                listing.problems.append(Problem(entry.path, "has no label, so it is not scored"))
+
+
+def _listed_labels(listing: Listing, image: str) -> dict[str, str]:
+    """Read the lines of a file's name and its class, from a list in the split's own folder."""
+    folder, labels = posixpath.dirname(posixpath.dirname(image)), dict[str, str]()
+    lists = [p for p in listing.ignored if posixpath.dirname(p) == folder and not is_leftover(p)]
+    for path in filter(_LIST_OF_LABELS.fullmatch, lists):
+        try:
+            with listing.files.open(path, limits.MAX_MANIFEST_BYTES) as file:
+                text = decode_text(file.read(), path).replace('"', "")
+        except Unreadable as error:
+            raise InputError(f"Cannot read {path}: {error}. Repair or remove it.") from None
+        listing.ignored.remove(path)
+        for line in text.splitlines():
+            cells = re.split(r"[\t,;|]" if re.search(r"[\t,;|]", line) else " +", line.strip())
+            name, label = (tidy_name(cell) for cell in [*cells, ""][:2])
+            if label and labels.setdefault(loosely(posixpath.basename(name)), label) != label:
+                raise InputError(f"{path} gives '{name}' several labels. Keep one.")
+    return labels
 
 
 def _grow_tree(
@@ -155,7 +258,11 @@ def _add_classes(listing: Listing, domain: Domain, branch: Branch, split: Split 
         label = tidy_name(folder.name)
         domain.classes.add(label)
         domain.entries.extend(Entry(path, label, split) for path in folder.all_images())
-    if nested := [folder.name for folder in branch.filled if folder.filled]:
+    if nested := [
+        folder.name
+        for folder in branch.filled
+        if any(not _HOLDS_IMAGES.fullmatch(class_key(each.name)) for each in folder.filled)
+    ]:
         listing.notes.append(
             f"In '{branch.name}', images in subfolders of {some_of(nested)} count as those "
             "classes. If a subfolder is a patient or a video, give a manifest with a group column."

@@ -2,93 +2,173 @@
 
 import posixpath
 import re
-from dataclasses import dataclass
-from functools import cache
-from pathlib import PurePosixPath
-from typing import NoReturn
+from collections.abc import Iterable, Sequence
+from functools import cache, cached_property
+from typing import cast
 
 from fedwild.data import limits
 from fedwild.data.classes import class_key, tidy_name
 from fedwild.data.contract import Split
-from fedwild.data.files import Files, Unreadable, is_leftover
+from fedwild.data.files import Files, Unreadable, is_leftover, loosely
+from fedwild.data.formats import is_image, suffix_of
+from fedwild.data.groups import NONE
 from fedwild.data.listing import Entry, Listing, Problem, some_of, split_named
-from fedwild.data.sources.tables import Table, read_table
+from fedwild.data.options import DataOptions
+from fedwild.data.sources.columns import Columns, NoLabels, header_tests
+from fedwild.data.sources.folders import masks_among, note_masks
+from fedwild.data.sources.tables import read_table
 from fedwild.errors import InputError
-
-# A role's own name wins over the other names that it goes by.
-_NAMES = {
-    "path": ("path", "filepath", "imagepath", "filename", "file", "image"),
-    "label": ("label", "class"),
-    "domain": ("domain",),
-    "site": ("site",),
-    "split": ("split",),
-    "group": ("group",),
-}
-_LIKE_A_GROUP = re.compile(r"(patient|subject|person|video|study|case|slide|group)(id|no|number)?")
-
-
-@dataclass(frozen=True)
-class Columns:
-    """The position of each role, and of each other column by its name."""
-
-    roles: dict[str, int]
-    attributes: dict[str, int]
-
-    def likely_group(self) -> str | None:
-        """Return a column that looks like a group, if none was declared."""
-        likely = (name for name in self.attributes if _LIKE_A_GROUP.fullmatch(_key(name)))
-        return None if "group" in self.roles else next(likely, None)
-
-
-def is_header(cells: list[str]) -> bool:
-    """Tell whether the row names both required columns."""
-    return {"path", "label"} <= _find_roles(cells).keys()
-
-
-def find_columns(header: list[str], name: str) -> Columns:
-    """Return the columns of this header, or refuse it if a role appears twice."""
-    roles = _find_roles(header)
-    keys = list(map(_key, header))
-    for role, index in roles.items():
-        if keys.count(keys[index]) > 1:
-            raise InputError(f"{name} has two '{role}' columns. Rename or remove one.")
-    others = (index for index, key in enumerate(keys) if key and index not in roles.values())
-    return Columns(roles, {tidy_name(header[index]): index for index in others})
-
-
-def _find_roles(cells: list[str]) -> dict[str, int]:
-    keys = list(map(_key, cells))
-    found = {role: [name for name in names if name in keys] for role, names in _NAMES.items()}
-    return {role: keys.index(names[0]) for role, names in found.items() if names}
-
-
-def _key(title: str) -> str:
-    return re.sub(r"[\W_]", "", class_key(title))
-
 
 SUFFIXES = frozenset({"csv", "tsv", "tab", "txt", "xlsx", "xlsm", "xls"})
 _LIKE_NO_LABEL = frozenset({"na", "n/a", "#n/a", "nan", "null", "?", "-"})
+_MOST_TABLES = 20
 
 
-def list_manifest(files: Files, path: str, default_domain: str) -> Listing:
-    """List the images of the manifest at `path`. Its paths start from its own folder."""
-    name, folder = PurePosixPath(path).name, posixpath.dirname(path)
-    try:
-        with files.open(path, limits.MAX_MANIFEST_BYTES) as file:
-            content = file.read()
-    except Unreadable as error:
-        raise InputError(f"Cannot read {name}: {error}. Check the file.") from None
-    table = read_table(content, name, is_header)
-    if table is None:
-        raise InputError(
-            f"{name} has no header with 'path' and 'label' columns. Add one above the rows, "
-            "and separate the columns with commas, semicolons or tabs."
-        )
-    return _Reader(files, table, name, folder, default_domain).read()
+class Manifest:
+    """A table whose rows name files, by their paths from its own folder or by their ids."""
+
+    def __init__(
+        self, files: Files, path: str, options: DataOptions, images: Iterable[str] | None = None
+    ) -> None:
+        """Ids are looked up among the `images`, or else among all of the files."""
+        self.files, self.path, self._options, self._images = files, path, options, images
+        self._folder, name = posixpath.split(path)
+        try:
+            with files.open(path, limits.MAX_MANIFEST_BYTES) as file:
+                content = file.read()
+        except Unreadable as error:
+            raise InputError(f"Cannot read {name}: {error}. Check the file.") from None
+        tables = (read_table(content, name, test) for test in header_tests(options))
+        if (table := next(filter(None, tables), None)) is None:
+            raise NoLabels(
+                f"{name} has no header with a '{options.path_column or 'path'}' column. Add one "
+                "above the rows, or name the column of files with data.path_column. Separate the "
+                "columns with commas, semicolons or tabs."
+            )
+        self.columns = Columns(table, name, options)
+        self._cells = self.columns.images(lambda cell: bool(cell and self._found(cell)))
+
+    @property
+    def names_images(self) -> bool:
+        """Whether any of a sample of its rows finds a file."""
+        sample = self._cells[:: len(self._cells) // 2000 + 1]
+        return not self.columns.has_boxes and any(cell and self._found(cell) for cell in sample)
+
+    @cached_property
+    def paths(self) -> list[str]:
+        """Each row's file, which need not exist, or ''."""
+        paths = [cell and self._written(cell) for cell in self._cells]
+        lost = [row for row, path in enumerate(paths) if path and not self._is_file(path)]
+        are_paths = len(lost) < sum(map(bool, paths))
+        for row in lost:
+            # Where other rows are paths, a namesake of a missing file is another image.
+            if are_paths and suffix_of(paths[row]).isalpha():
+                continue
+            if len(found := self._found(self._cells[row])) > 1:
+                self.columns.refuse(
+                    row,
+                    f"'{self._cells[row]}' fits several files: {some_of(found)}. Write its path, "
+                    "or say where the images are, as in data.path_column='images/{id}.png'",
+                )
+            paths[row] = found[0] if found else paths[row]
+        return paths
+
+    def _is_file(self, path: str) -> bool:
+        is_folder = not suffix_of(path) and self.files.stamp(f"{path}/.") is not None
+        return self.files.stamp(path) is not None and not is_folder
+
+    def _written(self, cell: str) -> str:
+        path = posixpath.join(self._folder, cell.replace("\\", "/"))
+        return self.files.respell(posixpath.normpath(path))
+
+    def _found(self, cell: str) -> list[str]:
+        """Return the file at the cell's path, or else those whose paths end as it does."""
+        if self._is_file(path := self._written(cell)):
+            return [path]
+        wanted = loosely(posixpath.normpath(cell.replace("\\", "/")))
+        wanted = wanted.removeprefix(f"{loosely(self.files.location.name)}/")
+        return [
+            path
+            for path in self._by_name.get(posixpath.basename(wanted), ())
+            if any(f"/{each}".endswith(f"/{wanted}") for each in _with_and_without_suffix(path))
+        ]
+
+    @cached_property
+    def _by_name(self) -> dict[str, list[str]]:
+        images = self._images
+        if images is None:
+            images = (path for path in self.files.walk() if is_image(self.files, path))
+        found: dict[str, list[str]] = {}
+        for path in images:
+            for name in _with_and_without_suffix(posixpath.basename(path)):
+                found.setdefault(name, []).append(path)
+        return found
+
+    def listing(self, default_domain: str, *, are_classes: bool = True) -> Listing:
+        """List its images. Unless the labels `are_classes`, they may be any text."""
+        columns, name = self.columns, self.columns.name
+        labels = columns.labels(are_classes=are_classes)
+        splits, groups, attributes = columns.splits(), columns.groups(labels), columns.attributes()
+        listing = Listing(self.files, attributes=tuple(attributes), notes=[*columns.notes])
+        if not (rows := self._usable_rows(listing, labels, splits)):
+            raise InputError(f"{name} has no row with both a path and a label. Add some.")
+        names = {role: _Spellings() for role in ("label", "domain", "site")}
+        domains, sites = (self._owners(role, rows, names[role]) for role in ("domain", "site"))
+        listed: dict[tuple[str, str, str | None], str] = {}
+        for row, owner, site in zip(rows, domains, sites, strict=True):
+            path, label, (group, title) = self.paths[row], labels[row] or "", groups[row]
+            domain, same = listing.domain(owner or default_domain), names["label"].unify(label)
+            if (key := (path, domain.name, splits[row])) not in listed:
+                listed[key] = same
+                own = tuple(each[row] for each in attributes.values())
+                split = cast(Split, splits[row])
+                domain.entries.append(Entry(path, label, split, site, group, own, grouped_by=title))
+                domain.classes.add(label)
+            elif listed[key] == same:
+                listing.problems.append(self._problem(row, "repeats an earlier row"))
+            else:
+                both = f"{path} is both '{listed[key]}' and '{label}'"
+                columns.refuse(row, f"{both}, so it has several labels. Keep one")
+        listing.notes += _about_names(name, names, listing)
+        return listing
+
+    def _usable_rows(
+        self, listing: Listing, labels: Sequence[str | None], splits: Sequence[str | None]
+    ) -> list[int]:
+        """Return the rows that are examples, and note the others in the listing."""
+        masks = masks_among(self.paths) if self._options.checks_layout else set()
+        usable, unwanted = [], 0
+        for row, (path, label, split) in enumerate(zip(self.paths, labels, splits, strict=True)):
+            if path in masks or is_leftover(posixpath.basename(path)):
+                listing.ignored.append(path)
+            elif label is None or split == NONE:
+                unwanted += 1
+            elif path and class_key(label):
+                usable.append(row)
+            else:
+                listing.problems.append(self._problem(row, f"has no {'label' if path else 'path'}"))
+        if unwanted:
+            listing.notes.append(f"The settings leave out {unwanted:,} rows of {self.path}.")
+        note_masks(listing, masks)
+        return usable
+
+    def _owners(self, role: str, rows: list[int], names: "_Spellings") -> list[str]:
+        """Return these rows' domains or sites. A column that is used must be filled throughout."""
+        cells = self.columns.owners(role)
+        owners = [names.unify(cells[row]) for row in rows]
+        if any(owners) and not all(owners):
+            fault = f"it has no {role}, but other rows do. Fill in every row's {role}"
+            self.columns.refuse(rows[owners.index("")], fault)
+        return owners
+
+    def _problem(self, row: int, fault: str) -> Problem:
+        where = self.paths[row] or self.columns.name
+        return Problem(where, f"row {self.columns.numbers[row]} {fault}")
 
 
-def _locate(files: Files, folder: str, cell: str) -> str:
-    return files.respell(posixpath.normpath(posixpath.join(folder, cell.replace("\\", "/"))))
+def _with_and_without_suffix(path: str) -> set[str]:
+    name = loosely(path)
+    return {name, name if suffix_of(name).isdigit() else posixpath.splitext(name)[0]}
 
 
 class _Spellings:
@@ -107,105 +187,114 @@ class _Spellings:
         return [" = ".join(map(repr, names)) for names in self._seen.values() if len(names) > 1]
 
 
-class _Reader:
-    def __init__(self, files: Files, table: Table, name: str, folder: str, domain: str) -> None:
-        self._table, self._name, self._folder, self._default_domain = table, name, folder, domain
-        self._columns = find_columns(table.header, name)
-        self._listing = Listing(files, attributes=tuple(self._columns.attributes))
-        self._names = {role: _Spellings() for role in ("label", "domain", "site")}
-        # Cached, so that a million rows share one copy of each name.
-        self._key, self._tidy = cache(class_key), cache(tidy_name)
-        self._split_named = cache(split_named)
-        self._listed: dict[tuple[str, str, Split | None], str] = {}
-        self._first_blank: dict[str, int] = {}
-        self._filled: set[str] = set()
-        self._row = 0
-
-    def read(self) -> Listing:
-        for number, cells in self._table.rows:
-            self._row = number
-            if cells != self._table.header:  # Files that were joined repeat it.
-                self._add_row(cells)
-        if not self._listing.domains:
-            raise InputError(f"{self._name} has no row with both a path and a label. Add some.")
-        self._listing.notes += self._notes()
-        return self._listing
-
-    def _add_row(self, cells: list[str]) -> None:
-        width = len(self._table.header)
-        if any(cells[width:]):
-            self._refuse("it has more cells than the header. Quote cells that hold the separator")
-        cells += [""] * (width - len(cells))
-        row = {role: cells[index] for role, index in self._columns.roles.items()}
-        if not row["path"]:
-            self._report(self._name, "has no path")
-            return
-        path = _locate(self._listing.files, self._folder, row["path"])
-        if is_leftover(posixpath.basename(path)):
-            self._listing.ignored.append(path)
-        elif not self._key(row["label"]):
-            self._report(path, "has no label")
-        else:
-            self._add_image(path, row, cells)
-
-    def _add_image(self, path: str, row: dict[str, str], cells: list[str]) -> None:
-        domain = self._listing.domain(self._owner("domain", row) or self._default_domain)
-        entry = Entry(
-            path=path,
-            label=self._tidy(row["label"]),
-            split=self._split(row.get("split", "")),
-            site=self._owner("site", row),
-            group=self._key(row.get("group", "").removesuffix(".0")),  # As pandas may write an id.
-            attributes=tuple(self._key(cells[i]) for i in self._columns.attributes.values()),
+def _about_names(table: str, names: dict[str, _Spellings], listing: Listing) -> list[str]:
+    notes = [
+        f"{table}: spellings read as one {role}: {some_of(merged)}."
+        for role, spellings in names.items()
+        if (merged := spellings.merged())
+    ]
+    labels = {label for domain in listing.domains.values() for label in domain.classes}
+    if doubtful := sorted(label for label in labels if class_key(label) in _LIKE_NO_LABEL):
+        notes.append(
+            f"{table}: '{doubtful[0]}' is read as a class. "
+            "If it means no label, leave those cells blank."
         )
-        label = self._names["label"].unify(entry.label)
-        earlier = self._listed.get(key := (path, domain.name, entry.split))
-        if earlier is None:
-            self._listed[key] = label
-            domain.entries.append(entry)
-            domain.classes.add(entry.label)
-        elif earlier == label:
-            self._report(path, "repeats an earlier row")
-        else:
-            self._refuse(f"{path} is both '{earlier}' and '{entry.label}'. Keep one label")
+    return notes
 
-    def _owner(self, role: str, row: dict[str, str]) -> str:
-        """Return the row's domain or site. A column that is used must be filled throughout."""
-        if name := self._names[role].unify(row.get(role, "")):
-            self._filled.add(role)
-        else:
-            self._first_blank.setdefault(role, self._row)
-        if role in self._filled and role in self._first_blank:
-            self._row = self._first_blank[role]
-            self._refuse(f"it has no {role}, but other rows do. Fill in every row's {role}")
-        return name
 
-    def _split(self, cell: str) -> Split | None:
-        if cell and self._split_named(cell) is None:
-            self._refuse(f"'{cell}' is not a split. Write train, val or test, or leave it blank")
-        return self._split_named(cell)
+def tables_near_the_top(paths: Iterable[str]) -> list[str]:
+    """Return the tables that may describe a data set. A great many describe single images."""
+    found = [
+        path
+        for path in paths
+        if suffix_of(path) in ("csv", "tsv", "xlsx")
+        and not (is_leftover(path) or "submission" in path.lower())
+    ]
+    near = ([path for path in found if path.count("/") <= depth] for depth in (2, 1, 0))
+    return next((each for each in near if len(each) <= _MOST_TABLES), [])
 
-    def _notes(self) -> list[str]:
-        notes = [
-            f"{self._name}: spellings read as one {role}: {some_of(merged)}."
-            for role, spellings in self._names.items()
-            if (merged := spellings.merged())
-        ]
-        labels = {label for domain in self._listing.domains.values() for label in domain.classes}
-        if doubtful := sorted(label for label in labels if class_key(label) in _LIKE_NO_LABEL):
-            notes.append(
-                f"{self._name}: '{doubtful[0]}' is read as a class. "
-                "If it means no label, leave those cells blank."
-            )
-        if column := self._columns.likely_group():
-            notes.append(
-                f"{self._name}: images with the same '{column}' may fall in different splits. "
-                "To keep them together, rename that column to 'group'."
-            )
-        return notes
 
-    def _report(self, path: str, fault: str) -> None:
-        self._listing.problems.append(Problem(path, f"row {self._row} {fault}"))
+def list_by_tables(
+    files: Files, tables: Sequence[str], domain: str, options: DataOptions, *, are_classes: bool
+) -> Listing | None:
+    """List the images that one of these tables labels, or one for each split."""
+    listings, unlabelled = {}, []
+    for path in tables:
+        try:
+            table = Manifest(files, path, options)
+        except NoLabels:
+            continue
+        try:
+            if table.names_images:
+                listings[path] = table.listing(domain, are_classes=are_classes)
+        except NoLabels as error:
+            unlabelled.append(error)
+    if unlabelled and not listings:
+        raise unlabelled[0]
+    if len(listings) <= 1:
+        whole = next(iter(listings.values()), None)
+    else:
+        whole = _joined_splits(files, listings)
+    if whole:
+        whole.notes.insert(0, f"The images are those of {some_of(listings)}.")
+        complete_from_tables(whole, [path for path in tables if path not in listings], options)
+    return whole
 
-    def _refuse(self, fault: str) -> NoReturn:
-        raise InputError(f"{self._name}, row {self._row}: {fault}.")
+
+def _joined_splits(files: Files, listings: dict[str, Listing]) -> Listing:
+    words = (re.findall(r"[A-Z]?[a-z]+|[A-Z]+", path)[::-1] for path in listings)
+    splits = [next(filter(None, map(split_named, each)), None) for each in words]
+    if None in splits or len(set(splits)) < len(splits):
+        raise InputError(
+            f"{files.location} has several tables of labels: {some_of(listings)}. "
+            "Give one of them as the path."
+        )
+    columns = {part.attributes for part in listings.values()}
+    whole = Listing(files, attributes=columns.pop() if len(columns) == 1 else ())
+    for split, part in zip(splits, listings.values(), strict=True):
+        for name, own in part.domains.items():
+            whole.domain(name).entries += [e._replace(split=e.split or split) for e in own.entries]
+            whole.domain(name).classes |= own.classes
+        whole.ignored += part.ignored
+        whole.problems += part.problems
+        whole.notes += part.notes
+    return whole
+
+
+def complete_from_tables(listing: Listing, tables: Sequence[str], options: DataOptions) -> None:
+    """Give images the groups and splits that they lack, from tables that lie with them."""
+    for path in tables:
+        entries = [entry for domain in listing.domains.values() for entry in domain.entries]
+        if all(entry.group for entry in entries) and any(entry.split for entry in entries):
+            return
+        try:
+            table = Manifest(listing.files, path, options, {entry.path for entry in entries})
+        except NoLabels:
+            continue
+        except InputError as error:
+            listing.notes.append(f"Any patients or splits in {path} were not used. {error}")
+            continue
+        if table.names_images:
+            _complete(listing, table, entries)
+
+
+def _complete(listing: Listing, table: Manifest, entries: list[Entry]) -> None:
+    label_of, columns = {entry.path: entry.label for entry in entries}, table.columns
+    has_splits = any(entry.split for entry in entries)
+    splits = [None] * len(columns.numbers) if has_splits else columns.splits()
+    if not (any(splits) or any(group for group, _ in columns.groups())):
+        return
+    labels = [label_of.get(path) for path in table.paths]
+    told = dict(zip(table.paths, zip(splits, columns.groups(labels), strict=True), strict=True))
+
+    def completed(entry: Entry) -> Entry:
+        split, (group, title) = told.get(entry.path, (None, ("", "")))
+        entry = entry._replace(split=entry.split or cast(Split, split))
+        return entry if entry.group else entry._replace(group=group, grouped_by=title)
+
+    for domain in listing.domains.values():
+        domain.entries = [e for e in map(completed, domain.entries) if cast(str, e.split) != NONE]
+    listing.notes += dict.fromkeys(columns.notes)
+    listing.notes.append(
+        f"{table.path} is read only for groups and splits. To take its labels, give it as the path."
+    )

@@ -30,7 +30,7 @@ class LabelledImages(Reader):
 
     def list(self, source: str | Path, cache_dir: Path, own_domain: str | None = None) -> Listing:
         try:
-            listing = list_source(source, cache_dir, own_domain)
+            listing = list_source(source, cache_dir, own_domain, self.options)
         except InputError as error:
             if advice := _other_task(source):
                 raise InputError(f"{error} {advice}") from None

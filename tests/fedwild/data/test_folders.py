@@ -80,10 +80,10 @@ def test_a_damaged_image_is_named_and_skipped_within_the_limit(folders, load, en
 def test_files_that_cannot_be_images_are_each_explained(folders, load):
     root = folders({"a": 1, "b": 1})
     (root / "a/empty.png").touch()
-    (root / "a/phone.HEIC").write_bytes(b"\0\0\0\x18ftypheic")
+    (root / "a/camera.NEF").write_bytes(b"raw")
     os.mkfifo(root / "a/pipe.png")
     [warning] = load(root, max_damaged=1, **UNSPLIT).warnings
-    for reason in ("empty file", "HEIC is not supported", "not an ordinary file"):
+    for reason in ("empty file", "NEF is not supported", "not an ordinary file"):
         assert reason in warning
 
 

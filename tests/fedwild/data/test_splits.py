@@ -67,8 +67,8 @@ def test_a_group_stays_in_one_split(domains, manifest, load, splits_of_groups):
     assert set.union(*found.values()) == set(SPLITS)
 
 
-def test_a_group_that_was_given_two_splits_leaves_training(manifest, load, splits_of_groups):
-    table = [["a", "p", "train", "x"], ["a", "p", "test", "x"], ["a", "p", "", "x"]]
+def test_the_rest_of_a_tested_group_leaves_training(manifest, load, splits_of_groups):
+    table = [["a", "p", "", "x"], ["a", "p", "test", "x"], ["a", "p", "", "x"]]
     table += [["a", "p", "train", "y"], ["a", "q", "train", "x"], ["b", "r", "train", "y"]]
     run = load(
         manifest("label,group,split,domain", table), val_share=0, calibration_share=0, test_share=0

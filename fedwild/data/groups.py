@@ -1,0 +1,125 @@
+"""Which images belong together, by what their files and names say: a patient's, or a photo's."""
+
+import posixpath
+import re
+from collections.abc import Sequence
+from functools import cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedwild.data.classes import class_key
+from fedwild.data.listing import Entry
+from fedwild.data.options import DataOptions
+
+NONE = "none"
+"""In a setting: no such column, or leave the row out."""
+COPIES = "names of augmented copies"
+NEAR_DUPLICATES = "near-duplicates"
+
+_ID = r"(ids?|no|nr|num|number|nummer|code|key|u?uid|name|hash|identifier|barcode|index|idx)"
+_PERSON = "patient|patienten|paciente|paziente|subject|participant|person|donor|animal|individual"
+_PART = "case|study|exam|visit|accession|admission|lesion|nodule|eye|slide|specimen|series|video"
+PATIENT_TITLE = re.compile(
+    rf".*({_PERSON})s?{_ID}|(id|anon|deid)(de|du)?({_PERSON})|(pat|pt|u?subj|sub){_ID}"
+    rf"|pid|mrn|empi|(?P<bare>{_PERSON}|pat|pt|subj)"
+)
+FINER_TITLE = re.compile(
+    rf".*({_PART}|group)(instance)?{_ID}|id({_PART})|(seq|sequence|wsi|clip){_ID}|(?P<bare>{_PART})"
+)
+_NO_ID = re.compile(r"#?n/?a|nan|null|none|unknown|anon(ymous|ymi[sz]ed)?|removed|-1|[-?.]+")
+_PATIENT_IN_PATH = re.compile(r"(?<![a-z])(?:(?:patient|subject)[-_ ]?|sub-)0*([0-9]+)")
+_EXPORTED = re.compile(r"(.+?)(?:_(?:jpe?g|png|bmp|tiff?|webp))?\.rf\.[0-9a-z]+")
+_CHANGE = (
+    r"(?:aug(?:mented|mentation)?|[hv]?flip(?:ped)?(?:[-_]?(?:h|v|lr|ud|horizontal|vertical))?"
+    r"|rot(?:ated?|ation)?|mirror(?:ed)?|blur(?:red)?|nois[ey]|bright(?:ness)?|contrast"
+    r"|zoom(?:ed)?|shear(?:ed)?|shift(?:ed)?|crop(?:ped)?|copy)(?:[-_ ]*\(?[0-9]{1,3}\)?)?"
+)
+_HINT = re.compile(r"\.rf\.|_original_|aug|flip|rot|mirr|blur|nois|brig|contr|zoom|sh[ei]|cr?op")
+_AUGMENTED = (
+    re.compile(r".+_original_(.+)\.[a-z]+_[0-9a-f-]{36}"),
+    re.compile(rf"(.+?)(?:\.[a-z]{{3,4}})?(?:[-_ .]+{_CHANGE})+"),
+    re.compile(rf"(?:copy of |{_CHANGE}[-_ ]+)+(.+)"),
+)
+
+
+def title_key(title: str) -> str:
+    """Return what is equal for all spellings of a title."""
+    return re.sub(r"[\W_]", "", class_key(title))
+
+
+def group_id(text: str) -> str:
+    """Return an id as it is however a spreadsheet wrote it, or '' if it stands for no id."""
+    key = class_key(text)
+    if number := re.fullmatch(r"0*([0-9]+)([.,]0+)?", key):
+        return number[1]
+    return "" if _NO_ID.fullmatch(key) else key
+
+
+def with_groups(
+    domain: str, entries: list[Entry], facts: NDArray[np.void], options: DataOptions
+) -> list[Entry]:
+    """Return the entries with the groups that their source did not give. `facts` is parallel."""
+    if options.group_by == NONE:
+        return [entry._replace(group="", grouped_by="") for entry in entries]
+    if not options.checks_layout:
+        return entries
+    ids = zip(entries, facts["patient"].tolist(), facts["study"].tolist(), strict=True)
+    found = [_with_patient(entry, patient, study, domain, options) for entry, patient, study in ids]
+    return _with_originals(found, domain)
+
+
+def _with_patient(
+    entry: Entry, patient: bytes, study: bytes, domain: str, options: DataOptions
+) -> Entry:
+    # A patient outranks a column of lesions or studies, unless that one was asked for.
+    if entry.group and (options.group_by or not _is_finer(entry.grouped_by)):
+        return entry
+    if patient and (group := group_id(patient.decode(errors="replace"))):
+        return entry._replace(group=group, grouped_by="DICOM PatientID")
+    named = _PATIENT_IN_PATH.search(entry.path.lower())
+    # Where the person is the class or the domain, every split needs images of them.
+    if named and named[0].replace(" ", "") not in class_key(f"{entry.label}/{domain}"):
+        return entry._replace(group=f"{domain}/patient {named[1]}", grouped_by="patients in paths")
+    if study and not entry.group:
+        return entry._replace(group=study.decode(errors="replace"), grouped_by="DICOM study")
+    return entry
+
+
+@cache
+def _is_finer(title: str) -> bool:
+    return bool(FINER_TITLE.fullmatch(key := title_key(title))) and not PATIENT_TITLE.fullmatch(key)
+
+
+def _with_originals(entries: Sequence[Entry], domain: str) -> list[Entry]:
+    stems = [posixpath.splitext(posixpath.basename(entry.path))[0].lower() for entry in entries]
+    # Plain names such as '1' recur in every class, but an export's copies may differ in label.
+    homes = [
+        ("" if ".rf." in stem else class_key(entry.label), _original(stem))
+        for entry, stem in zip(entries, stems, strict=True)
+    ]
+    names = {(label, stem) for (label, _), stem in zip(homes, stems, strict=True)}
+    # 'crop_1' and 'leaf_crop_2' may be all that there is, so a lone tag needs its original.
+    copied = {
+        home
+        for home, stem in zip(homes, stems, strict=True)
+        if home[1] != stem and (home in names or _is_surely_a_copy(stem, home[1]))
+    }
+    return [
+        entry._replace(group=f"{domain}/{'/'.join(filter(None, home))}", grouped_by=COPIES)
+        if home in copied and not entry.group
+        else entry
+        for entry, home in zip(entries, homes, strict=True)
+    ]
+
+
+def _original(stem: str) -> str:
+    if not _HINT.search(stem):  # Many times quicker than the patterns.
+        return stem
+    found = (pattern.fullmatch(stem) for pattern in (_EXPORTED, *_AUGMENTED))
+    return next((match[1] for match in found if match), stem)
+
+
+def _is_surely_a_copy(stem: str, original: str) -> bool:
+    """An original with a digit is one photo's name, and not a word that a whole folder shares."""
+    return ".rf." in stem or "_original_" in stem or bool(re.search(r"[0-9]", original))

@@ -1,0 +1,350 @@
+"""What the columns of a table of images mean. What could mean two things is refused."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
+from typing import NoReturn
+
+from fedwild.data.classes import class_key, tidy_name
+from fedwild.data.contract import Split
+from fedwild.data.groups import FINER_TITLE, NONE, PATIENT_TITLE, group_id, title_key
+from fedwild.data.listing import some_of, split_named
+from fedwild.data.options import DataOptions
+from fedwild.data.sources.tables import Table
+from fedwild.errors import InputError, suggest
+
+# A role's own name wins over the other names that it goes by.
+_NAMES = {
+    "path": ("path", "filepath", "imagepath", "filename", "file", "image"),
+    "label": ("label", "class"),
+    "domain": ("domain",),
+    "site": ("site",),
+    "split": ("split",),
+    "group": ("group",),
+}
+_LIKE_A_PATH = re.compile(
+    r"(image|img|file|photo|picture|scan|isic|dicom)s?(file)?(id|name|path|index)?"
+    r"|id|idcode|fname|sopinstanceuid"
+)
+_LIKE_A_LABEL = re.compile(
+    r"(finding|class|category|diagnosis)?(labels?|name|id)?|classes|findings|dx|target|pathology|y"
+)
+_LIKE_A_SPLIT = re.compile(
+    r".*(split|partition)s?(id|name)?|(data|sub)?set|usage|(is|in|for)?(train|test|val)"
+    r"(ing|id|idation)?(or)?(val|test)*(set|image|flag)?"
+)
+_LIKE_A_BOX = re.compile(r"[xy]min|bbox.*|x1")
+_FLAGS = {"true": 1.0, "false": 0.0}
+_JOINTS = re.compile(r"\s*[,+/&\s]\s*")
+
+
+class NoLabels(InputError):
+    """No column could be the label."""
+
+
+def header_tests(options: DataOptions) -> list[Callable[[list[str]], bool]]:
+    """Return ways to tell a header from the title rows above it, the surest first."""
+    wanted = re.findall(r"\{(.+?)\}", options.path_column or "") or [options.path_column or ""]
+
+    def has_images(cells: list[str]) -> bool:
+        keys = set(map(title_key, cells))
+        if options.path_column:
+            return set(map(title_key, wanted)) <= keys
+        return any(key in _NAMES["path"] or _LIKE_A_PATH.fullmatch(key) for key in keys)
+
+    return [
+        lambda cells: has_images(cells) and any(title_key(c) in _NAMES["label"] for c in cells),
+        lambda cells: has_images(cells) and sum(map(bool, cells)) > 1,
+        has_images,
+    ]
+
+
+class Columns:
+    """A whole table. Each method gives one value for each row."""
+
+    def __init__(self, table: Table, name: str, options: DataOptions) -> None:
+        self.name, self.titles, self._options = name, list(map(tidy_name, table.header)), options
+        self._keys = list(map(title_key, self.titles))
+        self.notes: list[str] = []
+        self.numbers: list[int] = []
+        self._rows: list[list[str]] = []
+        for number, cells in table.rows:
+            if any(cells[len(self.titles) :]):
+                raise InputError(
+                    f"{name}, row {number}: it has more cells than the header. "
+                    "Quote cells that hold the separator."
+                )
+            if cells != table.header:  # Files that were joined repeat it.
+                self.numbers.append(number)
+                self._rows.append(cells + [""] * (len(self.titles) - len(cells)))
+        self._roles = {role: at for role in _NAMES if (at := self._titled(role)) is not None}
+
+    @property
+    def has_boxes(self) -> bool:
+        """Whether its rows are objects, and not images."""
+        return any(map(_LIKE_A_BOX.fullmatch, self._keys))
+
+    def refuse(self, row: int, fault: str) -> NoReturn:
+        """Stop at a row, which is counted from the first below the header."""
+        raise InputError(f"{self.name}, row {self.numbers[row]}: {fault}.")
+
+    def attributes(self) -> dict[str, list[str]]:
+        """Return the columns that have no role, by title."""
+        key = cache(class_key)  # So that a million rows share one copy of each value.
+        return {self.titles[at]: list(map(key, self._cells(at))) for at in self._others()}
+
+    def images(self, names_a_file: Callable[[str], bool]) -> list[str]:
+        """Return each row's path or id. Of several columns, the one that finds files counts."""
+        if "{" in (pattern := self._options.path_column or ""):
+            parts = re.split(r"\{(.+?)\}", pattern)
+            places = {n: self._named(parts[n], "path_column") for n in range(1, len(parts), 2)}
+            return [
+                "".join(row[places[n]] if n in places else part for n, part in enumerate(parts))
+                for row in self._rows
+            ]
+        if pattern:
+            self._roles["path"] = self._named(pattern, "path_column")
+        elif "path" not in self._roles:
+            self._roles["path"] = max(
+                self._matching(_LIKE_A_PATH),
+                key=lambda at: (
+                    sum(map(names_a_file, self._cells(at)[:20])),
+                    self._keys[at] != "id",
+                ),
+            )
+        return self._cells(self._roles["path"])
+
+    def owners(self, role: str) -> list[str]:
+        """Return each row's domain or site."""
+        title = self._options.domain_column if role == "domain" else None
+        if title == NONE:
+            return self._cells(None)
+        return self._cells(self._named(title, "domain_column") if title else self._roles.get(role))
+
+    def labels(self, *, are_classes: bool = True) -> list[str | None]:
+        """Return each row's label: '' if it has none, and None if a setting leaves it out."""
+        if self._options.label_column:
+            self._roles["label"] = self._named(self._options.label_column, "label_column")
+        elif "label" not in self._roles:
+            if not (likely := self._label_columns()):
+                return [*self._one_hot()]
+            if len(likely) > 1:
+                raise InputError(
+                    f"{self.name} has several columns that could be the label: "
+                    f"{self._listed(likely)}. Choose one with data.label_column."
+                )
+            self._roles["label"] = likely[0]
+            self.notes.append(f"{self.name}: the column {self._listed(likely)} gives the labels.")
+        cells = self._cells(self._roles["label"])
+        meanings = _meanings(self._options.label_values)
+        as_written = {_value(c): tidy_name(c) for c in cells[::-1] if _value(c) not in meanings}
+        if are_classes and self._options.checks_layout:
+            self._refuse_doubtful_labels(cells, set(as_written.values()) - {""})
+
+        @cache
+        def label(cell: str) -> str | None:
+            if (meant := meanings.get(_value(cell))) is None:
+                return tidy_name(cell)
+            return None if meant == NONE else as_written.get(_value(meant), meant)
+
+        return list(map(label, cells))
+
+    def _label_columns(self) -> list[int]:
+        found = self._matching(_LIKE_A_LABEL)
+        is_y_a_label = "y" in map(str.lower, self.titles) and "x" not in self._keys
+        no_labels = ("id", "name", "" if is_y_a_label else "y")
+        return [at for at in found if self._keys[at] not in no_labels]
+
+    def _one_hot(self) -> list[str]:
+        flags = {
+            at: [*map(_value, self._cells(at))]
+            for at in self._others()
+            if {"blank"} != set(map(_value, set(self._cells(at)))) <= {1.0, 0.0, -1.0, "blank"}
+            and not _LIKE_A_SPLIT.fullmatch(self._keys[at])
+        }
+        if len(flags) < 2:
+            raise NoLabels(
+                f"{self.name} has no 'label' column among {self._listed(range(len(self.titles)))}. "
+                "Name the column of classes with data.label_column."
+            )
+        labels = []
+        for row, values in enumerate(zip(*flags.values(), strict=True)):
+            if set(values) != {"blank"} and (values.count(1.0) != 1 or -1.0 in values):
+                self.refuse(
+                    row,
+                    f"it has no single 1 among {self._listed(flags)}, so this is a table of "
+                    "findings, in which rows have several labels or none. Choose one finding with "
+                    "data.label_column, and say what any -1 and blank mean with data.label_values, "
+                    "as in [-1:none,blank:0]",
+                )
+            labels.append(self.titles[[*flags][values.index(1.0)]] if 1.0 in values else "")
+        self.notes.append(f"{self.name}: the 1 among {self._listed(flags)} gives each row's class.")
+        return labels
+
+    def _refuse_doubtful_labels(self, cells: list[str], labels: set[str]) -> None:
+        values = set(map(_value, labels))
+        if -1.0 in values and (0.0 in values or "" in cells):
+            self.refuse(
+                [*map(_value, cells)].index(-1.0),
+                "-1 may mean uncertain or unlabelled. Say what it and any blank mean with "
+                "data.label_values: [-1:none,blank:0] leaves it out, and [-1:unsure] is a class",
+            )
+        if joined := _joined(labels):
+            row = next(row for row, cell in enumerate(cells) if tidy_name(cell) in joined)
+            self.refuse(
+                row,
+                f"'{cells[row]}' is several labels, and classification takes one for each image. "
+                "Give each row one label, or add a column of 0 and 1 for one finding and name it "
+                "with data.label_column. If it is one class, rename it with data.label_values",
+            )
+
+    def splits(self) -> list[Split | str | None]:
+        """Return each row's split: None if it has none, and NONE if a setting leaves it out."""
+        at, meanings = self._split_column(), _meanings(self._options.split_values)
+        cells = self._cells(at)
+        named = {cell: meanings.get(_value(cell)) or _split_in(cell) for cell in set(cells)}
+        for row, cell in enumerate(cells):
+            if at is not None and cell and not named[cell]:
+                self.refuse(
+                    row,
+                    f"'{cell}' is not a split. In the column '{self.titles[at]}', write train, val "
+                    "or test, or say what each value means with data.split_values, as in "
+                    "[0:train,1:val,2:test]. If it is no split, set data.split_column=none",
+                )
+        return [named[cell] for cell in cells]
+
+    def _split_column(self) -> int | None:
+        if title := self._options.split_column:
+            return None if title == NONE else self._named(title, "split_column")
+        if "split" in self._roles or not self._options.checks_layout:
+            return self._roles.get("split")
+        found = [at for at in self._others() if self._is_like_a_split(at)]
+        if len(found) > 1:
+            raise InputError(
+                f"{self.name} has several columns that could be the split: {self._listed(found)}. "
+                "Choose one with data.split_column, or set it to none."
+            )
+        if found:
+            self.notes.append(f"{self.name}: the column {self._listed(found)} gives the splits.")
+        elif folds := self._matching(re.compile(r".*fold(id)?")):
+            self.notes.append(
+                f"{self.name}: the column {self._listed(folds)} is not used. To test on a fold, "
+                "set data.split_column and data.split_values."
+            )
+        return found[0] if found else None
+
+    def _is_like_a_split(self, at: int) -> bool:
+        counts = Counter(filter(None, self._cells(at)))
+        if not 0 < len(counts) <= 12:
+            return False
+        named = {cell: split for cell in counts if (split := _split_in(cell))}
+        is_titled = bool(_LIKE_A_SPLIT.fullmatch(self._keys[at]))
+        if is_titled and (named or (len(counts) > 1 and self._keys[at] != "dataset")):
+            return True
+        if is_titled and len(counts) > 1 and all(_value(c) in (0, 1, 2, 3) for c in counts):
+            return True
+        # A lone 'valid' is a status, and a few of 'train' among other words are vehicles.
+        kinds, most = set(named.values()), 2 * sum(counts[cell] for cell in named) > counts.total()
+        return len(kinds) > 1 or (most and kinds != {"val"})
+
+    def groups(self, labels: Sequence[str | None] = ()) -> list[tuple[str, str]]:
+        """Return each row's group and its column: the coarsest one that the row fills."""
+        groups, spelt = [("", "")] * len(self._rows), cache(group_id)
+        if not self._options.checks_layout:
+            spelt = cache(lambda cell: class_key(cell.removesuffix(".0")))
+        for rank, at in enumerate(self._group_columns(labels)):
+            prefix, title = f"{self._keys[at]} " if rank else "", self.titles[at]
+            for row, cell in enumerate(self._cells(at)):
+                if not groups[row][0] and spelt(cell):
+                    groups[row] = prefix + spelt(cell), title
+        return groups
+
+    def _group_columns(self, labels: Sequence[str | None]) -> list[int]:
+        if title := self._options.group_by:
+            return [] if title == NONE else [self._named(title, "group_by")]
+        given = [self._roles["group"]] if "group" in self._roles else []
+        if not self._options.checks_layout:
+            return given
+        found = []
+        for at in self._others():
+            patient = PATIENT_TITLE.fullmatch(self._keys[at])
+            if not (match := patient or FINER_TITLE.fullmatch(self._keys[at])):
+                continue
+            cells = self._cells(at)
+            if not (ids := set(map(group_id, set(cells))) - {""}):
+                continue
+            # A plain 'eye' or 'lesion' may hold a side or a kind, and a 'person' be the class.
+            are_ids = len(ids) > 12 or (len(ids) > 2 and all(re.search(r"\d", i) for i in ids))
+            pairs = set(zip(cells, labels, strict=False))
+            is_class = 2 < len(ids) == len(set(labels)) == len(pairs)
+            if is_class or (match["bare"] and not are_ids and not (patient and len(ids) > 2)):
+                self.notes.append(
+                    f"{self.name}: the column '{self.titles[at]}' does not seem to hold ids. If "
+                    "its values should each stay in one split, name it with data.group_by."
+                )
+            else:
+                found.append((not patient, -sum(map(bool, cells)) / len(ids), at))
+        return given + [at for *_, at in sorted(found)]
+
+    def _cells(self, at: int | None) -> list[str]:
+        return [""] * len(self._rows) if at is None else [row[at] for row in self._rows]
+
+    def _others(self) -> list[int]:
+        return [at for at, key in enumerate(self._keys) if key and at not in self._roles.values()]
+
+    def _matching(self, pattern: re.Pattern[str]) -> list[int]:
+        return [at for at in self._others() if pattern.fullmatch(self._keys[at])]
+
+    def _listed(self, columns: Iterable[int]) -> str:
+        return some_of((f"'{self.titles[at]}'" for at in columns if self.titles[at]), 8)
+
+    def _titled(self, role: str) -> int | None:
+        key = next((name for name in _NAMES[role] if name in self._keys), None)
+        if key and self._keys.count(key) > 1:
+            raise InputError(f"{self.name} has two '{role}' columns. Rename or remove one.")
+        return self._keys.index(key) if key else None
+
+    def _named(self, title: str, setting: str) -> int:
+        if title_key(title) not in self._keys:
+            error = NoLabels if setting == "label_column" else InputError
+            raise error(
+                f"data.{setting}: {self.name} has no column '{title}'. "
+                + suggest(title, filter(None, self.titles))
+            )
+        return self._keys.index(title_key(title))
+
+
+def _value(cell: str) -> float | str:
+    """Return what is equal for a cell however a spreadsheet wrote it: 1, 1.0, '1,0' and TRUE."""
+    key = class_key(cell).replace("\N{MINUS SIGN}", "-")
+    if re.fullmatch(r"[-+]?\d+([.,]\d+)?", key):
+        return float(key.replace(",", "."))
+    return _FLAGS.get(key, key or "blank")
+
+
+def _meanings(pairs: Sequence[str]) -> dict[float | str, str]:
+    parts = (pair.rpartition(":") for pair in pairs)
+    return {_value(cell): tidy_name(meaning) for cell, _, meaning in parts}
+
+
+def _split_in(cell: str) -> Split | None:
+    word = re.sub(r"(set|data|split|cohort)$", "", title_key(cell))
+    return "val" if word in ("dev", "validate") else split_named(word)
+
+
+def _joined(labels: set[str]) -> set[str]:
+    """Return the labels that are lists. 'carcinoma, in situ' and 'no finding' are not."""
+    whole = set(map(class_key, labels))
+    listed = {each: {class_key(p).strip("[]'\"") for p in each.split(",")} for each in labels}
+    uses = Counter(part for parts in listed.values() for part in parts)
+    return {
+        label
+        for label, parts in listed.items()
+        if isinstance(_value(label), str)
+        and (
+            re.search(r"[^|;][|;]+[^|;]|^\[.*,.*\]$", label)
+            or (len(parts) > 1 and (parts & whole or min(uses[part] for part in parts) > 1))
+            or (len(words := _JOINTS.split(label)) > 1 and set(map(class_key, words)) <= whole)
+        )
+    }
