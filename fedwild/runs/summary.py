@@ -55,7 +55,7 @@ class TrainingSite(SiteScore):
     weight: float
     cpu_seconds: float | None
     peak_memory_mb: float | None
-    device: NotRequired[str]
+    device: NotRequired[dict[str, float | None]]  # A deployed site measures it.
 
 
 class Privacy(TypedDict):
