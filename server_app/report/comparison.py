@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import accumulate, cycle
 from statistics import fmean
 
+from fedwild.runs.folder import RULES_OF_0_1_0
 from fedwild.runs.summary import Score, stated_delta
 from fedwild.text import percent
 from fedwild.trust.estimates import Estimate, difference
@@ -55,8 +56,8 @@ def _differences(first: Record, second: Record) -> Iterator[str]:
     yield from (
         key for key in DECIDE_TEST_IMAGES if first.config.get(key) != second.config.get(key)
     )
-    # A config without the key is from the release that had only this rule.
-    if len({run.config.get("data.split_rule", "balanced") for run in (first, second)}) > 1:
+    stored = RULES_OF_0_1_0["split_rule"]
+    if len({run.config.get("data.split_rule", stored) for run in (first, second)}) > 1:
         yield "data.split_rule"
     if first.task == second.task:
         yield from (
