@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from functools import cache
 from typing import NoReturn
 
@@ -141,6 +141,8 @@ class Columns:
         as_written = {_value(c): tidy_name(c) for c in cells[::-1] if _value(c) not in meanings}
         if are_classes and self._options.checks_layout:
             self._refuse_doubtful_labels(cells, set(as_written.values()) - {""})
+            if meanings and self._holds_flags(self._roles["label"]):
+                self._refuse_words(self._roles["label"], meanings)
 
         @cache
         def label(cell: str) -> str | None:
@@ -149,6 +151,18 @@ class Columns:
             return None if meant == NONE else as_written.get(_value(meant), meant)
 
         return list(map(label, cells))
+
+    def _holds_flags(self, at: int) -> bool:
+        """Say whether a column is one of 1, 0 and -1, but for some stray cells."""
+        counts = Counter(filter(None, self._cells(at)))
+        numbers = Counter({c: n for c, n in counts.items() if isinstance(_value(c), float)})
+        flags = sum(n for cell, n in numbers.items() if _value(cell) in (1, 0, -1))
+        return 2 * flags > counts.total() and numbers.total() - flags <= 1
+
+    def _refuse_words(self, at: int, known: Container[float | str] = ()) -> None:
+        for row, cell in enumerate(self._cells(at)):
+            if (value := _value(cell)) not in (1, 0, -1, "blank") and value not in known:
+                self.refuse(row, f"'{cell}' is no 1 or 0, as '{self.titles[at]}' needs. Correct it")
 
     def _label_columns(self) -> list[int]:
         found = self._matching(_LIKE_A_LABEL)
@@ -160,14 +174,15 @@ class Columns:
         flags = {
             at: [*map(_value, self._cells(at))]
             for at in self._others()
-            if {"blank"} != set(map(_value, set(self._cells(at)))) <= {1.0, 0.0, -1.0, "blank"}
-            and not _LIKE_A_SPLIT.fullmatch(self._keys[at])
+            if self._holds_flags(at) and not _LIKE_A_SPLIT.fullmatch(self._keys[at])
         }
         if len(flags) < 2:
             raise NoLabels(
                 f"{self.name} has no 'label' column among {self._listed(range(len(self.titles)))}. "
                 "Name the column of classes with data.label_column."
             )
+        for at in flags:
+            self._refuse_words(at)
         labels = []
         for row, values in enumerate(zip(*flags.values(), strict=True)):
             if set(values) != {"blank"} and (values.count(1.0) != 1 or -1.0 in values):
@@ -318,7 +333,7 @@ class Columns:
 def _value(cell: str) -> float | str:
     """Return what is equal for a cell however a spreadsheet wrote it: 1, 1.0, '1,0' and TRUE."""
     key = class_key(cell).replace("\N{MINUS SIGN}", "-")
-    if re.fullmatch(r"[-+]?\d+([.,]\d+)?", key):
+    if re.fullmatch(r"[-+]?\d+([.,]\d+)?(e[-+]\d+)?", key):
         return float(key.replace(",", "."))
     return _FLAGS.get(key, key or "blank")
 

@@ -83,6 +83,7 @@ def test_other_columns_are_no_split(title, cells, manifest, listed):
         ("label", ["1.0", "0.0", "-1.0"], "row 4: -1 may mean uncertain.* data.label_values"),
         ("Edema,Mass", ["1,0", "1,1"], "row 3: .* several labels or none.* data.label_column"),
         ("Edema,Mass", ["1.0,", "0.0,-1.0"], "row 3: .* data.label_values"),
+        ("MEL,NV", ["1,0", "0,1", "?,1"], r"row 4: '\?' is no 1 or 0"),
         ("Edema,Mass", ["1,0", "0,1", "0,0"], "row 4: it has no single 1"),
     ],
 )
@@ -112,7 +113,7 @@ def test_a_setting_says_what_numbered_splits_are(manifest, listed):
 
 
 def test_settings_choose_a_finding_and_what_its_cells_mean(manifest, listed):
-    path = manifest("Edema,Pleural Effusion", [["", "1.0"], [1, "0.0"], [0, "-1.0"], [1, ""]])
+    path = manifest("Edema,Pleural Effusion", [["", "1.0"], [1, "0.0"], [0, "-1.0e+00"], [1, ""]])
 
     def labels(*meanings):
         return of(listed(path, label_column="pleural_effusion", label_values=meanings), "label")
