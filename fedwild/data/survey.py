@@ -18,8 +18,10 @@ from fedwild.data.groups import NEAR_DUPLICATES
 from fedwild.data.listing import Entry, Listing, Problem
 from fedwild.data.near_duplicates import with_near_duplicates
 from fedwild.data.options import DataOptions
+from fedwild.data.raster import REMARKS
 from fedwild.data.reader import Reader
 from fedwild.data.splits import LEFT_OUT, shared_by_given_splits, split_domain
+from fedwild.text import counted
 
 Contents = dict[str, Any]
 
@@ -247,6 +249,9 @@ def _warnings(
     for images in domains:
         if reason := excess_damage(images, options) or shared_by_given_splits(images, options):
             yield f"Training would stop: {reason}"
+        for remark, how in REMARKS.items():
+            if paths := images.paths_with(remark):
+                yield f"'{images.name}' has {counted(len(paths), 'image')} {how}."
         if len(images):
             yield from findings.about_classes(images, classes)
             yield from findings.about_leaks(split_domain(images, options))

@@ -9,7 +9,9 @@ from fedwild.data.decoding import decode
 from fedwild.data.dicom import read_dicom
 from fedwild.data.files import Unreadable
 from fedwild.data.options import DataOptions
+from fedwild.data.survey import survey
 from fedwild.errors import InputError
+from fedwild.tasks.classes.reader import LABELLED_IMAGES
 
 pydicom = pytest.importorskip("pydicom")
 RAMP = np.arange(64, dtype=np.uint16).reshape(8, 8)
@@ -138,6 +140,15 @@ def test_padding_is_black_and_stays_out_of_the_scaling(interpretation):
     scan = dicom(values, interpretation, PixelPaddingValue=-2000, PixelPaddingRangeLimit=-1900)
     expected = [0, 255, 0, 0, 102] if interpretation == "MONOCHROME2" else [255, 0, 0, 0, 153]
     assert decoded(scan).pixels[0, :5, 0].tolist() == expected
+
+
+def test_a_series_is_recognised_as_slices(folders):
+    root = folders({"a": 0, "b": 1})
+    for depth in (1, 2):
+        scan = dicom(head(100 * depth), **CT, ImagePositionPatient=[0, 0, depth])
+        (root / f"a/{depth}.dcm").write_bytes(scan)
+    warnings = survey(root, DataOptions(), LABELLED_IMAGES).warnings
+    assert any("2 images of DICOM volumes" in each for each in warnings)
 
 
 def test_activity_needs_one_scale():
