@@ -24,6 +24,7 @@ from fedwild.config.validation import validate
 from fedwild.data.options import DataOptions
 from fedwild.data.sources import source_within
 from fedwild.discovery import PLUGIN_SUFFIX, plugin_name
+from fedwild.documents import UniqueKeyLoader
 from fedwild.errors import InputError, Refusal, suggest
 from fedwild.levels import FULL_LEVEL, Level
 from fedwild.messages.channels import SAMPLES, ChannelSpec
@@ -57,6 +58,17 @@ def _stated(value: Any) -> Any:
 
 Stated = BeforeValidator(_stated)
 """For a key that permits more when it is left out."""
+
+
+def _a_place(value: Any) -> Any:
+    if isinstance(value, str) and not value.strip():
+        raise ValueError("It is empty. Give a path")
+    if isinstance(value, str) and os.path.expanduser(value).startswith(("$", "%", "~")):  # noqa: PTH111
+        raise ValueError("A policy knows no variables or unknown users. Write the path, or ~/PATH")
+    return value
+
+
+Place = Annotated[Path, BeforeValidator(_a_place)]
 
 
 class DevicePolicy(Options):
@@ -99,8 +111,10 @@ class PrivacyPolicy(Options):
 class SecureSumPolicy(Options):
     """`secure_sum.*`"""
 
-    key: Path = Field(description="The file with the site's private X25519 key, in hex.")
-    peers: dict[Name, Hex256] = Field(description="Every site's public key, in hex, by name.")
+    key: Place = Field(description="The file with the site's private X25519 key, in hex.")
+    peers: dict[Name, Hex256] = Field(
+        default={}, description="Every site's public key, in hex, by name."
+    )
 
 
 class Policy(Options):
@@ -109,8 +123,8 @@ class Policy(Options):
     format: int = Field(default=1, ge=1, le=1)
     name: Name = Field(description="The site's name in every run.")
     domain: Name | None = Field(default=None, description="Its domain, if it declares one.")
-    state: Path = Field(description="The folder for its ledger, egress log and caches.")
-    data: dict[str, Path] = Field(description="Its data sets, by the name in a run's `data.name`.")
+    state: Place = Field(description="The folder for its ledger, egress log and caches.")
+    data: dict[str, Place] = Field(description="Its data sets, by the name in a run's `data.name`.")
     data_settings: dict[str, dict[str, Any]] = Field(
         default={}, description="For each data set, the `data.*` keys that say how to read it."
     )
@@ -240,21 +254,10 @@ def _why_withheld(channels: list[ChannelSpec]) -> str:
     return reason
 
 
-class _PolicyLoader(yaml.SafeLoader):
+class _PolicyLoader(UniqueKeyLoader):
     """Leaves values as they were typed, for the policy's fields to convert: 007 is not 7."""
 
     yaml_implicit_resolvers = {}
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        mapping, lines = super().construct_mapping(node, deep), dict[str, int]()
-        for key, _ in node.value:
-            if key.value in lines:
-                raise InputError(
-                    f"'{key.value}' is given twice, on lines {lines[key.value]} and "
-                    f"{key.start_mark.line + 1}, and one would hide the other. Merge them."
-                )
-            lines[key.value] = key.start_mark.line + 1
-        return mapping
 
 
 _PolicyLoader.add_implicit_resolver(

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
+import yaml
+
 Notes = dict[str, Any]
 
 
@@ -13,3 +15,18 @@ def leaves(document: Notes, separator: str = ".") -> Iterator[tuple[str, Any]]:
             yield from ((f"{key}{separator}{k}", leaf) for k, leaf in leaves(value, separator))
         else:
             yield key, value
+
+
+class UniqueKeyLoader(yaml.SafeLoader):
+    """Refuses a key that is given twice, of which YAML would silently keep the last."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        lines: dict[str, int] = {}
+        for key, _ in node.value:
+            if (name := str(key.value)) in lines:
+                raise yaml.YAMLError(
+                    f"'{name}' is given twice, on lines {lines[name]} and "
+                    f"{key.start_mark.line + 1}, and one would hide the other. Merge them."
+                )
+            lines[name] = key.start_mark.line + 1
+        return super().construct_mapping(node, deep)

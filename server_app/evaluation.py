@@ -35,6 +35,8 @@ from strategies.contracts import Release, Total
 from strategies.sites.exchange import SiteRecord
 from strategies.strategy import FedWildStrategy
 
+TELLING_AUROC = 0.62
+
 ANSWERS = ("right", "wrong")
 
 
@@ -152,13 +154,21 @@ def evaluate_at_sites(
             federation.warn(
                 f"{name}: {left_out} test images are of classes that no site trained on."
             )
+    membership = board.membership()
+    for name, auroc in membership["membership_auroc"].items():
+        if auroc is not None and auroc - membership["membership_error"][name] > TELLING_AUROC:
+            federation.warn(
+                f"The model's {name} tells its training images from others with an AUROC of "
+                f"{auroc:.2f}, where 0.5 is chance. Whoever gets the model can guess whether an "
+                "image was trained on. Add images, or use recipe=private."
+            )
     unseen = [site for site in members if not scores[site.domain or site.name]["seen"]]
     findings = {
         "domains": scores,
         "all_seen": board.score([site for site in members if not site.held_out]),
         **({"all_unseen": board.score(unseen)} if unseen else {}),
         "validation": board.validation(members),
-        "privacy": board.membership(),
+        "privacy": membership,
         "guard": Guard.of(config, release.guard).describe(),
         "site_metrics": {site.name: board.score([site]) for site in members},
     }

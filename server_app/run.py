@@ -159,6 +159,8 @@ class Run:
         self, strategy: FedWildStrategy, tracking: Tracking, number: int, arrays: ArrayRecord
     ) -> None:
         """Checkpoint a finished round, and then say that it is finished."""
+        if not number:
+            return
         checkpoint, usage = self.checkpoint, self._round_meter.read()
         line = {"round": number, "seconds": usage["seconds"], "usage": usage, **strategy.notes}
         checkpoint.round, checkpoint.line, checkpoint.weights = number, line, weights_in(arrays)

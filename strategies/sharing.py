@@ -68,3 +68,11 @@ class Relay(Stage):
             if report and (filled := report["counts"] > 0).any():
                 self.state[site.name] = {key: each[filled] for key, each in report.items()}
         return {}
+
+    def finish(self, federation: Federation, weights: Channel) -> Channel:
+        if federation.config.rounds and not self.state:
+            federation.warn(
+                f"{self.name} had no effect: no site sent its {self._channel}. A site needs enough "
+                f"images, and `opt_in: [{self._channel}]` in its policy."
+            )
+        return weights

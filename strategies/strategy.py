@@ -99,8 +99,7 @@ class FedWildStrategy(Strategy):
                 raise self.nodes.too_few(server_round, self._good_replies)
             return None, None
         weights, self.notes = aggregation.conclude(base, self.nodes.members(), result)
-        shares = {f"weight/{site}": share for site, share in self.notes["weights"].items()}
-        return as_arrays(weights), MetricRecord(shares)
+        return as_arrays(weights), self._shares()
 
     def configure_evaluate(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
@@ -149,8 +148,15 @@ class FedWildStrategy(Strategy):
                 f"The sites planned their learning rates and budgets for {federation.config.rounds}"
                 f" rounds, not {num_rounds}. Add rounds={num_rounds} to the overrides."
             )
+        if train_config or evaluate_config:
+            raise InputError(
+                "FedWild's sites take their settings as overrides. Give `connect` those."
+            )
+        if evaluate_fn and not federation.round and (metrics := evaluate_fn(0, initial_arrays)):
+            result.evaluate_metrics_serverapp[0] = metrics
         for number in range(federation.round + 1, num_rounds + 1):
             result.arrays = as_arrays(self._round(number, weights_in(result.arrays), grid))
+            result.train_metrics_clientapp[number] = self._shares()
             if metrics := self.aggregate_evaluate(number, []):
                 result.evaluate_metrics_clientapp[number] = metrics
             if evaluate_fn and (metrics := evaluate_fn(number, result.arrays)):
@@ -203,6 +209,10 @@ class FedWildStrategy(Strategy):
             return {"weights": self.aggregation.recover.outgoing(release.weights, site)}
 
         return Query("evaluate", expect, model_for)
+
+    def _shares(self) -> MetricRecord:
+        shares = self.notes.get("weights", {})
+        return MetricRecord({f"weight/{site}": share for site, share in shares.items()})
 
     def _round(self, number: int, weights: Channel, grid: Grid) -> Channel:
         federation, notes = self.federation, []

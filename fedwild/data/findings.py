@@ -56,7 +56,7 @@ def about_layout(listing: Listing) -> Iterator[str]:
             f"Did not look into {counted(len(skipped), 'folder')}", name_problems(skipped)
         )
     if empty := [name for name, domain in listing.domains.items() if not domain.entries]:
-        yield Finding(f"Left out for having no labelled image: {some_of(empty)}.")
+        yield Finding("Left out for having no labelled image", some_of(empty))
 
 
 def about_images(images: DomainImages) -> Iterator[str]:

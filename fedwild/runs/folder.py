@@ -14,7 +14,7 @@ from filelock import FileLock, Timeout
 from pydantic import TypeAdapter, ValidationError
 
 from fedwild.config.schema import Config
-from fedwild.documents import leaves
+from fedwild.documents import UniqueKeyLoader, leaves
 from fedwild.errors import InputError
 from fedwild.plugins.loading import config_with_plugins, load_stored, store_copies
 from fedwild.runs.summary import Summary
@@ -238,10 +238,23 @@ class RunFolder:
         return [json.loads(line) for line in text.split("\n")[:-1]]
 
 
+class _ConfigLoader(UniqueKeyLoader):
+    """A line that was left blank must not lift a budget or a holdout."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        for key, value in node.value:
+            if value.value == "" and not value.style:
+                raise yaml.YAMLError(
+                    f"'{key.value}', on line {key.start_mark.line + 1}, has no value. Give one, "
+                    "write null, or delete the line."
+                )
+        return super().construct_mapping(node, deep)
+
+
 def read_config_file(path: Path) -> dict[str, Any]:
     """Return the settings, not yet validated, in a YAML file such as a run's `config.yaml`."""
     try:
-        document = yaml.safe_load(path.read_bytes())
+        document = yaml.load(path.read_bytes(), _ConfigLoader)
     except IsADirectoryError:
         raise InputError(f"{path} is a folder. For a run, give {path / 'config.yaml'}.") from None
     except OSError as error:

@@ -14,6 +14,7 @@ from fedwild.messages import wire
 from fedwild.messages.protocol import Request
 from fedwild.messages.wire import pack_json, unpack_json
 from fedwild.planning.compose import compose_config
+from fedwild.trust.metrics import rank_counts
 from tests.conftest import CLASSES
 
 STANDARD = "sites.policy=standard"
@@ -202,3 +203,14 @@ def test_a_report_names_no_file_and_no_person(train, task_overrides, tmp_path):
     assert any("1 damaged image" in warning for warning in run.summary["warnings"])
     assert "Jane Roe" not in run.folder.report_file.read_text() + json.dumps(run.summary)
     assert not any(b"Jane Roe" in answer for _, _, answer in run.traffic)
+
+
+def test_a_model_that_gives_its_images_away_is_called_that(train):
+    def telling(request, reply):
+        if "membership" in reply:
+            reply["membership"]["loss"] = rank_counts(torch.zeros(50), torch.ones(50))
+            return reply
+        return None
+
+    warnings = train("recipe=fedavg", "rounds=1", tamper=telling).summary["warnings"]
+    assert any("loss tells its training images from others" in each for each in warnings)

@@ -142,6 +142,8 @@ def test_a_site_that_opts_in_takes_part_in_split_learning(ask):
         ("methods: ~", "methods.*empty"),
         ("apps:", "apps"),
         ("min_images:", "min_images"),
+        ("secure_sum: {key: ''}", "empty"),
+        ("secure_sum: {key: $HOME/key}", "no variables"),
         ("privacy:\n  budget: # to be agreed", "privacy.budget.*empty"),
         ("privacy:\n  # budget: 8", "privacy"),
     ],
@@ -195,3 +197,16 @@ def test_a_patient_in_two_splits_is_named_at_the_site_alone(ask, table, tmp_path
     )
     assert SECRET.lower() not in reason(ask("enrol", **table)).lower()
     assert f"'{SECRET.lower()}' is in train and test" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("privacy: {budget: 1}\nprivacy: {delta: 0.001}", "'privacy' is given twice"),
+        ("data:\n  holdout:\n", "'holdout', on line 2, has no value"),
+    ],
+)
+def test_a_config_file_fails_closed_too(command, tmp_path, text, words):
+    (tmp_path / "run.yaml").write_text(text)
+    code, _, error = command("run", "--config", tmp_path / "run.yaml", "--out", tmp_path / "run")
+    assert (code, words in error) == (2, True)

@@ -210,6 +210,7 @@ def test_with_fedwilds_client_app_a_strategy_gives_the_commands_model(
     settings = [e for e in small_overrides("recipe=fedavg", *same) if e not in same]
     initial = strategy.connect(grid, *settings, f"sites.state={tmp_path}")
     result = strategy.start(grid, initial, num_rounds=2)
+    assert sum(result.train_metrics_clientapp[2].values()) == pytest.approx(1)
     accuracy = strategy.finish(result)["accuracy"]
     assert same_weights(result.arrays.to_torch_state_dict(), run.weights)
     scores = run.summary["domains"].values()

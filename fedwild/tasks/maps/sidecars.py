@@ -185,7 +185,9 @@ def _read_names(files: Files, path: str) -> Names | None:
         return names
     text = _text(files, path)
     words = re.findall(r"[^\s,;]+\.\w+", text[:1000])
-    if name_of(path).lower() not in _CLASS_FILES[:2] and any(is_image(files, word) for word in words):
+    if name_of(path).lower() not in _CLASS_FILES[:2] and any(
+        is_image(files, word) for word in words
+    ):
         return None  # It lists images.
     names = parse_names(text, path)
     # labelme numbers the line `__ignore__` as -1.
