@@ -29,5 +29,5 @@ $(BIN)/python:
 
 .venv/all: pyproject.toml constraints.txt | $(BIN)/python
 	@echo "Installing FedWild and every extra into .venv. The first time, this takes a few minutes."
-	$(PIP) --editable '.[dev,pretrained,dicom,heic,hub,tune,export,tensorboard,wandb]'
+	$(PIP) --editable '.[dev,dicom,heic,hub,tune,export,tensorboard,wandb]'
 	@touch $@ .venv/base

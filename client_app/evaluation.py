@@ -152,6 +152,8 @@ def _without_lone_confidences(reliability: Tensor, least: int) -> Tensor:
 def _membership(context: SiteContext, probe: Probe, guard: Guard) -> Channel:
     """Rank training images among those that no weight and no detector was fitted to."""
     others: tuple[Split, ...] = ("val", "calibration", "test")
+    if context.config.providers(Trait.SOLVES_HEAD):
+        others = ("test",)
     trained = _scores(context, probe, guard, context.images("train"))
     fresh = torch.cat(
         [_scores(context, probe, guard, context.all_images(each)) for each in others], 1

@@ -26,10 +26,12 @@ class Encoder(nn.Module):
         image_size: int,
         mean: Sequence[float] = (0, 0, 0),
         std: Sequence[float] = (1, 1, 1),
+        joins_patches: bool = False,
     ) -> None:
         import timm
 
         super().__init__()
+        self._joins_patches = joins_patches
         # Some architectures compute tables that are not among their weights, so none is on `meta`.
         with torch.device("cpu"):
             sized = {"img_size": image_size} if _has_fixed_size(architecture) else {}
@@ -41,7 +43,12 @@ class Encoder(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         if images.shape[1] > 3:
             return torch.stack([self(each) for each in _in_threes(images)]).mean(dim=0)
-        features: Tensor = self.network(self._standardised(images))
+        network: Any = self.network
+        if self._joins_patches and getattr(network, "num_prefix_tokens", 0):
+            tokens = network.forward_features(self._standardised(images))
+            patches = tokens[:, network.num_prefix_tokens :].mean(dim=1)
+            return torch.cat([network.forward_head(tokens), patches], dim=1)
+        features: Tensor = network(self._standardised(images))
         return features
 
     def maps(self, images: Tensor) -> list[Tensor]:

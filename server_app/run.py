@@ -57,7 +57,7 @@ def federate(run: "Run", link: Link) -> None:
             config.rounds,
             evaluate_fn=partial(run.keep_round, strategy, tracking),
         )
-        run.reporter.progress("Finishing the model: statistics, detectors and thresholds.")
+        run.reporter.progress(finishing_text(config))
         release = strategy.release(result.arrays)
         summary = run.evaluate(strategy, release, run.keep_model(release))
         tracking.result(summary)
@@ -138,7 +138,7 @@ class Run:
         federation.gather()
         self.reporter.progress(sites_text(federation.everyone(), self.config))
         advice = too_few_steps(federation.members(), self.config)
-        if advice and not self.config.start_from:
+        if advice and not (self.config.start_from or self.config.providers(Trait.SOLVES_HEAD)):
             self.reporter.warn(advice)
 
     def initial_arrays(self, strategy: FedWildStrategy) -> ArrayRecord:
@@ -151,6 +151,8 @@ class Run:
             fresh = strategy.initial_weights()
             checkpoint.weights = inherited_into(fresh, checkpoint.weights, checkpoint.registry)
             checkpoint.save(self.folder.checkpoint_file)
+            if not self.config.rounds:
+                self.folder.metrics_file.touch()
         self._round_meter = Meter(checkpoint.registry)
         self._began = checkpoint.round, time.monotonic()
         return as_arrays(checkpoint.weights)
@@ -208,7 +210,7 @@ class Run:
         """Begin the checkpoint, from the run that this one starts from if there is one."""
         config, checkpoint = self.config, self.checkpoint
         if config.start_from is None:
-            if not config.rounds:
+            if not (config.rounds or config.providers(Trait.SOLVES_HEAD)):
                 raise InputError(
                     "rounds=0 would leave the model untrained. Add --from RUN, or rounds."
                 )
@@ -238,6 +240,13 @@ def _mark_failed(folder: RunFolder, run: str, error: Exception) -> None:
     if folder.summary_file.exists():
         with suppress(OSError):
             folder.write_summary(run, "failed", error=str(error))
+
+
+def finishing_text(config: Config) -> str:
+    """Return what the release is about to do."""
+    if config.providers(Trait.SOLVES_HEAD) and not config.rounds:
+        return "Encoding each image once, which is the long step, then solving the head."
+    return "Finishing the model: statistics, detectors and thresholds."
 
 
 def round_text(line: Notes, rounds: int, headline: str, seconds_per_round: float) -> str:

@@ -6,9 +6,9 @@ from typing import Any, ClassVar, Protocol
 
 from fedwild.config.schema import Config
 from fedwild.documents import Notes
-from fedwild.messages.protocol import Participant
+from fedwild.messages.protocol import LEFT_OUT, Participant
 from fedwild.messages.updates import UpdateSum
-from fedwild.messages.wire import Channel, Payload
+from fedwild.messages.wire import Channel, Payload, scalars
 from fedwild.model_spec import ModelSpec
 
 """Plain JSON values, for a round's line in `metrics.jsonl` or for the summary."""
@@ -60,6 +60,18 @@ class Release:
     findings: Notes = field(default_factory=dict)
     others: dict[str, Channel] = field(default_factory=dict)
     """Further models, by name, which are sent to the sites and stored with the run."""
+    left_out: dict[str, Channel] = field(default_factory=dict)
+    """For each site, weights that its domain had no part in. Its scores then calibrate the model."""
+
+    def to_calibrate(self, site: Participant) -> Payload:
+        """Return the weights whose answers at a site stand for those on new images."""
+        if site.name not in self.left_out:
+            return {"weights": self.weights}
+        return {"weights": self.left_out[site.name], LEFT_OUT: scalars(yes=1)}
+
+    def calibrators(self, sites: Sequence[Participant]) -> list[Participant]:
+        """Return those of the sites that have images which their `to_calibrate` has not seen."""
+        return [site for site in sites if site.name in self.left_out or not self.left_out]
 
 
 class ClassLists(Protocol):
@@ -103,6 +115,11 @@ class Federation(Protocol):
 
     def total(self, query: Query, sites: Sequence[Participant]) -> Total:
         """Return the sum of the screened replies of at least a quorum of the sites."""
+
+    def total_by(
+        self, query: Query, sites: Sequence[Participant], group_of: Mapping[str, str]
+    ) -> dict[str, Payload]:
+        """Return such a sum for each group of sites, in the open."""
 
     def warn(self, text: str) -> None:
         """Tell the user something, now and in the summary."""

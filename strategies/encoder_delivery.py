@@ -18,6 +18,12 @@ class EncoderDelivery(Stage):
         super().__init__()
         self._encoder = encoder
 
+    def meet(self, federation: Federation) -> None:
+        self.before_round(federation)
+
+    def release(self, federation: Federation, release: Release) -> None:
+        self.before_round(federation)
+
     def before_round(self, federation: Federation) -> None:
         served = self.state.setdefault("served", {})
         waiting = [site for site in federation.everyone() if site.name not in served]
@@ -25,6 +31,3 @@ class EncoderDelivery(Stage):
             file = torch.frombuffer(bytearray(store.read(self._encoder)), dtype=torch.uint8)
             query = Query(ENCODER_STEP, send=Query.to_all({"encoder": {"file": file}}))
             served |= scalars(**dict.fromkeys(federation.each(query, waiting), 1))
-
-    def release(self, federation: Federation, release: Release) -> None:
-        self.before_round(federation)

@@ -191,6 +191,8 @@ class FedWildStrategy(Strategy):
             )
         for prefix, member in self._members.items():
             weights, member.federation.round = _under(prefix, weights_in(arrays)), federation.round
+            if federation.config.providers(Trait.SOLVES_HEAD):
+                member._meet_newcomers()
             for stage in member.aggregation.stages:
                 weights = stage.finish(member.federation, weights)
             release.weights |= {prefix + name: each for name, each in weights.items()}
@@ -228,14 +230,17 @@ class FedWildStrategy(Strategy):
             federation.registry.members[name].weight = weight
         return weights
 
+    def _meet_newcomers(self) -> None:
+        if self._sites_met < (joined := len(self.federation.everyone())):
+            self._sites_met = joined
+            for stage in self.aggregation.stages:
+                stage.meet(self.federation)
+
     def _take_round(self, number: int, weights: Channel, grid: Grid) -> "_Round":
         federation, stages = self.federation, self.aggregation.stages
         federation.round, config = number, federation.config
-        has_newcomers = self._sites_met < len(federation.everyone())
-        self._sites_met = len(federation.everyone())
+        self._meet_newcomers()
         for stage in stages:
-            if has_newcomers:
-                stage.meet(federation)
             stage.before_round(federation)
         for stage in stages:
             weights = stage.prepare(federation, weights)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from client_app.context import ClientMethod
 from fedwild.data.contract import Examples
+from fedwild.messages.protocol import LEFT_OUT
 from fedwild.messages.wire import Channel, Payload, add_into
 from fedwild.methods.calibration import CalibrationOptions
 from fedwild.trust.calibration import calibration_counts, no_counts, threshold_channels
@@ -26,7 +27,13 @@ class CalibrationClient(ClientMethod[CalibrationOptions]):
         splits = [context.all_images("calibration")]
         splits += [context.all_images("val")] * context.lends_validation
         splits *= sum(map(len, splits)) >= context.min_images
-        return {"histograms": self._counts(Probe(context.model()), context.inbox, splits)}
+        probe = Probe(context.model())
+        counts = self._counts(probe, context.inbox, splits)
+        if LEFT_OUT in context.inbox:
+            # The detector has seen the training images, but these weights have not.
+            left_out = self._counts(probe, context.inbox, context.left_out_images())
+            counts["conformal"] = left_out["conformal"]
+        return {"histograms": counts}
 
     def _counts(self, probe: Probe, channels: Payload, splits: list[Examples]) -> Channel:
         context, guard, counts = self.context, Guard.of(self.context.config, channels), no_counts()

@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 from client_app.context import ClientMethod
 from fedwild.data.contract import Examples
-from fedwild.data.domain import first
-from fedwild.messages.wire import Channel, Payload
+from fedwild.messages.protocol import LEFT_OUT
+from fedwild.messages.wire import Channel, Payload, add_into
 from fedwild.methods.temperature import TemperatureOptions
-from fedwild.trust.calibration import grid_losses, temperature_channels
+from fedwild.trust.calibration import grid_losses, no_losses, temperature_channels
 from fedwild.trust.readings import Probe
 
 
@@ -23,10 +23,11 @@ class TemperatureClient(ClientMethod[TemperatureOptions]):
 
     def _fit(self) -> Payload:
         context = self.context
-        images = (
-            first(context.images("val"), 0) if context.lends_validation else context.images("val")
-        )
-        return {"temperature_losses": self._losses(Probe(context.model()), images)}
+        splits = [] if context.lends_validation else [context.images("val")]
+        probe, losses = Probe(context.model()), no_losses()
+        for images in context.left_out_images() if LEFT_OUT in context.inbox else splits:
+            add_into(losses, self._losses(probe, images))
+        return {"temperature_losses": losses}
 
     def _losses(self, probe: Probe, images: Examples) -> Channel:
         reading, labels = probe.read_labelled(self.context.task, self.context.as_inputs(images))

@@ -175,6 +175,7 @@ class Trait(Enum):
     ADAPTS = auto()
     TUNES_ENCODER = auto()
     ORDERS_ROUND = auto()
+    SOLVES_HEAD = auto()
 
 
 class MethodOptions(Options):

@@ -29,6 +29,7 @@ class ResolvedEncoder(Options):
     arguments: tuple[tuple[str, bool | int | float], ...]
     image_size: PositiveInt
     features: PositiveInt
+    joins_patches: bool = False
     mean: tuple[float, float, float]
     std: tuple[float, float, float]
     digest: str = Field(pattern=r"^[0-9a-f]{64}$")
@@ -67,6 +68,11 @@ class ModelOptions(Options):
         default=True,
         description="`model=pretrained`: train only the layers after the encoder. "
         "`model.backbone=pretrained` makes the default false.",
+    )
+    pooling: Literal["own", "token_and_patches"] = Field(
+        default="own",
+        description="`model=pretrained`: `token_and_patches` adds the mean patch to a vision "
+        "transformer's own output, which helps where texture matters. Other encoders ignore it.",
     )
     resolved: ResolvedEncoder | None = None
 

@@ -1,7 +1,6 @@
 """Builds the backbone of a run that has a pretrained encoder."""
 
 from functools import lru_cache, partial
-from importlib.util import find_spec
 from pathlib import Path
 
 from safetensors.torch import load
@@ -9,19 +8,10 @@ from torch import nn
 
 from fedwild.config.sections import ModelOptions, ResolvedEncoder
 from fedwild.encoders import store
-from fedwild.errors import InputError, how_to_install
+from fedwild.errors import InputError
 from fedwild.seeding import seeded_initialisation
 from models.encoders import Encoder, FrozenBackbone, LayerSizes, TunedBackbone
 from models.network import Backbone
-
-
-def require_timm() -> None:
-    """Raise InputError, with the install command, if the extra is missing."""
-    if find_spec("timm") is None:
-        raise InputError(
-            "model=pretrained needs the 'pretrained' extra, on the server and at each site. "
-            + how_to_install("pretrained")
-        )
 
 
 def backbone_of(model: ModelOptions, cache: Path | None, *, pretrained: bool) -> Backbone:
@@ -41,9 +31,13 @@ def backbone_of(model: ModelOptions, cache: Path | None, *, pretrained: bool) ->
 
 def untrained(encoder: ResolvedEncoder) -> Encoder:
     """Return the architecture, with random weights."""
-    require_timm()
     return Encoder(
-        encoder.architecture, dict(encoder.arguments), encoder.image_size, encoder.mean, encoder.std
+        encoder.architecture,
+        dict(encoder.arguments),
+        encoder.image_size,
+        encoder.mean,
+        encoder.std,
+        encoder.joins_patches,
     )
 
 

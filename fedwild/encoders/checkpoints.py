@@ -12,7 +12,7 @@ from safetensors.torch import load_file, save
 
 from fedwild.config.sections import ResolvedEncoder
 from fedwild.encoders import store
-from fedwild.encoders.backbones import require_timm
+from fedwild.encoders.hub import FILES, fetch
 from fedwild.errors import InputError
 from fedwild.messages.wire import Channel, weights_of
 from models.encoders import Encoder
@@ -61,9 +61,6 @@ def _renamed(name: str) -> str:
     return name
 
 
-FILES = ("config.json", "model.safetensors")
-
-
 class _Scaling(BaseModel, allow_inf_nan=False):
     mean: tuple[float, float, float] | None = None
     std: tuple[PositiveFloat, PositiveFloat, PositiveFloat] | None = None
@@ -76,16 +73,17 @@ class _Stated(BaseModel, allow_inf_nan=False):
     pretrained_cfg: _Scaling = _Scaling()
 
 
-def prepare(source: str, image_size: int) -> ResolvedEncoder:
+def prepare(source: str, image_size: int, joins_patches: bool = False) -> ResolvedEncoder:
     """Store the encoder's weights as they are for images of this size, and describe it."""
-    require_timm()
     about, weights = _read(source)
     if is_described_by(about):
         about, weights = in_timm_layout(about, weights)
     architecture = _architecture(source, about)
     stated = _stated(source, about)
     try:
-        encoder = Encoder(architecture, stated.model_args, image_size).eval()
+        encoder = Encoder(
+            architecture, stated.model_args, image_size, joins_patches=joins_patches
+        ).eval()
     except (TypeError, ValueError, AssertionError) as error:
         raise InputError(
             f"model.encoder: timm cannot build {architecture} from the model_args of {source} "
@@ -101,6 +99,7 @@ def prepare(source: str, image_size: int) -> ResolvedEncoder:
         arguments=tuple(sorted(stated.model_args.items())),
         image_size=image_size,
         features=_feature_count(encoder, image_size, source),
+        joins_patches=joins_patches,
         mean=settings["mean"],
         std=settings["std"],
         digest=store.put(save(weights_of(encoder.network), store.METADATA)),
@@ -124,7 +123,7 @@ def _find(source: str, name: str) -> Path:
         return folder / name
     if folder.is_absolute() or source.startswith("."):
         raise InputError(f"model.encoder: there is no folder {source}.")
-    return _download(source if "/" in source else f"timm/{_with_tag(source)}", name)
+    return fetch(source if "/" in source else f"timm/{_with_tag(source)}", name)
 
 
 def _with_tag(name: str) -> str:
@@ -132,21 +131,6 @@ def _with_tag(name: str) -> str:
 
     settings = timm.get_pretrained_cfg(name) if timm.is_model(name) and "." not in name else None
     return f"{name}.{settings.tag}" if settings and settings.tag else name
-
-
-def _download(repository: str, name: str) -> Path:
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
-
-    try:
-        # The cache comes first, so that a run needs no network and its folds share one version.
-        cached = try_to_load_from_cache(repository, name)
-        return Path(cached if isinstance(cached, str) else hf_hub_download(repository, name))
-    except Exception as error:  # The client raises the errors of whichever HTTP library it has.
-        raise InputError(
-            f"model.encoder: '{repository}' is not a folder, and its {name} could not be had from "
-            f"the Hugging Face hub ({type(error).__name__}). Check the name and the network, or "
-            f"give a folder that holds the model's {' and '.join(FILES)}."
-        ) from None
 
 
 def _architecture(source: str, about: dict[str, Any]) -> str:

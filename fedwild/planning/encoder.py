@@ -12,12 +12,16 @@ def with_encoder(config: Config) -> Config:
     model, size = config.model, config.data.image_size
     if model.backbone_name != PRETRAINED:
         return config
-    known = model.resolved
-    if known and (known.source, known.image_size) == (model.encoder, size) and store.holds(known):
+    known, wanted = model.resolved, (model.encoder, size, model.pooling == "token_and_patches")
+    if (
+        known
+        and (known.source, known.image_size, known.joins_patches) == wanted
+        and store.holds(known)
+    ):
         return config
     from fedwild.encoders.checkpoints import prepare
 
-    model = model.model_copy(update={"resolved": prepare(model.encoder, size)})
+    model = model.model_copy(update={"resolved": prepare(*wanted)})
     config = config.model_copy(update={"model": model})
     require_sound(config)
     return config

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from fedwild.errors import Refusal, how_to_install
+from fedwild.errors import Refusal
 from fedwild.privacy.descriptor import FEATURES
 from fedwild.seeding import generator_for
 
@@ -44,13 +44,8 @@ def pixel_features(images: Tensor) -> Tensor:
 
 @lru_cache(maxsize=1)
 def _public_encoder(name: str, device: torch.device) -> Callable[[Tensor], Tensor]:
-    try:
-        import timm
-    except ImportError:
-        raise Refusal(
-            "dp_descriptors.encoder needs the 'pretrained' extra at each site. "
-            + how_to_install("pretrained")
-        ) from None
+    import timm
+
     try:
         model = timm.create_model(name, pretrained=True, num_classes=0).eval().to(device)
     except (RuntimeError, OSError) as error:

@@ -91,10 +91,11 @@ def threshold_channels(
             f"{images} calibration images are too few to set the false alarm rate, so the "
             f"threshold is the highest score seen. {REMEDY}"
         )
-    set_rank = conformal_rank(images, sites, options.miscoverage)
-    if set_rank > images and counts["conformal"].sum() > 0.5:
+    scored = round(float(counts["conformal"].sum()))
+    set_rank = conformal_rank(scored, sites, options.miscoverage)
+    if 0 < scored < set_rank:
         warn(
-            f"{images} calibration images are too few to rule any class out, so every prediction "
+            f"{scored} calibration images are too few to rule any class out, so every prediction "
             f"set holds all classes. {REMEDY}"
         )
 

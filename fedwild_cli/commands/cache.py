@@ -1,4 +1,4 @@
-"""`fedwild cache`"""
+"""`fedwild cache` and `fedwild download`"""
 
 import json
 import sys
@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from fedwild.errors import InputError
+from fedwild.storage import write_atomically
 from fedwild.text import printable, table
 
 
@@ -61,3 +62,28 @@ def cache(
 
 def _size(count: int) -> str:
     return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{count / 1e6:.1f} MB"
+
+
+def download(
+    to: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Copy them here too, to carry to another machine."),
+    ] = None,
+) -> None:
+    """Fetch the pretrained encoders that FedWild's recipes name, and check their digests."""
+    from fedwild.encoders.hub import FILES, PINNED, fetch, folder_name
+
+    for repository in PINNED:
+        files, encoder = {name: fetch(repository, name) for name in FILES}, repository
+        if to:
+            folder = to.expanduser().absolute() / folder_name(repository)
+            try:
+                folder.mkdir(parents=True, exist_ok=True)
+                for name, file in files.items():
+                    write_atomically(folder / name, file.read_bytes())
+            except OSError as error:
+                raise InputError(
+                    f"Cannot write to {folder}: {error.strerror}. Change --to."
+                ) from None
+            encoder = str(folder)
+        print(printable(f"Ready: model.encoder={encoder}"))

@@ -18,9 +18,9 @@ class Thresholds(Stage):
         query = Query(
             "calibration.count",
             expect={"histograms": no_counts()},
-            send=Query.to_all({"weights": release.weights, **release.guard}),
+            send=lambda site: release.to_calibrate(site) | release.guard,
         )
-        total = federation.total(query, federation.full_model_members())
+        total = federation.total(query, release.calibrators(federation.full_model_members()))
         counts, sites = total.sums["histograms"], len(total.sites)
         channels = threshold_channels(counts, sites, self._options, federation.warn)
         add_to_guard(release.guard, channels, release.weights)

@@ -14,9 +14,10 @@ class Temperature(Stage):
         query = Query(
             "temperature.fit",
             expect={"temperature_losses": no_losses()},
-            send=Query.to_all({"weights": release.weights}),
+            send=release.to_calibrate,
         )
-        sums = federation.total(query, federation.full_model_members()).sums["temperature_losses"]
+        sites = release.calibrators(federation.full_model_members())
+        sums = federation.total(query, sites).sums["temperature_losses"]
         add_to_guard(release.guard, temperature_channels(sums, federation.warn), release.weights)
 
 

@@ -10,7 +10,7 @@ from fedwild.config.schema import Config, Trait
 from fedwild.errors import FedWildError, InputError, suggest
 from fedwild.messages.channels import ChannelSpec
 from fedwild.messages.protocol import Participant, Profile
-from fedwild.messages.wire import Payload
+from fedwild.messages.wire import Payload, add_into
 from fedwild.model_spec import ModelSpec
 from fedwild.runs.folder import RunFolder
 from fedwild.training.task import Task, load_task
@@ -162,6 +162,22 @@ class SiteFederation:
         total, exchange = self.with_quorum(query.step, len(sites), attempt)
         self.report_failures(query.step, exchange.reasons())
         return total
+
+    def total_by(
+        self, query: Query, sites: Sequence[Participant], group_of: Mapping[str, str]
+    ) -> dict[str, Payload]:
+        def attempt(exchange: SiteExchange) -> tuple[dict[str, Payload], int]:
+            totals: dict[str, Payload] = {}
+            good = 0
+            for site, reply in screened(exchange, query, sites):
+                total, good = totals.setdefault(group_of[site.name], {}), good + 1
+                for name, channel in reply.items():
+                    add_into(total.setdefault(name, {}), channel)
+            return totals, good
+
+        totals, exchange = self.with_quorum(query.step, len(sites), attempt)
+        self.report_failures(query.step, exchange.reasons())
+        return totals
 
     def with_quorum(
         self, what: str, wanted: int, attempt: Callable[[SiteExchange], tuple[Result, int]]

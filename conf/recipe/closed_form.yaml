@@ -1,0 +1,14 @@
+# @package _global_
+# A frozen foundation model with a head that is solved in one exchange, and judged on left-out sites.
+recipe: closed_form
+rounds: 0
+methods: [dp_descriptors, closed_form, mahalanobis, temperature, calibration]
+model:
+  name: pretrained
+  neck: null
+  pooling: token_and_patches
+data:
+  image_size: 168
+  sites_per_domain: 1
+train:
+  lr: 0.001
