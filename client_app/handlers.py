@@ -202,6 +202,8 @@ def respond(body: bytes, node_config: NodeConfig) -> bytes:
         reason = f"It failed: {error}" if simulated else BAD_DATA if policy else BAD_POLICY
     except Exception as error:
         if is_out_of_memory(error):
+            if not simulated:
+                print(f"Error: {error!r}", file=sys.stderr)
             return _refusal(OUT_OF_MEMORY, policy, request, simulated)
         # Exception text may name files or patients.
         traceback.print_exc(file=sys.stderr)

@@ -11,8 +11,6 @@ from fedwild.messages.updates import UpdateSum
 from fedwild.messages.wire import Channel, Payload, scalars
 from fedwild.model_spec import ModelSpec
 
-"""Plain JSON values, for a round's line in `metrics.jsonl` or for the summary."""
-
 
 @dataclass(frozen=True)
 class Query:
@@ -61,7 +59,7 @@ class Release:
     others: dict[str, Channel] = field(default_factory=dict)
     """Further models, by name, which are sent to the sites and stored with the run."""
     left_out: dict[str, Channel] = field(default_factory=dict)
-    """For each site, weights that its domain had no part in. Its scores then calibrate the model."""
+    """For each site, weights that its domain had no part in. Their scores calibrate the model."""
 
     def to_calibrate(self, site: Participant) -> Payload:
         """Return the weights whose answers at a site stand for those on new images."""

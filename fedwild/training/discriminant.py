@@ -1,8 +1,8 @@
 """Linear discriminant analysis from sums that add up across sites, and that hide rare classes.
 
 A site may not send the sum of a few images. It mixes them with others into a group that is large
-enough, and the group's sum is then a noisy linear equation in the class means. Sites send the normal
-equations of these. Where no group is mixed, their solution is exactly the pooled class means.
+enough, and the group's sum is then a noisy linear equation in the class means. Sites send the
+normal equations of these. Where no group is mixed, their solution is the pooled class means.
 """
 
 import torch
@@ -67,7 +67,7 @@ def no_sums(classes: int, size: int) -> Channel:
 def solve_heads(sums: Channel, shrinkages: tuple[float, ...]) -> Tensor:
     """Return a head for each shrinkage: a row of weights for each class, with its bias last.
 
-    All classes have the same prior, which suits balanced accuracy. One with no example is ruled out.
+    Classes have the same prior, which suits balanced accuracy. One with no example is ruled out.
     """
     known = sums["counts"] > 0.5
     counts, mixing = sums["counts"][known], sums["mixing"][known][:, known]
