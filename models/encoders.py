@@ -44,7 +44,7 @@ class Encoder(nn.Module):
         if images.shape[1] > 3:
             return torch.stack([self(each) for each in _in_threes(images)]).mean(dim=0)
         network: Any = self.network
-        if self._joins_patches and getattr(network, "num_prefix_tokens", 0):
+        if self._joins_patches and getattr(network, "num_prefix_tokens", 0) > 0:
             tokens = network.forward_features(self._standardised(images))
             patches = tokens[:, network.num_prefix_tokens :].mean(dim=1)
             return torch.cat([network.forward_head(tokens), patches], dim=1)
