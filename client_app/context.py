@@ -298,6 +298,8 @@ class Cost(NamedTuple):
     mechanism: Mechanism
     channels: tuple[str, ...]
     """The channels that it makes differentially private."""
+    part: str = ""
+    """Tells apart a step's several releases in a round, so that each is kept for a retry."""
 
 
 class ClientMethod(Hooks, Generic[OptionsType]):

@@ -36,7 +36,7 @@ def release(
         mechanisms = [cost.mechanism for cost in costs]
         body = context.ledger.release(
             _retry_key(context),
-            request.step,
+            request.step + "".join(cost.part for cost in costs),
             mechanisms,
             lambda: wire.encode(protected()),
             run=request.run,

@@ -21,7 +21,11 @@ class DPStatisticsOptions(MethodOptions):
     source = "The Gaussian mechanism, accounted by Opacus"
     order = 90
 
-    epsilon: float = Field(default=0.5, gt=0, description="What all of them cost, over the run.")
+    epsilon: float | None = Field(
+        default=0.5,
+        gt=0,
+        description="What all of them cost, over the run. `null`: a third of the run's epsilon.",
+    )
 
     def noised(self, config: "Config") -> dict[str, list[ChannelSpec]]:
         """Return the channels to add noise to, by the step that sends them."""
@@ -33,7 +37,8 @@ class DPStatisticsOptions(MethodOptions):
 
     def mechanism(self, config: "Config", step: str) -> Mechanism:
         """Return one reply's release. Each step gets an equal share, however often it recurs."""
-        once = calibrate_noise(self.epsilon, config.privacy.delta, steps=len(self.noised(config)))
+        epsilon = self.epsilon or _whole_epsilon(config) / 3
+        once = calibrate_noise(epsilon, config.privacy.delta, steps=len(self.noised(config)))
         return Mechanism(once * math.sqrt(_repeats(config, step)))
 
     def provides(self) -> set[Trait]:
@@ -67,6 +72,11 @@ class DPStatisticsOptions(MethodOptions):
                     f"dp_statistics lets nothing leave without DP, and {name} sends "
                     f"'{bare[0].name}' without it. Add without=[{name}]."
                 )
+
+
+def _whole_epsilon(config: "Config") -> float:
+    [name] = config.providers(Trait.TRAINS_PRIVATELY)
+    return float(config.methods[name].model_dump()["epsilon"])
 
 
 def _repeats(config: "Config", step: str) -> int:

@@ -19,6 +19,7 @@ REPEATED_STEPS = {
     "bn_recalibration.measure": "layer",
     "continual.score": "stage",
     "foogd.fit": "exchange",
+    "private_head.errors": "exchange",
 }
 """The steps with several sums in a round, and the argument that tells them apart."""
 
