@@ -69,7 +69,11 @@ class Guard(nn.Module):
         self.detector = next(fitted, unfitted) if detector == "auto" else detector
         """The score that flags images. None if there is no score at all."""
         self.temperature = float(channels.get("temperature", {}).get("value", 1))
-        self.limits = {name: float(each) for name, each in channels.get("thresholds", {}).items()}
+        thresholds = channels.get("thresholds", {})
+        self.limits = {name: float(each) for name, each in thresholds.items() if not each.ndim}
+        self.set_limits = nn.Buffer(thresholds.get("conformal", torch.tensor(math.inf)).float())
+        """A threshold for each class or, in a guard of 0.1.0, one for all."""
+        self.is_own = thresholds.get("is_own", torch.zeros(0)).bool().tolist()
         self.distance, self.latent_distance = (
             NearestClass(channels[name]) if name in channels else None
             for name in ("gaussians", "latent_gaussians")
@@ -127,7 +131,7 @@ class Guard(nn.Module):
     def forward(self, reading: Reading) -> Verdict:
         ood_score, semantic_score = self.thresholded_scores(reading)
         is_ood = ood_score > self.limits.get("ood", math.inf)
-        sets = self.nonconformity(reading) <= self.limits.get("conformal", math.inf)
+        sets = self.nonconformity(reading) <= self.set_limits
         return Verdict(
             log_probabilities(reading.draws, self.temperature).exp(),
             *disagreement(reading.draws, self.temperature),
@@ -154,6 +158,7 @@ class Guard(nn.Module):
             "ood_edges": self.ood_edges().tolist(),
             "false_alarms": self.limits["false_alarms"],
             "target_coverage": 1 - self.limits["miscoverage"],
+            "calibrated_by_class": self.is_own,
             "calibration_images": round(self.limits["images"]),
         }
 
