@@ -9,7 +9,7 @@ from fedwild.data.annotated.layout import Paths, split_of_name
 from fedwild.data.classes import class_key
 from fedwild.data.contract import Split
 from fedwild.data.files import Files
-from fedwild.data.formats import is_image, suffix_of
+from fedwild.data.formats import is_image, is_volume, suffix_of
 from fedwild.data.listing import split_named
 from fedwild.errors import InputError
 
@@ -56,7 +56,6 @@ _EXPORTED = re.compile(r"(.+/)?([^/]+)/(img|label)\.png")
 """labelme's export of single files gives each image a folder."""
 _NNUNET_IMAGES = ("imagestr", "imagests")
 _NNUNET_CHANNEL = re.compile(r"(.+)_(\d{4})")
-_VOLUMES = (".nii", ".nii.gz", ".nrrd", ".mha", ".mhd")
 _TASKONOMY = re.compile(r"(point_\d+)_view_\d+_domain_\w+")
 
 
@@ -122,7 +121,7 @@ def first_volume(paths: Paths) -> str | None:
     images = (each for path in paths if (each := _place("", path)) and each.role == IMAGE)
     for each in images:
         has_spacing = each.folder in _NNUNET_IMAGES and suffix_of(each.path) == "json"
-        if has_spacing or each.path.lower().endswith(_VOLUMES):
+        if has_spacing or is_volume(each.path):
             return each.path
     return None
 
