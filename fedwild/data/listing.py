@@ -67,6 +67,8 @@ class Listing:
     faults: list[Problem] = field(default_factory=list)
     """What was wrong with an annotation, and what was done about it. The image is kept."""
     notes: list[str] = field(default_factory=list)
+    settings_used: set[str] = field(default_factory=set)
+    """Those of `OF_TABLES` that some table was read by."""
 
     def domain(self, name: str) -> Domain:
         """Return the domain of this name, adding it if it is new."""

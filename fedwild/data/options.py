@@ -13,6 +13,11 @@ from fedwild.options import Options
 Partition = Literal["domain", "iid", "dirichlet", "classes", "quantity", "attributes"]
 ValueType = Literal["uint8", "float32"]
 Intensity = Literal["calibrated", "per_file"]
+OF_TABLES = (
+    *("path_column", "label_column", "domain_column", "split_column"),
+    *("label_values", "split_values", "group_by"),
+)
+"""The settings that say how a table is read."""
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,10 @@ from typing import ClassVar, Self
 from fedwild.data.decoding import Decoded, decode_file
 from fedwild.data.files import Files
 from fedwild.data.formats import is_image
+from fedwild.data.groups import NONE
 from fedwild.data.listing import Entry, Listing
-from fedwild.data.options import DataOptions
+from fedwild.data.options import OF_TABLES, DataOptions
+from fedwild.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,19 @@ class Reader:
     def list(self, source: str | Path, cache_dir: Path, own_domain: str | None = None) -> Listing:
         """List a data set. With `own_domain`, it is one site's data, and gives that one domain."""
         raise NotImplementedError
+
+    def list_as_set(
+        self, source: str | Path, options: DataOptions, cache: Path, own_domain: str | None = None
+    ) -> Listing:
+        """List the data set that these settings were given for, and refuse any that did nothing."""
+        listing = self.using(options).list(source, cache, own_domain)
+        for key in OF_TABLES:
+            if getattr(options, key) not in (None, (), NONE) and key not in listing.settings_used:
+                raise InputError(
+                    f"data.{key} does nothing, since no such column of a table is read for "
+                    f"{source}. Unset it, or give a table that has the column as the path."
+                )
+        return listing
 
     def is_input(self, files: Files, path: str) -> bool:
         """Say whether a model of this task could be asked about the file."""

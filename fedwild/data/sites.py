@@ -55,7 +55,7 @@ def simulate(options: DataOptions, seed: int, reader: Reader) -> Simulation:
     if options.ood is not None:
         existing_path(options.ood)
     cache_dir = cache_root()
-    listing = reader.using(options).list(options.path or demo_data(), cache_dir)
+    listing = reader.list_as_set(options.path or demo_data(), options, cache_dir)
     holdout = _find_holdout(listing, options.holdout)
     training = _training_domains(listing, holdout)
     if not options.server_path:
@@ -107,7 +107,7 @@ def local_site(
     reader: Reader,
 ) -> Site:
     """Return a deployed site's own data, exactly as a simulation of it alone would hold it."""
-    listing = reader.using(options).list(path, cache_dir, own_domain=domain)
+    listing = reader.list_as_set(path, options, cache_dir, own_domain=domain)
     [own] = listing.domains.values()
     images = usable_domain(listing.files, own, options, cache_dir, reader)
     if held_out:

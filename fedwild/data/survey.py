@@ -156,7 +156,7 @@ class Survey:
 
 def survey(path: str | Path, options: DataOptions, reader: Reader) -> Survey:
     """Decode everything, into the cache that training uses, and report on it."""
-    listing = reader.using(options).list(path, cache_root())
+    listing = reader.list_as_set(path, options, cache_root())
     cache = cache_root()
     declared = [listing.domains[name] for name in sorted(listing.domains, key=natural_order)]
     domains = [

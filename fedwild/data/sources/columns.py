@@ -67,6 +67,7 @@ class Columns:
         self.name, self.titles, self._options = name, list(map(tidy_name, table.header)), options
         self._keys = list(map(title_key, self.titles))
         self.notes: list[str] = []
+        self.settings_used: set[str] = set()
         self.numbers: list[int] = []
         self._rows: list[list[str]] = []
         for number, cells in table.rows:
@@ -138,6 +139,8 @@ class Columns:
             self.notes.append(f"{self.name}: the column {self._listed(likely)} gives the labels.")
         cells = self._cells(self._roles["label"])
         meanings = _meanings(self._options.label_values)
+        if meanings:
+            self.settings_used.add("label_values")
         as_written = {_value(c): tidy_name(c) for c in cells[::-1] if _value(c) not in meanings}
         if are_classes and self._options.checks_layout:
             self._refuse_doubtful_labels(cells, set(as_written.values()) - {""})
@@ -218,6 +221,8 @@ class Columns:
         """Return each row's split: None if it has none, and NONE if a setting leaves it out."""
         at, meanings = self._split_column(), _meanings(self._options.split_values)
         cells = self._cells(at)
+        if meanings and at is not None:
+            self.settings_used.add("split_values")
         named = {cell: meanings.get(_value(cell)) or _split_in(cell) for cell in set(cells)}
         for row, cell in enumerate(cells):
             if at is not None and cell and not named[cell]:
@@ -327,6 +332,7 @@ class Columns:
                 f"data.{setting}: {self.name} has no column '{title}'. "
                 + suggest(title, filter(None, self.titles))
             )
+        self.settings_used.add(setting)
         return self._keys.index(title_key(title))
 
 

@@ -130,6 +130,7 @@ class Manifest:
                 both = f"{path} is both '{listed[key]}' and '{label}'"
                 columns.refuse(row, f"{both}, so it has several labels. Keep one")
         listing.notes += _about_names(name, names, listing)
+        listing.settings_used |= columns.settings_used
         return listing
 
     def _usable_rows(
@@ -258,6 +259,7 @@ def _joined_splits(files: Files, listings: dict[str, Listing]) -> Listing:
         whole.ignored += part.ignored
         whole.problems += part.problems
         whole.notes += part.notes
+        whole.settings_used |= part.settings_used
     return whole
 
 
@@ -295,6 +297,7 @@ def _complete(listing: Listing, table: Manifest, entries: list[Entry]) -> None:
     for domain in listing.domains.values():
         domain.entries = [e for e in map(completed, domain.entries) if cast(str, e.split) != NONE]
     listing.notes += dict.fromkeys(columns.notes)
+    listing.settings_used |= columns.settings_used
     listing.notes.append(
         f"{table.path} is read only for groups and splits. To take its labels, give it as the path."
     )

@@ -7,8 +7,10 @@ from openpyxl import Workbook
 from PIL import Image
 
 from fedwild.data.options import DataOptions
-from fedwild.data.scoring import find_inputs
+from fedwild.data.scoring import find_inputs, scoring_sets
+from fedwild.data.sites import simulate
 from fedwild.data.sources import list_source
+from fedwild.data.survey import survey
 from fedwild.errors import InputError
 from fedwild.tasks.classes.reader import LABELLED_IMAGES
 
@@ -245,3 +247,45 @@ def test_predict_takes_a_manifest_in_its_order_whatever_its_labels(table, files)
     root = files(["a/0.png", "b/1.png", "b/2.png"], {"new.csv": table})
     found = find_inputs([root / "new.csv"], LABELLED_IMAGES)
     assert [each.path for each in found] == [str(root / "b/1.png"), str(root / "a/0.png")]
+
+
+IN_FOLDERS = ["a/1.png", "b/2.png"]
+ABOUT_THEM = "image,dx,center,who\n1,x,north,7\n2,y,south,8\n"
+
+
+@pytest.mark.parametrize(
+    ("tables", "setting"),
+    [
+        ({}, {"path_column": "image"}),
+        ({}, {"label_column": "dx"}),
+        ({}, {"split_column": "fold"}),
+        ({}, {"group_by": "who"}),
+        ({"about.csv": ABOUT_THEM}, {"domain_column": "center"}),
+        ({"about.csv": ABOUT_THEM}, {"label_values": ["x:none"]}),
+        ({"manifest.csv": ABOUT_THEM}, {"split_values": ["0:train"]}),
+    ],
+)
+def test_a_setting_that_no_table_is_read_by_is_refused(files, tables, setting):
+    root, options = files(IN_FOLDERS, tables), DataOptions(**setting)
+    with pytest.raises(InputError, match=f"data.{next(iter(setting))} does nothing"):
+        survey(root, options, LABELLED_IMAGES)
+    with pytest.raises(InputError, match="does nothing"):
+        simulate(options.model_copy(update={"path": str(root)}), 0, LABELLED_IMAGES)
+
+
+@pytest.mark.parametrize(
+    ("tables", "settings", "classes"),
+    [
+        ({}, {"group_by": "none", "split_column": "none"}, ["a", "b"]),
+        ({"about.csv": ABOUT_THEM}, {"group_by": "who"}, ["a", "b"]),
+        ({"about.csv": ABOUT_THEM}, {"label_column": "dx", "domain_column": "center"}, ["x", "y"]),
+    ],
+)
+def test_settings_that_are_used_pass(files, tables, settings, classes):
+    found = survey(files(IN_FOLDERS, tables), DataOptions(**settings), LABELLED_IMAGES)
+    assert found.to_json()["classes"] == classes
+
+
+def test_a_model_from_a_table_scores_plain_folders(files):
+    [site] = scoring_sets(files(IN_FOLDERS), DataOptions(label_column="dx"), LABELLED_IMAGES)
+    assert site.count("test") == 2
