@@ -18,15 +18,16 @@ from pydantic import (
     model_validator,
 )
 
-from fedwild.config.schema import Config, Trait
+from fedwild.config.schema import Config, Trait, method_options_type
 from fedwild.config.sections import MIN_IMAGES, PrivacyOptions
 from fedwild.config.validation import validate
-from fedwild.data.options import DataOptions
+from fedwild.data.options import OF_TABLES, DataOptions
 from fedwild.data.sources import source_within
-from fedwild.discovery import PLUGIN_SUFFIX, plugin_name
+from fedwild.discovery import METHODS, PLUGIN_SUFFIX, part_names, plugin_name
 from fedwild.documents import UniqueKeyLoader
 from fedwild.errors import InputError, Refusal, suggest
 from fedwild.levels import FULL_LEVEL, Level
+from fedwild.messages import channels as declared
 from fedwild.messages.channels import SAMPLES, ChannelSpec
 from fedwild.messages.protocol import Name
 from fedwild.options import Options
@@ -39,11 +40,6 @@ STATE_FILES = (
     *("cache", "drift", "egress.*", ".egress.lock", "ledger", "markers", "personal"),
     *("secure_sum", "used", "work", NOISE_SECRET),
 )
-OF_TABLES = (
-    *("path_column", "label_column", "domain_column", "split_column"),
-    *("label_values", "split_values", "group_by"),
-)
-"""A site alone sets these `data.*` keys, or a server could choose to learn any column."""
 APPS_CHECKED = "FEDWILD_APPS_CHECKED"
 """Set in the environment by `fedwild serve`, which is what enforces `apps`."""
 
@@ -181,7 +177,7 @@ class Policy(Options):
         """Return the run's options with the site's own account of its files."""
         own = self.data_settings.get(of_run.name, {})
         options = validate(DataOptions, of_run.model_dump(exclude=set(OF_TABLES)) | own, "data")
-        for key in OF_TABLES:
+        for key in OF_TABLES:  # Or a server could choose to learn any column.
             if getattr(of_run, key) and getattr(of_run, key) != getattr(options, key):
                 raise Refusal(
                     f"Only its own policy says how its tables are read. Unset data.{key}, and let "
@@ -200,6 +196,16 @@ class Policy(Options):
         if self.channels is not None:
             return channel.name in (*self.channels, *self.opt_in, *ALWAYS_PERMITTED)
         return not channel.opt_in or channel.name in self.opt_in
+
+    def require_known_channels(self) -> None:
+        """Raise InputError for a name that permits nothing, as a misspelt one does."""
+        known = channel_names()
+        for key, names in (("channels", self.channels or ()), ("opt_in", self.opt_in)):
+            if unknown := sorted(set(names) - known):
+                raise InputError(
+                    f"The policy lists '{unknown[0]}' under `{key}`, and there is no such channel. "
+                    + suggest(unknown[0], known)
+                )
 
     def permitted_plugins(self, wanted: list[str]) -> list[str]:
         """Load the policy's own plug-ins, if they include all that a run names. Never the run's."""
@@ -242,6 +248,13 @@ class Policy(Options):
                 f"Its device budget is level {self.device.level}, and this run trains the full "
                 "model. Add methods=[dapperfl]."
             )
+
+
+def channel_names() -> set[str]:
+    """Return the name of every channel that some run may ask for. It imports all methods."""
+    specs = [each for each in vars(declared).values() if isinstance(each, ChannelSpec)]
+    specs += [spec for name in part_names(METHODS) for spec in method_options_type(name)().sends()]
+    return {spec.name for spec in (*declared.CORE_CHANNELS, *specs)}
 
 
 def _why_withheld(channels: list[ChannelSpec]) -> str:

@@ -27,7 +27,7 @@ POLL_SECONDS = 0.5
 def serve_site(command: FlowerCommand) -> None:
     """Answer the server's messages until the SuperNode ends, then raise."""
     policy_file = _policy_file(command)
-    load_policy(policy_file)
+    load_policy(policy_file).require_known_channels()
     if command.node_key and not command.node_key.exists():
         raise InputError(
             f"There is no {command.node_key}. Run `fedwild keygen .` in the kit, and send "

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -16,6 +17,7 @@ from flwr.common.constant import ErrorCode
 from flwr.supercore.task_identity import TaskIdentity
 from loopback import provision_trial
 
+from client_app.policy import channel_names
 from fedwild.errors import InputError
 from fedwild.installation import ROOT
 from fedwild_cli.launch.app_folder import bundle_app
@@ -153,6 +155,31 @@ def test_a_kit_without_keys_says_how_to_make_them(command, monkeypatch, tmp_path
     monkeypatch.setattr(signal, "signal", lambda *handler: None)
     code, _, errors = command(*site_command("localhost:9092", 9094)[1:])
     assert (code, "fedwild keygen" in errors) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("channels: [count, wieghts]", ["'wieghts' under `channels`", "mean 'weights'"]),
+        ("opt_in: [activation]", ["'activation' under `opt_in`", "mean 'activations'"]),
+    ],
+)
+def test_a_site_does_not_start_with_a_misspelt_channel(line, words, command, monkeypatch, tmp_path):
+    apply(Request(host="localhost", sites=["a"]), tmp_path)
+    monkeypatch.chdir(tmp_path / "sites/a")
+    monkeypatch.setattr(os, "environ", os.environ.copy())
+    monkeypatch.setattr(signal, "signal", lambda *handler: None)
+    with (tmp_path / "sites/a/policy.yaml").open("a") as policy:
+        print(line, file=policy)
+    code, _, errors = command(*site_command("localhost:9092", 9094)[1:])
+    assert code == 2
+    assert all(each in errors for each in words)
+
+
+def test_a_policy_may_name_every_channel_that_the_source_declares():
+    source = "".join(file.read_text() for file in (ROOT / "fedwild").rglob("*.py"))
+    declared = {*re.findall(r'ChannelSpec\(\s*"(\w+)"', source), "samples", "activations"}
+    assert declared <= channel_names()
 
 
 def test_a_service_does_not_share_its_port_with_another():
