@@ -25,7 +25,14 @@ from client_app.site import NO_POLICY, NodeConfig, SimulatedSite, Site
 from fedwild.config.schema import Config, Trait
 from fedwild.data.classes import class_key
 from fedwild.data.used import record_use
-from fedwild.errors import OUT_OF_MEMORY, InputError, Refusal, is_disk_full, is_out_of_memory
+from fedwild.errors import (
+    OUT_OF_MEMORY,
+    FileExceedsMemory,
+    InputError,
+    Refusal,
+    is_disk_full,
+    is_out_of_memory,
+)
 from fedwild.messages import batching, wire
 from fedwild.messages.channels import CORE_CHANNELS
 from fedwild.messages.protocol import ENCODER_STEP, PROTOCOL, Profile, Request
@@ -201,7 +208,7 @@ def respond(body: bytes, node_config: NodeConfig) -> bytes:
             print(f"Error: {error}", file=sys.stderr)
         reason = f"It failed: {error}" if simulated else BAD_DATA if policy else BAD_POLICY
     except Exception as error:
-        if is_out_of_memory(error):
+        if isinstance(error, FileExceedsMemory) or is_out_of_memory(error):
             if not simulated:
                 print(f"Error: {error!r}", file=sys.stderr)
             return _refusal(OUT_OF_MEMORY, policy, request, simulated)

@@ -9,6 +9,7 @@ OUT_OF_MEMORY = (
     "It ran out of memory. Lower train.batch_size, data.image_size or workers, or choose a smaller "
     "model. If images were being read, shrink the largest."
 )
+TOO_LARGE_TO_DECODE = "too large to decode in the free memory; shrink it, or free some memory"
 # PyTorch and ONNX Runtime tell a failed allocation from other errors only by its words.
 _NO_MEMORY = re.compile(
     "out of memory|(can't|cannot|failed to) allocate memory|bad_alloc|size calculation overflowed",
@@ -22,6 +23,10 @@ class FedWildError(Exception):
 
 class InputError(FedWildError):
     """Wrong input or config. The command exits with 2."""
+
+
+class FileExceedsMemory(FedWildError):
+    """Memory ran out while a file was decoded. The message names it, and must not leave a site."""
 
 
 class Refusal(FedWildError):

@@ -21,7 +21,7 @@ from fedwild.data.classes import class_key, tidy_name
 from fedwild.data.decoding import Decoded, read_upright
 from fedwild.data.files import Unreadable
 from fedwild.data.scoring import InputFile
-from fedwild.errors import FedWildError, InputError
+from fedwild.errors import TOO_LARGE_TO_DECODE, FedWildError, FileExceedsMemory, InputError
 from fedwild.runs.predictions import Prediction, prediction_of
 from fedwild.runs.predictor import Predictor
 from fedwild.tasks.clouds.drawing import draw_cloud
@@ -183,14 +183,14 @@ class Job:
 
     def _sample(self, inputs: Sequence[InputFile]) -> Iterator[Pixels]:
         reader, options = self._predictor.reader, self._predictor.options
-        for _, files, name in (inputs[row] for row in sample_rows(len(inputs))):
-            if not isinstance(decoded := reader.decode_input(files, name, options), str):
+        for row in sample_rows(len(inputs)):
+            if not isinstance(decoded := inputs[row].decoded(reader, options), str):
                 yield decoded.pixels
 
     def _decoded(self, inputs: Sequence[InputFile]) -> Iterator[tuple[InputFile, Decoded]]:
         reader, options = self._predictor.reader, self._predictor.options
         for file in inputs:
-            if isinstance(decoded := reader.decode_input(file.files, file.name, options), str):
+            if isinstance(decoded := file.decoded(reader, options), str):
                 self._unreadable.append(f"{file.path}: {decoded}")
             else:
                 yield file, decoded
@@ -203,3 +203,5 @@ class Job:
             return read_upright(file.files, file.name, self._predictor.options)[0]
         except Unreadable as error:
             raise FedWildError(f"{file.path} changed while in use: {error}. Try again.") from None
+        except MemoryError:
+            raise FileExceedsMemory(f"{file.path} is {TOO_LARGE_TO_DECODE}.") from None

@@ -23,7 +23,7 @@ from fedwild.data.listing import Entry
 from fedwild.data.options import DataOptions, InputSpec
 from fedwild.data.raster import REMARKS
 from fedwild.data.reader import Reader
-from fedwild.errors import FedWildError
+from fedwild.errors import TOO_LARGE_TO_DECODE, FedWildError, FileExceedsMemory
 from fedwild.storage import private_folder, write_json
 
 INDEX = "ragged.json"
@@ -167,6 +167,15 @@ def cached_images(
     folder = cache_dir / "images" / f"{short_hash(str(files.location), domain, settings):016x}"
     indexed = 0 if reader.labels_images else short_hash(*classes)
     keys = np.fromiter((_key(files, entry, indexed) for entry in entries), np.uint64)
+
+    def decoded(entry: Entry) -> Decoded | str:
+        try:
+            return reader.decode(files, entry, classes, options)
+        except MemoryError:
+            # As one of the file's problems, it would make a run's images depend on the machine.
+            file = files.location / entry.path
+            raise FileExceedsMemory(f"{file} is {TOO_LARGE_TO_DECODE}.") from None
+
     with _locked(folder, cache_dir):
         old = _load(folder, spec)
         if old is not None and np.array_equal(old.facts["key"], keys):
@@ -174,9 +183,7 @@ def cached_images(
         _check_space(folder.parent, len(entries), spec)
         known = {key: row for row, key in enumerate(old.facts["key"].tolist())} if old else {}
         rows = (
-            old.row(known[key])
-            if old and key in known
-            else reader.decode(files, entry, classes, options)
+            old.row(known[key]) if old and key in known else decoded(entry)
             for entry, key in zip(entries, keys.tolist(), strict=True)
         )
         _replace_folder(folder, lambda partial: _write(partial, rows, keys, spec), cache_dir)

@@ -1,5 +1,7 @@
 """The files of a data set, in a folder or in a zip."""
 
+import bz2
+import copy
 import io
 import os
 import re
@@ -22,6 +24,8 @@ MOST_NESTED = 64
 _TOO_DEEP = f"nested more than {MOST_NESTED} folders deep; move its files up"
 _LINKED_AGAIN = "a link within links, to a folder that is listed already; remove it"
 _READ_AT_ONCE = 1 << 22
+# zipfile unpacks as many bytes of LZMA as it is asked to give, and each can make 7,000.
+_LZMA_AT_ONCE = 1 << 12
 _UNPACKING_ERRORS = (zipfile.BadZipFile, zlib.error, LZMAError, EOFError, RuntimeError, OSError)
 _LEFTOVER_NAMES = frozenset(
     {
@@ -185,10 +189,10 @@ def _is_folder(entry: os.DirEntry[str]) -> bool:
 
 
 class _Member(io.RawIOBase):
-    """A large file in a zip, which is unpacked only as far as it is read."""
+    """A file in a zip, which is unpacked only as far as it is read."""
 
-    def __init__(self, stream: IO[bytes], size: int) -> None:
-        self._stream, self._size, self._position = stream, size, 0
+    def __init__(self, stream: IO[bytes], size: int, step: int) -> None:
+        self._stream, self._size, self._step, self._position = stream, size, step, 0
 
     def readable(self) -> bool:
         return True
@@ -204,12 +208,13 @@ class _Member(io.RawIOBase):
         with _unpacking():
             stream = self._stream
             # A step back unpacks all again, so a decoder that jumps about gets the whole file.
-            is_far = isinstance(stream, zipfile.ZipExtFile) and self._position > _READ_AT_ONCE
+            is_far = not isinstance(stream, io.BytesIO) and self._position > _READ_AT_ONCE
             if is_far and self._position < stream.tell():
                 stream.seek(0)
                 self._stream = stream = io.BytesIO(stream.read(self._size))
             stream.seek(self._position)
-            content = stream.read(min(len(buffer), _READ_AT_ONCE))
+            left = max(0, self._size - self._position)
+            content = stream.read(min(len(buffer), self._step, left))
         buffer[: len(content)] = content
         self._position += len(content)
         return len(content)
@@ -268,11 +273,21 @@ class Archive:
         if (member := self._members.get(path)) is None:
             raise Unreadable(self.skipped.get(path, MISSING))
         check_size(member.file_size, limit)
+        step = _LZMA_AT_ONCE if member.compress_type == zipfile.ZIP_LZMA else _READ_AT_ONCE
         with _unpacking():
-            if member.file_size > _READ_AT_ONCE:
-                return io.BufferedReader(_Member(self._zip.open(member), member.file_size))
-            with self._zip.open(member) as file:
+            if member.file_size > step:
+                return io.BufferedReader(_Member(self._stream(member), member.file_size, step))
+            with self._stream(member) as file:
                 return io.BytesIO(file.read(member.file_size + 1))
+
+    def _stream(self, member: zipfile.ZipInfo) -> IO[bytes]:
+        if member.compress_type != zipfile.ZIP_BZIP2:
+            return self._zip.open(member)
+        # zipfile's least read of bzip2 can make gigabytes. The format has checksums of its own.
+        packed = copy.copy(member)
+        packed.compress_type, packed.file_size = zipfile.ZIP_STORED, member.compress_size
+        packed.CRC = None  # type: ignore[assignment]
+        return bz2.BZ2File(self._zip.open(packed))
 
     def respell(self, path: str) -> str:
         return path if path in self._members else self._spellings.get(loosely(path), path)

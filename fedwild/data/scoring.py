@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from fedwild.data import findings
 from fedwild.data.cache import cache_root
 from fedwild.data.classes import natural_order
+from fedwild.data.decoding import Decoded
 from fedwild.data.domain import Site, held_out_site, usable_domain
 from fedwild.data.files import Files, Folder, existing_path, open_files
 from fedwild.data.listing import some_of
@@ -17,7 +18,7 @@ from fedwild.data.options import DataOptions
 from fedwild.data.reader import Reader
 from fedwild.data.sources import is_table
 from fedwild.data.sources.manifest import Manifest
-from fedwild.errors import InputError
+from fedwild.errors import TOO_LARGE_TO_DECODE, InputError
 
 
 def scoring_sets(path: str | Path, options: DataOptions, reader: Reader) -> list[Site]:
@@ -42,6 +43,13 @@ class InputFile(NamedTuple):
     path: str
     files: Files
     name: str
+
+    def decoded(self, reader: Reader, options: DataOptions) -> Decoded | str:
+        """Return the file as the model sees it, or its problem in words."""
+        try:
+            return reader.decode_input(self.files, self.name, options)
+        except MemoryError:
+            return TOO_LARGE_TO_DECODE
 
 
 def find_inputs(paths: Sequence[Path], reader: Reader) -> list[InputFile]:
@@ -83,5 +91,5 @@ def _inputs_at(path: Path, reader: Reader) -> list[InputFile]:
 
 
 def _pixels(file: InputFile, options: DataOptions, reader: Reader) -> NDArray[np.uint8] | str:
-    decoded = reader.decode_input(file.files, file.name, options)
+    decoded = file.decoded(reader, options)
     return decoded if isinstance(decoded, str) else decoded.pixels

@@ -82,10 +82,10 @@ class LoadedModel:
 
     def _files_at(self, location: Path) -> Iterator[tuple[str, Decoded]]:
         reader = self._predictor.reader
-        for path, files, name in find_inputs([location], reader):
-            if isinstance(decoded := reader.decode_input(files, name, self._options), str):
-                raise InputError(f"{path} cannot be read: {decoded}. Replace it.")
-            yield path, decoded
+        for file in find_inputs([location], reader):
+            if isinstance(decoded := file.decoded(reader, self._options), str):
+                raise InputError(f"{file.path} cannot be read: {decoded}. Replace it.")
+            yield file.path, decoded
 
     def _in_array(self, array: NDArray[Any]) -> Iterator[Decoded]:
         if not self._input.is_points:

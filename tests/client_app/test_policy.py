@@ -8,7 +8,7 @@ import pytest
 
 from client_app import handlers as responding
 from client_app.policy import APPS_CHECKED, load_policy
-from fedwild.errors import InputError
+from fedwild.errors import FileExceedsMemory, InputError
 from fedwild.messages import wire
 from fedwild.messages.protocol import Request
 from fedwild.messages.wire import pack_json, unpack_json
@@ -97,6 +97,7 @@ def test_damaged_files_are_named_at_the_site_alone(ask, stripes, tmp_path, capsy
         (ValueError(SECRET), "The reason is in the site's own log"),
         (OSError(errno.ENOSPC, "No space left on device", SECRET), "Its disk is full"),
         (MemoryError(SECRET), "out of memory"),
+        (FileExceedsMemory(SECRET), "out of memory"),
     ],
 )
 def test_exception_text_stays_at_the_site(ask, monkeypatch, capsys, error, words):

@@ -4,6 +4,7 @@ import io
 import json
 import os
 import sys
+import tracemalloc
 import zipfile
 from itertools import pairwise
 from pathlib import Path
@@ -12,6 +13,7 @@ import numpy as np
 import pytest
 import torch
 
+from fedwild.data import reader
 from fedwild.data.files import Archive, Folder, Unreadable
 from fedwild.errors import FedWildError
 
@@ -99,9 +101,46 @@ def test_a_large_zip_entry_is_not_unpacked_to_learn_that_it_is_no_image(
     assert 0 < sum(sizes) < 1 << 20
 
 
-def test_a_large_zip_entry_reads_like_a_file(tmp_path):
-    content = np.random.default_rng(0).bytes(9_000_000)
-    with zipfile.ZipFile(path := tmp_path / "a.zip", "w") as archive:
+def test_bzip2_is_unpacked_no_further_than_it_is_read(tmp_path):
+    with zipfile.ZipFile(path := tmp_path / "a.zip", "w", zipfile.ZIP_BZIP2) as archive:
+        archive.writestr("a", bytes(1 << 24))
+    assert peak_bytes(lambda: Archive(path).open("a", 1 << 24).read(100)) < 1 << 22
+
+
+def test_lzma_is_unpacked_a_little_at_a_time(tmp_path):
+    rng = np.random.default_rng(0)
+    with zipfile.ZipFile(path := tmp_path / "a.zip", "w", zipfile.ZIP_LZMA) as archive:
+        archive.writestr("a", b"".join(rng.bytes(4096) + bytes(1 << 20) for _ in range(24)))
+    # Its dictionary alone takes 8 MiB.
+    assert peak_bytes(lambda: Archive(path).open("a", 1 << 25).read(1 << 17)) < 1 << 24
+
+
+def peak_bytes(action):
+    tracemalloc.start()
+    try:
+        action()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("packing", [zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA])
+@pytest.mark.parametrize("size", [100, 100_000])
+def test_either_gives_the_files_bytes_and_notices_damage(packing, size, tmp_path):
+    content = np.random.default_rng(0).bytes(size)
+    with zipfile.ZipFile(path := tmp_path / "a.zip", "w", packing) as archive:
+        archive.writestr("a", content)
+    assert Archive(path).open("a", size).read() == content
+    path.write_bytes((whole := path.read_bytes())[:90] + bytes(8) + whole[98:])
+    with pytest.raises(Unreadable, match="cannot be unpacked"):
+        Archive(path).open("a", size).read()
+
+
+@pytest.mark.parametrize("packing", [zipfile.ZIP_STORED, zipfile.ZIP_BZIP2])
+def test_a_large_zip_entry_reads_like_a_file(packing, tmp_path):
+    runs = np.random.default_rng(0).integers(1, 256, 90_000, np.uint8)
+    content = runs.repeat(100).tobytes()
+    with zipfile.ZipFile(path := tmp_path / "a.zip", "w", packing) as archive:
         archive.writestr("a", content)
     with Archive(path).open("a", len(content)) as file:
         assert file.seek(0, io.SEEK_END) == file.tell() == len(content)
@@ -109,7 +148,7 @@ def test_a_large_zip_entry_reads_like_a_file(tmp_path):
             file.seek(start)
             assert file.read(100) == content[start : start + 100]
         assert file.read() == content[100:]
-    path.write_bytes(path.read_bytes().replace(content[:8], bytes(8)))
+    path.write_bytes((whole := path.read_bytes())[:90] + bytes(8) + whole[98:])
     with pytest.raises(Unreadable, match="cannot be unpacked"):
         Archive(path).open("a", len(content)).read()
 
@@ -142,6 +181,23 @@ def test_so_does_a_command(allocate, photos, command, monkeypatch):
     code, _, said = command("predict", STORED_RUN, photos)
     assert code == 1
     assert "out of memory. Lower" in said
+
+
+def test_a_file_that_memory_cannot_hold_is_named_and_not_taken_for_damaged(
+    photos, command, monkeypatch
+):
+    def decode_file(files, path, spec, decode=reader.decode_file):
+        return np.empty(1 << 60, np.uint8) if path == "down/1.png" else decode(files, path, spec)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(reader, "decode_file", decode_file)
+        code, _, said = command("inspect", photos)
+        assert code == 1
+        assert f"{photos}/down/1.png is too large to decode" in said
+        code, out, said = command("predict", STORED_RUN, photos, "--format", "jsonl")
+        assert (code, len(out.splitlines())) == (2, 5)
+        assert "down/1.png: too large to decode" in said
+    assert inspected(command, photos) == (6, {})
 
 
 @pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")  # noqa: PTH110
