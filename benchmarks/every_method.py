@@ -22,6 +22,16 @@ LEFT_OUT = {"calibration", "mahalanobis", "temperature", "drift", "dp_descriptor
 LEFT_OUT |= {"sliced_wasserstein", "dp_sgd", "dp_statistics", "deep_ensemble", "quantise"}
 LEFT_OUT |= {"fedmtl", "one_by_one", "fixmatch", "semifl", "byol", "continual", "target", "lora"}
 LEFT_OUT |= {"fedicon", "bn_adapt", "split", "mocosfl", "ifca", "fedrep", "fedbn", "finetune"}
+LEFT_OUT |= {"closed_form", "private_head"}
+VARIANTS = {
+    "fedavg": PLAIN,
+    **{
+        name: [*PLAIN, f"methods=[{name}]"]
+        for name in part_names("fedwild.methods")
+        if name not in LEFT_OUT
+    },
+    "default": ["recipe=default"],
+}
 
 
 def row(name: str, variant: dict, plain: dict) -> str:
@@ -52,12 +62,10 @@ def main() -> None:
     parser.add_argument("--jobs", type=int, default=1)
     args = parser.parse_args()
 
-    methods = [name for name in part_names("fedwild.methods") if name not in LEFT_OUT]
-    variants = {"fedavg": PLAIN, **{name: [*PLAIN, f"methods=[{name}]"] for name in methods}}
     summary = run_holdout(
         args.out,
         [f"data.path={args.data / 'digits.zip'}", *SMALL, *args.overrides],
-        variants | {"default": ["recipe=default"]},
+        VARIANTS,
         seeds=list(range(args.seeds)),
         domains=args.domains,
         jobs=args.jobs,

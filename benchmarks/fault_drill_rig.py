@@ -71,7 +71,7 @@ class Rig(Loopback):
         self.wait_for(self._victim_is_answering)
 
     def _victim_is_answering(self) -> bool:
-        return self.log(SERVICE).rstrip().endswith("Start `flwr-clientapp` process")
+        return self.log(SERVICE).rstrip().endswith("Received successfully")
 
     @contextmanager
     def slowed(self, times: int) -> Iterator[None]:

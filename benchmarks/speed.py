@@ -54,6 +54,7 @@ PLAIN = (
 )
 UNSPLIT = ("data.val_share=0", "data.calibration_share=0", "data.test_share=0")
 TINY = ("model=mlp", "model.width=0.1", "model.neck=null", "data.image_size=8", "train.epochs=1")
+TINY_SITES = "sites.policy=open"
 Figures = dict[str, float]
 
 
@@ -83,7 +84,7 @@ class Bench:
         return self._rounds_beside("plain_round", peers)
 
     def many_sites(self) -> Figures:
-        own = [*PLAIN, *TINY, *self._sites(1000, 4)]
+        own = [*PLAIN, *TINY, TINY_SITES, *self._sites(1000, 4)]
         runners = {
             "fedwild": runs.fedwild_runner(self._folder / "many-fedwild", own),
             "flower": runs.flower_runner(runs.write_workload(self._folder / "many", own)),
@@ -99,13 +100,15 @@ class Bench:
         return figures | _seconds("many_sites", times)
 
     def sampled(self) -> Figures:
-        own = [*PLAIN, *TINY, *self._sites(10_000, 2), "round.selection=random", "round.sites=100"]
+        own = [*PLAIN, *TINY, TINY_SITES, *self._sites(10_000, 2)]
+        own += ["round.selection=random", "round.sites=100"]
         seconds, memory = runs.whole_run(self._folder / "sampled", [*own, "rounds=5"])
         return {"run_mb_10000": memory, "run_seconds_10000": seconds}
 
     def deployed(self) -> Figures:
         own = [*PLAIN, "model=resnet18", "train.epochs=1", "train.batch_size=16"]
         own += ["data.test_share=0", "data.calibration_share=0"]
+        own += ["classes=[0,1,2,3,4,5,6,7,8,9]"]  # No site has the images to name one itself.
         workload = runs.write_workload(self._folder / "deployed", [*own, *self._sites(2, 16)])
         ours, theirs = runs.deployed_rounds(workload, own, rounds=1 if self._quick else 2)
         seconds = {"deployed_seconds_fedwild": ours, "deployed_seconds_flower": theirs}
@@ -174,7 +177,8 @@ class Bench:
                     Image.fromarray(pixels).save(content := io.BytesIO(), "BMP")
                     archive.writestr(f"{index % 10}/{index}.bmp", content.getvalue())
         shape = [f"data.sites_per_domain={count}", f"data.max_per_site={images}"]
-        return [f"data.path={file}", *shares, *shape]
+        # A hash would give the sites uneven numbers of images, and some none.
+        return [f"data.path={file}", "data.split_rule=balanced", *shares, *shape]
 
 
 def _ratio(times: dict[str, list[float]], ours: str, theirs: str) -> float:

@@ -18,6 +18,7 @@ EYES = "recipe=fedavg methods=[contours,random_optics] data.holdout=stare data.s
 EYES += " data.image_size=512 model.width=0.5 rounds=100 train.epochs=8 train.batch_size=4"
 EYES += " contours.window=25 random_optics.probability=0.5 random_geometry.crop=96"
 EYES += " random_geometry.zoom=0.6 random_geometry.quarter_turns=true"
+EYES += " sites.policy=open"  # One clinic has twelve images.
 ROOMS = "task=multitask recipe=fedavg data.sites_per_domain=3 rounds=8"
 DEPTH = "task=depth recipe=fedavg model.backbone=pretrained model.frozen=false data.image_size=96"
 DEPTH += " model.encoder=timm/resnet18.a1_in1k random_geometry.zoom=0 rounds=20 train.epochs=2"
