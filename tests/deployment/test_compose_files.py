@@ -1,9 +1,13 @@
 """The demo's Compose file, and those that `fedwild provision` writes, as Compose reads them."""
 
 import re
+import tomllib
+from itertools import chain
 
 import pytest
 from loopback import REPOSITORY
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from fedwild import __version__
 from fedwild_cli.provisioning.changes import Request, apply
@@ -64,3 +68,16 @@ def test_an_image_is_not_root_and_is_tagged_as_the_kits_expect(image):
     text = (REPOSITORY / "docker" / f"{image}.Dockerfile").read_text()
     assert re.findall(r"^USER (.+)$", text, re.MULTILINE) == ["10001:10001"]
     assert f"--tag fedwild-{image}:{__version__} " in text
+
+
+def test_a_site_gets_every_dependency_but_the_simulations_and_each_is_pinned():
+    def names(lines):
+        return {canonicalize_name(Requirement(each).name) for each in lines if each[0] not in "#-"}
+
+    project = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())["project"]
+    edge = names((REPOSITORY / "docker" / "edge-requirements.txt").read_text().splitlines())
+    assert edge == names(project["dependencies"]) - {"matplotlib", "mlxtend", "scikit-learn"}
+    pinned = names((REPOSITORY / "constraints.txt").read_text().splitlines())
+    assert (
+        names(chain(project["dependencies"], *project["optional-dependencies"].values())) <= pinned
+    )

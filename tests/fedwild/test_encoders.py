@@ -2,6 +2,7 @@ import json
 import shutil
 
 import pytest
+import timm
 import torch
 from safetensors.torch import load_file, save_file
 from torch.nn import functional
@@ -15,7 +16,6 @@ from fedwild.planning.compose import compose_config
 from fedwild.planning.encoder import with_encoder
 from models.encoders import Encoder
 
-timm = pytest.importorskip("timm")
 IMAGES = torch.rand(2, 3, 12, 12, generator=torch.Generator().manual_seed(0))
 TUNED = ("recipe=fedavg", "model=pretrained", "model.frozen=false")
 

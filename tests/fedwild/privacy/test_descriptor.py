@@ -2,6 +2,7 @@ import math
 
 import numpy as np
 import pytest
+import timm
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -38,7 +39,6 @@ def test_an_images_features_do_not_depend_on_its_batch():
 
 
 def test_a_public_encoder_gives_features_of_single_images_too(monkeypatch):
-    timm = pytest.importorskip("timm")
     create = timm.create_model
     monkeypatch.setattr(timm, "create_model", lambda name, pretrained, **rest: create(name, **rest))
     images, features = torch.rand(3, 3, 8, 8), feature_function("timm/test_resnet", CPU)

@@ -80,7 +80,6 @@ def test_a_band_beyond_the_colours_decides_in_training_prediction_and_export(tra
 
 
 def test_an_rgb_encoder_sees_every_band():
-    pytest.importorskip("timm")
     from models.encoders import Encoder
 
     encoder, images = Encoder("test_resnet", {}, 32).eval(), torch.rand(2, 5, 32, 32)
