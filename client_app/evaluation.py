@@ -91,7 +91,7 @@ def evaluate(context: SiteContext, methods: Sequence[ClientMethod[Any]]) -> Payl
     if SHARED_METRICS.name in config.channels():
         reply[SHARED_METRICS.name] = sendable_metric_state(context, shared, "test")
     if "confusion" in config.channels():
-        reply |= _by_class(context, confusion_counts(verdict.probabilities, labels))
+        reply |= _by_class(context, confusion_counts(guard, verdict, labels))
     if (spec := config.channels().get(SAMPLES)) and context.site.policy.permits(spec):
         reply[SAMPLES] = draw_samples(Sheet.of(config), probe.network, context.task, images)
     context.forget_run()
@@ -103,7 +103,7 @@ def confusion_to_mask(context: SiteContext, methods: Sequence[ClientMethod[Any]]
     _, probe, guard = _as_used(context, methods, context.model())
     images = context.as_inputs(context.all_images("test"))
     _, reading, labels = score(probe, guard, context.task, images)
-    return {MASKED_CONFUSION.name: confusion_counts(guard(reading).probabilities, labels)}
+    return {MASKED_CONFUSION.name: confusion_counts(guard, guard(reading), labels)}
 
 
 def _as_used(

@@ -3,11 +3,17 @@
 from collections.abc import Callable
 
 from client_app.context import ClientMethod
+from fedwild.config.schema import Need
 from fedwild.data.contract import Examples
 from fedwild.messages.protocol import LEFT_OUT
 from fedwild.messages.wire import Channel, Payload, add_into
 from fedwild.methods.calibration import CalibrationOptions
-from fedwild.trust.calibration import calibration_counts, no_counts, threshold_channels
+from fedwild.trust.calibration import (
+    calibration_counts,
+    no_counts,
+    sendable_rows,
+    threshold_channels,
+)
 from fedwild.trust.guard import Guard
 from fedwild.trust.readings import Probe
 
@@ -20,7 +26,7 @@ class CalibrationClient(ClientMethod[CalibrationOptions]):
 
     def fit_guard(self, probe: Probe, guard: Payload) -> Payload:
         counts = self._counts(probe, guard, [self.context.all_images("calibration")])
-        return threshold_channels(counts, 1, self.options, self.context.site.warn)
+        return threshold_channels(counts, self.options, self.context.site.warn)
 
     def _count(self) -> Payload:
         context = self.context
@@ -33,10 +39,16 @@ class CalibrationClient(ClientMethod[CalibrationOptions]):
             # The detector has seen the training images, but these weights have not.
             left_out = self._counts(probe, context.inbox, context.left_out_images())
             counts["conformal"] = left_out["conformal"]
+        # A site that keeps its results by class to itself does not show its classes here either.
+        confusion = context.config.channels().get("confusion")
+        by_class = confusion is not None and context.site.policy.permits(confusion)
+        counts["conformal"] = sendable_rows(counts["conformal"], context.min_images, by_class)
         return {"histograms": counts}
 
     def _counts(self, probe: Probe, channels: Payload, splits: list[Examples]) -> Channel:
-        context, guard, counts = self.context, Guard.of(self.context.config, channels), no_counts()
+        context, guard = self.context, Guard.of(self.context.config, channels)
+        has_labels = Need.LABELS in context.config.task_options.meets()
+        counts = no_counts(len(context.request.classes) * has_labels)
         for images in splits:
             read = probe.read_labelled(context.task, context.as_inputs(images))
             add_into(counts, calibration_counts(guard, *read))

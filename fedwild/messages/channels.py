@@ -75,7 +75,8 @@ CORE_CHANNELS = (
     ),
     ChannelSpec(
         "confusion",
-        "how many test images of each class were given each label; never sent under secure sums",
+        "how many test images of each class were given each label, and were in their prediction "
+        "set; never sent under secure sums",
         "evaluate",
         optional=True,
         counts=("*",),
@@ -114,7 +115,8 @@ NOISED_CLASSES = ChannelSpec(
 """It stands in for `confusion` under DP, as the next two do under secure sums."""
 MASKED_CONFUSION = ChannelSpec(
     "confusion_sum",
-    "how many test images of each class were given each label, to be summed over the sites",
+    "how many test images of each class were given each label, and were in their prediction set, "
+    "to be summed over the sites",
     "secure_sum.score",
     optional=True,
     summed=True,

@@ -19,9 +19,9 @@ FITTED_BY = {
 
 
 class CalibrationOptions(MethodOptions):
-    """Sets the detector's threshold and the prediction sets' from sites' summed histograms."""
+    """Sets the detector's threshold, and each class's for prediction sets, from summed counts."""
 
-    source = "Lu et al., Federated Conformal Predictors, ICML 2023"
+    source = "Vovk, ACML 2012, for a threshold by class; Lu et al., ICML 2023, for summed counts"
     needs_whole_step = False
     order = 80
     neutral = {}
@@ -36,14 +36,17 @@ class CalibrationOptions(MethodOptions):
         default=0.05, gt=0, lt=1, description="The share of familiar images to flag."
     )
     miscoverage: float = Field(
-        default=0.1, gt=0, lt=1, description="The share of prediction sets that may miss."
+        default=0.1, gt=0, lt=1, description="The share of a class's sets that may miss it."
     )
 
     def provides(self) -> set[Trait]:
         return {Trait.RUNS_FULL_MODEL}
 
     def sends(self) -> tuple[ChannelSpec, ...]:
-        description = "histograms of the final model's scores on the calibration images"
+        description = (
+            "histograms of the final model's scores on the calibration images; by class where "
+            "`confusion` may leave, and in wide bands for a class of few images"
+        )
         return (
             ChannelSpec("histograms", description, "calibration.count", summed=True, counts=("*",)),
         )

@@ -99,7 +99,7 @@ def _described(predictor: Predictor, scored: Scored) -> dict[str, Any]:
     task, verdict, labels = predictor.task, predictor.guard(scored.reading), scored.labels
     trust, confusion = trust_counts(predictor.guard, verdict, labels), empty_confusion(0)
     if predictor.gives_labels:
-        confusion = confusion_counts(verdict.probabilities, labels)
+        confusion = confusion_counts(predictor.guard, verdict, labels)
     score: dict[str, Any] = {
         "n": len(labels),
         "metrics": task.metrics(scored.metric_state) | trust_metrics(trust),

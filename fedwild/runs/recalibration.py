@@ -105,7 +105,7 @@ def recalibrated(
         raise InputError("The run has no detector threshold to keep. Drop --keep-detector.")
     has_sets = local[0].logits.shape[1] > 0
     alpha = min(options.miscoverage, options.false_alarms) if has_sets else options.false_alarms
-    needed = next(images for images in count(1) if conformal_rank(images, 1, alpha) <= images)
+    needed = next(images for images in count(1) if conformal_rank(images, alpha) <= images)
     if len(local[1]) < needed:
         labelled = f"labelled images of the model's classes ({some_of(trained.classes)})"
         raise InputError(
@@ -113,7 +113,7 @@ def recalibrated(
             f"{len(local[1])}. About 200 are good."
         )
     counts = calibration_counts(Guard.of(trained.config, trained.guard), *local)
-    channels, guard = threshold_channels(counts, 1, options, warn), dict(trained.guard)
+    channels, guard = threshold_channels(counts, options, warn), dict(trained.guard)
     if keep_detector:
         channels["thresholds"] |= {name: guard["thresholds"][name] for name in DETECTOR_LIMITS}
     add_to_guard(guard, channels, trained.weights)
@@ -183,5 +183,8 @@ def _without_old_thresholds(summary: Notes) -> Notes:
     for score in [*scores, *filter(None, map(summary.get, ("all_seen", "all_unseen")))]:
         score.pop("ood_histogram", None)
         score.get("metrics", {}).update(dict.fromkeys(SHARES))
+        for row in score.get("by_class", {}).values():
+            row.pop("coverage", None)
+            row.pop("sets", None)
     stale = ("format", "status", "run", "ood")
     return {key: value for key, value in summary.items() if key not in stale}

@@ -11,6 +11,7 @@ from fedwild.methods.calibration import CalibrationOptions
 from fedwild.trust.guard import Guard
 from fedwild.trust.quantiles import SCORE_EDGES, conformal_rank, histogram, score_at_rank
 from fedwild.trust.readings import Reading, log_probabilities
+from models.network import RULED_OUT
 
 LOG_TEMPERATURES = torch.linspace(-2.5, 2.5, 101, dtype=torch.float64)
 
@@ -57,46 +58,66 @@ def temperature_channels(sums: Channel, warn: Callable[[str], None]) -> Payload:
 REMEDY = "Add images, or raise data.calibration_share."
 DETECTOR_LIMITS = ("ood", "semantic", "median", "false_alarms")
 """The entries of the thresholds that concern flagging, and not prediction sets."""
+ODDS_EDGES = torch.linspace(-5, 5, 321, dtype=torch.float64).sinh()
+"""Log odds from -74 to 74. Each class has a row of these bins, so they are kept few."""
+BINS_IN_BAND = 8
+"""A band spans at most six points of probability, about as a bin of confidence does."""
 
 
 def calibration_counts(guard: Guard, reading: Reading, labels: Tensor) -> Channel:
-    """Return the histograms of some calibration images' scores."""
+    """Return the histograms of some calibration images' scores.
+
+    `conformal` has a row for each true class, and a last one for images whose class is withheld.
+    """
     ood, semantic = guard.thresholded_scores(reading)
-    by_class = guard.nonconformity(reading)
-    conformal = by_class.gather(1, labels[:, None]) if by_class.shape[1] else by_class
-    return _histograms(ood, semantic, conformal.flatten())
+    scores = guard.nonconformity(reading)
+    rows = no_counts(scores.shape[1])["conformal"]
+    if scores.shape[1]:
+        bins = torch.bucketize(scores.gather(1, labels[:, None]).flatten().double(), ODDS_EDGES)
+        rows.index_put_((labels, bins), rows.new_ones(()), accumulate=True)
+    return {"ood": histogram(ood), "semantic": histogram(semantic), "conformal": rows}
 
 
-def no_counts() -> Channel:
+def no_counts(classes: int) -> Channel:
     """Return the histograms of no images."""
-    return _histograms(*torch.zeros(3, 0))
+    rows = torch.zeros(classes + 1, len(ODDS_EDGES) + 1, dtype=torch.float64)
+    return {name: histogram(torch.zeros(0)) for name in ("ood", "semantic")} | {"conformal": rows}
+
+
+def sendable_rows(rows: Tensor, least: int, by_class: bool) -> Tensor:
+    """Return a site's `conformal` as it may leave: a class of few images is counted in bands.
+
+    Its scores move up to their band's top, which can only enlarge the sets.
+    """
+    if not by_class:
+        return torch.cat([torch.zeros_like(rows[1:]), rows.sum(dim=0, keepdim=True)])
+    tops = (torch.arange(rows.shape[1]) / BINS_IN_BAND).ceil().long() * BINS_IN_BAND
+    banded = torch.zeros_like(rows).index_add_(1, tops.clamp_max(len(ODDS_EDGES)), rows)
+    return rows.where(rows.sum(dim=1, keepdim=True) >= least, banded)
 
 
 def threshold_channels(
-    counts: Channel, sites: int, options: CalibrationOptions, warn: Callable[[str], None]
+    counts: Channel, options: CalibrationOptions, warn: Callable[[str], None]
 ) -> Payload:
-    """Return the guard's thresholds from the sum of this many sites' histograms."""
-    images = round(float(counts["ood"].sum()))
+    """Return the guard's thresholds from the sum of the sites' histograms."""
+    images = _size(counts["ood"])
     if not images:
         warn(
             "No site has calibration images enough for its min_images, so the model flags nothing "
             f"and gives no prediction sets. {REMEDY}"
         )
         return {}
-    # The pooled quantile: with a rank for each site added, many small sites would blind the
-    # detector. Only the prediction sets promise a bound.
-    ood_rank = conformal_rank(images, 1, options.false_alarms)
+    ood_rank = conformal_rank(images, options.false_alarms)
     if ood_rank > images:
         warn(
             f"{images} calibration images are too few to set the false alarm rate, so the "
             f"threshold is the highest score seen. {REMEDY}"
         )
-    scored = round(float(counts["conformal"].sum()))
-    set_rank = conformal_rank(scored, sites, options.miscoverage)
-    if 0 < scored < set_rank:
+    rows = counts["conformal"]
+    if len(rows) > 1 and not _suffices(rows, options.miscoverage):
         warn(
-            f"{scored} calibration images are too few to rule any class out, so every prediction "
-            f"set holds all classes. {REMEDY}"
+            f"{_size(rows)} calibration images are too few to rule any class out, so every "
+            f"prediction set holds all classes. {REMEDY}"
         )
 
     def finite(name: str, rank: int) -> float:
@@ -106,14 +127,62 @@ def threshold_channels(
         ood=finite("ood", ood_rank),
         semantic=finite("semantic", ood_rank),
         median=finite("ood", math.ceil(images / 2)),
-        conformal=score_at_rank(counts["conformal"], set_rank),
         false_alarms=options.false_alarms,
         miscoverage=options.miscoverage,
         images=images,
     )
-    return {"thresholds": thresholds}
+    return {"thresholds": thresholds | class_thresholds(rows, options.miscoverage)}
 
 
-def _histograms(ood: Tensor, semantic: Tensor, conformal: Tensor) -> Channel:
-    scores = {"ood": ood, "semantic": semantic, "conformal": conformal}
-    return {name: histogram(each) for name, each in scores.items()}
+def class_thresholds(rows: Tensor, alpha: float) -> Channel:
+    """Return each class's threshold (Vovk, 2012), and whether its own images set it."""
+
+    def bound(counts: Tensor) -> float:
+        """Of too few scores for the rank, this is the highest."""
+        rank = min(conformal_rank(_size(counts), alpha), _size(counts))
+        return score_at_rank(counts, rank, ODDS_EDGES) if rank else -math.inf
+
+    named, withheld = rows[:-1], rows[-1]
+    is_own = torch.tensor([_suffices(row, alpha) for row in named], dtype=torch.bool)
+    own, rest = [bound(row) for row in named], named[~is_own].sum(dim=0)
+    overall = bound(rows.sum(dim=0)) if _suffices(rows, alpha) else math.inf
+    # Rare classes tend to be hard. If even together they are too few, they get the loosest bound.
+    shared = max([overall, bound(rest)] if _suffices(rest, alpha) else [overall, *own])
+    # An easy class's bound is so tight that a slight shift would empty its sets. So a class with
+    # even odds or better is ruled out only where one threshold for all would do that too.
+    floor = max(min(overall, 0.0), bound(withheld))
+    limits = torch.tensor(own, dtype=torch.float64).where(is_own, shared).clamp_min(floor)
+    return {"conformal": limits, "is_own": is_own.double()}
+
+
+def _size(counts: Tensor) -> int:
+    return round(float(counts.sum()))
+
+
+def _suffices(counts: Tensor, alpha: float) -> bool:
+    return conformal_rank(_size(counts), alpha) <= _size(counts)
+
+
+FEWEST_TO_STAND_IN = 10
+
+
+def stand_in(head: Tensor, final: Tensor, everything: Channel, left_out: Channel) -> Tensor:
+    """Return a head that was solved without a domain, changed to score as the final one would.
+
+    It rules out the classes that it hardly saw and the final head did, since its errors there are
+    not the final head's. Fewer images also give larger logits, so it gets the final head's spread.
+    """
+    counts = everything["counts"]
+    kept = counts - left_out["counts"]
+    is_known = kept >= (counts / 2).clamp(0.5, FEWEST_TO_STAND_IN)
+    scaled = torch.zeros_like(head)
+    scaled[:, -1] = RULED_OUT
+    if is_known.sum() < 2:
+        return scaled
+    centre = everything["sums"].sum(dim=0) / counts.sum()
+    covariance = everything["outer"] / counts.sum() - centre.outer(centre)
+    weights = torch.stack([final, head])[:, is_known, :-1].double()
+    weights -= weights.mean(dim=1, keepdim=True)
+    wanted, found = (weights @ covariance * weights).sum(dim=(1, 2)).clamp_min(1e-12).sqrt()
+    scaled[is_known] = head[is_known] * float(wanted / found)
+    return scaled

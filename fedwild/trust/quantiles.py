@@ -16,12 +16,12 @@ def histogram(values: Tensor, edges: Tensor = SCORE_EDGES) -> Tensor:
     return torch.bincount(bins, minlength=len(edges) + 1).double()
 
 
-def conformal_rank(total: int, sites: int, alpha: float) -> int:
+def conformal_rank(total: int, alpha: float) -> int:
     """Return which of `total` sorted scores bounds a new one with probability 1 - alpha."""
-    return math.ceil((1 - Fraction(str(alpha))) * (total + sites))
+    return math.ceil((1 - Fraction(str(alpha))) * (total + 1))
 
 
-def score_at_rank(counts: Tensor, rank: int) -> float:
+def score_at_rank(counts: Tensor, rank: int, edges: Tensor = SCORE_EDGES) -> float:
     """Return the upper edge of the bin that holds the score of that rank; infinity if none does."""
     position = int(torch.searchsorted(counts.round().cumsum(dim=0), float(rank)))
-    return float(SCORE_EDGES[position]) if position < len(SCORE_EDGES) else math.inf
+    return float(edges[position]) if position < len(edges) else math.inf

@@ -58,16 +58,23 @@ def reliability_bins(probabilities: Tensor, labels: Tensor) -> Tensor:
     return torch.zeros(3, CONFIDENCE_BINS, dtype=torch.float64).index_add_(1, bins, terms)
 
 
-def confusion_counts(probabilities: Tensor, labels: Tensor) -> Channel:
-    """Return how often each true class, a row, was given each label, a column."""
-    classes = probabilities.shape[1]
-    cells = torch.bincount(labels * classes + probabilities.argmax(dim=1), minlength=classes**2)
-    return {"counts": cells.view(classes, classes).double()}
+def confusion_counts(guard: Guard, verdict: Verdict, labels: Tensor) -> Channel:
+    """Return how often each true class, a row, was given each label, and was in its set."""
+    classes = verdict.probabilities.shape[1]
+    said = verdict.probabilities.argmax(dim=1)
+    counts = torch.bincount(labels * classes + said, minlength=classes**2).view(classes, classes)
+    confusion = empty_confusion(classes) | {"counts": counts.double()}
+    if guard.is_calibrated:
+        is_covered = verdict.prediction_set.gather(1, labels[:, None]).flatten()
+        confusion["sets"] += counts.sum(dim=1)
+        confusion["covered"] += torch.bincount(labels[is_covered], minlength=classes)
+    return confusion
 
 
 def empty_confusion(classes: int) -> Channel:
     """Return the counts for no images."""
-    return {"counts": torch.zeros(classes, classes, dtype=torch.float64)}
+    shapes = {"counts": (classes, classes), "sets": (classes,), "covered": (classes,)}
+    return {name: torch.zeros(shape, dtype=torch.float64) for name, shape in shapes.items()}
 
 
 def trust_metrics(metric_state: Channel) -> dict[str, float | None]:
@@ -88,7 +95,11 @@ def breakdown(metric_state: Channel, confusion: Channel, classes: Sequence[str])
     """Return the tables behind the metrics, without those that nothing was counted for."""
     tables: dict[str, Any] = {}
     if (matrix := confusion["counts"].round()).any():
-        tables["by_class"] = dict(zip(classes, class_rates(matrix), strict=True))
+        rates, sets, covered = class_rates(matrix), confusion["sets"].round(), confusion["covered"]
+        if sets.any():
+            for row, given, held in zip(rates, sets, covered.round(), strict=True):
+                row |= {"sets": int(given), "coverage": _ratio(held, given)}
+        tables["by_class"] = dict(zip(classes, rates, strict=True))
         if len(classes) <= MOST_CLASSES_IN_MATRIX:
             tables["confusion"] = [_whole(row) for row in matrix]
     images, confidence, right = metric_state["reliability"]

@@ -11,6 +11,7 @@ from fedwild.text import as_cell
 from fedwild.trust.estimates import Estimate, share_of
 from server_app.report.record import Record
 from server_app.report.sections.classes import class_rates
+from server_app.report.sections.coverage import class_coverage
 from server_app.tracking.contract import round_scalars
 
 FORMAT = 1
@@ -62,11 +63,13 @@ def _sites(run: Record) -> Iterator[Notes]:
 
 def _classes(run: Record) -> Iterator[Notes]:
     for name, score in run.summary["domains"].items():
+        covered = class_coverage([score])
         for label, (found, cleared) in class_rates(run, [score]).items():
             yield (
                 {"domain": name, "seen": score["seen"], "class": label}
                 | {"n": found.n if found else 0, **_spelt("sensitivity", found)}
                 | {"negatives": cleared.n if cleared else 0, **_spelt("specificity", cleared)}
+                | _spelt("coverage", covered.get(label))
             )
         if not run.has_labels:
             for label, figures in score.get("by_class", {}).items():

@@ -1,5 +1,6 @@
 """Sets thresholds from the sites' summed histograms of scores on their calibration images."""
 
+from fedwild.config.schema import Need
 from fedwild.methods.calibration import CalibrationOptions
 from fedwild.model_spec import ModelSpec
 from fedwild.trust.calibration import no_counts, threshold_channels
@@ -15,14 +16,14 @@ class Thresholds(Stage):
         self._options = options
 
     def release(self, federation: Federation, release: Release) -> None:
+        has_labels = Need.LABELS in federation.config.task_options.meets()
         query = Query(
             "calibration.count",
-            expect={"histograms": no_counts()},
+            expect={"histograms": no_counts(len(federation.registry.classes) * has_labels)},
             send=lambda site: release.to_calibrate(site) | release.guard,
         )
         total = federation.total(query, release.calibrators(federation.full_model_members()))
-        counts, sites = total.sums["histograms"], len(total.sites)
-        channels = threshold_channels(counts, sites, self._options, federation.warn)
+        channels = threshold_channels(total.sums["histograms"], self._options, federation.warn)
         add_to_guard(release.guard, channels, release.weights)
 
 

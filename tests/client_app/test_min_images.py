@@ -9,6 +9,7 @@ import torch
 
 import fedwild
 from client_app.handlers import respond
+from client_app.policy import Policy
 from fedwild.errors import FedWildError
 from fedwild.messages import wire
 from fedwild.messages.protocol import Request
@@ -87,6 +88,21 @@ def test_validation_images_make_up_for_too_few_calibration_images(
     assert [int(reply["ood"].sum()) for reply in sent(run, "histograms")] == [counted] * 3
     # A temperature fitted to the same images would void the prediction sets' guarantee.
     assert not any(reply["losses"].any() for reply in sent(run, "temperature_losses"))
+
+
+@pytest.mark.parametrize("by_class", [True, False])
+def test_a_rare_classs_scores_leave_in_bands_or_unnamed(
+    train, write_stripes, tmp_path, monkeypatch, by_class
+):
+    monkeypatch.setattr(Policy, "permits", lambda _, spec: by_class or spec.name != "confusion")
+    data = write_sites(tmp_path, write_stripes, (8, 8, 8), val=4)
+    run = train(*PLAIN, *data, "rounds=1")
+    rows = torch.stack([reply["conformal"] for reply in sent(run, "histograms")])
+    assert rows.sum(dim=2).tolist() == [[4, 4, 4, 0] if by_class else [0, 0, 0, 12]] * 3
+    assert (rows[:, :-1, ::8].sum(), run.summary["guard"]["calibrated_by_class"]) == (
+        36 * by_class,
+        [by_class] * 3,
+    )
 
 
 def test_summed_errors_of_a_few_depth_maps_stay_at_the_site(train, task_overrides):

@@ -17,6 +17,8 @@ from fedwild.runs.predictor import Predictor
 from fedwild.runs.trained_model import TrainedModel
 from fedwild.tasks.classes.reader import LABELLED_IMAGES
 from fedwild.training.discriminant import LOGIT_SCALE, feature_sums, groups_of, solve_heads
+from fedwild.trust.calibration import stand_in
+from models.network import RULED_OUT
 from strategies.methods.closed_form import new_site_estimate
 
 RECIPE = ("recipe=closed_form", "rounds=0")
@@ -124,6 +126,27 @@ def test_a_site_calibrates_a_head_that_never_saw_it(run):
         assert len({each.numpy().tobytes() for each in [*heads, run.weights["head.weight"]]}) == 4
     counted = [reply["histograms"]["conformal"].sum() for *_, reply in run.messages(step)]
     assert counted == [len(labels) for _, labels in features_by_domain(run).values()]
+
+
+def test_a_stand_in_has_the_final_spread_and_rules_out_what_it_hardly_saw():
+    generator, domains = torch.Generator().manual_seed(0), []
+    for sizes in ([12, 12, 3, 4], [60, 60, 60, 4]):
+        labels = torch.arange(4).repeat_interleave(torch.tensor(sizes))
+        noise = torch.randn(len(labels), 40, generator=generator)
+        domains.append((5 + noise + 2 * torch.eye(40)[labels], labels))
+    kept, own, everything = (summed(each, 4, 1) for each in (domains[:1], domains[1:], domains))
+    [head], [final] = solve_heads(kept, (0.5,)), solve_heads(everything, (0.5,))
+    scaled, known = stand_in(head, final, everything, own), [0, 1, 3]
+    assert scaled[2, -1] == RULED_OUT
+    features = torch.cat([features for features, _ in domains])
+    assert answers(scaled[known], features).tolist() == answers(head[known], features).tolist()
+
+    def spread(head):
+        logits = features @ head[known, :-1].T
+        return float((logits - logits.mean(dim=1, keepdim=True)).var(dim=0).sum())
+
+    assert spread(head) > 2 * spread(final)
+    assert spread(scaled) == pytest.approx(spread(final), rel=1e-3)
 
 
 def test_the_held_out_domain_has_no_part_and_the_model_predicts(run):

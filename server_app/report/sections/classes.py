@@ -21,7 +21,7 @@ def blocks(record: Record) -> Iterator[Block]:
     """Yield a table and a confusion matrix for unseen domains, and for trained ones."""
     if not record.has_labels:
         return
-    rates = {seen: class_rates(record, _scores(record, seen)) for seen in (False, True)}
+    rates = {seen: class_rates(record, class_scores(record, seen)) for seen in (False, True)}
     if not (rates := {seen: each for seen, each in rates.items() if each}):
         yield note("There are no results by class: the sites did not send such counts in this run.")
         return
@@ -57,7 +57,7 @@ def group_title(record: Record, seen: bool) -> str:
     return "Training domains" if seen else f"Unseen: {listed(list(record.domains(seen=False)), 3)}"
 
 
-def _scores(record: Record, seen: bool) -> list[Score]:
+def class_scores(record: Record, seen: bool) -> list[Score]:
     """Under secure sums, only the training sites together have counts by class."""
     scores: list[Score] = list(record.domains(seen=seen).values())
     is_summed = seen and not any("by_class" in each for each in scores)
@@ -113,7 +113,7 @@ def _rare(rates: dict[bool, Rates]) -> str:
 
 
 def _confusion(record: Record, seen: bool) -> Heatmap | None:
-    scores = _scores(record, seen)
+    scores = class_scores(record, seen)
     if not (matrices := [score["confusion"] for score in scores if score.get("confusion")]):
         return None
     counts = np.sum(matrices, axis=0)

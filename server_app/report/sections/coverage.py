@@ -1,18 +1,21 @@
-"""How often each site's prediction sets held the true class."""
+"""How often the prediction sets held the true class, at each site and for each class."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import compress
 from statistics import fmean
 
 from fedwild.runs.summary import Score
 from fedwild.text import counted, percent
-from fedwild.trust.estimates import Estimate, share_of
-from server_app.report.blocks import Block, Name, Share, Table, Text, note
+from fedwild.trust.estimates import Estimate, pool, share_of
+from server_app.report.blocks import Block, Name, Row, Rows, Share, Table, Text, note
 from server_app.report.record import Record
+from server_app.report.sections.classes import class_scores, group_title
 from server_app.report.wording import REVIEW, role, with_interval
 
 
 def blocks(record: Record) -> Iterator[Block]:
-    """Yield coverage overall and by site, lowest first, and what is not guaranteed."""
+    """Yield coverage overall, by site and by class, lowest first, and what is not guaranteed."""
     if not record.has_labels:
         return
     sites, target = record.scorers(), record.guard.get("target_coverage")
@@ -40,6 +43,34 @@ def blocks(record: Record) -> Iterator[Block]:
             "Chance alone marks about one site in 40. Larger sets cover more, and say less. A set "
             "is empty when no class is likely enough, so the mean size can be under 1."
         )
+    if tables := [each for seen in (False, True) if (each := _by_class(record, seen, target))]:
+        yield Row(tables)
+        yield note(
+            "A class with enough calibration images has its own threshold, and the target holds "
+            "for it in the same sense. The classes marked “shared threshold” have no guarantee "
+            "singly."
+        )
+
+
+def class_coverage(scores: Sequence[Score]) -> dict[str, Estimate]:
+    """Return the coverage of each class that was given sets, over several domains or sites."""
+    shares = defaultdict(list)
+    for score in scores:
+        for label, row in score.get("by_class", {}).items():
+            shares[label].append((row.get("coverage"), row.get("sets", 0)))
+    return {label: share for label, each in shares.items() if (share := pool(each))}
+
+
+def _by_class(record: Record, seen: bool, target: float | None) -> Table | None:
+    covered = class_coverage(class_scores(record, seen))
+    rows: Rows = []
+    is_own = record.guard.get("calibrated_by_class", [])
+    own = set(compress(record.summary["classes"], is_own))
+    for label, share in sorted(covered.items(), key=lambda each: each[1].value):
+        about = counted(share.n, "image") + ", shared threshold" * (label not in own)
+        mark = "▼ short" if target and share.high < target else ""
+        rows.append((Name(label, about), Share(share, not seen, target, mark)))
+    return Table(["Class", "Coverage"], rows, group_title(record, seen), shown=10) if rows else None
 
 
 def _in_words(record: Record, target: float | None) -> str:

@@ -160,7 +160,7 @@ def test_a_fit_on_pooled_images_gives_the_federations_guard(run):
     reading, labels = read("val")
     pooled |= temperature_channels(grid_losses(reading.draws, labels), pytest.fail)
     counts = calibration_counts(Guard.of(config, trained.guard), *read("calibration"))
-    pooled |= threshold_channels(counts, len(sites), config.methods["calibration"], pytest.fail)
+    pooled |= threshold_channels(counts, config.methods["calibration"], pytest.fail)
     for name in ("gaussians", "latent_gaussians", "temperature", "thresholds"):
         torch.testing.assert_close(pooled[name], trained.guard[name], atol=1e-6, rtol=0)
 
@@ -181,6 +181,9 @@ def test_secure_sums_keep_a_sites_class_counts_hidden(train):
     run = train("recipe=fedavg", "methods=[secure_sum,temperature]", "rounds=1")
     assert not any("confusion" in reply for _, _, reply in run.messages("evaluate"))
     assert "by_class" not in run.summary["domains"]["rust"]
+    seen = run.summary["all_seen"]
+    covered = sum(row["coverage"] * row["sets"] for row in seen["by_class"].values())
+    assert covered == pytest.approx(seen["metrics"]["coverage"] * seen["n"])
     assert "temperature_losses" in run.summary["privacy"]["masked"]
 
 
@@ -222,6 +225,18 @@ def test_recalibration_fits_a_copy_to_the_site(command, run, model, grainy, tmp_
     assert summary["recalibrated"]["after"]["coverage"] == pytest.approx(np.mean(covered))
     old = summary["domains"]["rust"], summary["sites"]["rust-0"], summary["held_out_sites"]["zoo"]
     assert {each["metrics"]["coverage"] for each in old} == {None}
+    assert not any("coverage" in row for each in old for row in each["by_class"].values())
+    for name in set(zoo[1]):
+        own = [held for held, y in zip(covered, zoo[1], strict=True) if y == name]
+        assert sum(own) >= 19  # ceil(0.9 * 21)
+
+
+def test_evaluate_gives_each_classs_coverage(command, run, model, grainy, zoo):
+    by_class = json.loads(command("evaluate", run.folder.path, grainy, "--json")[1])["by_class"]
+    sets = [each["prediction_set"] for each in model.predict(grainy)]
+    for name, row in by_class.items():
+        own = [name in each for each, y in zip(sets, zoo[1], strict=True) if y == name]
+        assert (row["sets"], row["coverage"]) == (20, pytest.approx(np.mean(own)))
 
 
 def test_recalibration_spares_the_test_split_and_can_keep_the_flags(

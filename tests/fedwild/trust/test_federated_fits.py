@@ -15,8 +15,11 @@ from scipy.special import softmax
 from fedwild.messages.wire import add_into
 from fedwild.methods.calibration import CalibrationOptions
 from fedwild.trust.calibration import (
+    ODDS_EDGES,
     calibration_counts,
     grid_losses,
+    no_counts,
+    sendable_rows,
     temperature_channels,
     threshold_channels,
 )
@@ -100,17 +103,23 @@ def test_thresholds_are_the_pooled_quantiles_to_within_a_bin(partition):
     total = summed(
         partition, lambda r: calibration_counts(guard, reading(r), torch.tensor(LABELS[r]))
     )
-    limits = threshold_channels(total, len(partition), options, pytest.fail)["thresholds"]
+    limits = threshold_channels(total, options, pytest.fail)["thresholds"]
 
-    truth = softmax(DRAWS, axis=2).mean(axis=1)[np.arange(IMAGES), LABELS]
     energy = -np.log(np.exp(DRAWS[:, 0]).sum(axis=1))
-    for name, scores, rank in [
-        ("ood", energy, 73),  # ceil(0.8 * 91)
-        ("conformal", np.log(1 / truth - 1), math.ceil(7 * (IMAGES + len(partition)) / 10)),
-    ]:
-        exact = np.sort(scores)[rank - 1]
-        edge = int(torch.searchsorted(SCORE_EDGES, limits[name]))
-        assert SCORE_EDGES[edge - 1] < exact <= SCORE_EDGES[edge] == limits[name]
+    exact = np.sort(energy)[73 - 1]  # ceil(0.8 * 91)
+    edge = int(torch.searchsorted(SCORE_EDGES, limits["ood"]))
+    assert SCORE_EDGES[edge - 1] < exact <= SCORE_EDGES[edge] == limits["ood"]
+
+    odds = np.log(1 / softmax(DRAWS, axis=2).mean(axis=1)[np.arange(IMAGES), LABELS] - 1)
+    floor = min(0, rank_70(odds))
+    own = [max(floor, rank_70(odds[each == LABELS])) for each in (0, 1, 3)]
+    edges = ODDS_EDGES[np.searchsorted(ODDS_EDGES, [*own[:2], max(own), own[2]])]
+    assert limits["conformal"].tolist() == edges.tolist()
+    assert limits["is_own"].tolist() == [1, 1, 0, 1]
+
+
+def rank_70(scores):
+    return np.sort(scores)[math.ceil(7 * (len(scores) + 1) / 10) - 1]
 
 
 @settings(any_partition, max_examples=8)
@@ -136,9 +145,9 @@ def test_without_a_single_error_the_temperature_is_left_alone():
     assert "stays 1" in warnings[0]
 
 
-def test_the_rank_counts_the_sites_and_is_exact():
-    assert conformal_rank(100, 5, 0.1) == 95
-    assert conformal_rank(9, 1, 0.7) == 3  # In floating point, (1 - 0.7) * 10 exceeds 3.
+def test_the_rank_is_exact():
+    assert conformal_rank(100, 0.1) == 91
+    assert conformal_rank(9, 0.7) == 3  # In floating point, (1 - 0.7) * 10 exceeds 3.
 
 
 def test_no_threshold_is_claimed_beyond_the_data_or_the_edges():
@@ -158,6 +167,60 @@ def test_sets_cover_the_mixture_of_unlike_sites_however_confident_the_model(conf
 
     for _ in range(100):
         counts = calibration_counts(Guard({}), sample(), labels)
-        guard = Guard(threshold_channels(counts, 3, CalibrationOptions(), pytest.fail))
+        guard = Guard(threshold_channels(counts, CalibrationOptions(), pytest.fail))
         covered.append(guard(sample()).prediction_set[:, 0].float().mean())
     assert 0.9 <= np.mean(covered) <= 0.92
+
+
+def unequal_classes(sizes, generator):
+    """The first class is easy, and the model hardly knows the others."""
+    labels = torch.arange(len(sizes)).repeat_interleave(torch.tensor(sizes))
+    logits = torch.randn(len(labels), len(sizes), generator=generator)
+    logits[:, 0] += 2 + 2 * (labels == 0)
+    logits += torch.eye(len(sizes))[labels]
+    return Reading(logits, logits, logits[:, None], logits[:, :0]), labels
+
+
+def coverage_by_class(sites, by_class):
+    generator, covered = torch.Generator().manual_seed(0), []
+    fresh, labels = unequal_classes([300] * len(sites[0]), generator)
+    for _ in range(150):
+        total = no_counts(len(sites[0]))
+        for sizes, names in zip(sites, by_class, strict=True):
+            counts = calibration_counts(Guard({}), *unequal_classes(sizes, generator))
+            add_into(total, counts | {"conformal": sendable_rows(counts["conformal"], 10, names)})
+        guard = Guard(threshold_channels(total, CalibrationOptions(), pytest.fail))
+        is_covered = guard(fresh).prediction_set.gather(1, labels[:, None])
+        covered.append(is_covered.view(-1, 300).float().mean(dim=1))
+    return torch.stack(covered).mean(dim=0)
+
+
+@pytest.mark.parametrize(
+    "sizes", [[60, 5], [60, 2, 2, 2], [60, 5, 1, 0]], ids=["own", "shared", "too few to share"]
+)
+def test_classes_that_are_rare_at_every_site_are_covered(sizes):
+    covered = coverage_by_class([sizes] * 4, [True] * 4)
+    assert 0.89 <= covered.min() <= covered[1:].max() <= 0.98
+    assert coverage_by_class([sizes] * 4, [False] * 4)[1:].max() < 0.5  # One threshold for all.
+
+
+def test_a_site_that_withholds_its_classes_is_covered_too():
+    assert coverage_by_class([[100, 0], [0, 50]], [True, False])[1] >= 0.89
+
+
+def test_a_class_of_few_images_leaves_only_in_bands():
+    sample = unequal_classes([10, 9], torch.Generator().manual_seed(0))
+    rows = calibration_counts(Guard({}), *sample)["conformal"]
+    sent = sendable_rows(rows, 10, by_class=True)
+    assert sent[0].equal(rows[0])
+    odds = Guard({}).nonconformity(sample[0])[10:, 1].sort().values
+    tops = ODDS_EDGES.repeat_interleave(sent[1, :-1].long())
+    torch.testing.assert_close(tops.float(), ((4 * odds.asinh()).ceil() / 4).sinh())
+
+
+def test_too_few_images_rule_nothing_out():
+    sample, warnings = unequal_classes([4, 4], torch.Generator().manual_seed(0)), []
+    counts = calibration_counts(Guard({}), *sample)
+    guard = Guard(threshold_channels(counts, CalibrationOptions(), warnings.append))
+    assert guard(sample[0]).prediction_set.all()
+    assert "every prediction set holds all classes" in warnings[-1]

@@ -5,7 +5,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.metrics import confusion_matrix, recall_score, roc_auc_score, roc_curve
 
+from fedwild.messages.wire import scalars
+from fedwild.trust.guard import Guard
 from fedwild.trust.metrics import auroc, fpr95
+from fedwild.trust.readings import Reading
 from fedwild.trust.scoring import (
     breakdown,
     confusion_counts,
@@ -40,7 +43,10 @@ def test_calibration_error_weighs_each_bins_gap():
 def test_by_class_figures_match_scikit_learn_and_stay_undefined_without_cases():
     rng = np.random.default_rng(0)
     truth, shares = rng.choice([0, 1, 3], 80), rng.dirichlet(np.ones(4), 80)
-    counts = confusion_counts(torch.tensor(shares), torch.tensor(truth))
+    logits, limits = torch.tensor(shares).log(), torch.tensor([0.0, 1, 2, 3])
+    guard = Guard({"thresholds": scalars(ood=0) | {"conformal": limits}})
+    verdict = guard(Reading(logits, logits, logits[:, None], logits[:, :0]))
+    counts = confusion_counts(guard, verdict, torch.tensor(truth))
     tables, given = breakdown(empty_trust_counts(), counts, "abcd"), shares.argmax(axis=1)
     assert tables["confusion"] == confusion_matrix(truth, given).tolist()
     assert tables["by_class"]["b"] == {
@@ -48,5 +54,7 @@ def test_by_class_figures_match_scikit_learn_and_stay_undefined_without_cases():
         "sensitivity": pytest.approx(recall_score(truth == 1, given == 1)),
         "negatives": (truth != 1).sum(),
         "specificity": pytest.approx(recall_score(truth != 1, given != 1)),
+        "sets": (truth == 1).sum(),
+        "coverage": pytest.approx(np.mean(shares[truth == 1, 1] >= 1 / (1 + np.e))),
     }
-    assert tables["by_class"]["c"]["sensitivity"] is None
+    assert tables["by_class"]["c"]["sensitivity"] is tables["by_class"]["c"]["coverage"] is None

@@ -79,6 +79,18 @@ def test_a_shifted_site_is_shown_to_fall_short(made_up, read):
     assert "A single site has no guarantee" in coverage
 
 
+def test_a_class_that_the_sets_miss_is_shown(made_up, read):
+    record = made_up()
+    record.summary["guard"]["calibrated_by_class"] = [
+        name != "dog" for name in record.summary["classes"]
+    ]
+    for name, row in record.summary["domains"]["new"]["by_class"].items():
+        row |= {"sets": 100, "coverage": 0.57 if name == "dog" else 0.9}
+    coverage = read(record)["coverage"]
+    assert "dog 100 images, shared threshold 57.0% 47.2–66.3 ▼ short" in coverage
+    assert coverage.count("images, shared threshold") == 1
+
+
 def test_a_recalibrated_copy_says_whose_thresholds_it_has(made_up, read):
     record = made_up()
     record.summary["recalibrated"] = {"domain": "ward", "n": 200}
