@@ -1,6 +1,9 @@
 """The one way from an image file to the pixels that a model sees."""
 
+import base64
 import hashlib
+import io
+import json
 import warnings
 from dataclasses import replace
 from importlib.util import find_spec
@@ -15,10 +18,10 @@ from fedwild.data import limits
 from fedwild.data.annotations import Annotations
 from fedwild.data.dicom import read_dicom
 from fedwild.data.files import Files, Unreadable
-from fedwild.data.formats import is_dicom, is_tiff, why_unsupported
+from fedwild.data.formats import is_dicom, is_tiff, suffix_of, why_unsupported
 from fedwild.data.intensity import Measurements, Scale
 from fedwild.data.options import DataOptions, InputSpec
-from fedwild.data.raster import Picture, Remark, read_raster, strips_of
+from fedwild.data.raster import Picture, Remark, blaming_the_file, read_raster, strips_of
 from fedwild.data.tiff import read_tiff
 
 THUMBNAIL = (16, 16)
@@ -68,9 +71,15 @@ def read_picture(files: Files, path: str, spec: InputSpec) -> Picture:
     """Return the first frame, upright and at its own size, or raise Unreadable."""
     try:
         with files.open(path, limits.MAX_IMAGE_BYTES) as file:
-            return _picture_in(file, spec)
+            return _picture_in(_embedded(file) if suffix_of(path) == "json" else file, spec)
     except Unreadable as error:
         raise Unreadable(why_unsupported(path) or str(error)) from None
+
+
+def _embedded(file: BinaryIO) -> BinaryIO:
+    """Return the image that a file of labelme holds."""
+    with blaming_the_file("imageData"):
+        return io.BytesIO(base64.b64decode(json.load(file)["imageData"]))
 
 
 def _picture_in(file: BinaryIO, spec: InputSpec) -> Picture:

@@ -1,5 +1,7 @@
 """DICOM files, which pydicom decodes: values in their own units, and what the header says."""
 
+import io
+import re
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, BinaryIO
 
@@ -15,7 +17,8 @@ from fedwild.errors import missing_extra
 if TYPE_CHECKING:
     from pydicom import Dataset
 
-_NO_UNITS = ("", "US", "NORMALIZED", "NO UNITS", "P-VALUES")
+_NO_UNITS = re.compile(r"|US|NORMALIZED|NO UNITS|P-VALUES|.*\bREL|LOG.*")
+"""Radiographs' relative exposures and densities are no measurements."""
 
 
 def read_dicom(file: BinaryIO, spec: InputSpec) -> Picture:
@@ -25,7 +28,8 @@ def read_dicom(file: BinaryIO, spec: InputSpec) -> Picture:
     except ImportError:
         raise missing_extra("Reading DICOM", "dicom") from None
     with blaming_the_file("DICOM"):
-        dataset = dcmread(file, force=True)
+        file.seek(4 if file.read(4) == b"DICM" and file.read(2) == b"\x02\0" else 0)
+        dataset = dcmread(file if not file.tell() else io.BytesIO(file.read()), force=True)
         if "Rows" not in dataset:
             raise Unreadable("DICOM without an image")
         check_pixel_count(dataset.Columns, dataset.Rows)
@@ -60,6 +64,9 @@ def _grey(stored: NDArray[Any], dataset: "Dataset", spec: InputSpec) -> Measurem
 
     if is_calibrated := spec.intensity == "calibrated":
         _lift_first_frame(dataset)
+    for name, neutral in (("RescaleSlope", 1), ("RescaleIntercept", 0)):
+        if name in dataset and dataset.get(name) is None:
+            setattr(dataset, name, neutral)
     values = apply_modality_lut(stored, dataset)
     depth = EIGHT_BITS if values.dtype == np.uint8 else None
     image = Measurements(
@@ -95,11 +102,14 @@ def _units(dataset: "Dataset", stored: NDArray[Any]) -> str:
     )
     is_scan = "RescaleIntercept" in dataset or stored.dtype.kind == "i"  # And no screenshot.
     is_scout = "LOCALIZER" in (dataset.get("ImageType") or ())
-    if kind.startswith(HOUNSFIELD) or (is_ct and is_scan and not kind and not is_scout):
+    # Some scanners call their units unspecified, and yet put air at -1000.
+    is_unsaid = not kind or (kind == "US" and (dataset.get("RescaleIntercept") or 0) <= -1000)
+    if kind.startswith((HOUNSFIELD, "HOUN")) or (is_ct and is_scan and is_unsaid and not is_scout):
         return HOUNSFIELD
     if activity_or_dose := dataset.get("Units") or dataset.get("DoseUnits"):
         return str(activity_or_dose)
-    return "" if kind in _NO_UNITS or _window(dataset) or dataset.get("VOILUTSequence") else kind
+    has_own_scale = _window(dataset) or dataset.get("VOILUTSequence")
+    return "" if _NO_UNITS.fullmatch(kind) or has_own_scale else kind
 
 
 def _padding(stored: NDArray[Any], dataset: "Dataset") -> NDArray[np.bool_] | None:

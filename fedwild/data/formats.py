@@ -28,7 +28,7 @@ PILLOW_FORMATS = {
 }
 # Named one by one as problems, because ignoring them would drop a camera's images unnoticed.
 UNSUPPORTED_SUFFIXES = frozenset({"jxl", "dng", "cr2", "cr3", "nef", "arw"})
-_SUFFIXES = {"dcm", "dic", "dicom", "ima", *" ".join(PILLOW_FORMATS.values()).split()}
+IMAGE_SUFFIXES = {"dcm", "dic", "dicom", "ima", *" ".join(PILLOW_FORMATS.values()).split()}
 _VOLUME = re.compile(r"\.(nii|nii\.gz|nrrd|mha|mhd|mgz)\s*$", re.IGNORECASE)
 # Without a preamble, a data set begins with an early element of group 2 or 8: its tag, then its
 # type in two letters or else its length.
@@ -48,7 +48,7 @@ def is_image(files: Files, path: str) -> bool:
     if path.endswith("/") or is_leftover(path):
         return False
     if suffix and not suffix.isdigit():
-        return suffix in _SUFFIXES or why_unsupported(path) is not None
+        return suffix in IMAGE_SUFFIXES or why_unsupported(path) is not None
     try:
         with files.open(path, limits.MAX_IMAGE_BYTES) as file:
             return is_dicom(file) or file.read(4).startswith((b"\xff\xd8\xff", b"\x89PNG"))
@@ -73,7 +73,7 @@ def why_unsupported(path: str) -> str | None:
 def is_dicom(file: BinaryIO) -> bool:
     """Tell whether the file begins as DICOM does, with or without a preamble, and rewind it."""
     start = _start_of(file, 132)
-    return start[128:] == b"DICM" or bool(_BARE_DICOM.match(start))
+    return start[128:] == b"DICM" or bool(_BARE_DICOM.match(start.removeprefix(b"DICM")))
 
 
 def is_tiff(file: BinaryIO) -> bool:

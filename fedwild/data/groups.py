@@ -15,27 +15,45 @@ from fedwild.data.options import DataOptions
 NONE = "none"
 """In a setting: no such column, or leave the row out."""
 COPIES = "names of augmented copies"
+EYES = "left and right in names"
 NEAR_DUPLICATES = "near-duplicates"
 
 _ID = r"(ids?|no|nr|num|number|nummer|code|key|u?uid|name|hash|identifier|barcode|index|idx)"
 _PERSON = "patient|patienten|paciente|paziente|subject|participant|person|donor|animal|individual"
-_PART = "case|study|exam|visit|accession|admission|lesion|nodule|eye|slide|specimen|series|video"
+_PERSON += "|proband|volunteer|infant|child"
+_PART = (
+    "case|study|exam|examination|visit|encounter|accession|admission|lesion|nodule"
+    "|eye|slide|specimen|series|video"
+)
 PATIENT_TITLE = re.compile(
     rf".*({_PERSON})s?{_ID}|(id|anon|deid)(de|du)?({_PERSON})|(pat|pt|u?subj|sub){_ID}"
-    rf"|pid|mrn|empi|(?P<bare>{_PERSON}|pat|pt|subj)"
+    rf"|(nhs|chi|hospital|(medical)?record|chart)(no|nr|num|number)|pid|mrn|empi"
+    rf"|(?P<bare>{_PERSON}|pat|pt|subj)"
 )
 FINER_TITLE = re.compile(
-    rf".*({_PART}|group)(instance)?{_ID}|id({_PART})|(seq|sequence|wsi|clip){_ID}|(?P<bare>{_PART})"
+    rf".*({_PART}|group)(instance)?{_ID}|id({_PART})|(seq|sequence|wsi|clip|fall){_ID}"
+    rf"|(polyp|tumou?r|biopsy|volume)u?id|(?P<bare>{_PART}|wsi)"
 )
 _NO_ID = re.compile(r"#?n/?a|nan|null|none|unknown|anon(ymous|ymi[sz]ed)?|removed|-1|[-?.]+")
-_PATIENT_IN_PATH = re.compile(r"(?<![a-z])(?:(?:patient|subject)[-_ ]?|sub-)0*([0-9]+)")
-_EXPORTED = re.compile(r"(.+?)(?:_(?:jpe?g|png|bmp|tiff?|webp))?\.rf\.[0-9a-z]+")
+_PATIENT_IN_PATH = re.compile(
+    r"(?<![a-z])(?:(?:patient|subject|participant|subj|pat)[-_ ]?|sub-)0*([0-9]+)"
+)
+_EYE = re.compile(r"(.*[0-9])[-_ ](?:left|right|od|os)")
+# An export of an export has the ending twice.
+_EXPORTED = re.compile(
+    r"(.+?)(?:[-_](?:jpe?g|png|bmp|tiff?|webp)|[._-]rf[._-][0-9a-f]{32})*\.rf\.[0-9a-z]+"
+)
 _CHANGE = (
     r"(?:aug(?:mented|mentation)?|[hv]?flip(?:ped)?(?:[-_]?(?:h|v|lr|ud|horizontal|vertical))?"
     r"|rot(?:ated?|ation)?|mirror(?:ed)?|blur(?:red)?|nois[ey]|bright(?:ness)?|contrast"
-    r"|zoom(?:ed)?|shear(?:ed)?|shift(?:ed)?|crop(?:ped)?|copy)(?:[-_ ]*\(?[0-9]{1,3}\)?)?"
+    r"|zoom(?:ed)?|shear(?:ed)?|shift(?:ed)?|crop(?:ped)?|\(?copy\)?|[0-9]{1,3}deg"
+    r"|scaled?|resized?|translated?|elastic|gamma|jitter|sharpen(?:ed)?|clahe)"
+    r"(?:[-_ ]*\(?[0-9]{1,3}\)?)?"
 )
-_HINT = re.compile(r"\.rf\.|_original_|aug|flip|rot|mirr|blur|nois|brig|contr|zoom|sh[ei]|cr?op")
+_HINT = re.compile(
+    r"\.rf\.|_original_|aug|flip|rot|mirr|blur|nois|brig|contr|zoom|sh[aei]|cr?op|deg|scale|resize"
+    r"|transl|elast|gamma|jitter|clahe"
+)
 _AUGMENTED = (
     re.compile(r".+_original_(.+)\.[a-z]+_[0-9a-f-]{36}"),
     re.compile(rf"(.+?)(?:\.[a-z]{{3,4}})?(?:[-_ .]+{_CHANGE})+"),
@@ -66,7 +84,7 @@ def with_groups(
         return entries
     ids = zip(entries, facts["patient"].tolist(), facts["study"].tolist(), strict=True)
     found = [_with_patient(entry, patient, study, domain, options) for entry, patient, study in ids]
-    return _with_originals(found, domain)
+    return _with_originals(_with_eyes(found, domain), domain)
 
 
 def _with_patient(
@@ -91,11 +109,25 @@ def _is_finer(title: str) -> bool:
     return bool(FINER_TITLE.fullmatch(key := title_key(title))) and not PATIENT_TITLE.fullmatch(key)
 
 
+def _stem(entry: Entry) -> str:
+    return posixpath.splitext(posixpath.basename(entry.path))[0].lower()
+
+
+def _with_eyes(entries: Sequence[Entry], domain: str) -> list[Entry]:
+    """Group '10_left' with '10_right', which may differ in class."""
+    eyes = [None if each.group else _EYE.fullmatch(_original(_stem(each))) for each in entries]
+    return [
+        entry._replace(group=f"{domain}/{eye[1]}", grouped_by=EYES) if eye else entry
+        for entry, eye in zip(entries, eyes, strict=True)
+    ]
+
+
 def _with_originals(entries: Sequence[Entry], domain: str) -> list[Entry]:
-    stems = [posixpath.splitext(posixpath.basename(entry.path))[0].lower() for entry in entries]
+    stems = list(map(_stem, entries))
+    exported = {_original(stem) for stem in stems if ".rf." in stem}
     # Plain names such as '1' recur in every class, but an export's copies may differ in label.
     homes = [
-        ("" if ".rf." in stem else class_key(entry.label), _original(stem))
+        ("" if _original(stem) in exported else class_key(entry.label), _original(stem))
         for entry, stem in zip(entries, stems, strict=True)
     ]
     names = {(label, stem) for (label, _), stem in zip(homes, stems, strict=True)}

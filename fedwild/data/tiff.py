@@ -34,7 +34,7 @@ def read_tiff(file: BinaryIO, spec: InputSpec) -> Picture | None:
     with blaming_the_file("TIFF"), TiffFile(file, name="image") as tiff:
         page = tiff.pages.first
         check_pixel_count(page.imagewidth, page.imagelength)
-        if is_calibrated and (planes := _channel_pages(tiff)) is not None:
+        if is_calibrated and (planes := _channel_pages(tiff, spec)) is not None:
             return Picture(_measurements(planes, page, spec))
         if _is_ordinary(page, is_calibrated):
             return None
@@ -45,6 +45,8 @@ def read_tiff(file: BinaryIO, spec: InputSpec) -> Picture | None:
         values = turn.of(
             np.moveaxis(stored[:, 0, ..., 0], 0, 2) if len(stored) > 1 else stored[0, 0]
         )
+        if is_calibrated and _is_picture_with_alpha(page) and not _is_light(values[..., 3:]):
+            return None
         image, remarks = _with_last_band(_measurements(values, page, spec), page, spec)
         # Overviews and masks belong to the first image.
         others = (each for each in tiff.pages[1:16] if not each.aspage().subfiletype & 0b101)
@@ -59,8 +61,21 @@ def _is_ordinary(page: "TiffPage", is_calibrated: bool) -> bool:
     extras = page.samplesperpixel - (3 if page.photometric == _RGB else 1)
     if not is_calibrated:
         return extras <= 1
-    is_plain = not extras or (extras == 1 and _marks_alpha(page) and not _is_map(page))
+    is_plain = not extras or (
+        page.samplesperpixel == 2 and _marks_alpha(page) and not _is_map(page)
+    )
     return is_plain and "GDAL_NODATA" not in page.tags
+
+
+def _is_picture_with_alpha(page: "TiffPage") -> bool:
+    is_rgba = page.photometric == _RGB and page.samplesperpixel == 4 and page.dtype == np.uint8
+    return is_rgba and _marks_alpha(page) and not _is_map(page)
+
+
+def _is_light(band: NDArray[Any]) -> bool:
+    """Tell a measured band from alpha, which is even, or else clear or opaque in many places."""
+    ends = np.count_nonzero(band == 0) + np.count_nonzero(band == opaque(band))
+    return bool(20 * ends < band.size and band.min() < band.max())
 
 
 def _marks_alpha(page: "TiffPage") -> bool:
@@ -79,12 +94,20 @@ def _check_bytes(count: int, page: "TiffPage") -> None:
         raise Unreadable(f"{size:,} bytes of values, above the limit of {limits.MAX_VALUE_BYTES:,}")
 
 
-def _channel_pages(tiff: "TiffFile") -> NDArray[Any] | None:
-    """Return the channels of a microscope's image, which ImageJ and OME keep as pages."""
-    if not (tiff.is_imagej or tiff.is_ome) or (series := tiff.series[0]).axes != "CYX":
+def _channel_pages(tiff: "TiffFile", spec: InputSpec) -> NDArray[Any] | None:
+    """Return bands that are spread over pages, as by ImageJ, OME and tifffile's defaults."""
+    if not (tiff.is_imagej or tiff.is_ome or tiff.is_shaped or spec.bands):
         return None
+    if (series := tiff.series[0]).axes not in ("CYX", "QYX", "IYX"):
+        return None
+    # An array of (height, width, bands) is saved with a page for each row.
+    are_last = series.axes == "QYX" and series.shape[2] < min(*series.shape[:2], limits.MAX_BANDS)
+    if not (are_last or series.axes == "CYX" or max(spec.bands or [1]) > 1):
+        return None
+    check_pixel_count(*series.shape[:2] if are_last else series.shape[1:])
     _check_bytes(series.size, tiff.pages.first)
-    return np.moveaxis(series.asarray(maxworkers=1), 0, 2)
+    values = series.asarray(maxworkers=1)
+    return values if are_last else np.moveaxis(values, 0, 2)
 
 
 def _measurements(values: NDArray[Any], page: "TiffPage", spec: InputSpec) -> Measurements:
@@ -107,7 +130,9 @@ def _measurements(values: NDArray[Any], page: "TiffPage", spec: InputSpec) -> Me
 def _no_data(values: NDArray[Any], page: "TiffPage") -> NDArray[np.bool_] | None:
     if not (text := str(page.tags.valueof("GDAL_NODATA", "")).strip()):
         return None
-    mark = np.float64(text.replace(",", "."))
+    mark = np.float64("nan" if "#" in text else text.replace(",", "."))  # Windows' '1.#QNAN'.
+    if values.dtype.kind == "f" and np.isfinite(mark):  # The lowest double marks the lowest float.
+        mark = np.clip(mark, np.finfo(values.dtype).min, np.finfo(values.dtype).max)
     margin = abs(mark) * _NO_DATA_DIGITS if values.dtype.kind == "f" and np.isfinite(mark) else 0
     missing = (values >= mark - margin) & (values <= mark + margin)
     if values.dtype == np.uint8:  # One channel of a colour may well be 0 or 255.
@@ -126,7 +151,7 @@ def _with_last_band(
     missing = None if missing is None else missing[..., :colours]
     shown = replace(image, values=image.values[..., :colours], missing=missing)
     # GDAL marks any fourth band as alpha. A map's real alpha is opaque wherever there is ground.
-    may_be_light = spec.intensity == "calibrated" and _is_map(page)
+    may_be_light = spec.intensity == "calibrated" and (_is_map(page) or _is_light(last))
     is_mostly_opaque = 2 * np.count_nonzero(last == opaque(last)) >= np.count_nonzero(last)
     if _marks_alpha(page) and (is_mostly_opaque or not may_be_light):
         return replace(shown, opacity=last), ()

@@ -8,8 +8,12 @@ from fedwild.config.schema import task_names, task_options_type
 from fedwild.data.annotated.label_formats import name_of
 from fedwild.data.files import Files, is_leftover, open_files
 from fedwild.data.formats import is_image, suffix_of
+from fedwild.data.options import DataOptions
 from fedwild.data.reader import Reader
 from fedwild.data.sources import manifest_inside
+from fedwild.data.sources.columns import NoLabels
+from fedwild.data.sources.manifest import Manifest
+from fedwild.errors import InputError
 from fedwild.tasks.maps.folders import MASK_NAME
 from fedwild.tasks.maps.options import MADE_OF_COLOURS, TargetName
 
@@ -32,13 +36,20 @@ def tasks_that_fit(source: str | Path) -> list[str]:
         return []
     files = open_files(location)
     paths = [path for path in files.walk() if not path.endswith("/") and not is_leftover(path)]
-    if manifest_inside(files, paths):
-        return []
+    manifest = manifest_inside(files, paths)
     names = dict.fromkeys([*_PREFERRED, *task_names()])
     unfit = _ruled_out(files, paths)
-    return [
-        name for name in names if name not in unfit and reader_of(name).recognises(files, paths)
-    ]
+    fitting = [n for n in names if n not in unfit and reader_of(n).recognises(files, paths)]
+    return [] if fitting and manifest and _gives_labels(files, manifest) else fitting
+
+
+def _gives_labels(files: Files, manifest: str) -> bool:
+    """Beside boxes or masks, a manifest may give only patients and splits."""
+    try:
+        Manifest(files, manifest, DataOptions()).columns.labels()
+    except InputError as error:
+        return not isinstance(error, NoLabels)
+    return True
 
 
 def _ruled_out(files: Files, paths: Sequence[str]) -> set[str]:

@@ -15,6 +15,7 @@ import onnxruntime
 from PIL import Image, ImageOps
 
 NEEDS_FEDWILD = "this example cannot read it as training did; use `fedwild predict`"
+WINDOWED = ("CR", "DX", "MG", "MR")
 
 
 def files(paths: list[str]) -> Iterator[str]:
@@ -46,7 +47,12 @@ def read(path: str, spec: dict[str, Any]) -> Any:
     if image.mode.startswith(("I", "F")):
         return scaled(np.asarray(image), spec, spec["intensity_range"])
     if start.startswith(b"\x89PNG") and start[24] == 16:
-        raise ValueError(NEEDS_FEDWILD)
+        import imagecodecs
+
+        if start[25] != 2 or Image.open(path).getexif():  # Not plain RGB.
+            raise ValueError(NEEDS_FEDWILD)
+        values = imagecodecs.png_decode(Path(path).read_bytes())
+        return scaled(values, spec, spec["intensity_range"])
     if not (spec["bands"] and image.mode in ("L", "LA", "RGBA")):
         paper = Image.new("RGBA", image.size, "white")
         image = Image.alpha_composite(paper, image.convert("RGBA")).convert("RGB")
@@ -63,7 +69,12 @@ def read_tiff(path: str, spec: dict[str, Any]) -> Any:
         tags, is_new = page.tags, spec["intensity"] == "calibrated"
         no_data = tags.valueof("GDAL_NODATA") if is_new else None
         is_photo = page.samplesperpixel in (1, 3) or not (is_new and page.is_geotiff)
-        if "C" in tiff.series[0].axes:
+        if is_new and page.samplesperpixel == 4 and page.photometric == 2:
+            # A fourth band that is seldom clear or opaque may be infrared.
+            last = np.take(page.asarray(), 3, page.axes.index("S"))
+            is_photo = is_photo and np.isin(last, (0, 255)).mean() >= 0.05
+        axes = tiff.series[0].axes
+        if "C" in axes or axes == "QYX" or (spec["bands"] and axes == "IYX"):
             raise ValueError(NEEDS_FEDWILD)
         if page.bitspersample <= 8 and page.samplesperpixel <= 4 and is_photo and not no_data:
             return None
@@ -76,7 +87,10 @@ def read_tiff(path: str, spec: dict[str, Any]) -> Any:
     if has_units and not ends:
         raise ValueError("its values have units, and the model has no range for them")
     if no_data:
-        missing = np.isclose(values, float(no_data), 1e-5 * (stored.dtype.kind == "f"), 0)
+        mark = max(
+            float(no_data), np.finfo(stored.dtype).min if stored.dtype.kind == "f" else -np.inf
+        )
+        missing = np.isclose(values, mark, 1e-5 * (stored.dtype.kind == "f"), 0)
         values[missing[..., :3].all(axis=2) if stored.dtype == np.uint8 else missing] = np.nan
     if is_new and page.bitspersample < 8 * stored.itemsize:
         ends = ends or (0, 2**page.bitspersample - 1)
@@ -84,13 +98,22 @@ def read_tiff(path: str, spec: dict[str, Any]) -> Any:
 
 
 def read_dicom(path: str, spec: dict[str, Any]) -> Any:
-    """Read a classic grey file: CT, or any for which the model has a range."""
+    """Read a classic grey file: CT, radiographs and MR with a window, or any by a set range."""
     import pydicom
 
     data, ends = pydicom.dcmread(path), spec["intensity_range"]
     is_ct = data.get("Modality") == "CT" and "LOCALIZER" not in data.get("ImageType", ())
     is_in_units = is_ct and "RescaleIntercept" in data and data.get("RescaleType", "HU") == "HU"
-    is_classic = data.PhotometricInterpretation == "MONOCHROME2" and "NumberOfFrames" not in data
+    is_classic = (
+        data.PhotometricInterpretation[:-1] == "MONOCHROME" and "NumberOfFrames" not in data
+    )
+    has_window = data.get("WindowWidth") and "VOILUTFunction" not in data
+    is_unitless = (
+        not str(data.get("RescaleType", "")).upper().startswith("H") and "Units" not in data
+    )
+    if not ends and has_window and is_unitless and data.get("Modality") in WINDOWED:
+        centre, width = (float(np.ravel(v)[0]) for v in (data.WindowCenter, data.WindowWidth))
+        ends = centre - width / 2, centre + width / 2 - (width > 1)
     if not (is_classic and spec["intensity"] == "calibrated" and (is_in_units or ends)):
         raise ValueError(NEEDS_FEDWILD)
     stored = data.pixel_array
@@ -102,7 +125,10 @@ def read_dicom(path: str, spec: dict[str, Any]) -> Any:
         values[(stored >= marks.min()) & (stored <= marks.max())] = np.nan
     if not ends:
         values = np.interp(values, spec["hounsfield"]["units"], spec["hounsfield"]["levels"])
-    return scaled(values, spec, ends or (0, 255))
+    black, white = ends or (0, 255)
+    if data.PhotometricInterpretation == "MONOCHROME1":
+        values = black + white - values
+    return scaled(values, spec, (black, white))
 
 
 def scaled(values: Any, spec: dict[str, Any], ends: Any, may_be_shares: bool = False) -> Any:

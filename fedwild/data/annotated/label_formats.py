@@ -20,7 +20,10 @@ PRECEDENCE: tuple[Split | None, ...] = (None, "train", "val", "test")
 """An image that is given two splits stays in the later one."""
 
 _FILES_SAMPLED = 20
-_ROLES = ("images", "jpegimages", "img", "labels", "annotations", "ann", "json")
+_ROLES = (
+    *("images", "image", "jpegimages", "imgs", "img", "pics", "pictures", "photos"),
+    *("labels", "label", "annotations", "annotation", "ann", "jsons", "json", "labelme"),
+)
 
 
 @dataclass

@@ -8,7 +8,9 @@ from fedwild.data.contract import Split
 from fedwild.data.files import existing_path, is_leftover, open_files
 from fedwild.data.formats import suffix_of
 from fedwild.data.listing import Domain, Listing, split_named
+from fedwild.data.options import DataOptions
 from fedwild.data.sources import keep_only
+from fedwild.data.sources.manifest import complete_from_tables, tables_near_the_top
 from fedwild.errors import InputError
 
 Paths = Sequence[str]
@@ -51,6 +53,13 @@ def list_domains(
         )
     if own_domain is not None:
         keep_only(listing, own_domain)
+    return listing
+
+
+def with_tables(listing: Listing, options: DataOptions) -> Listing:
+    """Give the examples their patients and splits from the tables that nothing else has read."""
+    if options.checks_layout:
+        complete_from_tables(listing, tables_near_the_top(listing.ignored), options)
     return listing
 
 

@@ -44,11 +44,15 @@ class Drawing(NamedTuple):
 
 
 def labelme_files(paths: Paths) -> Paths:
-    """Return the JSON files here or in a split's folders, if some are named after images."""
+    """Return the JSON files here or in a split's folders, if some are named after images.
+
+    Where there is no image at all, several such files may hold theirs.
+    """
     keys = {path: pairing_key(path) for path in paths if suffix_of(path) == "json"}
     keys = {path: key for path, key in keys.items() if "/" not in key or below_split(key) != key}
     images = {pairing_key(path) for path in paths if suffix_of(path) in _PICTURES} if keys else ()
-    return list(keys) if any(key in images for key in keys.values()) else []
+    are_alone = len(keys) > 1 and not images and 2 * len(keys) > len(paths)
+    return list(keys) if are_alone or any(key in images for key in keys.values()) else []
 
 
 def read_labelme(folder: DomainFolder, labels: Paths) -> Iterator[Drawing]:
@@ -68,6 +72,7 @@ def read_labelme(folder: DomainFolder, labels: Paths) -> Iterator[Drawing]:
         folder.used.add(source)
         found = images.get(pairing_key(folder.inside(source)), [])
         name = str(content.get("imagePath") or source)
+        found = found or ([source] if content.get("imageData") else [])
         if image := found[0] if len(found) == 1 else folder.find_image(name, source):
             size = declared_size(content.get("imageWidth"), content.get("imageHeight"))
             yield Drawing(image, folder.split_of(image), size, shapes)

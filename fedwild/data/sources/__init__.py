@@ -8,6 +8,7 @@ from pathlib import Path, PurePosixPath
 from fedwild.data.classes import class_key, tidy_name
 from fedwild.data.files import Files, Folder, existing_path, is_leftover, open_files
 from fedwild.data.formats import suffix_of
+from fedwild.data.groups import NONE
 from fedwild.data.listing import Listing, some_of
 from fedwild.data.options import DataOptions
 from fedwild.data.sources import manifest
@@ -101,7 +102,16 @@ def _list_path(path: Path, own_domain: str | None, options: DataOptions, classes
         )
     files = open_files(path)
     paths = list(files.walk())
-    inside = manifest_inside(files, paths)
+    listing = _list_files(files, paths, own_domain, options, classes)
+    if options.checks_layout and options.split_column != NONE:
+        manifest.split_by_lists(listing, paths)
+    return listing
+
+
+def _list_files(
+    files: Files, paths: list[str], own_domain: str | None, options: DataOptions, classes: bool
+) -> Listing:
+    path, inside = files.location, manifest_inside(files, paths)
     name = PurePosixPath(inside or "").parent.name or (path.name if path.is_dir() else path.stem)
     domain = tidy_name(own_domain or name) or "data"
     if inside:

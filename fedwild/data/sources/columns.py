@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Container, Iterable, Sequence
 from functools import cache
+from itertools import pairwise
 from typing import NoReturn
 
 from fedwild.data.classes import class_key, tidy_name
@@ -34,9 +35,11 @@ _LIKE_A_SPLIT = re.compile(
     r".*(split|partition)s?(id|name)?|(data|sub)?set|usage|(is|in|for)?(train|test|val)"
     r"(ing|id|idation)?(or)?(val|test)*(set|image|flag)?"
 )
+_LIKE_SCORED = re.compile(r"test|val(id|$)|eval|h[oe]ldout|tun(e|ing)")
+_LIKE_AN_ID = re.compile(r".*(ids?|no|nr|number)")
 _LIKE_A_BOX = re.compile(r"[xy]min|bbox.*|x1")
 _FLAGS = {"true": 1.0, "false": 0.0}
-_JOINTS = re.compile(r"\s*[,+/&\s]\s*")
+_JOINTS = re.compile(r"\s*(?:[,+/&]|\band\b|\s(?!\s*(?:[,+/&]|and\b)))\s*")
 
 
 class NoLabels(InputError):
@@ -66,7 +69,7 @@ class Columns:
     def __init__(self, table: Table, name: str, options: DataOptions) -> None:
         self.name, self.titles, self._options = name, list(map(tidy_name, table.header)), options
         self._keys = list(map(title_key, self.titles))
-        self.notes: list[str] = []
+        self.notes = [table.note] if table.note else []
         self.settings_used: set[str] = set()
         self.numbers: list[int] = []
         self._rows: list[list[str]] = []
@@ -154,6 +157,12 @@ class Columns:
             return None if meant == NONE else as_written.get(_value(meant), meant)
 
         return list(map(label, cells))
+
+    def agrees_with(self, classes: Iterable[str | None]) -> bool:
+        """Say whether the first rows' labels, if any, are these classes under whatever names."""
+        at = self._roles.get("label", next(iter(self._label_columns()), None))
+        pairs = {pair for pair in zip(self._cells(at)[:2000], classes, strict=False) if all(pair)}
+        return len(pairs) == len(dict(pairs)) == len({name for _, name in pairs})
 
     def _holds_flags(self, at: int) -> bool:
         """Say whether a column is one of 1, 0 and -1, but for some stray cells."""
@@ -264,6 +273,9 @@ class Columns:
             return True
         if is_titled and len(counts) > 1 and all(_value(c) in (0, 1, 2, 3) for c in counts):
             return True
+        trained = {cell for cell in counts if title_key(cell).startswith("train")}
+        if trained and any(_LIKE_SCORED.search(title_key(c)) for c in counts.keys() - trained):
+            return True
         # A lone 'valid' is a status, and a few of 'train' among other words are vehicles.
         kinds, most = set(named.values()), 2 * sum(counts[cell] for cell in named) > counts.total()
         return len(kinds) > 1 or (most and kinds != {"val"})
@@ -275,10 +287,24 @@ class Columns:
             spelt = cache(lambda cell: class_key(cell.removesuffix(".0")))
         for rank, at in enumerate(self._group_columns(labels)):
             prefix, title = f"{self._keys[at]} " if rank else "", self.titles[at]
+            self._refuse_ids_given_once(at)
             for row, cell in enumerate(self._cells(at)):
                 if not groups[row][0] and spelt(cell):
                     groups[row] = prefix + spelt(cell), title
         return groups
+
+    def _refuse_ids_given_once(self, at: int) -> None:
+        """Merged cells, once saved as text, leave an id on the first of its rows alone."""
+        cells = self._cells(at)
+        gaps = [row for row, pair in enumerate(pairwise(cells), 1) if pair[0] and not pair[1]]
+        ids = [cell for cell in cells if cell]
+        is_sparse = len(gaps) > max(1, len(ids) / 2) and len(ids) == len(set(ids))
+        if is_sparse and cells[0] and self._options.checks_layout:
+            self.refuse(
+                gaps[0],
+                f"its blank '{self.titles[at]}' may mean the one above. Repeat the id on each of "
+                "its rows, and write NA where there is none",
+            )
 
     def _group_columns(self, labels: Sequence[str | None]) -> list[int]:
         if title := self._options.group_by:
@@ -295,7 +321,7 @@ class Columns:
             if not (ids := set(map(group_id, set(cells))) - {""}):
                 continue
             # A plain 'eye' or 'lesion' may hold a side or a kind, and a 'person' be the class.
-            are_ids = len(ids) > 12 or (len(ids) > 2 and all(re.search(r"\d", i) for i in ids))
+            are_ids = _are_ids(ids)
             pairs = set(zip(cells, labels, strict=False))
             is_class = 2 < len(ids) == len(set(labels)) == len(pairs)
             if is_class or (match["bare"] and not are_ids and not (patient and len(ids) > 2)):
@@ -305,7 +331,22 @@ class Columns:
                 )
             else:
                 found.append((not patient, -sum(map(bool, cells)) / len(ids), at))
+        if found and given and not any(re.search(r"\d", c) for c in set(self._cells(given[0]))):
+            kinds = set(map(group_id, set(self._cells(given[0])))) - {""}
+            given = given if _are_ids(kinds) or not kinds else []  # A study's arms, say.
+        if not (given or found):
+            self._note_repeated_ids(labels)
         return given + [at for *_, at in sorted(found)]
+
+    def _note_repeated_ids(self, labels: Sequence[str | None]) -> None:
+        for at in self._matching(_LIKE_AN_ID):
+            cells = [cell for cell in self._cells(at) if cell]
+            count = len(set(cells))
+            if max(2, len(set(labels)), len(cells) / 100) < count < len(cells):
+                self.notes.append(
+                    f"{self.name}: rows share the values of '{self.titles[at]}'. If those are "
+                    "patients or the like, keep each in one split with data.group_by."
+                )
 
     def _cells(self, at: int | None) -> list[str]:
         return [""] * len(self._rows) if at is None else [row[at] for row in self._rows]
@@ -339,9 +380,13 @@ class Columns:
 def _value(cell: str) -> float | str:
     """Return what is equal for a cell however a spreadsheet wrote it: 1, 1.0, '1,0' and TRUE."""
     key = class_key(cell).replace("\N{MINUS SIGN}", "-")
-    if re.fullmatch(r"[-+]?\d+([.,]\d+)?(e[-+]\d+)?", key):
+    if re.fullmatch(r"[-+]?\d+([.,]\d+)?(e[-+]\d+)?", key) and " " not in cell.strip():
         return float(key.replace(",", "."))
     return _FLAGS.get(key, key or "blank")
+
+
+def _are_ids(values: set[str]) -> bool:
+    return len(values) > 12 or (len(values) > 2 and all(re.search(r"\d", v) for v in values))
 
 
 def _meanings(pairs: Sequence[str]) -> dict[float | str, str]:

@@ -6,6 +6,9 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
+import numpy as np
+from PIL import Image
+
 from fedwild.data import limits
 from fedwild.data.classes import class_key, refuse_ambiguity, tidy_name
 from fedwild.data.contract import Split
@@ -13,6 +16,7 @@ from fedwild.data.files import Files, Unreadable, is_leftover, loosely
 from fedwild.data.findings import Finding
 from fedwild.data.formats import is_image, is_volume, suffix_of, why_unsupported
 from fedwild.data.listing import Domain, Entry, Listing, Problem, some_of, split_named
+from fedwild.data.raster import blaming_the_file, check_pixel_count, open_raster
 from fedwild.data.sources.tables import decode_text
 from fedwild.errors import InputError
 from fedwild.text import counted
@@ -23,10 +27,14 @@ _TAG = (
     r"|roi|superpixels)"
 )
 _ANY_TAG = re.compile(_TAG)
+_MASKS_FOLDER = re.compile(rf"(?<![a-z]){_TAG}(?![a-z])|(masks?|truth)$")
 _MASK_NAMES = (
     re.compile(rf"(.+?)(?:\.[a-z]{{3,4}})?(?:[-_. ]+|(?<=[0-9)])){_TAG}(?:[-_ ]*\(?[0-9]+\)?)?"),
     re.compile(rf"{_TAG}[-_ ]+(.+)"),
 )
+_GAP = re.compile(r"[-_. ](?=[^\W\d_])")
+_MOST_MASK_VALUES, _MOST_ENDINGS = 8, 20
+_SAYS_NOTHING = ("set", "data", "dataset", "images", "imgs")
 _HOLDS_IMAGES = re.compile(r"(test[-_]?)?(images?|imgs?)|unknown")
 _LIST_OF_LABELS = re.compile(r".*(annotations?|labels?)\.txt", re.IGNORECASE)
 
@@ -70,7 +78,8 @@ def list_folders(
     With `checks_layout`, masks are no examples, and a split's folder of images is no class.
     """
     listing, paths = Listing(files), list(paths)
-    masks = masks_among(p for p in paths if _may_be_image(files, p)) if checks_layout else set()
+    images = (path for path in paths if _may_be_image(files, path))
+    masks = masks_among(files, images) if checks_layout else set()
     volumes = {path for path in paths if is_volume(path) and not is_leftover(path)}
     # Beside images, a folder of volumes is no class. Alone, they are refused as volumes.
     if volumes and any(path not in volumes and is_example(files, path) for path in paths):
@@ -78,6 +87,10 @@ def list_folders(
         paths = [path for path in paths if path not in volumes]
     root = _grow_tree(paths, listing, lambda f, path: path not in masks and is_example(f, path))
     root = _unwrap(root, listing)
+    if checks_layout:
+        for branch in (*root.filled, root):
+            _join_named_splits(branch, listing)
+        root = _unwrap(root, listing)
     note_masks(listing, masks)
     if own_domain is not None:
         _add_domain(listing, _own_branch(root, own_domain), own_domain)
@@ -93,7 +106,7 @@ def list_folders(
     return listing
 
 
-def masks_among(paths: Iterable[str]) -> set[str]:
+def masks_among(files: Files, paths: Iterable[str]) -> set[str]:
     """Return the images that are named as a neighbour is, but for a mask's tag."""
     stems = {path: posixpath.splitext(path)[0].lower() for path in paths}
     known, masks = set(stems.values()), set()
@@ -111,7 +124,76 @@ def masks_among(paths: Iterable[str]) -> set[str]:
             neighbours += [f"{home}/{each}" for home in homes for each in (name, *names)]
         if not known.isdisjoint(neighbours):
             masks.add(path)
-    return masks
+    return masks | _masks_by_content(files, {p: s for p, s in stems.items() if p not in masks})
+
+
+def _masks_by_content(files: Files, stems: dict[str, str]) -> set[str]:
+    """Any other ending, such as '_tumor', marks masks if its files are flat beside their images."""
+    by_stem, pairs = {stem: path for path, stem in stems.items()}, dict[str, list[list[str]]]()
+    for path, stem in sorted(stems.items()):
+        name = posixpath.basename(stem)
+        ends = (name[gap.start() :] for gap in _GAP.finditer(name, 1))
+        if end := next((end for end in ends if stem.removesuffix(end) in by_stem), None):
+            pair = [path, by_stem[stem.removesuffix(end)]]
+            pairs.setdefault(re.sub("[0-9]+", "0", end), []).append(pair)
+    return {
+        mask
+        for own in sorted(pairs.values(), key=len)[-_MOST_ENDINGS:]
+        if all(_is_flat(files, mask) and not _is_flat(files, image) for mask, image in own[:3])
+        for mask, _ in own
+    }
+
+
+def folder_of_masks(listing: Listing) -> str | None:
+    """Return a class that is named as masks are, and whose files are flat unlike the others."""
+    for domain in listing.domains.values():
+        for name in sorted(domain.classes):
+            if _MASKS_FOLDER.search(name.lower()):
+                own = [entry.path for entry in domain.entries if entry.label == name][:3]
+                rest = [entry.path for entry in domain.entries if entry.label != name][:3]
+                flat = [_is_flat(listing.files, path) for path in own + rest]
+                if own and all(flat[: len(own)]) and not all(flat):
+                    return name
+    return None
+
+
+def _is_flat(files: Files, path: str) -> bool:
+    try:
+        with files.open(path, limits.MAX_IMAGE_BYTES) as file, blaming_the_file("image"):
+            image = open_raster(file)
+            check_pixel_count(*image.size)
+            sample = np.asarray(image.resize((64, 64), Image.Resampling.NEAREST))
+    except Unreadable:
+        return False
+    return len(np.unique(sample)) <= _MOST_MASK_VALUES
+
+
+def _join_named_splits(branch: Branch, listing: Listing) -> None:
+    """Make 'seg_train' and 'seg_test' the splits of one domain, and not two domains."""
+    families: dict[str, dict[Split, Branch]] = {}
+    for folder in branch.filled:
+        words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[^\W_A-Za-z]+", folder.name)
+        splits = [*filter(None, map(split_named, words))]
+        rest = (w for w in words if not split_named(w) and w.lower() not in _SAYS_NOTHING)
+        if folder.depth and len(splits) == 1:
+            family = families.setdefault("_".join(rest), {})
+            if family.setdefault(splits[0], folder) is not folder:
+                return
+    for name, family in families.items():
+        is_plain = all(split_named(folder.name) for folder in family.values())
+        if "train" not in family or len(family) < 2 or is_plain or name in branch.folders:
+            continue
+        home = Branch(name) if name else branch
+        for split, folder in family.items():
+            del branch.folders[folder.name]
+            home.depths.update({depth + 1: n for depth, n in folder.depths.items() if name})
+            inner = _unwrap(folder, listing)
+            home.folders[split] = Branch(split, inner.images, inner.folders, inner.depths)
+        if name:
+            branch.folders[name] = home
+            branch.depths.subtract(home.depths)
+            branch.depths.update({depth + 1: n for depth, n in home.depths.items()})
+        listing.notes.append(f"{some_of(f.name for f in family.values())} are read as splits.")
 
 
 def note_masks(listing: Listing, masks: set[str]) -> None:

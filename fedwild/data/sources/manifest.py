@@ -1,8 +1,9 @@
 """A manifest: a table with a row for each image."""
 
+import json
 import posixpath
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache, cached_property
 from typing import cast
 
@@ -10,18 +11,20 @@ from fedwild.data import limits
 from fedwild.data.classes import class_key, tidy_name
 from fedwild.data.contract import Split
 from fedwild.data.files import Files, Unreadable, is_leftover, loosely
-from fedwild.data.formats import is_image, suffix_of
-from fedwild.data.groups import NONE
+from fedwild.data.formats import IMAGE_SUFFIXES, is_image, suffix_of
+from fedwild.data.groups import NONE, group_id
 from fedwild.data.listing import Entry, Listing, Problem, some_of, split_named
 from fedwild.data.options import DataOptions
 from fedwild.data.sources.columns import Columns, NoLabels, header_tests
 from fedwild.data.sources.folders import masks_among, note_masks
 from fedwild.data.sources.tables import read_table
 from fedwild.errors import InputError
+from fedwild.text import counted
 
 SUFFIXES = frozenset({"csv", "tsv", "tab", "txt", "xlsx", "xlsm", "xls"})
 _LIKE_NO_LABEL = frozenset({"na", "n/a", "#n/a", "nan", "null", "?", "-"})
 _MOST_TABLES = 20
+_NUMBER = re.compile(r"[0-9]+([.,]0+)?")
 
 
 class Manifest:
@@ -73,6 +76,11 @@ class Manifest:
             paths[row] = found[0] if found else paths[row]
         return paths
 
+    def sure_paths(self) -> Iterator[str]:
+        """Yield each row's file, or '' unless there is just one."""
+        for found in map(self._found, self._cells):
+            yield found[0] if len(found) == 1 else ""
+
     def _is_file(self, path: str) -> bool:
         is_folder = not suffix_of(path) and self.files.stamp(f"{path}/.") is not None
         return self.files.stamp(path) is not None and not is_folder
@@ -87,11 +95,28 @@ class Manifest:
             return [path]
         wanted = loosely(posixpath.normpath(cell.replace("\\", "/")))
         wanted = wanted.removeprefix(f"{loosely(self.files.location.name)}/")
-        return [
-            path
-            for path in self._by_name.get(posixpath.basename(wanted), ())
-            if any(f"/{each}".endswith(f"/{wanted}") for each in _with_and_without_suffix(path))
-        ]
+        # Images may have been converted since the table was made, as from DICOM to PNG.
+        stem = posixpath.splitext(wanted)[0] if suffix_of(wanted) in IMAGE_SUFFIXES else wanted
+        found = self._ending_alike(wanted) or self._ending_alike(stem)
+        if not found and _NUMBER.fullmatch(wanted):  # A spreadsheet makes 7 or 7.0 of 007.
+            return self._by_number.get(group_id(wanted), [])
+        return found
+
+    def _ending_alike(self, wanted: str) -> list[str]:
+        """Return the files whose paths end as this one, or else those with which it ends."""
+        named = self._by_name.get(posixpath.basename(wanted), ())
+        spelt = [(path, f"/{each}") for path in named for each in _with_and_without_suffix(path)]
+        if found := [path for path, each in spelt if each.endswith(f"/{wanted}")]:
+            return found
+        within = [path for path, each in spelt if wanted.endswith(each)]  # Another machine's path.
+        return sorted(within, key=len)[-1:] if suffix_of(wanted) else within
+
+    @cached_property
+    def _by_number(self) -> dict[str, list[str]]:
+        found: dict[str, list[str]] = {}
+        for name in filter(_NUMBER.fullmatch, self._by_name):
+            found.setdefault(group_id(name), []).extend(self._by_name[name])
+        return found
 
     @cached_property
     def _by_name(self) -> dict[str, list[str]]:
@@ -137,7 +162,7 @@ class Manifest:
         self, listing: Listing, labels: Sequence[str | None], splits: Sequence[str | None]
     ) -> list[int]:
         """Return the rows that are examples, and note the others in the listing."""
-        masks = masks_among(self.paths) if self._options.checks_layout else set()
+        masks = masks_among(self.files, self.paths) if self._options.checks_layout else set()
         usable, unwanted = [], 0
         for row, (path, label, split) in enumerate(zip(self.paths, labels, splits, strict=True)):
             if path in masks or is_leftover(posixpath.basename(path)):
@@ -225,6 +250,10 @@ def list_by_tables(
             table = Manifest(files, path, options)
         except NoLabels:
             continue
+        if table.columns.has_boxes:
+            unlabelled.append(
+                NoLabels(f"{path} is a table of boxes. Export them as COCO, VOC or YOLO.")
+            )
         try:
             if table.names_images:
                 listings[path] = table.listing(domain, are_classes=are_classes)
@@ -280,8 +309,72 @@ def complete_from_tables(listing: Listing, tables: Sequence[str], options: DataO
             _complete(listing, table, entries)
 
 
+def split_by_lists(listing: Listing, paths: Iterable[str]) -> None:
+    """Give images without splits those of lists that lie with them, such as `test_list.txt`."""
+    lists = _lists_of_splits(paths)
+    entries = [entry for domain in listing.domains.values() for entry in domain.entries]
+    if not lists.keys() - {"train"} or any(entry.split for entry in entries):
+        return
+    homes = {e.path: domain.name for domain in listing.domains.values() for e in domain.entries}
+    named, told = _by_ending(homes), dict[str, Split]()
+    for split in sorted(lists, key=("train", "val", "test").index):  # The later one wins.
+        found = {path: own for path in lists[split] if (own := _listed(listing.files, path, named))}
+        if split != "train" and len(found) > len({homes[min(own)] for own in found.values()}):
+            raise InputError(
+                f"{some_of(found)} each list the {split} images. "
+                "Keep one, or set data.split_column=none."
+            )
+        for path, own in found.items():
+            told |= dict.fromkeys(own, split)
+            listing.notes.append(f"{path} lists {counted(len(own), f'{split} image')}.")
+        listing.ignored = [path for path in listing.ignored if path not in found]
+    for domain in listing.domains.values():
+        domain.entries = [entry._replace(split=told.get(entry.path)) for entry in domain.entries]
+
+
+def _lists_of_splits(paths: Iterable[str]) -> dict[Split, list[str]]:
+    lists: dict[Split, list[str]] = {}
+    for path in paths:
+        if suffix_of(path) == "txt" and path.count("/") <= 2 and not is_leftover(path):
+            name = posixpath.basename(path).lower().replace("trainval", "train")
+            if split := next(filter(None, map(split_named, re.findall("[a-z]+", name))), None):
+                lists.setdefault(split, []).append(path)
+    return lists
+
+
+def _by_ending(paths: Iterable[str]) -> dict[str, set[str]]:
+    named: dict[str, set[str]] = {}
+    for path in paths:
+        parts = path.split("/")
+        for end in ("/".join(parts[start:]) for start in range(len(parts))):
+            for name in _with_and_without_suffix(end):
+                named.setdefault(name, set()).add(path)
+    return named
+
+
+def _listed(files: Files, path: str, named: dict[str, set[str]]) -> set[str]:
+    """Return the images that a list's lines name, with or without a label after the name."""
+    try:
+        with files.open(path, limits.MAX_MANIFEST_BYTES) as file:
+            content = file.read()
+    except Unreadable:
+        return set()
+    text, listed = content.decode(json.detect_encoding(content), "replace"), set[str]()
+    for line in loosely(text.replace("\\", "/")).splitlines():
+        names = (line.strip(), re.split(r"[\s,;]", line.strip())[0])
+        if len(found := next(filter(None, (named.get(n.lstrip("./")) for n in names)), ())) > 1:
+            raise InputError(f"{path}: '{line}' fits several images. Write each one's path.")
+        listed.update(found)
+    return listed
+
+
 def _complete(listing: Listing, table: Manifest, entries: list[Entry]) -> None:
     label_of, columns = {entry.path: entry.label for entry in entries}, table.columns
+    if not columns.agrees_with(map(label_of.get, table.sure_paths())):
+        listing.notes.append(
+            f"{table.path} labels the images otherwise, and its labels are not used. "
+            "If they are the classes, give it as the path."
+        )
     has_splits = any(entry.split for entry in entries)
     splits = [None] * len(columns.numbers) if has_splits else columns.splits()
     if not (any(splits) or any(group for group, _ in columns.groups())):
@@ -289,15 +382,18 @@ def _complete(listing: Listing, table: Manifest, entries: list[Entry]) -> None:
     labels = [label_of.get(path) for path in table.paths]
     told = dict(zip(table.paths, zip(splits, columns.groups(labels), strict=True), strict=True))
 
-    def completed(entry: Entry) -> Entry:
+    def completed(entry: Entry, domain: str) -> Entry:
         split, (group, title) = told.get(entry.path, (None, ("", "")))
         entry = entry._replace(split=entry.split or cast(Split, split))
-        return entry if entry.group else entry._replace(group=group, grouped_by=title)
+        is_implied = group and not entry.grouped_by and entry.group.startswith(f"{domain}/")
+        is_kept = entry.group and not is_implied  # A patient outranks a pair of names.
+        return entry if is_kept else entry._replace(group=group, grouped_by=title)
 
     for domain in listing.domains.values():
-        domain.entries = [e for e in map(completed, domain.entries) if cast(str, e.split) != NONE]
+        own = (completed(entry, domain.name) for entry in domain.entries)
+        domain.entries = [entry for entry in own if cast(str, entry.split) != NONE]
+    listing.ignored = [path for path in listing.ignored if path != table.path]
     listing.notes += dict.fromkeys(columns.notes)
     listing.settings_used |= columns.settings_used
-    listing.notes.append(
-        f"{table.path} is read only for groups and splits. To take its labels, give it as the path."
-    )
+    hint = " To take its labels, give it as the path." if any(labels) else ""
+    listing.notes.append(f"{table.path} is read only for groups and splits.{hint}")

@@ -18,6 +18,13 @@ from fedwild.errors import InputError
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN = 50
 _OLD_OFFICE_SIGNATURE = b"\xd0\xcf\x11\xe0"
+# What Windows-1252 makes of other code pages: rare signs, and accents outside a Latin word.
+_NOT_WESTERN = re.compile(
+    rb"[^\0-\x7f\x80\x85\x91-\x97\xa0\xa7\xaa\xb0-\xb2\xb4\xb5\xba\xc0-\xff]"
+    rb"|[\xc0-\xff]{4}|(?<![A-Za-z\xc0-\xff])(?![\xe0\xe8\xe9\xd7]\B)[\xc0-\xff]++(?![A-Za-z])"
+    rb"|[\x80-\xbf]{3}|[\xc2\xc3][\x80-\xbf]"
+)
+_MERGED = re.compile(rb'mergeCell ref="([A-Z]{1,3}[0-9]{1,7}:[A-Z]{1,3}[0-9]{1,7})"')
 
 Row = tuple[int, list[str]]
 IsHeader = Callable[[list[str]], bool]
@@ -29,18 +36,27 @@ class Table:
 
     header: list[str]
     rows: Iterator[Row]
+    note: str = ""
+    """What its users should know of how it was read."""
 
 
 def decode_text(content: bytes, name: str) -> str:
-    """Return a file's text. Only Unicode is read, as a code page could only be guessed."""
+    """Return a file's text, which is Unicode or plainly West European. No other page is guessed."""
     try:
-        return content.decode(json.detect_encoding(content))
+        return content.decode("cp1252" if _is_western(content) else json.detect_encoding(content))
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
         raise InputError(
-            f"{name}, line {line:,}: its encoding is not UTF-8 or UTF-16, so names could be "
-            "misread. Save it as UTF-8 (in Excel, as 'CSV UTF-8' or xlsx)."
+            f"{name}, line {line:,}: its encoding is not Unicode or Windows-1252, so names could "
+            "be misread. Save it as UTF-8 (in Excel, as 'CSV UTF-8' or xlsx)."
         ) from None
+
+
+def _is_western(content: bytes) -> bool:
+    """Tell Excel's plain "CSV" of Western Europe and the Americas."""
+    if content.isascii() or json.detect_encoding(content) != "utf-8":
+        return False
+    return content.decode(errors="ignore").isascii() and not _NOT_WESTERN.search(content)
 
 
 def read_table(content: bytes, name: str, is_header: IsHeader) -> Table | None:
@@ -50,7 +66,10 @@ def read_table(content: bytes, name: str, is_header: IsHeader) -> Table | None:
     if content.startswith(b"PK\x03\x04"):
         return _read_workbook(content, name, is_header)
     _check_rows(max(content.count(b"\n"), content.count(b"\r")) - 1, name)
-    return _read_text(decode_text(content, name), name, is_header)
+    table = _read_text(decode_text(content, name), name, is_header)
+    if table and _is_western(content):
+        table.note = f"{name} is read as Windows-1252. If accents look wrong, save it as UTF-8."
+    return table
 
 
 def _check_rows(count: int, name: str) -> None:
@@ -128,12 +147,31 @@ def _visible_sheets(content: bytes, name: str) -> list[Any]:
 def _sheet_rows(sheet: Any, name: str) -> Iterator[Row]:
     sheet.reset_dimensions()  # Some programs record a wrong size, which would cut rows off.
     try:
+        merged, above = _merged_downwards(sheet), dict[int, tuple[int, str]]()
         for number, row in enumerate(sheet.iter_rows(), start=1):
             _check_rows(number - 1, name)
             if any(cells := [_cell_text(cell) for cell in row]):
+                for at, last in merged.get(number, ()):
+                    above[at] = last, "".join(cells[at : at + 1])
+                above = {at: each for at, each in above.items() if each[0] >= number}
+                for at, (_, text) in above.items():
+                    cells += [""] * (at + 1 - len(cells))
+                    cells[at] = text
                 yield number, cells
     except (SyntaxError, ValueError, LookupError, zipfile.BadZipFile) as error:
         raise InputError(f"{name} cannot be read as xlsx ({error}). Save it as CSV.") from None
+
+
+def _merged_downwards(sheet: Any) -> dict[int, list[tuple[int, int]]]:
+    """Return the column and last row of the merged cells that begin in each row."""
+    from openpyxl.utils import range_boundaries
+
+    merged: dict[int, list[tuple[int, int]]] = {}
+    with sheet._get_source() as source:  # A sheet that is only read has no `merged_cells`.
+        for span in _MERGED.findall(source.read()):
+            column, first, _, last = range_boundaries(span.decode())
+            merged.setdefault(first, []).append((column - 1, last))
+    return merged
 
 
 def _cell_text(cell: Any) -> str:

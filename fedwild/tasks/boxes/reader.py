@@ -7,6 +7,7 @@ from pathlib import Path
 from fedwild.data.annotated import shape_files
 from fedwild.data.annotated.frames import find_frame
 from fedwild.data.annotated.label_formats import Format, list_formats, recognise
+from fedwild.data.annotated.layout import with_tables
 from fedwild.data.decoding import Decoded
 from fedwild.data.files import Files, Unreadable
 from fedwild.data.listing import Entry, Listing
@@ -55,7 +56,7 @@ class Boxes(Reader):
                     entry._replace(attributes=entry.attributes or unknown)
                     for entry in domain.entries
                 ]
-        return listing
+        return with_tables(listing, self.options)
 
     def decode(
         self, files: Files, entry: Entry, classes: Sequence[str], options: DataOptions

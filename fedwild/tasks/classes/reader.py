@@ -9,6 +9,7 @@ from fedwild.data.formats import suffix_of
 from fedwild.data.listing import Listing, some_of
 from fedwild.data.reader import Reader
 from fedwild.data.sources import list_source
+from fedwild.data.sources.folders import folder_of_masks
 from fedwild.errors import InputError
 from fedwild.tasks.recognition import tasks_that_fit
 
@@ -43,6 +44,11 @@ class LabelledImages(Reader):
                     f"{listing.files.location} for classes. {advice}"
                 )
             listing.notes.append(f"The folders were read as classes. {advice}")
+        if self.options.checks_layout and (name := folder_of_masks(listing)):
+            raise InputError(
+                f"The class '{name}' of {listing.files.location} seems to be masks. For "
+                "task=segmentation, call the folders images and masks. If it is a class, rename it."
+            )
         return listing
 
 

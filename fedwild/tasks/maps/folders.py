@@ -229,10 +229,12 @@ def _split(folder: str) -> Split | None:
 
 
 def _split_and_role(folder: str) -> tuple[Split, str] | None:
-    """Read a name such as 'train_masks' or 'images_val'."""
+    """Read a name such as 'train_masks', 'images_val' or 'Task1_Training_GroundTruth'."""
     words = folder_key(folder).split("_")
     rest = "_".join(word for word in words if not split_named(word))
     split = split_of_name(folder)
+    if split and not role_of(rest) and len(words) > 2:
+        rest = "images" if words[-1] in ("input", "data") else words[-1]
     return (split, rest) if split and role_of(rest) else None
 
 

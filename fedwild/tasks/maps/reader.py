@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from fedwild.data.annotated.frames import find_frame
 from fedwild.data.annotated.label_formats import holds_any, recognise
-from fedwild.data.annotated.layout import Paths, domain_folders, list_domains
+from fedwild.data.annotated.layout import Paths, domain_folders, list_domains, with_tables
 from fedwild.data.annotations import MAP_CHANNELS, Annotations
 from fedwild.data.decoding import Decoded, in_rgb, read_picture, to_input
 from fedwild.data.files import Files, Unreadable, is_leftover
@@ -166,7 +166,7 @@ class Maps(Reader):
             lister.refuse_lacking()
             raise
         lister.finish(listing)
-        return listing
+        return with_tables(listing, self.options)
 
     def decode(
         self, files: Files, entry: Entry, classes: Sequence[str], options: DataOptions

@@ -289,3 +289,107 @@ def test_settings_that_are_used_pass(files, tables, settings, classes):
 def test_a_model_from_a_table_scores_plain_folders(files):
     [site] = scoring_sets(files(IN_FOLDERS), DataOptions(label_column="dx"), LABELLED_IMAGES)
     assert site.count("test") == 2
+
+
+@pytest.mark.parametrize("cells", [["TRAIN", "holdout", "holdout"], ["train", "a_test", "b_test"]])
+def test_a_column_of_training_and_unknown_splits_is_refused(cells, manifest, listed):
+    with pytest.raises(InputError, match=r"is not a split. In the column 'phase'"):
+        listed(manifest("label,phase", [["a", cell] for cell in cells]))
+
+
+@pytest.mark.parametrize("cells", [["0", "1", "0 1"], ["rust", "scab", "rust and scab"]])
+def test_labels_joined_by_a_space_or_a_word_are_refused(cells, manifest, listed):
+    with pytest.raises(InputError, match=r"row 4: .* is several labels"):
+        listed(manifest("label", [[cell] for cell in cells]))
+
+
+@pytest.mark.parametrize("title", ["NHS number", "Medical Record No.", "encounter_id", "tumor_id"])
+def test_a_hospitals_own_numbers_are_groups(title, manifest, listed):
+    path = manifest(f"label,{title}", [["a", n // 2] for n in range(6)])
+    assert of(listed(path), "group") == [*"001122"]
+
+
+def test_another_id_that_rows_share_is_pointed_out(manifest, listed):
+    [note] = listed(manifest("label,dossier_id,row_id", [["a", n // 2, n] for n in range(8)])).notes
+    assert "'dossier_id'" in note
+
+
+def test_a_studys_arms_do_not_replace_its_patients(manifest, listed):
+    rows = [["a", ["before", "after"][n % 2], n // 2] for n in range(6)]
+    assert of(listed(manifest("label,group,patient_id", rows)), "group") == [*"001122"]
+
+
+def test_an_id_on_only_the_first_of_its_rows_is_refused(manifest, listed):
+    with pytest.raises(InputError, match="row 3: its blank 'patient_id' may mean the one above"):
+        listed(manifest("label,patient_id", [["a", each] for each in ["1", "", "", "2", ""]]))
+
+
+@pytest.mark.parametrize("cell", ["{}", "{}.0", "00{}.dcm", "C:\\Users\\me\\scans\\00{}.png"])
+def test_an_image_is_found_however_its_id_was_saved(cell, files, listed):
+    table = "image,label\n" + "".join(f"{cell.format(n)},a\n" for n in (7, 8))
+    root = files(["scans/007.png", "scans/008.png", "scans/070.png"], {"manifest.csv": table})
+    assert of(listed(root), "path") == ["scans/007.png", "scans/008.png"]
+
+
+@pytest.mark.parametrize("ending", ["_tumor", "_lesion_mask", " other1"])
+def test_a_flat_neighbour_is_a_mask_under_any_ending(ending, files, listed):
+    images = ["a/c1.png", "a/c1_dermoscope.png", "b/c2.png"]
+    root = files(images)
+    for name in ("a/c1", "b/c2"):
+        mask = Image.new("L", (8, 8))
+        mask.paste(255, (2, 2, 5, 5))
+        mask.save(root / f"{name}{ending}.png")
+    assert of(listed(root), "path") == images
+
+
+@pytest.mark.parametrize(
+    ("train", "test", "domain"),
+    [
+        ("seg_train", "seg_test", "seg"),
+        ("Training Data", "test_set/test_set", "data"),
+        ("north/TrainSet", "north/TestSet", "north"),
+        ("north_train", "north_test", "north"),
+    ],
+)
+def test_folders_named_after_splits_are_no_domains(train, test, domain, files, listed):
+    others = ["south/a/0.png", "south/b/0.png"] if domain == "north" else []
+    root = files([f"{top}/{c}/0.png" for top in (train, test) for c in "ab"] + others)
+    found = listed(root).domains
+    assert {(e.path, e.split, e.label) for e in found[domain].entries} == {
+        (f"{top}/{c}/0.png", split, c)
+        for top, split in ((train, "train"), (test, "test"))
+        for c in "ab"
+    }
+    assert len(found) == 1 + bool(others)
+
+
+def test_a_table_of_boxes_is_named(files, listed):
+    root = files(["train/0.png"], {"train/_a.csv": "filename,class,xmin\n0.png,cat,3\n"})
+    with pytest.raises(InputError, match="is a table of boxes"):
+        listed(root)
+
+
+@pytest.mark.parametrize("line", ["b/x3.png", "x3", ".\\b\\x3.png 1\r"])
+def test_lists_beside_class_folders_give_the_splits(line, files, listed):
+    lists = {"test_list.txt": f"{line}\n", "train_val_list.txt": "x1.png\n"}
+    root = files(["a/x1.png", "a/x2.png", "b/x3.png"], lists)
+    assert of(listed(root), "split") == ["train", None, "test"]
+    assert of(listed(root, split_column="none"), "split") == [None] * 3
+    (root / "test_fold2.txt").write_text("x2.png")
+    with pytest.raises(InputError, match="each list the test images"):
+        listed(root)
+
+
+def test_a_folder_of_masks_is_no_class_and_one_of_masked_faces_is(files, listed):
+    root = files(["Original/1.png", "Ground Truth/1.png", "with_mask/1.png"])
+    assert len(listed(root).entries) == 3
+    Image.new("L", (8, 8), 255).save(root / "Ground Truth/1.png")
+    with pytest.raises(InputError, match=r"'Ground Truth' .* seems to be masks"):
+        listed(root)
+
+
+@pytest.mark.parametrize(("labels", "is_said"), [("xxy", False), ("xyy", True), ("xxx", True)])
+def test_a_table_that_contradicts_the_folders_is_pointed_out(labels, is_said, files, listed):
+    table = "id,diagnosis\n" + "".join(f"{n},{label}\n" for n, label in enumerate(labels))
+    root = files(["AB/0.png", "AB/1.png", "CD/2.png"], {"labels.csv": table})
+    assert any("labels the images otherwise" in note for note in listed(root).notes) == is_said

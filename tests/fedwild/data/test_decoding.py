@@ -364,3 +364,32 @@ def test_a_large_deep_image_is_never_held_in_floats(tmp_path):
     )
     kilobytes = int(subprocess.check_output([sys.executable, "-c", program]))
     assert kilobytes * 1024 < 8 * side**2
+
+
+@pytest.mark.parametrize("dtype", ["u1", "u2"])
+def test_a_measured_fourth_band_is_no_alpha_off_a_map_either(dtype, picture):
+    values = np.dstack([picture("x"), RAMP + 20]).astype(dtype)
+    found = decoded(tiff(values, extrasamples=["unassalpha"]), intensity_range=(0, 255))
+    assert np.array_equal(found.pixels, picture("x"))
+    assert found.remarks == ("band_left_out",)
+
+
+@pytest.mark.parametrize("axis", [0, 2])
+def test_bands_that_were_saved_as_pages_are_bands(axis, picture):
+    values = np.dstack([RAMP, RAMP, picture("x")]).astype("u2")
+    content = tiff(np.moveaxis(values, 2, axis), photometric="minisblack")
+    found = decoded(content, bands=(3, 4, 5), intensity_range=(0, 255))
+    assert np.array_equal(found.pixels, picture("x"))
+    if axis:
+        with pytest.raises(Unreadable, match="5 bands"):
+            decoded(content)
+
+
+@pytest.mark.parametrize(
+    ("value", "text"), [(np.nan, "1.#QNAN"), (np.finfo("f4").min, "-1.7976931348623157e+308")]
+)
+def test_no_data_as_other_programs_spell_it(value, text):
+    heights = np.full((8, 8), 40, "f4")
+    heights[0, :3] = value, 0, 100
+    pixels = decoded(tiff(heights, extratags=no_data(text))).pixels
+    assert pixels[0, :4, 0].tolist() == [0, 0, 255, 102]

@@ -204,3 +204,19 @@ def test_a_real_series_gives_the_hounsfield_values_of_pydicom(real_data):
         picture = read_dicom(io.BytesIO(content), DataOptions().input_spec())
         assert (picture.content.units, picture.remarks) == ("HU", ("slice_of_volume",))
         assert np.array_equal(picture.content.values[..., 0], expected)
+
+
+@pytest.mark.parametrize(
+    "odd", [{"RescaleType": "US"}, {"RescaleType": "Hounsfield Unit"}, {"RescaleSlope": None}]
+)
+def test_ct_keeps_its_scale_however_a_scanner_words_it(odd):
+    assert decoded(dicom(head(3000), **CT | odd)).pixels[4, 4, 0] == 128
+
+
+def test_a_radiographs_relative_exposure_has_no_units():
+    scan = dicom(RAMP, Modality="CR", RescaleType="LOG_E REL")
+    assert np.array_equal(decoded(scan).pixels, decoded(dicom(RAMP)).pixels)
+
+
+def test_a_file_may_begin_with_the_word_that_follows_the_preamble():
+    assert decoded(dicom(head(), **CT)[128:]).pixels[4, 4, 0] == 128

@@ -257,3 +257,19 @@ def test_a_class_whose_images_are_all_alike_is_no_group(folders):
     for n in range(30):
         scene(n % 3).save(root / "abc"[n % 3] / f"{n}.jpg", quality=50 + n)
     assert inspected(root)["near_duplicates"] == []
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["a/x{}", "a/x{} (copy)", "a/x{}_90deg"],
+        ["a/x{}", "a/x{}_png.rf.ab12", f"b/x{{}}_png.rf.{'c' * 32}_jpg.rf.cd34"],
+        ["a/{}_left", "b/{}_right", "b/{}_right_aug1"],
+        ["a/subj{}_1", "b/subj{}_2", "a/subj{}_3"],
+    ],
+)
+def test_names_that_show_kinship_make_groups(names, tmp_path, picture):
+    for name in (each.format(n) for each in names for n in range(4)):
+        (tmp_path / "d" / name).parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(picture(name)).save(tmp_path / "d" / f"{name}.png")
+    assert [*inspected(tmp_path / "d")["grouping"]["d"].values()] == [{"images": 12, "groups": 4}]

@@ -42,9 +42,9 @@ def test_spellings_of_a_table(text, encoding, listed):
 
 @pytest.mark.parametrize(
     ("encoding", "label"),
-    [("cp1252", "Größe é"), ("cp1251", "здоровая ткань лёгкого"), ("cp932", "正常な組織です")],
+    [("cp1250", "złośliwy"), ("cp1251", "рак"), ("cp932", "正常な組織"), ("mac_roman", "bösartig")],
 )
-def test_a_code_page_is_never_guessed(encoding, label, listed):
+def test_other_code_pages_are_never_guessed(encoding, label, listed):
     text = f"path,label\ni/1.png,plain\ni/0.png,{label}\n"
     with pytest.raises(InputError, match=r"list.csv, line 3: its encoding .* 'CSV UTF-8'"):
         listed(text.encode(encoding))
@@ -145,3 +145,20 @@ def test_a_site_column_declares_the_sites(manifest, load, entries):
     table = [[label, "eu", site] for label in "ab" for site in ("Oslo", "oslo", "Bern")]
     run = load(manifest("label,domain,site", table), sites_per_domain=5)
     assert {site.name: len(entries(site)) for site in run.sites} == {"eu-Bern": 2, "eu-Oslo": 4}
+
+
+@pytest.mark.parametrize("label", ["Größe", "lésion à droite", "infecção", "5 µm, 37°", "Ödem"])
+def test_excels_plain_csv_is_read_as_its_utf_8(label, listed):
+    listing = listed(f"path;label\r\ni/0.png;{label.replace(',', '')}\r\n".encode("cp1252"))
+    assert rows(listing) == [("i/0.png", label.replace(",", ""))]
+    assert "Windows-1252" in listing.notes[0]
+
+
+def test_a_merged_cell_counts_for_each_of_its_rows(listed):
+    book = Workbook()
+    for row in ["path,label,patient_id", "i/0.png,a,P1", "i/1.png", "i/2.png,b"]:
+        book.active.append(row.split(","))
+    book.active.merge_cells("B2:B3")
+    book.active.merge_cells("C2:C3")
+    [domain] = listed(book, "list.xlsx").domains.values()
+    assert [(e.label, e.group) for e in domain.entries] == [("a", "p1"), ("a", "p1"), ("b", "")]

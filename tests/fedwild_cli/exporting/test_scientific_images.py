@@ -11,11 +11,12 @@ from fedwild.data.decoding import decode, from_levels
 from fedwild.data.intensity import HOUNSFIELD_LEVELS, HOUNSFIELD_UNITS
 from fedwild.data.options import DataOptions
 from fedwild.tasks.classes.reader import LABELLED_IMAGES
-from tests.fedwild.data.test_decoding import ON_A_MAP, no_data, tiff
+from tests.fedwild.data.test_decoding import ON_A_MAP, no_data, png, tiff
 from tests.fedwild.data.test_dicom import CT, dicom
 
 onnxruntime = pytest.importorskip("onnxruntime")
 VALUES = np.random.default_rng(0).integers(1, 3000, (9, 14, 5))
+RADIOGRAPH = {"Modality": "DX", "WindowCenter": 1000, "WindowWidth": 1500}
 BANDS = {"photometric": "minisblack", "planarconfig": "contig"}
 
 
@@ -28,8 +29,10 @@ BANDS = {"photometric": "minisblack", "planarconfig": "contig"}
         (tiff(VALUES[..., :3] / 4000, photometric="rgb"), {"dtype": "float32"}),
         (tiff(np.moveaxis(VALUES, 2, 0).astype("u2"), planarconfig="separate"), {"bands": (5, 1)}),
         (tiff(VALUES[..., :4].astype("u1"), extratags=ON_A_MAP), {"bands": (4, 1, 2)}),
+        (dicom(VALUES[..., 0].astype("u2"), "MONOCHROME1", **RADIOGRAPH), {}),
+        (png(14, 9, 16, 2, [row.astype(">u2").tobytes() for row in VALUES[..., :3]]), {}),
     ],
-    ids=range(6),
+    ids=range(8),
 )
 def test_the_example_reads_a_file_as_training_does(content, settings, tmp_path):
     from fedwild_cli.exporting.example import read

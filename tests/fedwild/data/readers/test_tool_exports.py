@@ -15,7 +15,7 @@ from fedwild.data.classes import distinct_names
 from fedwild.data.options import DataOptions
 from fedwild.errors import InputError
 from fedwild.tasks.maps.reader import Maps
-from fedwild.tasks.recognition import tasks_that_fit
+from fedwild.tasks.recognition import reader_of, tasks_that_fit
 from tests.fedwild.data.readers.test_boxes import (
     CAT,
     DOG,
@@ -400,3 +400,43 @@ def test_volumes_are_recognised_and_refused(root, command):
     code, _, said = command("inspect", root)
     assert code == 2
     assert "3D volumes (Task/imagesTr/a.nii.gz)" in said
+
+
+@pytest.mark.parametrize("task", ["detection", "segmentation"])
+@pytest.mark.parametrize("table", ["manifest.csv", "metadata.csv"])
+def test_a_table_beside_annotations_gives_patients_and_splits(task, table, root):
+    for name in ("1L", "1R", "2L"):
+        put_mask(root / f"images/{name}.png", region(0, 0, 9, 9))
+        if task == "segmentation":
+            put_mask(root / f"masks/{name}.png", region(4, 2, 20, 10))
+        else:
+            (root / "labels").mkdir(exist_ok=True)
+            (root / f"labels/{name}.txt").write_text("0 0.5 0.5 0.2 0.2")
+    (root / table).write_text("id;Patient ID;set\n1L;7;train\n1R;007;train\n2L;8;test\n")
+    assert tasks_that_fit(root)[0] == task
+    entries = reader_of(task).list(root, root.parent / "cache").domains["data"].entries
+    assert [(e.group, e.split) for e in entries] == [("7", "train"), ("7", "train"), ("8", "test")]
+
+
+def test_isics_masks(root):
+    for n, split in enumerate(("Training", "Test")):
+        put_mask(root / f"ISIC2018_Task1-2_{split}_Input/ISIC_{n}.png", region(0, 0, 9, 9))
+        truth = root / f"ISIC2018_Task1_{split}_GroundTruth/ISIC_{n}_segmentation.png"
+        put_mask(truth, 255 * region(4, 2, 20, 10))
+    assert tasks_that_fit(root)[0] == "segmentation"
+    found = masks_of(root).values()
+    assert sorted(split for split, _ in found) == ["test", "train"]
+    assert all(covers(names, "1", region(4, 2, 20, 10)) for _, names in found)
+
+
+def test_labelmes_files_may_hold_their_images(root):
+    root.mkdir()
+    Image.new("L", (WIDTH, HEIGHT), 90).save(image := io.BytesIO(), "PNG")
+    content = labelme(BACKWARDS) | {"imageData": base64.b64encode(image.getvalue()).decode()}
+    for name in ("a.json", "b.json"):
+        (root / name).write_text(json.dumps(content))
+    assert tasks_that_fit(root)[0] == "detection"
+    listing = Maps().list(root, root.parent / "cache")
+    entry, classes = listing.domains["data"].entries[1], ["background", "cat"]
+    assert (Maps().decode(listing.files, entry, classes, DataOptions()).pixels == 90).all()
+    assert covers(masks_of(root)["b.json"][1], "cat", region(4, 2, 20, 10))
