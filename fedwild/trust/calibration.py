@@ -32,7 +32,9 @@ def no_losses() -> Channel:
     return {"losses": torch.zeros_like(LOG_TEMPERATURES), **scalars(errors=0)}
 
 
-def temperature_channels(sums: Channel, warn: Callable[[str], None]) -> Payload:
+def temperature_channels(
+    sums: Channel, warn: Callable[[str], None], left_out: bool = False
+) -> Payload:
     """Return the guard's temperature: the vertex of the parabola through the lowest losses."""
     if not sums["losses"].any():
         warn(
@@ -52,6 +54,9 @@ def temperature_channels(sums: Channel, warn: Callable[[str], None]) -> Payload:
         before, at, after = sums["losses"][best - 1 : best + 2]
         step = LOG_TEMPERATURES[1] - LOG_TEMPERATURES[0]
         position = position + step * (before - after) / (2 * (before - 2 * at + after))
+    if left_out and position > 0:
+        # Heads that lack a domain err more than the final one, which needs less softening.
+        position = position / 2
     return {"temperature": scalars(value=float(position.exp()))}
 
 

@@ -18,7 +18,8 @@ class Temperature(Stage):
         )
         sites = release.calibrators(federation.full_model_members())
         sums = federation.total(query, sites).sums["temperature_losses"]
-        add_to_guard(release.guard, temperature_channels(sums, federation.warn), release.weights)
+        channels = temperature_channels(sums, federation.warn, left_out=bool(release.left_out))
+        add_to_guard(release.guard, channels, release.weights)
 
 
 def stages(options: TemperatureOptions, model_spec: ModelSpec, seed: int) -> list[Stage]:

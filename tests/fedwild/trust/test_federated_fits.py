@@ -137,6 +137,15 @@ def test_the_temperature_minimises_the_pooled_loss(partition):
     assert fitted(partition) == pytest.approx(minimize_scalar(loss, bounds=(0.1, 9)).x, rel=1e-3)
 
 
+@pytest.mark.parametrize(("needed", "given"), [(9, 3), (0.5, 0.5)])
+def test_left_out_heads_soften_the_final_one_only_halfway(needed, given):
+    # Three answers in four are right, so the odds should be three.
+    draws = torch.tensor([[[needed * math.log(3), 0]]] * 4)
+    sums = grid_losses(draws, torch.tensor([0, 0, 0, 1]))
+    found = temperature_channels(sums, pytest.fail, left_out=True)["temperature"]["value"]
+    assert float(found) == pytest.approx(given, rel=1e-3)
+
+
 def test_without_a_single_error_the_temperature_is_left_alone():
     warnings = []
     assert not temperature_channels(
