@@ -30,9 +30,14 @@ def blocks(record: Record) -> Iterator[Block]:
         )
         return
     yield Text(_in_words(record, target))
+    basis = (
+        "The target is an estimate, from models that were each fitted without one training domain."
+        if record.summary.get("new_site")
+        else "The target is guaranteed only on average, over images like those of all training "
+        "sites together."
+    )
     yield Text(
-        "The target is guaranteed only on average, over images like those of all training sites "
-        "together. A single site has no guarantee, least of all a new one or one whose images "
+        f"{basis} A single site has no guarantee, least of all a new one or one whose images "
         "have shifted. Such a site should run “fedwild recalibrate” on its own labelled images.",
         "caution",
     )
@@ -43,7 +48,7 @@ def blocks(record: Record) -> Iterator[Block]:
             "Chance alone marks about one site in 40. Larger sets cover more, and say less. A set "
             "is empty when no class is likely enough, so the mean size can be under 1."
         )
-    if tables := [each for seen in (False, True) if (each := _by_class(record, seen, target))]:
+    if tables := [table for seen in (False, True) if (table := _by_class(record, seen, target))]:
         yield Row(tables)
         yield note(
             "A class with enough calibration images has its own threshold, and the target holds "
