@@ -12,18 +12,19 @@ from fedwild.data.classes import class_key, tidy_name
 from fedwild.data.contract import Split
 from fedwild.data.files import Files, Unreadable, is_leftover, loosely
 from fedwild.data.formats import IMAGE_SUFFIXES, is_image, suffix_of
-from fedwild.data.groups import NONE, group_id
+from fedwild.data.groups import NONE, group_id, title_key
 from fedwild.data.listing import Entry, Listing, Problem, some_of, split_named
 from fedwild.data.options import DataOptions
 from fedwild.data.sources.columns import Columns, NoLabels, header_tests
 from fedwild.data.sources.folders import masks_among, note_masks
-from fedwild.data.sources.tables import read_table
+from fedwild.data.sources.tables import Table, read_table
 from fedwild.errors import InputError
 from fedwild.text import counted
 
 SUFFIXES = frozenset({"csv", "tsv", "tab", "txt", "xlsx", "xlsm", "xls"})
 _LIKE_NO_LABEL = frozenset({"na", "n/a", "#n/a", "nan", "null", "?", "-"})
 _MOST_TABLES = 20
+_NAME_PART = re.compile(r"([A-Za-z]+)_[0-9]+")
 _NUMBER = re.compile(r"[0-9]+([.,]0+)?")
 
 
@@ -42,14 +43,32 @@ class Manifest:
         except Unreadable as error:
             raise InputError(f"Cannot read {name}: {error}. Check the file.") from None
         tables = (read_table(content, name, test) for test in header_tests(options))
-        if (table := next(filter(None, tables), None)) is None:
+        if (table := next(filter(None, tables), None)) is None and not options.path_column:
+            table = self._table_of_name_parts(content, name)
+        if table is None:
             raise NoLabels(
                 f"{name} has no header with a '{options.path_column or 'path'}' column. Add one "
                 "above the rows, or name the column of files with data.path_column. Separate the "
                 "columns with commas, semicolons or tabs."
             )
-        self.columns = Columns(table, name, options)
+        self.columns = Columns(table, name, self._options)
         self._cells = self.columns.images(lambda cell: bool(cell and self._found(cell)))
+
+    def _table_of_name_parts(self, content: bytes, name: str) -> Table | None:
+        """Find the table whose columns make names such as 'patch_patient_4_x_96', and use them."""
+        images = self._images or (p for p in self.files.walk() if is_image(self.files, p))
+        stem = posixpath.splitext(posixpath.basename(next(iter(images), "")))[0]
+        words = _NAME_PART.findall(stem)
+
+        def titles(word: str, header: list[str]) -> list[str]:
+            return [t for t in header if re.fullmatch(rf"{word}(id|coord)?", title_key(t), re.I)]
+
+        table = read_table(content, name, lambda row: all(len(titles(w, row)) == 1 for w in words))
+        if table is None or len(words) < 2:
+            return None
+        pattern = _NAME_PART.sub(lambda at: f"{at[1]}_{{{titles(at[1], table.header)[0]}}}", stem)
+        self._options = self._options.model_copy(update={"path_column": pattern})
+        return table
 
     @property
     def names_images(self) -> bool:

@@ -393,3 +393,10 @@ def test_a_table_that_contradicts_the_folders_is_pointed_out(labels, is_said, fi
     table = "id,diagnosis\n" + "".join(f"{n},{label}\n" for n, label in enumerate(labels))
     root = files(["AB/0.png", "AB/1.png", "CD/2.png"], {"labels.csv": table})
     assert any("labels the images otherwise" in note for note in listed(root).notes) == is_said
+
+
+def test_names_whose_parts_are_columns_need_no_pattern(files, listed):
+    images = [f"patches/patient_004/patch_patient_004_x_{x}_y_7.png" for x in (0, 96)]
+    table = ",patient,x_coord,y_coord,tumor\n0,004,96,7,1\n1,004,0,7,0\n"
+    listing = listed(files(images, {"metadata.csv": table}), label_column="tumor")
+    assert {e.path: e.label for e in listing.entries} == {images[0]: "0", images[1]: "1"}
