@@ -13,7 +13,7 @@ from fedwild.planning.compose import compose_config
 
 RUNS = {
     **{f"irm-{name}": own for name, own in coloured_digits.VARIANTS.items()},
-    **{f"privacy-{name}": ["recipe=private", *own] for name, own in privacy_cost.VARIANTS.items()},
+    **{f"privacy-{name}": own for name, own in privacy_cost.METHODS.items()},
     **{
         f"task-{case}": tasks.overrides_of(case, Path("data"), pooled=False) for case in tasks.CASES
     },
