@@ -8,7 +8,6 @@ import pytest
 import scenarios
 import tasks
 
-from fedwild.config.sections import TrainOptions
 from fedwild.planning.compose import compose_config
 
 RUNS = {
@@ -31,5 +30,8 @@ def test_a_benchmark_run_composes_into_the_recipe_that_it_names(name):
     assert [compose_config(RUNS[name]).recipe] == (named or ["default"])
 
 
-def test_the_privacy_baseline_trains_at_the_default_settings():
-    assert compose_config(RUNS["privacy-none"]).train == TrainOptions()
+def test_the_private_methods_are_compared_on_the_same_features():
+    head, sgd = (compose_config(RUNS[f"privacy-{name}"]) for name in ("private_head", "dp_sgd"))
+    assert "dp_sgd" in sgd.methods
+    assert (head.model.pooling, head.data) == (sgd.model.pooling, sgd.data)
+    assert (head.model.encoder, head.model.neck) == (sgd.model.encoder, sgd.model.neck)
