@@ -1,4 +1,4 @@
-"""Detection, false alarms, coverage and calibration, on digits and on CIFAR-10.
+"""Detection, false alarms, coverage and calibration, on digits, CIFAR-10 and real sites.
 
     python benchmarks/trust.py DATA [--digits RUN] [--cifar RUN] [--only PART ...]
 
@@ -9,13 +9,18 @@ import argparse
 import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from random import Random
+from zipfile import ZipFile
 
+import numpy as np
 import torch
 from harness import digits_protocol, train
 from torch import Tensor
 
-from fedwild.data.contract import Split
-from fedwild.data.scoring import scoring_sets
+from client_app.context import feature_cache
+from fedwild.data.cache import cache_root
+from fedwild.data.contract import Examples, Split
+from fedwild.data.scoring import read_images, scoring_sets
 from fedwild.data.sites import simulate
 from fedwild.methods.calibration import CalibrationOptions
 from fedwild.runs.assessment import Labelled, pool, read_foreign, separation
@@ -33,12 +38,19 @@ from fedwild.trust.calibration import (
 from fedwild.trust.corruptions import Corrupted
 from fedwild.trust.guard import Guard
 from fedwild.trust.metrics import auroc
-from fedwild.trust.readings import Reading, joined
+from fedwild.trust.readings import Probe, Reading, joined
 from fedwild.trust.scoring import trust_counts, trust_metrics
 
 RESAMPLINGS = 200
 LOCAL_LABELS = 200
-PARTS = ("digits", "membership", "cifar", "dropout")
+PARTS = ("digits", "membership", "cifar", "dropout", "foogd", "hospitals")
+NEW_SITES = {
+    "skin_ham": ("rosendahl", "vidir_modern", "vidir_molemax", "vienna_dias"),
+    "breast_us": ("busi",),
+    "wbc_classify": ("cellavision",),
+}
+LEAST_AUROC = {"SVHN": 0.93, "CIFAR-100": 0.88}
+OTHER_KINDS = ("breast_us", "nih_cxr", "clothing")
 Checks = dict[str, bool]
 
 
@@ -61,6 +73,47 @@ class Subject:
             for site in self.sites
             if site.held_out == held_out
         ]
+
+
+class Frozen:
+    """A finished `recipe=closed_form` run. It reads through the sites' cache of features."""
+
+    def __init__(self, run: Path, overrides: Sequence[str]) -> None:
+        self.summary = train(run, ["recipe=closed_form", *overrides])
+        self.trained = trained = TrainedModel.load(folder := RunFolder(run))
+        self.config, model, cpu = folder.config(), trained.guarded(), torch.device("cpu")
+        self.guard, self._probe = model.guard, Probe(model.probe.network)
+        encoder = self.config.model.frozen_encoder
+        self._cache = feature_cache(encoder, trained.model_spec, cache_root(), cpu)
+        self.sites = simulate(self.config.data, self.config.data_seed, LABELLED_IMAGES).sites
+
+    def examples(self, split: Split, *, held_out: bool = False) -> list[Examples]:
+        sites = [site for site in self.sites if site.held_out == held_out]
+        return [site.examples(split, self.trained.classes) for site in sites]
+
+    def read(self, examples: Iterable[Examples]) -> Reading:
+        return self._probe.read(torch.cat([self._cache.features_of(each) for each in examples]))
+
+    def read_files(self, path: Path) -> Reading:
+        found = read_images([path], self.config.data, LABELLED_IMAGES)
+        return self.read([Unlabelled(pixels for _, pixels in found)])
+
+
+class Unlabelled(list):
+    def pixels(self, rows: np.ndarray) -> np.ndarray:
+        return np.stack([self[row] for row in rows])
+
+
+def sampled(source: Path, counts: dict[str, int], copy: Path) -> Path:
+    """Return a copy of a zip, with so many of the images whose path holds each text."""
+    if not copy.exists():
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        with ZipFile(source) as whole, ZipFile(copy, "w") as part:
+            images = sorted(name for name in whole.namelist() if name.endswith((".jpg", ".png")))
+            for text, count in counts.items():
+                for name in Random(0).sample([each for each in images if text in each], count):
+                    part.writestr(name, whole.read(name))
+    return copy
 
 
 def show(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -236,6 +289,53 @@ def on_cifar(run: Path, data: Path) -> Checks:
     return {"CIFAR-10: the detector beats maximum softmax": beats}
 
 
+def on_foogd(out: Path, data: Path) -> Checks:
+    """FOOGD's CIFAR-10 experiment, with the solved score model on a frozen encoder."""
+    cifar = sampled(data / "cifar10.zip", {"/train/": 2500, "/test/": 500}, out / "cifar10.zip")
+    svhn = sampled(data / "digits.zip", {"svhn/test/": 500}, out / "svhn.zip")
+    cifar100 = sampled(data / "ood.zip", {"cifar100/": 500}, out / "cifar100.zip")
+    common = [f"data.path={cifar}", "data.image_size=112", "data.sites_per_domain=10"]
+    shapes = {"0.1": ["data.alpha=0.1"], "0.5": [], "0.5-small": ["data.max_per_site=30"]}
+    checks = {}
+    for name, shape in shapes.items():
+        run = Frozen(out / f"foogd-{name}", [*common, "data.partition=dirichlet", *shape])
+        trained, seen = run.read(run.examples("train")), run.read(run.examples("test"))
+        foreign = {"SVHN": run.read_files(svhn), "CIFAR-100": run.read_files(cifar100)}
+        cases = {kind: (seen, each) for kind, each in foreign.items()}
+        title = f"Dirichlet {name}, {len(trained.latents)} training images"
+        found = detection(run.guard, title, cases | {"Membership": (trained, seen)})
+        flags(run.guard, {"CIFAR-10": seen} | foreign)
+        stated = run.summary["privacy"]["membership_auroc"]["ood_score"]
+        print(f"The run's own membership AUROC: {stated:.3f}")
+        pooled = found["Membership"][run.guard.detector]["auroc"]
+        checks[f"{title}: membership AUROC is at most 0.62"] = max(stated, pooled) <= 0.62
+        for kind, least in {} if "small" in name else LEAST_AUROC.items():
+            own, softmax = (found[kind][score]["auroc"] for score in ("score_norm", "msp"))
+            checks[f"{title}: {kind} reaches {least}, and beats softmax"] = least <= own > softmax
+    return checks
+
+
+def on_hospitals(out: Path, data: Path) -> Checks:
+    """A new hospital should pass, other kinds of image should not, and `shift` tell which."""
+    kinds = {n: sampled(data / f"{n}.zip", {"": 150}, out / f"{n}.zip") for n in OTHER_KINDS}
+    checks = {}
+    for name, holdout in ((name, each) for name, own in NEW_SITES.items() for each in own):
+        overrides = [f"data.path={data / name}.zip", f"data.holdout={holdout}"]
+        run = Frozen(out / f"{name}-{holdout}", overrides)
+        seen, unseen = (run.read(run.examples("test", held_out=each)) for each in (False, True))
+        foreign = {kind: run.read_files(path) for kind, path in kinds.items() if kind != name}
+        stated = run.summary["privacy"]["membership_auroc"]["ood_score"]
+        print(f"\n{name} without {holdout}. Membership AUROC: {stated:.3f}")
+        flags(run.guard, {"training sites": seen, holdout: unseen} | foreign)
+        if name == "skin_ham":
+            passed, *caught = (
+                run.guard(e).is_ood.float().mean() for e in (unseen, *foreign.values())
+            )
+            checks[f"at most 25% of {holdout} is flagged"] = passed <= 0.25
+            checks[f"without {holdout}, 95% of each other kind is flagged"] = min(caught) >= 0.95
+    return checks
+
+
 def on_dropout(out: Path, data: Path) -> Checks:
     """Compare two short FedAvg runs that differ in nothing else."""
     subjects, short = {}, [*digits_protocol(data), "recipe=fedavg", "rounds=8"]
@@ -272,7 +372,7 @@ def main() -> None:
     parser.add_argument("--cifar", type=Path, help="A finished run on cifar10.zip.")
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
     options = parser.parse_args()
-    data, out, checks = options.data.absolute(), options.out, {}
+    data, out, checks = options.data.absolute(), options.out.absolute(), {}
     if "digits" in options.only:
         checks |= on_digits(finished(options.digits, out / "digits", digits_protocol(data)), data)
     if "membership" in options.only:
@@ -281,8 +381,9 @@ def main() -> None:
         sites = ["data.sites_per_domain=4", "data.max_per_site=1000", "rounds=6"]
         overrides = [f"data.path={data / 'cifar10.zip'}", *sites]
         checks |= on_cifar(finished(options.cifar, out / "cifar10", overrides), data)
-    if "dropout" in options.only:
-        checks |= on_dropout(out, data)
+    for name, part in {"dropout": on_dropout, "foogd": on_foogd, "hospitals": on_hospitals}.items():
+        if name in options.only:
+            checks |= part(out, data)
     print(
         "", *(f"{'met   ' if met else 'MISSED'} {name}" for name, met in checks.items()), sep="\n"
     )

@@ -7,13 +7,16 @@ import torch
 from torch import Tensor
 
 from client_app.context import ClientMethod
-from fedwild.messages.wire import Payload, weighted_by, weights_of
-from fedwild.methods.foogd import FOOGDOptions
+from fedwild.messages.wire import Channel, Payload, weighted_by, weights_of
+from fedwild.methods.foogd import CHECK_STEP, SUM_STEP, FOOGDOptions
 from fedwild.preloading import preload
 from fedwild.training.augmentation import fourier_augment
-from fedwild.training.task import Batch
+from fedwild.training.discriminant import feature_sums
+from fedwild.training.task import Batch, infer
 from fedwild.training.trainer import Trainer
-from models.network import Forward
+from fedwild.trust.readings import Probe
+from fedwild.trust.score_mixture import ScoreMixture, corrections, solve_mixture, stopped
+from models.network import Forward, Network
 from models.score_network import ScoreNetwork, on_sphere
 
 MIN_BANDWIDTH = 1e-6
@@ -21,13 +24,17 @@ MIN_STEIN_BANDWIDTH = 0.25
 """Per dimension. Unrelated latents on the sphere give about 0.5."""
 
 
+def denoising_losses(score: ScoreNetwork | ScoreMixture, points: Tensor, noise: Tensor) -> Tensor:
+    """Return each point's denoising score matching loss, multiplied by sigma squared."""
+    residual: Tensor = score.sigma * score(points + score.sigma * noise) + noise
+    return residual.square().sum(dim=1) / 2
+
+
 def sm3d_loss(
     score: ScoreNetwork, points: Tensor, options: FOOGDOptions, generator: torch.Generator
 ) -> Tensor:
     """Return denoising score matching, blended with the MMD to the model's own samples."""
-    noise = _normal(points, generator)
-    residual = score.sigma * score(points + score.sigma * noise) + noise
-    matching: Tensor = residual.square().sum(dim=1).mean() / 2
+    matching = denoising_losses(score, points, _normal(points, generator)).mean()
     if not options.mmd_weight:
         return matching
     samples = langevin(
@@ -143,7 +150,15 @@ class FOOGDClient(ClientMethod[FOOGDOptions]):
     """
 
     def steps(self) -> dict[str, Callable[[], Payload]]:
-        return {"foogd.fit": self._fit}
+        if self.options.schedule != "solved":
+            return {"foogd.fit": self._fit}
+        return {SUM_STEP: self._sum, CHECK_STEP: self._check}
+
+    def fit_guard(self, probe: Probe, guard: Payload) -> Payload:
+        if self.options.schedule != "solved" or not len(self.context.images("train")):
+            return {}
+        model = solve_mixture(self._latent_sums(probe.network), self.options.sigma)
+        return {"score_model": stopped(model, self._held_out_losses(probe.network, model))}
 
     def set_up(self, trainer: Trainer) -> None:
         self._score = self._received_score() if "score_model" in self.context.inbox else None
@@ -181,6 +196,28 @@ class FOOGDClient(ClientMethod[FOOGDOptions]):
         options = self.options.model_copy(update={} if arguments["mmd"] else {"mmd_weight": 0})
         fit_one_exchange(score, latents, options, progress, generator)
         return self._score_reply(score)
+
+    def _sum(self) -> Payload:
+        return {"latent_sums": self._latent_sums(self.context.model())}
+
+    def _check(self) -> Payload:
+        losses = self._held_out_losses(self.context.model(), self.context.inbox["score_model"])
+        return {"denoising_losses": {"sums": losses}}
+
+    def _latent_sums(self, network: Network) -> Channel:
+        context = self.context
+        answers = infer(network, context.task, context.examples("train"))
+        points, classes = on_sphere(answers.latents), context.model_spec.labels
+        return feature_sums(points, answers.labels, classes, context.min_images)
+
+    def _held_out_losses(self, network: Network, model: Channel) -> Tensor:
+        """All corrections meet the same noise, so that little of it is in their differences."""
+        points = on_sphere(infer(network, self.context.task, self.context.examples("val")).latents)
+        noise = _normal(points, self.context.generator(CHECK_STEP))
+        losses = [
+            denoising_losses(ScoreMixture(each), points, noise) for each in corrections(model)
+        ]
+        return torch.stack(losses).double().sum(dim=1)
 
     def _augmented(self, batch: Batch) -> Tensor:
         return fourier_augment(batch.images, self.options.fourier_probability, self.generator)

@@ -11,6 +11,8 @@ from fedwild.messages.channels import ChannelSpec
 if TYPE_CHECKING:
     from fedwild.config.schema import Config
 
+SUM_STEP, CHECK_STEP = "foogd.sum", "foogd.check"
+
 
 class FOOGDOptions(MethodOptions):
     """Learns the latents' density, to flag strange inputs and to align augmented ones."""
@@ -19,10 +21,12 @@ class FOOGDOptions(MethodOptions):
     order = 60
     neutral = {"sag_weight": 0, "fourier_probability": 0}
 
-    schedule: Literal["frozen", "interleaved"] = Field(
+    schedule: Literal["frozen", "interleaved", "solved"] = Field(
         default="frozen",
         description="`frozen`: the score model is fitted between rounds, on the global encoder. "
-        "`interleaved`: it is trained batch by batch beside the encoder, as in the paper.",
+        "`interleaved`: it is trained batch by batch beside the encoder, as in the paper. "
+        "`solved`: it is a mixture of Gaussians, solved from sums once training has ended, which "
+        "suits a pretrained encoder.",
     )
     sag_weight: float = Field(default=0.05, ge=0, description="The Stein penalty's weight.")
     mmd_weight: float = Field(
@@ -53,6 +57,18 @@ class FOOGDOptions(MethodOptions):
         return {trait for trait, holds in traits.items() if holds}
 
     def sends(self) -> tuple[ChannelSpec, ...]:
+        if self.schedule == "solved":
+            sums = (
+                "each class's number of training images, and sums and summed products of their "
+                "latents; a rare class's are mixed with other images'"
+            )
+            losses = "how well a few score models denoise the validation images' latents, summed"
+            return (
+                ChannelSpec(
+                    "latent_sums", sums, SUM_STEP, summed=True, counts=("counts", "mixing")
+                ),
+                ChannelSpec("denoising_losses", losses, CHECK_STEP, summed=True, counts=("*",)),
+            )
         step = "train" if self.schedule == "interleaved" else "foogd.fit"
         description = "a model of what the site's images look like to the shared model"
         return (ChannelSpec("score_model", description, step, summed=True, counts=("count",)),)
@@ -62,6 +78,11 @@ class FOOGDOptions(MethodOptions):
             yield (
                 "foogd.schedule=interleaved fits its detector while training, and rounds is 0. "
                 "Set foogd.schedule=frozen."
+            )
+        if self.schedule == "solved" and self.sag_weight:
+            yield (
+                "foogd.schedule=solved has no score model until training has ended, and so no "
+                "Stein penalty. Set foogd.sag_weight=0, or foogd.schedule=frozen."
             )
         for other in config.providers(Trait.PRUNES):
             if config.model.neck is None:

@@ -10,6 +10,7 @@ from fedwild.config.schema import Config, Need
 from fedwild.messages.wire import Channel, Payload, stamp_of
 from fedwild.trust.gaussians import NearestClass, all_depths
 from fedwild.trust.readings import Probe, Reading, disagreement, log_probabilities, odds_against
+from fedwild.trust.score_mixture import ScoreMixture
 from models.network import Network
 from models.score_network import ScoreNetwork, on_sphere
 
@@ -55,7 +56,7 @@ class Verdict(NamedTuple):
     """Whether each class is in it. An empty set says that no class is likely enough."""
     is_ood: Tensor
     is_covariate: Tensor
-    """Flagged although the latents are ordinary: only the earlier layers found it strange."""
+    """Flagged, but as a known kind of image in a new look, such as another site's."""
     needs_review: Tensor
 
 
@@ -78,8 +79,11 @@ class Guard(nn.Module):
             NearestClass(channels[name]) if name in channels else None
             for name in ("gaussians", "latent_gaussians")
         )
-        weights = channels.get("score_model")
-        self.score_model = ScoreNetwork.loaded(weights).requires_grad_(False) if weights else None
+        weights = channels.get("score_model", {})
+        self.mixture = ScoreMixture(weights) if "centres" in weights else None
+        self.score_model = None
+        if weights and self.mixture is None:
+            self.score_model = ScoreNetwork.loaded(weights).requires_grad_(False)
 
     @classmethod
     def of(cls, config: Config, channels: Payload) -> Self:
@@ -98,6 +102,10 @@ class Guard(nn.Module):
     @property
     def tells_shifts_apart(self) -> bool:
         """Whether `is_covariate` can ever be true."""
+        return self.mixture is not None or self._decides_by_all_depths
+
+    @property
+    def _decides_by_all_depths(self) -> bool:
         return self.detector == "mahalanobis" and self.latent_distance is not None
 
     def scores(self, reading: Reading) -> dict[str, Tensor]:
@@ -110,6 +118,10 @@ class Guard(nn.Module):
             scores["latent_mahalanobis"] = self.latent_distance(points[:, spreads.shape[1] :])
         if self.score_model is not None:
             scores["score_norm"] = self.score_model(on_sphere(latents)).norm(dim=1)
+        if self.mixture is not None:
+            scores["score_norm"] = self.mixture.score_norm(on_sphere(latents))
+            if self.distance is None:
+                scores["mahalanobis"] = self.mixture.log_distance(on_sphere(latents))
         if logits.shape[1]:
             scores["energy"] = -logits.logsumexp(dim=1)
             scores["msp"] = odds_against(logits.log_softmax(dim=1)).amin(dim=1)
@@ -120,7 +132,7 @@ class Guard(nn.Module):
         scores = self.scores(reading)
         if self.detector is None:
             return (unknown := reading.latents.new_full((len(reading.latents),), math.nan)), unknown
-        semantic = "latent_mahalanobis" if self.tells_shifts_apart else self.detector
+        semantic = "latent_mahalanobis" if self._decides_by_all_depths else self.detector
         return scores[self.detector], scores[semantic]
 
     def nonconformity(self, reading: Reading) -> Tensor:
@@ -131,6 +143,10 @@ class Guard(nn.Module):
     def forward(self, reading: Reading) -> Verdict:
         ood_score, semantic_score = self.thresholded_scores(reading)
         is_ood = ood_score > self.limits.get("ood", math.inf)
+        if self.mixture is None or self._decides_by_all_depths:
+            is_of_known_kind = semantic_score <= self.limits.get("semantic", math.inf)
+        else:
+            is_of_known_kind = self.mixture.is_of_known_kind(on_sphere(reading.latents))
         sets = self.nonconformity(reading) <= self.set_limits
         return Verdict(
             log_probabilities(reading.draws, self.temperature).exp(),
@@ -138,7 +154,7 @@ class Guard(nn.Module):
             ood_score=ood_score,
             prediction_set=sets,
             is_ood=is_ood,
-            is_covariate=is_ood & (semantic_score <= self.limits.get("semantic", math.inf)),
+            is_covariate=is_ood & is_of_known_kind,
             needs_review=is_ood | (sets.long().sum(dim=1) != min(1, sets.shape[1])),
         )
 

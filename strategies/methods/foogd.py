@@ -1,14 +1,18 @@
-"""FOOGD at the server (Liao et al., 2024): the sites' score models, averaged by count."""
+"""FOOGD at the server (Liao et al., 2024): a score model averaged over the sites, or solved."""
 
 from collections.abc import Sequence
+
+import torch
 
 from fedwild.documents import Notes
 from fedwild.messages.protocol import Participant
 from fedwild.messages.wire import Channel, Payload, average_of, stamp_of, weighted_by, weights_of
-from fedwild.methods.foogd import FOOGDOptions
+from fedwild.methods.foogd import CHECK_STEP, SUM_STEP, FOOGDOptions
 from fedwild.model_spec import ModelSpec
 from fedwild.seeding import seeded_initialisation
+from fedwild.training.discriminant import no_sums
 from fedwild.trust.guard import add_to_guard
+from fedwild.trust.score_mixture import solve_mixture, stopped
 from models.score_network import ScoreNetwork
 from strategies.contracts import Federation, Query, Release, RoundResult, Stage
 
@@ -82,8 +86,40 @@ class FrozenScores(Stage):
         return score
 
 
+class SolvedScores(Stage):
+    """Solves the score model from one sum, and stops its correction on the loss of a second."""
+
+    def __init__(self, sigma: float) -> None:
+        super().__init__()
+        self._sigma = sigma
+
+    def release(self, federation: Federation, release: Release) -> None:
+        model_spec, weights = federation.model_spec, {"weights": release.weights}
+        template = no_sums(model_spec.labels, model_spec.skeleton().latent_size)
+        query = Query(SUM_STEP, {"latent_sums": template}, Query.to_all(weights))
+        total = federation.total(query, federation.full_model_members())
+        if total.sums["latent_sums"]["counts"].sum() < 0.5:
+            federation.warn(
+                "No site has training images enough for its min_images, so foogd fits no detector. "
+                "Add images."
+            )
+            return
+        model = solve_mixture(total.sums["latent_sums"], self._sigma)
+        if directions := len(model["axes"]):
+            query = Query(
+                CHECK_STEP,
+                expect={"denoising_losses": {"sums": torch.zeros(directions + 1).double()}},
+                send=Query.to_all(weights | {"score_model": model}),
+            )
+            losses = federation.total(query, total.sites).sums["denoising_losses"]["sums"]
+            model = stopped(model, losses)
+        add_to_guard(release.guard, {"score_model": model}, release.weights)
+
+
 def stages(options: FOOGDOptions, model_spec: ModelSpec, seed: int) -> list[Stage]:
     """Return the method's stages."""
+    if options.schedule == "solved":
+        return [SolvedScores(options.sigma)]
     with seeded_initialisation(seed, "score model"):
         initial = weights_of(ScoreNetwork(model_spec.skeleton().latent_size, options.sigma))
     interleaved = options.schedule == "interleaved"
