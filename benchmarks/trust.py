@@ -167,9 +167,7 @@ def resampled(guard: Guard, sites: Sequence[Labelled], sizes: Sequence[int]) -> 
             ]
         )
         counts = calibration_counts(guard, *rows_of(everything, drawn))
-        limit = threshold_channels(counts, len(sites), CalibrationOptions(), print)["thresholds"][
-            "conformal"
-        ]
+        limit = threshold_channels(counts, CalibrationOptions(), print)["thresholds"]["conformal"]
         others = torch.ones(len(labels), dtype=torch.bool).index_fill(0, drawn, False)
         sets = (scores[others] <= limit).float()
         results.append([sets.gather(1, labels[others, None]).mean(), sets.sum(dim=1).mean()])

@@ -11,14 +11,16 @@ from torch.distributions import Categorical, MixtureSameFamily, MultivariateNorm
 from client_app.methods.foogd import denoising_losses
 from fedwild.data.sites import simulate
 from fedwild.errors import InputError
-from fedwild.messages.wire import add_into
+from fedwild.messages.wire import add_into, scalars
 from fedwild.planning.compose import compose_config
 from fedwild.runs.folder import RunFolder
 from fedwild.runs.predictor import Predictor
 from fedwild.runs.trained_model import TrainedModel
 from fedwild.tasks.classes.reader import LABELLED_IMAGES
 from fedwild.training.discriminant import feature_sums
+from fedwild.trust.guard import Guard
 from fedwild.trust.metrics import auroc
+from fedwild.trust.readings import Reading
 from fedwild.trust.score_mixture import ScoreMixture, corrections, solve_mixture, stopped
 from models.score_network import on_sphere
 
@@ -144,14 +146,24 @@ def test_an_image_amid_the_classes_is_strange_although_the_score_vanishes_there(
     assert auroc(mixture.score_norm(points), mixture.score_norm(amid)) > 0.99
 
 
-def test_a_new_site_is_told_from_a_wrong_kind_of_image():
+def test_the_guard_tells_a_new_site_from_a_wrong_kind_of_image():
     centres = on_sphere(torch.randn(256) + torch.randn(3, 256) / 2)
-    no_class = on_sphere(sample(centres.mean(dim=0, keepdim=True), [20], 0.4)[0])
-    mixture = ScoreMixture(solved(*sample(centres, [100] * 3, 0.3)))
-    new_site = on_sphere(sample(centres + torch.randn(256), [20] * 3, 0.3)[0])
-    wrong_kind = on_sphere(sample(torch.randn(3, 256), [20] * 3, 0.3)[0])
-    assert mixture.is_of_known_kind(new_site).all()
-    assert not mixture.is_of_known_kind(torch.cat([wrong_kind, no_class])).any()
+
+    def latents(centres):
+        return on_sphere(sample(centres, [100] * len(centres), 0.3)[0])
+
+    model = solved(latents(centres), torch.arange(300) // 100)
+    limit = ScoreMixture(model).score_norm(latents(centres)).max()
+    guard = Guard({"score_model": model, "thresholds": scalars(ood=limit)})
+    for own, is_covariate in [
+        (centres + 0.7 * torch.randn(256), True),
+        (torch.randn(3, 256), False),
+        (centres.mean(dim=0, keepdim=True), False),
+    ]:
+        logits = torch.zeros(100 * len(own), 3)
+        verdict = guard(Reading(latents(own), logits, logits[:, None], logits[:, :0]))
+        assert verdict.is_ood.all()
+        assert (verdict.is_covariate == is_covariate).all()
 
 
 @pytest.fixture(scope="module")
@@ -229,17 +241,13 @@ def test_the_commands_use_it(run, command, stripes, tmp_path):
     _, out, _ = command("evaluate", run.folder.path, stripes / "zoo", "--ood", tmp_path, "--json")
     found = json.loads(out)["ood"]
     assert set(found) == {"score_norm", "mahalanobis", "energy", "msp"}
-    _, out, _ = command("predict", run.folder.path, tmp_path, stripes / "dusk", "--format", "jsonl")
-    said = {(each["is_ood"], each["shift"]) for each in map(json.loads, out.splitlines())}
-    assert said - {(True, "semantic")} == {(False, None), (True, "covariate")}
-
-
-def test_the_guard_calls_a_latent_with_little_of_any_centre_semantic(run):
-    trained = TrainedModel.load(run.folder)
-    model, opposite = trained.guarded(), -trained.guard["score_model"]["centres"]
-    verdict = model.guard(model.probe.read(opposite))
-    assert verdict.is_ood.all()
-    assert not verdict.is_covariate.any()
+    _, out, _ = command("predict", run.folder.path, stripes, "--format", "jsonl")
+    said = {(each["is_ood"], bool(each["shift"])) for each in map(json.loads, out.splitlines())}
+    assert said == {(False, False), (True, True)}
+    code, out, _ = command(
+        "monitor", run.folder.path, stripes / "zoo", "--site", "dusk", "--window", 50, "--json"
+    )
+    assert (code, json.loads(out)["alarm"]) == (0, True)
 
 
 def test_a_stein_penalty_is_refused():
