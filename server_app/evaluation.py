@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from fedwild.config.schema import Need
+from fedwild.config.schema import Config, Need
 from fedwild.data.demo import demo_ood
 from fedwild.data.scoring import read_images
 from fedwild.documents import Notes
@@ -21,6 +21,7 @@ from fedwild.messages.channels import (
     SHARED_METRICS,
 )
 from fedwild.messages.wire import Channel, Payload, add_into, nest, scalars, unnest
+from fedwild.methods.dp_statistics import DPStatisticsOptions
 from fedwild.runs.predictor import Predictor
 from fedwild.runs.summary import AgainstGuessing
 from fedwild.runs.trained_model import TrainedModel
@@ -43,8 +44,8 @@ ANSWERS = ("right", "wrong")
 class Scoreboard:
     """The sites' replies, which add up to the scores of any group of them."""
 
-    def __init__(self, task: Task[Any], noise: float) -> None:
-        self._task, self._classes, self._noise = task, task.classes, noise
+    def __init__(self, task: Task[Any], config: Config) -> None:
+        self._task, self._classes, self._config = task, task.classes, config
         self.replies: dict[str, Payload] = {}
         self.masked = Total({}, [])
         self._has_labels = has_labels = Need.LABELS in task.options.meets()
@@ -86,12 +87,23 @@ class Scoreboard:
         confusion = self.masked.sums[MASKED_CONFUSION.name] if is_summed else total["confusion"]
         score |= breakdown(trust, confusion, self._classes)
         if self._has_labels:
-            self._add_balanced(score, [self.replies[name] for name in sorted(answered)])
+            replies = [self.replies[name] for name in sorted(answered)]
+            self._add_balanced(score, replies, self._noise(sites))
         return score
 
-    def _add_balanced(self, score: Notes, replies: list[Payload]) -> None:
+    def _noise(self, sites: list[SiteRecord]) -> float:
+        """Return the most noise that any of the sites adds to a count."""
+        config, holdout = self._config, self._config.data.holdout
+        if not isinstance(method := config.methods.get("dp_statistics"), DPStatisticsOptions):
+            return 0.0
+        held_out = holdout is not None and all(site.domain == holdout for site in sites)
+        return method.metrics_noise(config, held_out)
+
+    def _add_balanced(self, score: Notes, replies: list[Payload], noise: float) -> None:
         exact = "by_class" in score
-        found = balanced(score["by_class"]) if exact else self._protected(score["n"], replies)
+        found = (
+            balanced(score["by_class"]) if exact else self._protected(score["n"], replies, noise)
+        )
         score["metrics"]["balanced_accuracy"] = found.value
         if not exact and found != Balanced():
             ends = found.estimate and found.estimate.interval
@@ -101,11 +113,11 @@ class Scoreboard:
                 is_better=found.is_better,
             )
 
-    def _protected(self, images: int, replies: list[Payload]) -> Balanced:
+    def _protected(self, images: int, replies: list[Payload], noise: float) -> Balanced:
         """Return the balanced accuracy of sites that sent no confusion matrix."""
         if noised := [each[NOISED_CLASSES.name] for each in replies if NOISED_CLASSES.name in each]:
             sites = [zip(*(each[key].tolist() for key in ANSWERS), strict=True) for each in noised]
-            return noised_balanced(list(zip(*sites, strict=True)), self._noise)
+            return noised_balanced(list(zip(*sites, strict=True)), noise)
         # Sites' own means of recalls do not add up to a group's.
         own = replies[0].get(OWN_BALANCED.name) if len(replies) == 1 else None
         if not own or not (classes := round(float(own["classes"]))):
@@ -136,7 +148,7 @@ def evaluate_at_sites(
     """Return the summary's scores and `guard`, and the samples of each site that let some out."""
     federation = strategy.federation
     config, members = federation.config, federation.registry.everyone()
-    board = Scoreboard(federation.task, config.metrics_noise())
+    board = Scoreboard(federation.task, config)
     if MASKED_CONFUSION.name in config.channels():
         board.masked = _masked_confusion(strategy, release, board.template["confusion"])
     expected = {name: each for name, each in board.template.items() if name in config.channels()}

@@ -171,8 +171,8 @@ def remarks(summary: Summary) -> Iterator[str]:
     privacy = summary["privacy"]
     if noise := privacy["metrics_noise"]:
         yield (
-            f"The results are noised: each site's counts of right and wrong answers are off by "
-            f"about {noise:.0f}. With under {10 * noise:.0f} test images a site, they say little."
+            f"The results are noised: a training site's counts of right and wrong answers are off "
+            f"by about {noise:.0f}. With under {10 * noise:.0f} test images, they say little."
         )
     if privacy["masked"]:
         yield f"The server saw only the sum over sites of: {', '.join(privacy['masked'])}."

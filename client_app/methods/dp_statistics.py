@@ -15,7 +15,8 @@ class DPStatisticsClient(ClientMethod[DPStatisticsOptions]):
     def cost(self) -> Cost | None:
         if not (specs := self._specs()):
             return None
-        mechanism = self.options.mechanism(self.context.config, self.context.request.step)
+        config, step = self.context.config, self.context.request.step
+        mechanism = self.options.mechanism(config, step, self.context.site.held_out)
         return Cost(mechanism, tuple(spec.name for spec in specs))
 
     def protect(self, reply: Payload) -> Payload:

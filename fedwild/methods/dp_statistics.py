@@ -24,7 +24,8 @@ class DPStatisticsOptions(MethodOptions):
     epsilon: float | None = Field(
         default=0.5,
         gt=0,
-        description="What all of them cost, over the run. `null`: a third of the run's epsilon.",
+        description="What all of them cost, over the run. `null`: a third of the run's epsilon, "
+        "and all of it at a held-out site, which sends nothing else.",
     )
 
     def noised(self, config: "Config") -> dict[str, list[ChannelSpec]]:
@@ -35,8 +36,10 @@ class DPStatisticsOptions(MethodOptions):
                 steps.setdefault(spec.step, []).append(spec)
         return steps
 
-    def mechanism(self, config: "Config", step: str) -> Mechanism:
+    def mechanism(self, config: "Config", step: str, held_out: bool = False) -> Mechanism:
         """Return one reply's release. Each step gets an equal share, however often it recurs."""
+        if held_out and self.epsilon is None:
+            return Mechanism(calibrate_noise(_whole_epsilon(config), config.privacy.delta))
         epsilon = self.epsilon or _whole_epsilon(config) / 3
         once = calibrate_noise(epsilon, config.privacy.delta, steps=len(self.noised(config)))
         return Mechanism(once * math.sqrt(_repeats(config, step)))
@@ -53,9 +56,10 @@ class DPStatisticsOptions(MethodOptions):
             for step in self.noised(config)
         ]
 
-    def metrics_noise(self, config: "Config") -> float:
+    def metrics_noise(self, config: "Config", held_out: bool = False) -> float:
         sensitivities = (spec.sensitivity or 0 for spec in self.noised(config)["evaluate"])
-        return self.mechanism(config, "evaluate").noise_multiplier * math.hypot(*sensitivities)
+        multiplier = self.mechanism(config, "evaluate", held_out).noise_multiplier
+        return multiplier * math.hypot(*sensitivities)
 
     def objections(self, config: "Config") -> Iterator[str]:
         covered = {name for method in config.methods.values() for name in method.privatises(config)}

@@ -29,6 +29,7 @@ from strategies.methods.private_head import MOMENTUM, STRIDE
 
 RECIPE = ("recipe=private_head", "rounds=0")
 SITES = ("dusk-0", "paper-0", "rust-0")
+LAST_STEP = ("zoo", "evaluate")
 
 
 class PowerCut(BaseException):
@@ -176,6 +177,21 @@ def test_all_that_leaves_is_private_or_public(run, command):
     assert not run.folder.config().data.near_duplicates
     held_out = {request["step"] for request, *_ in run.traffic if request["site"] == "zoo"}
     assert held_out == {"hello", "evaluate"}
+
+
+def test_a_held_out_site_spends_the_whole_epsilon_on_its_score(run):
+    [charged] = account(run, "zoo").history
+    assert (charged.steps, charged.noise_multiplier) == (1, pytest.approx(0.638, abs=0.002))
+    [(asked, body, _)] = [e for e in run.traffic if (e[0]["site"], e[0]["step"]) == LAST_STEP]
+    payload, cases = wire.decode(body), []
+    for number in range(1, 31):
+        payload["request"] = pack_json(asked | {"round": number})
+        scores = wire.decode(respond(wire.encode(payload), {"partition-id": 0}))["class_scores"]
+        cases.append(torch.maximum(scores["right"], scores["wrong"]))
+    # One image moves both `metrics` and `class_scores`.
+    assert float(torch.stack(cases).var(dim=0).mean().sqrt()) == pytest.approx(0.9, rel=0.4)
+    # A training site's noise would hide whether a class of 20 images is there at all.
+    assert run.summary["all_unseen"]["metrics"]["balanced_accuracy"] is not None
 
 
 def test_a_site_that_requires_dp_admits_it(tmp_path):
