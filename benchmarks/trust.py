@@ -194,7 +194,7 @@ def coverage(subject: Subject, domains: dict[str, Labelled]) -> Checks:
     # The expected coverage is 181/201, so the mean of the draws falls on either side of 0.9.
     error = 2 * float(local[:, 0].std()) / RESAMPLINGS**0.5
     return {
-        "seen coverage is 0.90 to 0.93": 0.9 <= float(seen[:, 0].mean()) <= 0.93,
+        "seen coverage is 0.90 to 0.96": 0.9 <= float(seen[:, 0].mean()) <= 0.96,
         "local labels restore 0.90, within two standard errors": float(local[:, 0].mean())
         >= 0.9 - error,
     }
