@@ -240,8 +240,12 @@ class SiteContext:
 
     def as_inputs(self, images: Examples) -> Examples:
         """Return any of the site's images as the model takes them."""
-        if not (self.config.caches_features and (encoder := self.config.model.frozen_encoder)):
-            return images
+        return self.encoded(images) if self.config.caches_features else images
+
+    def encoded(self, images: Examples) -> EncodedExamples:
+        """Return images with the features of the run's frozen encoder, before any tuning."""
+        encoder = self.config.model.frozen_encoder
+        assert encoder is not None
         cache = feature_cache(encoder, self.model_spec, self.site.cache, self.device)
         return EncodedExamples(images, cache)
 

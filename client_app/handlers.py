@@ -20,7 +20,7 @@ from client_app.context import (
 )
 from client_app.evaluation import evaluate
 from client_app.policy import Policy, load_policy
-from client_app.resources import measure_device
+from client_app.resources import fingerprint, measure_device
 from client_app.site import NO_POLICY, NodeConfig, SimulatedSite, Site
 from fedwild.config.schema import Config, Trait
 from fedwild.data.classes import class_key
@@ -34,7 +34,7 @@ from fedwild.errors import (
     is_out_of_memory,
 )
 from fedwild.messages import batching, wire
-from fedwild.messages.channels import CORE_CHANNELS
+from fedwild.messages.channels import CORE_CHANNELS, FINGERPRINT
 from fedwild.messages.protocol import ENCODER_STEP, PROTOCOL, Profile, Request
 from fedwild.messages.wire import Payload, pack_json, scalars, unpack_json, weights_of
 from fedwild.planning.soundness import require_sound
@@ -59,6 +59,7 @@ def answer_for(context: SiteContext, methods: Methods) -> Callable[[], Payload]:
         if step not in (*steps, "enrol"):
             _require_enough(context, _training_images(context))
         steps["enrol"] = lambda: _enrol(context)
+        steps[FINGERPRINT.step] = lambda: {FINGERPRINT.name: fingerprint(context)}
         steps["train"] = lambda: with_usage(context.config, lambda: _train(context, methods))
         if step not in steps:
             steps |= {name: own for method in methods for name, own in method.steps().items()}

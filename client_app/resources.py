@@ -1,4 +1,4 @@
-"""Measures what a deployed site's device can train, on made-up images."""
+"""Measures what a site's device can do, on made-up images, and sums the site up for a plan."""
 
 import math
 import os
@@ -6,7 +6,7 @@ import sys
 import time
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import psutil
 import torch
@@ -14,8 +14,10 @@ from torch import Tensor
 
 from client_app.context import SiteContext
 from fedwild.config.schema import Trait
+from fedwild.data.contract import Split
 from fedwild.errors import Refusal
 from fedwild.levels import FULL_LEVEL, PRUNING_RATIOS
+from fedwild.messages.wire import Channel, scalars
 from fedwild.model_spec import ModelSpec
 
 MEGABYTE = 2**20
@@ -24,6 +26,21 @@ NOMINAL_CLASSES = 10
 TIMED_STEPS = 2
 # Received bytes, decoded weights, the model, its gradients and momentum, and the reply twice.
 COPIES_OF_WEIGHTS = 7
+
+
+def fingerprint(context: SiteContext) -> Channel:
+    """Return what a plan's rules use, and nothing else."""
+    data, matrix, seconds = context.site.data, torch.ones(512, 512, device=context.device), []
+    for _ in range(8):
+        started = time.perf_counter()
+        float((matrix @ matrix)[0, 0])  # Reading the result makes a GPU finish.
+        seconds.append(time.perf_counter() - started)
+    return scalars(
+        images=sum(map(data.count, get_args(Split))),
+        side=data.median_side(),
+        has_gpu=matrix.is_cuda,
+        gigaflops=2 * len(matrix) ** 3 / min(seconds) / 1e9,
+    )
 
 
 def measure_device(context: SiteContext) -> dict[str, Any]:

@@ -4,8 +4,16 @@ from collections.abc import Iterator
 from typing import Any
 
 import yaml
+from typing_extensions import TypedDict  # Before Python 3.12, pydantic reads only this one.
 
 Notes = dict[str, Any]
+
+
+class Choice(TypedDict):
+    """A setting that was planned from the data."""
+
+    value: Any
+    reason: str
 
 
 def leaves(document: Notes, separator: str = ".") -> Iterator[tuple[str, Any]]:

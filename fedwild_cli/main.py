@@ -44,6 +44,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command()(run.run)
+app.command()(run.plan)
 app.command()(inspect.inspect)
 app.command()(predict.predict)
 app.command()(evaluate.evaluate)

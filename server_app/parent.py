@@ -29,7 +29,9 @@ class Parent:
         self._trained = TrainedModel.load(self._folder)
         before = self._trained.config
         self._lends_backbone = before.task_options.is_pretraining and before.task != config.task
-        self._gains_classes = bool(config.providers(Trait.LEARNS_NEW_CLASSES))
+        self._gains_classes = bool(
+            config.providers(Trait.LEARNS_NEW_CLASSES) or config.providers(Trait.SOLVES_HEAD)
+        )
         self.classes = [] if before.task_options.is_pretraining else self._trained.classes
         self.record = self._describe(self._folder.results())
         self._require(list(self._misfits()))
@@ -74,6 +76,13 @@ class Parent:
                 "not what the model had already learned."
             )
         before, now = self._trained.config, self._config
+        if now.providers(Trait.SOLVES_HEAD):
+            yield "The head is solved afresh, so it knows only the images of this run's sites."
+        elif "closed_form" in before.methods:
+            yield (
+                "The parent's head may have been solved from images that now calibrate it, which "
+                "makes prediction sets too small. Keep closed_form, to solve it afresh."
+            )
         if now.data_seed != before.data_seed:
             yield (
                 "data.seed differs from the parent run's, so sites may now hold other images than "

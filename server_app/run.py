@@ -14,22 +14,34 @@ from fedwild.data.findings import without_names
 from fedwild.documents import Notes
 from fedwild.errors import OUT_OF_MEMORY, FedWildError, InputError, is_out_of_memory
 from fedwild.machine import prepare_device, reuse_freed_memory
-from fedwild.messages.channels import SAMPLES
+from fedwild.messages.channels import FINGERPRINT, SAMPLES
+from fedwild.messages.wire import Channel
 from fedwild.planning.encoder import with_encoder
+from fedwild.planning.rules import Plan, needs_statistics, plan_for
 from fedwild.runs.folder import RunFolder
 from fedwild.runs.summary import Summary
 from fedwild.runs.trained_model import TrainedModel
 from fedwild.tasks.metric_names import headline_named
-from fedwild.text import duration, percent
+from fedwild.text import counted, duration, percent
 from server_app.checkpoint import Checkpoint
 from server_app.evaluation import evaluate_at_sites, flag_foreign_inputs
 from server_app.parent import Parent, inherited_into
+from server_app.planning import (
+    expected_seconds,
+    gather_statistics,
+    made_ready,
+    plan_lines,
+    store_plan,
+    stored_plan,
+    takes_fingerprints,
+)
 from server_app.report import write_report
 from server_app.reporting import Reporter
 from server_app.samples import keep_samples
-from server_app.summary import result_lines, summarise
+from server_app.summary import channels_used, result_lines, summarise
 from server_app.tracking import Tracking, require_trackers
 from strategies.contracts import Release
+from strategies.methods.early_stopping import validate
 from strategies.sites.exchange import Meter, SiteRecord
 from strategies.sites.federation import SiteFederation, connect
 from strategies.sites.link import Link
@@ -45,24 +57,39 @@ FEW_STEPS = 400
 
 
 def federate(run: "Run", link: Link) -> None:
-    """Connect, gather statistics, plan, train, release and evaluate."""
-    config, checkpoint = run.config, run.checkpoint
+    """Gather statistics, plan, connect, train, release and evaluate."""
+    plan = run.make_plan(link)
     federation = run.connect(link)
-    with Tracking(run.id, config, run.folder, run.reporter.warn) as tracking:
-        run.gather_statistics(federation)
-        strategy = FedWildStrategy.for_sites(federation, checkpoint.stage_states)
+    with Tracking(run.id, plan.config, run.folder, run.reporter.warn) as tracking:
+        strategy = FedWildStrategy.for_sites(federation, run.checkpoint.stage_states)
+        first = plan.first and run.first_model(strategy, plan.first)
         result = strategy.start(
             link.grid,
             run.initial_arrays(strategy),
-            config.rounds,
+            plan.config.rounds,
             evaluate_fn=partial(run.keep_round, strategy, tracking),
         )
-        run.reporter.progress(finishing_text(config))
-        release = strategy.release(result.arrays)
-        summary = run.evaluate(strategy, release, run.keep_model(release))
+        run.reporter.progress(finishing_text(plan.config))
+        weights = strategy.final_weights(result.arrays)
+        strategy, release = better_of(first, strategy, weights)
+        summary = run.evaluate(strategy, release, run.keep_model(strategy, release))
         tracking.result(summary)
     write_report(run.folder, summary, run.reporter.warn)
     run.folder.write_summary(status="completed", **summary)
+
+
+def better_of(
+    first: tuple[FedWildStrategy, Release] | None, strategy: FedWildStrategy, weights: Channel
+) -> tuple[FedWildStrategy, Release]:
+    """Release the trained weights, unless they fail to beat a first model on validation images."""
+    if first is None:
+        return strategy, strategy.release(weights)
+    before = validate(first[0].federation, first[1].weights)
+    after = validate(strategy.federation, weights)
+    kept = "trained" if after.clearly_beats(before) else "first"
+    strategy, release = (strategy, strategy.release(weights)) if kept == "trained" else first
+    release.findings["contest"] = {"first": before.score, "trained": after.score, "kept": kept}
+    return strategy, release
 
 
 def execute(
@@ -81,7 +108,8 @@ def execute(
             return
         run = folder.summary()["run"] if resume else uuid.uuid4().hex
         if not resume:
-            folder.checkpoint_file.unlink(missing_ok=True)
+            for left in (folder.checkpoint_file, folder.plan_file, folder.model_file):
+                left.unlink(missing_ok=True)
         try:
             federate(Run(run, config, folder, reporter), link)
         except OSError as error:
@@ -110,29 +138,65 @@ class Run:
         self.checkpoint = Checkpoint() if self._is_new else Checkpoint.load(folder.checkpoint_file)
         kept = [*self.checkpoint.warnings, *reporter.warnings]
         self.checkpoint.warnings = reporter.warnings = kept
+        if self._is_new:
+            self.checkpoint.registry.classes = list(config.classes or ())
+
+    def make_plan(self, link: Link) -> Plan:
+        """Settle the config, from the sites' statistics if the recipe is a planned one."""
+        asked, folder = self.config, self.folder
+        prepare_device("cpu", asked.threads)
+        reuse_freed_memory()
+        self._meter = Meter(self.checkpoint.registry, earlier=folder.metrics())
+        if folder.plan_file.exists():
+            plan = stored_plan(folder, asked)
+        else:
+            data = check_data(asked) if link.is_simulated and needs_statistics(asked) else None
+            if needs_statistics(asked):
+                folder.write_summary(self.id, "running")
+                self.reporter.progress("Asking the sites about their images and devices.")
+            sites = gather_statistics(asked, link, self.id, folder, self.checkpoint.registry, data)
+            plan = plan_for(asked, sites)
+            seconds = expected_seconds(plan, sites, simulated=link.is_simulated)
+            for line in plan_lines(plan, seconds) if sites else ():
+                self.reporter.progress(line)
+            plan = made_ready(plan, sites, simulated=link.is_simulated)
+        self._asked, self._plan, self.config = asked, plan, plan.config
+        return plan
 
     def connect(self, link: Link) -> SiteFederation:
-        """Check the data and any parent run, and only then mark the folder as this run's."""
+        """Check the data and any parent run, mark the folder as this run's, and enrol the sites."""
         config, checkpoint, reporter = self.config, self.checkpoint, self.reporter
-        prepare_device("cpu", config.threads)
-        reuse_freed_memory()
         parent = self._parent(link.is_simulated) if self._is_new else None
-        self._meter = Meter(checkpoint.registry, earlier=self.folder.metrics())
         data = self._simulated_data(parent) if link.is_simulated else None
         registry, warn = checkpoint.registry, reporter.warn
         federation = connect(link, self.id, config, self.folder, registry, warn, data)
         federation.round = checkpoint.round
         self.folder.write_summary(self.id, "running")
+        if self._plan.choices:
+            store_plan(self._plan, self._asked, self.folder)
         self.folder.write_config(config)
         if parent:
             reporter.progress(f"Starting from the model in {config.start_from}.")
             for warning in parent.warnings():
                 reporter.warn(warning)
             parent.hand_down_site_state(self.folder.sites_folder)
+        self._enrol(federation)
         return federation
 
-    def gather_statistics(self, federation: SiteFederation) -> None:
-        """Learn who the sites are, how many images they have, and of which classes."""
+    def first_model(
+        self, strategy: FedWildStrategy, config: Config
+    ) -> tuple[FedWildStrategy, Release]:
+        """Fit and store the model that the strategy's must beat. It is quick to fit again."""
+        self.reporter.progress(finishing_text(config))
+        # What describes the sites is asked of them only once.
+        known = {s.name: s.state for s in strategy.aggregation.stages if s.describes_sites}
+        first = FedWildStrategy.for_sites(strategy.federation.under(config), known)
+        release = first.release(first.final_weights(as_arrays(first.initial_weights())))
+        self.keep_model(first, release)
+        self.reporter.progress("A first model is stored, and `fedwild predict` can use it.")
+        return first, release
+
+    def _enrol(self, federation: SiteFederation) -> None:
         if not federation.is_simulated:
             self.reporter.progress("Waiting for sites to join.")
         federation.gather()
@@ -175,10 +239,10 @@ class Run:
         self.reporter.progress(round_text(line, rounds, headline, pace), number, rounds)
         self._round_meter = Meter(checkpoint.registry)
 
-    def keep_model(self, release: Release) -> TrainedModel:
-        """Store the finished model, and any others that came with it."""
-        classes = self.checkpoint.registry.classes
-        trained = TrainedModel(self.config, classes, release.weights, release.guard)
+    def keep_model(self, strategy: FedWildStrategy, release: Release) -> TrainedModel:
+        """Store a finished model, and any others that came with it."""
+        config, classes = strategy.federation.config, self.checkpoint.registry.classes
+        trained = TrainedModel(config, classes, release.weights, release.guard)
         trained.save(self.folder)
         for name, weights in release.others.items():
             other = replace(trained, weights=weights, guard={})
@@ -189,7 +253,8 @@ class Run:
         self, strategy: FedWildStrategy, release: Release, trained: TrainedModel
     ) -> Summary:
         """Have the sites score the model, and return the run's summary."""
-        config, federation = self.config, strategy.federation
+        config, federation = trained.config, strategy.federation
+        self.folder.write_config(config)
         self.reporter.progress("Scoring the model at every site.")
         scores, sent = evaluate_at_sites(strategy, release)
         findings = release.findings | scores
@@ -198,13 +263,17 @@ class Run:
         if federation.is_simulated:
             findings |= flag_foreign_inputs(trained)
         findings |= {
+            "plan": self._plan.choices,
             "level": config.model.level,
             "members": len(federation.of_members()) or 1,
             "parent": self.checkpoint.parent,
             "usage": self._meter.read(),
         }
+        earlier = [FINGERPRINT] * takes_fingerprints(self._asked, simulated=federation.is_simulated)
+        for other in filter(None, [self._plan.first, self._plan.config]):
+            earlier += channels_used(other)
         lines = self.folder.metrics()
-        return summarise(self.id, federation, lines, findings, self.reporter.warnings)
+        return summarise(self.id, federation, lines, findings, self.reporter.warnings, earlier)
 
     def _parent(self, simulated: bool) -> Parent | None:
         """Begin the checkpoint, from the run that this one starts from if there is one."""
@@ -214,7 +283,6 @@ class Run:
                 raise InputError(
                     "rounds=0 would leave the model untrained. Add --from RUN, or rounds."
                 )
-            checkpoint.registry.classes = list(config.classes or ())
             return None
         parent = Parent(config.start_from, config, simulated=simulated)
         checkpoint.registry.classes = parent.starting_classes()
@@ -265,7 +333,7 @@ def sites_text(members: Sequence[SiteRecord], config: Config) -> str:
     training = [site for site in members if not site.held_out]
     count = "noised count" if config.providers(Trait.NOISES_STATISTICS) else "images"
     named = [f"{site.name} ({count} {site.count:.0f}, level {site.level})" for site in training]
-    text = f"Training at {len(training)} sites"
+    text = f"Training at {counted(len(training), 'site')}"
     text += f": {', '.join(named)}." if len(named) <= MOST_SITES_NAMED else "."
     if unseen := sorted({site.domain or site.name for site in members if site.held_out}):
         text += f" Held out: {', '.join(unseen)}."

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from typing import NamedTuple, cast
 
-from fedwild.config.schema import Trait, task_options_type
+from fedwild.config.schema import Config, Trait, task_options_type
 from fedwild.documents import Notes
 from fedwild.levels import FULL_LEVEL, PRUNING_RATIOS
-from fedwild.messages.channels import SAMPLES
+from fedwild.messages.channels import SAMPLES, ChannelSpec
 from fedwild.runs.summary import (
     Findings,
     Privacy,
@@ -41,8 +41,9 @@ def summarise(
     lines: Sequence[Notes],
     findings: Notes,
     warnings: list[str],
+    earlier: Sequence[ChannelSpec] = (),
 ) -> Summary:
-    """Return the contents of `summary.json`."""
+    """Return the contents of `summary.json`. `earlier` is what a plan's other steps sent."""
     config, findings = federation.config, dict(findings)
     site_scores = {
         name: cast(Score, {key: value for key, value in score.items() if key != "seen"})
@@ -76,7 +77,6 @@ def summarise(
         "classes": federation.registry.classes,
         "task": config.task,
         "headline": federation.task.headline,
-        "plan": {},
         "new_site": None,
         **cast(Findings, findings | scenario_findings(config)),
         "sites": cast(dict[str, TrainingSite], sites),
@@ -92,7 +92,7 @@ def summarise(
         },
         "absent": federation.absent(),
         "privacy": findings.get("privacy", {})
-        | _privacy(federation, findings.get("samples", {}).get("sent_by", [])),
+        | _privacy(federation, findings.get("samples", {}).get("sent_by", []), earlier),
         "warnings": warnings,
     }
     summary["better_than_guessing"] = better_than_guessing(summary)
@@ -233,14 +233,22 @@ def _parameters(federation: SiteFederation, level: int) -> int:
     return count_parameters(plan, narrow_widths(plan, PRUNING_RATIOS[level]))
 
 
-def _privacy(federation: SiteFederation, sent_samples: Sequence[str]) -> Privacy:
+def channels_used(config: Config) -> list[ChannelSpec]:
+    """Return what a run asks the sites for. Without rounds, no weights leave them."""
+    return [spec for spec in config.channels().values() if config.rounds or spec.step != "train"]
+
+
+def _privacy(
+    federation: SiteFederation, sent_samples: Sequence[str], earlier: Sequence[ChannelSpec]
+) -> Privacy:
     config = federation.config
     covered = {name for method in config.methods.values() for name in method.privatises(config)}
     only_dp = config.providers(Trait.NOISES_STATISTICS)
     was_sent = {SAMPLES: bool(sent_samples), "classes": bool(federation.registry.classes)}
+    specs = {spec.name: spec for spec in [*earlier, *channels_used(config)]}
     about_records = [
         name
-        for name, spec in config.channels().items()
+        for name, spec in specs.items()
         if not spec.public
         and not (spec.optional and only_dp and name not in covered)
         and was_sent.get(name, True)
@@ -248,7 +256,7 @@ def _privacy(federation: SiteFederation, sent_samples: Sequence[str]) -> Privacy
     deltas = [site.delta for site in federation.members() if site.delta]
     masks = config.providers(Trait.MASKS_SUMS)
     return {
-        "masked": [name for name, spec in config.channels().items() if spec.summed and masks],
+        "masked": [name for name, spec in specs.items() if spec.summed and masks],
         "metrics_noise": config.metrics_noise(),
         # An epsilon holds at any larger delta, so every site's holds at this one.
         "delta": max(deltas, default=config.privacy.delta),
@@ -256,5 +264,5 @@ def _privacy(federation: SiteFederation, sent_samples: Sequence[str]) -> Privacy
         "noise_is_secret": not federation.is_simulated or config.data.path is not None,
         "covered_by_dp": [name for name in about_records if name in covered],
         "not_covered_by_dp": [name for name in about_records if name not in covered],
-        "descriptions": {name: config.channels()[name].description for name in about_records},
+        "descriptions": {name: specs[name].description for name in about_records},
     }

@@ -175,6 +175,10 @@ class Stage:
     def after_round(self, federation: Federation, weights: Channel) -> None:
         """Act on a new global model that will be trained further."""
 
+    def has_stalled(self) -> bool:
+        """Say whether further rounds would be wasted."""
+        return False
+
     def finish(self, federation: Federation, weights: Channel) -> Channel:
         """Return the final weights of a model whose training has ended."""
         return weights

@@ -17,7 +17,7 @@ from fedwild.data.options import DataOptions
 from fedwild.errors import InputError
 from fedwild.levels import PRUNING_RATIOS
 from fedwild.messages.protocol import Participant
-from fedwild.messages.wire import Payload, add_into, nest, scalars, unnest, weighted_by
+from fedwild.messages.wire import Channel, Payload, add_into, nest, scalars, unnest, weighted_by
 from fedwild.methods.dapperfl import DapperFLOptions
 from fedwild.methods.group_dro import GroupDROOptions
 from fedwild.planning.compose import compose_config
@@ -67,7 +67,7 @@ class _PublicStrategy(FedWildStrategy):
 
         The metrics are those of all sites' test images together.
         """
-        release, task = self.release(result.arrays), self.federation.task
+        release, task = self.release(self.final_weights(result.arrays)), self.federation.task
         result.arrays, total = as_arrays(release.weights), task.empty_metric_state()
         query = self.evaluation(release, {"metrics": nest(val=total, test=total)})
         for reply in self.federation.each(query, self.federation.everyone()).values():
@@ -123,8 +123,8 @@ class FOOGD(_PublicStrategy):
         """The global score model. With FedWild's ClientApp, `finish` fits it."""
         return as_arrays(self._scores.state["score_model"])
 
-    def release(self, arrays: ArrayRecord) -> Release:
-        release = super().release(arrays)
+    def release(self, weights: Channel) -> Release:
+        release = super().release(weights)
         self._scores.state["score_model"] = release.guard["score_model"]
         return release
 

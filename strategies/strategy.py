@@ -155,6 +155,8 @@ class FedWildStrategy(Strategy):
         if evaluate_fn and not federation.round and (metrics := evaluate_fn(0, initial_arrays)):
             result.evaluate_metrics_serverapp[0] = metrics
         for number in range(federation.round + 1, num_rounds + 1):
+            if any(stage.has_stalled() for stage in self.aggregation.stages):
+                break
             result.arrays = as_arrays(self._round(number, weights_in(result.arrays), grid))
             result.train_metrics_clientapp[number] = self._shares()
             if metrics := self.aggregate_evaluate(number, []):
@@ -179,9 +181,9 @@ class FedWildStrategy(Strategy):
             for name, each in weights_of(sites.model_spec.initialised(sites.config.seed)).items()
         }
 
-    def release(self, arrays: ArrayRecord) -> Release:
-        """Finish the trained model with the sites: its statistics, detectors and thresholds."""
-        federation, release = self.federation, Release({})
+    def final_weights(self, arrays: ArrayRecord) -> Channel:
+        """Return the weights once the stages have had their last say, as on BatchNorm."""
+        federation, final = self.federation, Channel()
         federation.wait_for_sites(0)
         if len(capable := federation.full_model_members()) < len(federation.members()):
             federation.warn(
@@ -195,9 +197,14 @@ class FedWildStrategy(Strategy):
                 member._meet_newcomers()
             for stage in member.aggregation.stages:
                 weights = stage.finish(member.federation, weights)
-            release.weights |= {prefix + name: each for name, each in weights.items()}
+            final |= {prefix + name: each for name, each in weights.items()}
+        return final
+
+    def release(self, weights: Channel) -> Release:
+        """Give the final weights their detectors and thresholds."""
+        release = Release(weights)
         for stage in self.aggregation.stages:
-            stage.release(federation, release)
+            stage.release(self.federation, release)
         return release
 
     def evaluation(self, release: Release, expect: Payload) -> Query:

@@ -27,6 +27,7 @@ SMALL = (
     "rounds=2",
     "data.image_size=12",
     "data.sites_per_domain=1",
+    "sites.levels=[1,2,3,4,5]",
     "model.width=0.19",
     "train.epochs=2",
     "train.batch_size=16",

@@ -1,13 +1,11 @@
 """Sums a site's frozen features, and scores the heads that were solved without them."""
 
 from collections.abc import Callable
-from typing import cast
 
 import torch
 from torch import Tensor
 
 from client_app.context import ClientMethod
-from fedwild.encoders.features import EncodedExamples
 from fedwild.messages.wire import Payload
 from fedwild.methods.closed_form import SCORE_STEP, SUM_STEP, ClosedFormOptions
 from fedwild.training.discriminant import feature_sums
@@ -37,6 +35,6 @@ class ClosedFormClient(ClientMethod[ClosedFormOptions]):
         context = self.context
         joins_all = context.request.arguments["all_but_test"]
         splits = context.all_but_test() if joins_all else [context.images("train")]
-        encoded = [cast(EncodedExamples, context.as_inputs(each)) for each in splits]
+        encoded = [context.encoded(each) for each in splits]
         labels = [torch.from_numpy(each.labels) for each in encoded]
         return torch.cat([each.features for each in encoded]), torch.cat(labels)

@@ -15,4 +15,6 @@ foogd:
   sag_weight: 0
   fourier_probability: 0 # a frozen encoder sees each image once
 train:
-  lr: 0.001
+  optimizer: adamw
+  lr: 0.0005
+  epochs: 1

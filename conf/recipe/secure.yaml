@@ -1,7 +1,7 @@
 # @package _global_
 # The default recipe over secure sums, for three sites or more.
 defaults:
-  - default
+  - scratch
   - _self_
 recipe: secure
 methods:

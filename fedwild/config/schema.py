@@ -36,6 +36,7 @@ from fedwild.errors import InputError
 from fedwild.levels import FULL_LEVEL
 from fedwild.messages.channels import (
     CORE_CHANNELS,
+    FINGERPRINT,
     MASKED_CONFUSION,
     NOISED_CLASSES,
     OWN_BALANCED,
@@ -304,6 +305,16 @@ class Config(Options):
         ge=0,
         description="Training rounds. 0, with `start_from`, only refits detectors and thresholds.",
     )
+    effort: Literal["auto", "standard", "thorough"] = Field(
+        default="auto",
+        description="How long a planned run may take. `thorough` also tunes the encoder, and "
+        "`auto` is that where every site has a GPU.",
+    )
+    plan_around: list[str] | None = Field(
+        default=None,
+        description="The overrides that a plan must keep, which are filled in for you. null: the "
+        "config is not to be planned.",
+    )
     start_from: str | None = Field(
         default=None,
         min_length=1,
@@ -427,6 +438,7 @@ class Config(Options):
             "data": self.data.for_sites(),
             "model": self.model.for_sites(),
             "methods": methods,
+            "plan_around": self.plan_around and [],
             "plugins": [name for name in map(plugin_name, self.plugins) if name in used],
         }
         if self.round.selection in added_parts(SELECTORS):
@@ -461,6 +473,8 @@ class Config(Options):
         traits = {name: method.provides() for name, method in self.methods.items()}
         specs = [*core_channels(self.task_options, self.report.samples)]
         specs += [spec for method in self.methods.values() for spec in method.sends()]
+        if self.plan_around is not None:
+            specs.append(FINGERPRINT)
         if any(own & {Trait.PERSONALISES, Trait.ADAPTS} for own in traits.values()):
             specs.append(SHARED_METRICS)
         if Need.LABELS in self.task_options.meets():

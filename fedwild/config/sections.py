@@ -108,6 +108,11 @@ class TrainOptions(Options):
         default=None, description="The most steps in a local epoch. Unset: all of its batches."
     )
     batch_size: PositiveInt = Field(default=32, le=10**9, description="Images in a step.")
+    class_weights: Literal["by_images", "equal"] = Field(
+        default="by_images",
+        description="`equal`: a rare class counts as much as a common one, which suits balanced "
+        "accuracy. Each site's loss then allows for its own class shares.",
+    )
     optimizer: Literal["sgd", "adamw"] = Field(
         default="sgd", description="It starts afresh in each round, so a site keeps no state."
     )

@@ -51,6 +51,9 @@ class SiteData(Protocol):
     def count(self, split: Split) -> int:
         """Return how many readable images the split holds, whatever their class."""
 
+    def median_side(self) -> int:
+        """Return the longer side of the median image, as its file has it, to half an octave."""
+
     def per_class(self) -> Counter[str]:
         """Return how many of the site's images show each class, by its `class_key`."""
 

@@ -267,6 +267,13 @@ class Site:
         """Return how many readable images the split holds, whatever their class."""
         return sum(len(portion.indices) for portion in self.portions.get(split, ()))
 
+    def median_side(self) -> int:
+        """Return the longer side of the median image, as its file has it, to half an octave."""
+        portions = (each for split in self.portions.values() for each in split)
+        facts = [images.cache.facts[images.rows[indices]] for images, indices in portions]
+        sides = np.concatenate([np.maximum(each["width"], each["height"]) for each in facts])
+        return round(2 ** (round(2 * np.log2(max(1, np.median(sides)))) / 2))
+
     def per_class(self) -> Counter[str]:
         """Return how many of the site's images show each class, by its `class_key`."""
         portions = (each for split in self.portions.values() for each in split)

@@ -1,12 +1,15 @@
 """Fetches encoders from the Hugging Face hub. Those that FedWild's recipes name are pinned."""
 
 import hashlib
+import os
 from pathlib import Path
 from typing import NamedTuple
 
 from fedwild.errors import InputError
 
 FILES = ("config.json", "model.safetensors")
+CARRIED = "FEDWILD_ENCODERS"
+"""The variable that names a folder which `fedwild download --to` filled."""
 
 
 class Pin(NamedTuple):
@@ -39,24 +42,26 @@ def fetch(repository: str, name: str) -> Path:
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
     pin = PINNED.get(repository)
-    revision = pin and pin.revision
+    revision, carried = (pin.revision, os.environ.get(CARRIED)) if pin else (None, None)
     try:
+        if carried:
+            path = Path(carried, folder_name(repository), name).expanduser().resolve(strict=True)
         # The cache comes first, so that a run needs no network and its folds share one version.
-        cached = try_to_load_from_cache(repository, name, revision=revision)
-        if not isinstance(cached, str):
-            cached = hf_hub_download(repository, name, revision=revision)
+        elif isinstance(cached := try_to_load_from_cache(repository, name, revision=revision), str):
+            path = Path(cached)
+        else:
+            path = Path(hf_hub_download(repository, name, revision=revision))
     except Exception as error:  # The client raises the errors of whichever HTTP library it has.
         remedy = (
-            "On a machine with internet, run `fedwild download --to DIR`. Bring DIR here, and add "
-            f"model.encoder=DIR/{folder_name(repository)}."
+            "On a machine with internet, run `fedwild download --to DIR`. Bring DIR here, and set "
+            f"the variable {CARRIED} to it. To train without an encoder, use recipe=scratch."
             if pin
             else f"Check the name and the network, or give a folder with {' and '.join(FILES)}."
         )
         raise InputError(
             f"model.encoder: '{repository}' is not a folder, and its {name} could not be had from "
-            f"the Hugging Face hub ({type(error).__name__}). {remedy}"
+            f"{carried or 'the Hugging Face hub'} ({type(error).__name__}). {remedy}"
         ) from None
-    path = Path(cached)
     if pin and hashlib.sha256(path.read_bytes()).hexdigest() != pin.digests[FILES.index(name)]:
         raise InputError(
             f"{path.resolve()} is not the {name} of {repository} that FedWild was tested with. "

@@ -47,6 +47,7 @@ def read(encoder: ResolvedEncoder, cache: Path | None = None) -> bytes:
 
 def copy_into_run(model: ModelOptions, run: Path, cache: Path | None = None) -> None:
     """Make a run folder whole: its model file lacks a frozen encoder's weights."""
+    (run / RUN_FILE).unlink(missing_ok=True)  # That of a first model, which this one replaces.
     if encoder := model.frozen_encoder:
         content = read(encoder, cache)
         # A link, where one can be made, lets the many runs of a study share one copy.

@@ -97,6 +97,14 @@ CORE_CHANNELS = (
         optional=True,
     ),
 )
+FINGERPRINT = ChannelSpec(
+    "fingerprint",
+    "how many images the site has, roughly how large most are, and how fast its device is",
+    "fingerprint",
+    optional=True,
+    counts=("*",),
+)
+"""It is asked for only before a run is planned."""
 SHARED_METRICS = ChannelSpec(
     "shared_metrics",
     "the same counts as `metrics` on the test images, for the model before the site fitted it",

@@ -27,7 +27,7 @@ class ClosedFormOptions(MethodOptions):
     task_needs = (Need.LABELS, Need.IMAGES)
     needs_whole_step = False
     order = 8
-    implies = {"model.name": "pretrained", "model.neck": None}
+    implies = {"model.name": "pretrained", "model.neck": None, "train.class_weights": "equal"}
 
     shrinkages: tuple[Annotated[float, Field(gt=0, le=1)], ...] = Field(
         default=(0.6, 0.3, 0.9),
@@ -43,7 +43,6 @@ class ClosedFormOptions(MethodOptions):
     def conflicts(self) -> dict[Trait, str]:
         return {
             Trait.REPLACES_HEAD: "it needs a linear head",
-            Trait.TUNES_ENCODER: "it needs features that stay as they are",
             Trait.TRAINS_PRIVATELY: "no DP covers its sums",
             Trait.LEARNS_NEW_CLASSES: "it learns all classes at once",
         }

@@ -18,6 +18,7 @@ REVEAL_STEP = "secure_sum.reveal"
 REPEATED_STEPS = {
     "bn_recalibration.measure": "layer",
     "continual.score": "stage",
+    "early_stopping.score": "after_round",
     "foogd.fit": "exchange",
     "private_head.errors": "exchange",
 }

@@ -10,11 +10,13 @@ from omegaconf import OmegaConf
 
 from fedwild.config.schema import Config, method_options_type, task_options_type
 from fedwild.config.sections import CONVOLUTIONAL_ENCODER, PRETRAINED
+from fedwild.data.options import DataOptions
 from fedwild.discovery import BACKBONES, METHODS, TASKS, added_parts, part_names
 from fedwild.documents import leaves
 from fedwild.errors import InputError, suggest
 from fedwild.installation import ROOT
-from fedwild.planning.overrides import as_overrides, parse_overrides
+from fedwild.levels import FULL_LEVEL
+from fedwild.planning.overrides import as_overrides, key_of, layered, names_in, parse_overrides
 from fedwild.planning.soundness import require_sound
 from fedwild.plugins.loading import config_with_plugins, load_plugins, named_in
 
@@ -22,6 +24,10 @@ CONF = ROOT / "conf"
 GROUPS = ("recipe", "task", "model")
 PLUGIN_GROUPS = {"task": TASKS, "model": BACKBONES}
 LARGEST_SMALL_CNN_IMAGE = 64
+PLANNED_RECIPES = {"default": "closed_form", "secure": "closed_form", "private": "private_head"}
+"""Each with the recipe that it becomes on photographs."""
+PLANNED_SECTIONS = ("rounds", "model", "train", "methods", "without")
+"""With the methods' options and `data.image_size`, these are what a plan may set."""
 
 
 def preset_names(group: str) -> list[str]:
@@ -50,6 +56,77 @@ def compose_config(overrides: Sequence[str] = (), base: Config | None = None) ->
         values["plugins"] = load_plugins(named_in(values))
     if values.get("ray_address"):
         values.setdefault("engine", "flower")
+    recipe = base.recipe if base else str(values.get("recipe", "default"))
+    is_open = base is None or base.plan_around is not None
+    if recipe in PLANNED_RECIPES and is_open and not values.keys() & {"plan_around", "start_from"}:
+        return _to_be_planned(recipe, overrides, values, base)
+    if values.get("effort", "auto") != "auto":
+        raise InputError(
+            f"effort steers a plan, and only a new run of {' or '.join(PLANNED_RECIPES)} has one. "
+            "Remove it, or choose such a recipe."
+        )
+    return _sound(_document(values | {"plan_around": None}, base))
+
+
+def compose_planned(asked: Config, recipe: str, settings: dict[str, Any]) -> Config:
+    """Return what a plan's recipe and settings make of a config. The user's overrides win."""
+    given = _for_recipe(recipe, asked.recipe, parse_overrides(asked.plan_around or ()))
+    added = [*settings["methods"], *_names(given, "methods")]
+    removed = [name for name in settings["without"] if name not in added] + _names(given, "without")
+    values = {"recipe": recipe, "task": asked.task, **settings, **given}
+    # What the user took out of one of a plan's models need not be in the other.
+    present = {*_from_presets({"recipe": recipe, "task": asked.task})["methods"], *added}
+    values |= {"methods": added, "without": [name for name in removed if name in present]}
+    own = _document(values, None)
+    shared = {key: each for key, each in asked.to_document().items() if not _is_planned(key)}
+    shared["data"]["image_size"] = own.get("data", {}).get("image_size", DataOptions().image_size)
+    return _sound(own | shared | {"plan_around": None, "effort": "auto"})
+
+
+def _to_be_planned(
+    recipe: str, overrides: Sequence[str], values: dict[str, Any], base: Config | None
+) -> Config:
+    """Until sites are heard, it is the recipe's own, or the other if the overrides need that."""
+    own = [each for each in overrides if _is_planned(key_of(each))]
+    values = values | {"plan_around": sorted(layered((base and base.plan_around) or (), own))}
+    if base is not None:
+        return _sound(_document(values, base))
+    if values.get("data.path"):
+        # Halves of one domain would flatter a test of new sites, but secure sums need three sites.
+        is_secure = recipe == "secure" or "secure_sum" in names_in("methods", overrides)
+        values = {"sites.levels": [FULL_LEVEL], "data.sites_per_domain": 1 + is_secure} | values
+    pretrained = PLANNED_RECIPES[recipe]
+    removed = names_in("without", overrides)
+    try:
+        return _sound(
+            _document(values | {"without": [n for n in removed if n != pretrained]}, None)
+        )
+    except InputError:
+        words = {word for key in values for word in key.split(".")}
+        words |= {*names_in("methods", overrides), str(values.get("model"))}
+        if not words & {pretrained, PRETRAINED, "encoder", "pooling", "lora"}:
+            raise
+    document = _document(_for_recipe(pretrained, recipe, values) | {"recipe": pretrained}, None)
+    return _sound(document | {"recipe": recipe})
+
+
+def _for_recipe(recipe: str, asked: str, values: dict[str, Any]) -> dict[str, Any]:
+    """Return the values with which a recipe keeps the privacy of the one that was asked for."""
+    values = dict(values)
+    if asked == "secure":
+        values["methods"] = [*_names(values, "methods"), "secure_sum"]
+    if recipe == "private_head" and "dp_sgd.epsilon" in values:
+        values["private_head.epsilon"] = values.pop("dp_sgd.epsilon")
+    return values
+
+
+def _is_planned(key: str) -> bool:
+    section = key.partition(".")[0]
+    return key == "data.image_size" or section in (*PLANNED_SECTIONS, *part_names(METHODS))
+
+
+def _document(values: dict[str, Any], base: Config | None) -> dict[str, Any]:
+    values = dict(values)
     choices = {group: _preset(group, values.pop(group)) for group in GROUPS if group in values}
     document = _from_presets(choices) if base is None else _from_base(base, choices)
     _change_methods(document, _names(values, "methods"), _names(values, "without"))
@@ -61,6 +138,10 @@ def compose_config(overrides: Sequence[str] = (), base: Config | None = None) ->
     for name in document["methods"]:
         for key, value in method_options_type(name).implies.items():
             _assign(document, key, value, replace=False)
+    return document
+
+
+def _sound(document: dict[str, Any]) -> Config:
     config = config_with_plugins(document)
     config = _with_known_parts(config, model_chosen="name" in document.get("model", {}))
     require_sound(config)
@@ -86,6 +167,10 @@ def overrides_for(config: Config) -> list[str]:
     implied |= {"model.encoder"} if config.model.backbone == PRETRAINED else set()
     changed = {k: value for k, value in leaves(own) if value != usual.get(k) or k in implied}
     lists = {"methods": added, "without": removed}
+    if config.recipe in PLANNED_RECIPES and config.plan_around is None:
+        changed["plan_around"] = None
+    else:
+        changed.pop("plan_around", None)
     return as_overrides(choices | changed | {key: each for key, each in lists.items() if each})
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from fedwild.config.schema import Config, TaskOptions, Trait, task_names, task_options_type
+from fedwild.config.schema import Config, Need, TaskOptions, Trait, task_names, task_options_type
 from fedwild.config.sections import PRETRAINED, WITHOUT_MAPS, ModelOptions
 from fedwild.discovery import BACKBONES, added_parts, part_names
 from fedwild.errors import InputError, suggest
@@ -97,6 +97,11 @@ def _about_task(config: Config) -> Iterator[str]:
     is_only_rgb = config.task == "pose" or "autoencoder" in task.target_names()
     if is_only_rgb and len(config.data.bands or ()) > 3:
         yield f"task={config.task} takes at most three bands. Shorten data.bands."
+    if config.train.class_weights == "equal":
+        if Need.LABELS not in task.meets():
+            yield f"task={config.task} has no classes to weigh. Set train.class_weights=by_images."
+        for name in config.providers(Trait.TRAINS_PRIVATELY):
+            yield f"{name} cannot weigh classes. Set train.class_weights=by_images."
     yield from task.objections(config)
     yield from model_misfits(task, config.model)
 

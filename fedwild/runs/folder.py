@@ -46,6 +46,7 @@ class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path.expanduser().absolute()
         self.config_file = self.path / "config.yaml"
+        self.plan_file = self.path / "plan.json"
         self.metrics_file = self.path / "metrics.jsonl"
         self.summary_file = self.path / "summary.json"
         self.model_file = self.path / "model.safetensors"
@@ -139,7 +140,20 @@ class RunFolder:
                 f"{self.path} has no config.yaml, so there is nothing to resume. If its run was "
                 "stopped as it began, give the first command again, without --resume."
             )
-        return self.config()
+        return self.config_as_asked()
+
+    def config_as_asked(self) -> Config:
+        """Return the run's config as it was before any plan."""
+        return self.config_from(self.plan()["asked"]) if self.plan_file.exists() else self.config()
+
+    def plan(self) -> dict[str, Any]:
+        """Return the plan's `choices`, and its configs: `asked`, `config` and any `first`."""
+        try:
+            plan: dict[str, Any] = json.loads(self.plan_file.read_bytes())
+            require_format(plan["format"], self.plan_file)
+            return {key: plan[key] for key in ("choices", "asked", "config", "first")}
+        except (ValueError, KeyError, TypeError):
+            raise InputError(f"{self.plan_file} is damaged. Restore it from a copy.") from None
 
     def _has_begun(self) -> bool:
         return self.config_file.exists() or self.checkpoint_file.exists()

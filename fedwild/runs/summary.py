@@ -1,11 +1,11 @@
 """What a finished run's `summary.json` holds. Methods may add keys of their own."""
 
-from typing import Any, NotRequired
+from typing import Literal, NotRequired
 
 from pydantic import FiniteFloat, NonNegativeInt
 from typing_extensions import TypedDict  # Before Python 3.12, pydantic reads only this one.
 
-from fedwild.documents import Notes
+from fedwild.documents import Choice, Notes
 from fedwild.tasks.metric_names import headline_named
 from fedwild.trust.estimates import Balanced, Estimate, balanced
 
@@ -73,13 +73,6 @@ class Privacy(TypedDict):
     membership_error: NotRequired[Metrics]
 
 
-class Choice(TypedDict):
-    """A setting that was planned from the data."""
-
-    value: Any
-    reason: str
-
-
 class NewSite(TypedDict):
     """What to expect at a new site, from leaving each training domain out."""
 
@@ -88,6 +81,16 @@ class NewSite(TypedDict):
     low: FiniteFloat
     high: FiniteFloat
     sites: NotRequired[Metrics]
+    before_rounds: NotRequired[bool]
+    """It is the solved head's, which rounds then changed."""
+
+
+class Contest(TypedDict):
+    """The validation balanced accuracies of a plan's first model and of the one trained after."""
+
+    first: FiniteFloat
+    trained: FiniteFloat
+    kept: Literal["first", "trained"]
 
 
 class Findings(TypedDict):
@@ -104,6 +107,8 @@ class Findings(TypedDict):
     usage: Notes
     plan: NotRequired[dict[str, Choice]]  # Not in 0.1.0, nor is the next.
     new_site: NotRequired[NewSite | None]
+    contest: NotRequired[Contest]
+    kept_round: NotRequired[int]
     ood: NotRequired[dict[str, Notes]]
     samples: NotRequired[Notes]
     shift: NotRequired[Notes]

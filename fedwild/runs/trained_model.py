@@ -52,9 +52,9 @@ class TrainedModel:
     def save(self, folder: RunFolder, cache: Path | None = None) -> None:
         """Write the weights, and the guard stamped with the weights that it was fitted to."""
         document = self.config.for_deployed_sites().to_document()
-        _write(folder.model_file, self.weights, classes=self.classes, config=document)
-        _write(folder.guard_file, nest(**self.guard), weights=stamp_of(self.weights))
         store.copy_into_run(self.config.model, folder.path, cache)
+        _write(folder.guard_file, nest(**self.guard), weights=stamp_of(self.weights))
+        _write(folder.model_file, self.weights, classes=self.classes, config=document)
 
     def save_alone(
         self, folder: RunFolder, run: str, cache: Path | None = None, **about: str
@@ -67,10 +67,13 @@ class TrainedModel:
 
     @classmethod
     def load(cls, folder: RunFolder) -> Self:
-        """Read a finished run's model."""
-        if (status := folder.summary()["status"]) == "running":
-            raise InputError(f"The run in {folder.path} is still training. Wait for it to finish.")
-        if status != "completed":
+        """Read a finished run's model, or the first model of a plan that goes on."""
+        status = folder.summary()["status"]
+        if status != "completed" and not (folder.plan_file.exists() and folder.model_file.exists()):
+            if status == "running":
+                raise InputError(
+                    f"The run in {folder.path} is still training. Wait for it to finish."
+                )
             raise InputError(
                 f"The run in {folder.path} has no model yet: its status is '{status}'. "
                 "Finish it with `fedwild run --resume --out` and that folder."

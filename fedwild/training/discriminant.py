@@ -14,6 +14,7 @@ from models.network import RULED_OUT
 
 LOGIT_SCALE = 0.25
 """Real features are far from Gaussian, so the log odds are several times too large."""
+FEWEST_TO_STAND_IN = 10
 
 
 def groups_of(labels: Tensor, least: int) -> Tensor:
@@ -64,10 +65,10 @@ def no_sums(classes: int, size: int) -> Channel:
     return {name: torch.zeros(shape, dtype=torch.float64) for name, shape in shapes.items()}
 
 
-def solve_heads(sums: Channel, shrinkages: tuple[float, ...]) -> Tensor:
+def solve_heads(sums: Channel, shrinkages: tuple[float, ...], *, by_images: bool = False) -> Tensor:
     """Return a head for each shrinkage: a row of weights for each class, with its bias last.
 
-    Classes have the same prior, which suits balanced accuracy. One with no example is ruled out.
+    Classes have the same prior, unless it goes `by_images`. One with no example is ruled out.
     """
     known = sums["counts"] > 0.5
     counts, mixing = sums["counts"][known], sums["mixing"][known][:, known]
@@ -87,4 +88,27 @@ def solve_heads(sums: Channel, shrinkages: tuple[float, ...]) -> Tensor:
         lengths = (turned**2 / shrunk).sum(dim=1) - inverse.diagonal() * (variances / shrunk).sum()
         biases = -lengths.clamp_min(0) / 2 - weights @ centre
         head[known] = LOGIT_SCALE * torch.cat([weights, biases[:, None]], dim=1)
+        head[known, -1] += by_images * (counts / counts.sum()).log()
     return heads.float()
+
+
+def stand_in(head: Tensor, final: Tensor, everything: Channel, left_out: Channel) -> Tensor:
+    """Return a head that was solved without a domain, changed to score as the final one would.
+
+    It rules out the classes that it hardly saw and the final head did, since its errors there are
+    not the final head's. Fewer images also give larger logits, so it gets the final head's spread.
+    """
+    counts = everything["counts"]
+    kept = counts - left_out["counts"]
+    is_known = kept >= (counts / 2).clamp(0.5, FEWEST_TO_STAND_IN)
+    scaled = torch.zeros_like(head)
+    scaled[:, -1] = RULED_OUT
+    if is_known.sum() < 2:
+        return scaled
+    centre = everything["sums"].sum(dim=0) / counts.sum()
+    covariance = everything["outer"] / counts.sum() - centre.outer(centre)
+    weights = torch.stack([final, head])[:, is_known, :-1].double()
+    weights -= weights.mean(dim=1, keepdim=True)
+    wanted, found = (weights @ covariance * weights).sum(dim=(1, 2)).clamp_min(1e-12).sqrt()
+    scaled[is_known] = head[is_known] * float(wanted / found)
+    return scaled

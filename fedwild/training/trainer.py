@@ -248,7 +248,15 @@ class Trainer:
 
     def task_loss(self, forward: Forward, batch: Batch) -> Tensor:
         """Return the task's mean loss."""
+        if self.options.class_weights == "equal":
+            forward = forward._replace(outputs=forward.outputs + self._log_class_shares)
         return self.task.losses(self.model, forward, batch).mean()
+
+    @cached_property
+    def _log_class_shares(self) -> Tensor:
+        """With these added in training, a model need not learn them (Menon et al., ICLR 2021)."""
+        counts = torch.from_numpy(self.examples.labels).bincount(minlength=self.model.classes) + 1
+        return (counts / counts.sum()).log().to(self.device)
 
     def objective(self, batch: Batch) -> Tensor:
         """Return the sum of the `terms`."""

@@ -11,7 +11,6 @@ from fedwild.methods.calibration import CalibrationOptions
 from fedwild.trust.guard import Guard
 from fedwild.trust.quantiles import SCORE_EDGES, conformal_rank, histogram, score_at_rank
 from fedwild.trust.readings import Reading, log_probabilities
-from models.network import RULED_OUT
 
 LOG_TEMPERATURES = torch.linspace(-2.5, 2.5, 101, dtype=torch.float64)
 
@@ -166,28 +165,3 @@ def _size(counts: Tensor) -> int:
 
 def _suffices(counts: Tensor, alpha: float) -> bool:
     return conformal_rank(_size(counts), alpha) <= _size(counts)
-
-
-FEWEST_TO_STAND_IN = 10
-
-
-def stand_in(head: Tensor, final: Tensor, everything: Channel, left_out: Channel) -> Tensor:
-    """Return a head that was solved without a domain, changed to score as the final one would.
-
-    It rules out the classes that it hardly saw and the final head did, since its errors there are
-    not the final head's. Fewer images also give larger logits, so it gets the final head's spread.
-    """
-    counts = everything["counts"]
-    kept = counts - left_out["counts"]
-    is_known = kept >= (counts / 2).clamp(0.5, FEWEST_TO_STAND_IN)
-    scaled = torch.zeros_like(head)
-    scaled[:, -1] = RULED_OUT
-    if is_known.sum() < 2:
-        return scaled
-    centre = everything["sums"].sum(dim=0) / counts.sum()
-    covariance = everything["outer"] / counts.sum() - centre.outer(centre)
-    weights = torch.stack([final, head])[:, is_known, :-1].double()
-    weights -= weights.mean(dim=1, keepdim=True)
-    wanted, found = (weights @ covariance * weights).sum(dim=(1, 2)).clamp_min(1e-12).sqrt()
-    scaled[is_known] = head[is_known] * float(wanted / found)
-    return scaled

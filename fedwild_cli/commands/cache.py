@@ -70,11 +70,11 @@ def download(
         typer.Option(metavar="DIR", help="Copy them here too, to carry to another machine."),
     ] = None,
 ) -> None:
-    """Fetch the pretrained encoders that FedWild's recipes name, and check their digests."""
-    from fedwild.encoders.hub import FILES, PINNED, fetch, folder_name
+    """Fetch the pretrained encoders that a plan can choose, and check their digests."""
+    from fedwild.encoders.hub import CARRIED, FILES, PINNED, fetch, folder_name
 
     for repository in PINNED:
-        files, encoder = {name: fetch(repository, name) for name in FILES}, repository
+        files = {name: fetch(repository, name) for name in FILES}
         if to:
             folder = to.expanduser().absolute() / folder_name(repository)
             try:
@@ -85,5 +85,6 @@ def download(
                 raise InputError(
                     f"Cannot write to {folder}: {error.strerror}. Change --to."
                 ) from None
-            encoder = str(folder)
-        print(printable(f"Ready: model.encoder={encoder}"))
+        print(f"Ready: {repository}")
+    if to:
+        print(printable(f"Carry {to} to the other machine, and set {CARRIED} to its path there."))

@@ -1,5 +1,6 @@
-"""`fedwild run`"""
+"""`fedwild run` and `fedwild plan`"""
 
+import json
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -7,17 +8,20 @@ from typing import Annotated
 import typer
 
 from fedwild.errors import InputError
+from fedwild.text import printable
 from fedwild_cli.commands.options import ConfigFile
+
+Overrides = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="[OVERRIDE]...",
+        help="Settings such as data.path=photos, data.holdout=b, effort=thorough, recipe=fedavg.",
+    ),
+]
 
 
 def run(
-    overrides: Annotated[
-        list[str] | None,
-        typer.Argument(
-            metavar="[OVERRIDE]...",
-            help="Settings such as recipe=fedavg, data.path=photos, data.holdout=b, rounds=5.",
-        ),
-    ] = None,
+    overrides: Overrides = None,
     out: Annotated[
         Path | None, typer.Option(help="The run's folder. Default: a new one under runs/.")
     ] = None,
@@ -80,3 +84,27 @@ def run(
         simulate(config, folder, resume=resume)
     finally:
         folder.note_interruption()
+
+
+def plan(
+    overrides: Overrides = None,
+    config_file: ConfigFile = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Show what `fedwild run` would choose for a simulation, and why. Nothing is trained."""
+    from server_app.launching import config_for, with_config_file
+
+    overrides, base = overrides or [], None
+    if config_file:
+        overrides, base = with_config_file(config_file, overrides)
+    config = config_for(overrides, base)
+    from fedwild_cli.launch.simulation import simulated_plan
+    from server_app.planning import plan_lines
+
+    planned, seconds = simulated_plan(config)
+    if as_json:
+        print(json.dumps(planned.choices, indent=2))
+    elif planned.choices:
+        print(*map(printable, plan_lines(planned, seconds)), sep="\n")
+    else:
+        print(f"Nothing is planned: recipe={config.recipe} runs as it stands, with your settings.")

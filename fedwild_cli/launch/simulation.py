@@ -1,10 +1,14 @@
 """Simulates a federation on this machine."""
 
 import json
+import uuid
 from collections.abc import Callable
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from fedwild.config.schema import Config
 from fedwild.planning.encoder import with_encoder
+from fedwild.planning.rules import Plan, plan_for
 from fedwild.preloading import preload
 from fedwild.runs.folder import RunFolder
 from fedwild_cli.launch.capacity import core_shares, usable_gpus, worker_count
@@ -64,6 +68,26 @@ def run_in_process(
 
     with InProcessGrid(respond_as_simulated, workers) as grid:
         execute(config, folder, link_over(grid), reporter, resume=resume)
+
+
+def simulated_plan(config: Config) -> tuple[Plan, float | None]:
+    """Return the plan that a run would make, and the seconds that it should take."""
+    from client_app.handlers import respond_as_simulated
+    from server_app.planning import expected_seconds, gather_statistics
+    from strategies.sites.exchange import SiteRegistry
+    from strategies.sites.in_process import InProcessGrid
+    from strategies.sites.link import link_over
+
+    with TemporaryDirectory() as scratch, InProcessGrid(respond_as_simulated) as grid:
+        folder, registry = (
+            RunFolder(Path(scratch)),
+            SiteRegistry(classes=list(config.classes or ())),
+        )
+        asked = settle(with_encoder(config), folder)
+        data = check_data(asked)
+        sites = gather_statistics(asked, link_over(grid), uuid.uuid4().hex, folder, registry, data)
+    plan = plan_for(asked, sites)
+    return plan, expected_seconds(plan, sites, simulated=True)
 
 
 def _resources(config: Config, sites: int) -> str:

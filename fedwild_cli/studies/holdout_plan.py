@@ -97,7 +97,7 @@ def _require_same_as_earlier_folds(study: StudyFolder, name: str, config: Config
     now = flat_settings(settle(config, study.run(name)))
     folders = (RunFolder(path) for path in sorted(study.run(name).path.glob("*/seed-*")))
     if (earlier := next(filter(has_work, folders), None)) and (
-        found := changes(flat_settings(earlier.config()), now, SET_BY_FOLD)
+        found := changes(flat_settings(earlier.config_as_asked()), now, SET_BY_FOLD)
     ):
         raise InputError(
             f"{study.path} has folds of '{name}' with another config: {found}. Undo the change, "

@@ -55,10 +55,11 @@ def has_work(folder: RunFolder) -> bool:
 
 def kept_settings(study: StudyFolder) -> list[str]:
     """Return the overrides by which a study's new runs treat the images as its others did."""
-    files = study.path.glob("runs/**/config.yaml")
-    runs = [with_its_data_rules(read_config_file(each))["data"] for each in files]
+    stored = [read_config_file(each) for each in study.path.glob("runs/**/config.yaml")]
+    runs = [with_its_data_rules(each)["data"] for each in stored]
     old = RULES_OF_0_1_0.items()
-    return [f"data.{key}={rule}" for key, rule in old if {run[key] for run in runs} == {rule}]
+    kept = [f"data.{key}={rule}" for key, rule in old if {run[key] for run in runs} == {rule}]
+    return kept + ["plan_around=null"] * any("plan_around" not in each for each in stored)
 
 
 def _is_finished(folder: RunFolder) -> bool:
@@ -124,7 +125,7 @@ def _restart(job: Job) -> bool:
     folder = job.folder
     if not (folder.summary_file.exists() and folder.config_file.exists()):
         return False
-    stored = folder.config()
+    stored = folder.config_as_asked()
     is_same = _record(folder).get("data_stamp") == job.data_stamp and not changes(
         flat_settings(stored), flat_settings(job.config)
     )
@@ -143,7 +144,7 @@ def _require_trainable(config: Config, data: SimulatedData) -> None:
 def _require_unchanged(job: Job) -> None:
     if not has_work(job.folder):
         return
-    if found := changes(flat_settings(job.folder.config()), flat_settings(job.config)):
+    if found := changes(flat_settings(job.folder.config_as_asked()), flat_settings(job.config)):
         raise InputError(f"the config has changed: {found}. Undo that, or change --out.")
     if _record(job.folder).get("data_stamp", job.data_stamp) != job.data_stamp:
         raise InputError(

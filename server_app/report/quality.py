@@ -50,7 +50,9 @@ def guessing_verdict(summary: Summary) -> str | None:
 def paragraphs(summary: Summary) -> list[str]:
     """Return a paragraph for each group, and what to expect at a new site."""
     groups = [" ".join(_sentences(summary, each)) for each in qualities(summary)]
-    return [*groups, _new_site(summary)] if groups or summary.get("new_site") else []
+    if not (groups or summary.get("new_site")):
+        return []
+    return [*groups, _new_site(summary), *_further_training(summary)]
 
 
 def quality_lines(summary: Summary) -> list[str]:
@@ -105,11 +107,27 @@ def _figure(estimate: Estimate) -> str:
     return percent(estimate.value) if estimate.interval else f"about {estimate.value:.0%}"
 
 
+def _further_training(summary: Summary) -> Iterator[str]:
+    if contest := summary.get("contest"):
+        yield (
+            f"On the validation images, the plan's first model scored {percent(contest['first'])} "
+            f"and the one trained after it {percent(contest['trained'])}. "
+            + (
+                "That is a clear gain, so the second is kept."
+                if contest["kept"] == "trained"
+                else "That is no clear gain, so the first is kept."
+            )
+        )
+    elif summary["rounds"] and summary.get("kept_round") == 0:
+        yield "The rounds gave no clear gain on the validation images, so they were undone."
+
+
 def _new_site(summary: Summary) -> str:
     if not (expected := summary.get("new_site")):
         return "This run has no estimate for a new site from leaving each training domain out."
     return (
         f"At a new site, expect about {expected['estimate']:.0%} "
         f"{headline_named(expected['metric']).label} ({expected['low']:.0%} to "
-        f"{expected['high']:.0%}), estimated by leaving each training domain out."
+        f"{expected['high']:.0%}), estimated by leaving each training domain out"
+        f"{' of the head that the rounds began with' * expected.get('before_rounds', False)}."
     )

@@ -11,10 +11,10 @@ from fedwild.config.schema import Trait
 from fedwild.documents import Notes
 from fedwild.errors import FedWildError
 from fedwild.messages.protocol import Participant
-from fedwild.messages.wire import Channel, add_into
+from fedwild.messages.wire import Channel, add_into, pack_json, unpack_json
 from fedwild.methods.closed_form import SCORE_STEP, SUM_STEP, ClosedFormOptions
 from fedwild.model_spec import ModelSpec
-from fedwild.training.discriminant import no_sums, solve_heads
+from fedwild.training.discriminant import no_sums, solve_heads, stand_in
 from models.network import RULED_OUT
 from strategies.contracts import Federation, Query, Release, Stage
 
@@ -26,45 +26,51 @@ Folds = dict[str, list[Participant]]
 
 
 class ClosedFormHead(Stage):
-    """Under secure sums no one domain's sum is known, and so none can be left out."""
+    """Under secure sums no one domain's sum is known, and so none can be left out.
+
+    Its state has the solved head, and the head that each site's domain had no part in.
+    """
 
     def __init__(self, options: ClosedFormOptions, model_spec: ModelSpec) -> None:
         super().__init__()
         self._shrinkages = options.shrinkages
         self._template = no_sums(model_spec.classes, model_spec.skeleton().latent_size)
-        self._left_out: dict[str, Channel] = {}
-        self._findings: Notes = {}
 
     def prepare(self, federation: Federation, weights: Channel) -> Channel:
-        if federation.round > 1 or federation.config.start_from:
+        if "solved" in self.state:
             return weights
-        return self._from_training_images(federation, weights)
-
-    def finish(self, federation: Federation, weights: Channel) -> Channel:
-        config, folds = federation.config, _folds(federation.members())
-        if config.rounds:
-            return weights
+        folds, config = _folds(federation.members()), federation.config
         if len(folds) < 2 or config.providers(Trait.MASKS_SUMS):
-            return self._from_training_images(federation, weights)
-        return self._leaving_each_out(federation, weights, folds)
+            total = federation.total(self._query(all_but_test=False), federation.members())
+            head = self._solve(federation, total.sums["feature_sums"])[0]
+        else:
+            head = self._leaving_each_out(federation, folds)
+        self.state["solved"] = {"head": head}
+        return _with_head(weights, head)
+
+    finish = prepare
 
     def release(self, federation: Federation, release: Release) -> None:
-        release.left_out, release.findings = self._left_out, release.findings | self._findings
+        is_as_solved = self.state["solved"]["head"][:, :-1].equal(release.weights["head.weight"])
+        if estimate := "new_site" in self.state and unpack_json(self.state["new_site"]):
+            release.findings["new_site"] = estimate | {"before_rounds": not is_as_solved}
+        if is_as_solved:
+            heads = self.state.get("left_out", {})
+            release.left_out = {name: _with_head(release.weights, heads[name]) for name in heads}
 
-    def _from_training_images(self, federation: Federation, weights: Channel) -> Channel:
-        total = federation.total(self._query(all_but_test=False), federation.members())
-        return _with_head(weights, solve_heads(total.sums["feature_sums"], self._shrinkages)[0])
-
-    def _leaving_each_out(self, federation: Federation, weights: Channel, folds: Folds) -> Channel:
+    def _leaving_each_out(self, federation: Federation, folds: Folds) -> Tensor:
+        config = federation.config
         fold_of = {site.name: name for name, sites in folds.items() for site in sites}
-        total = federation.total_by(self._query(all_but_test=True), federation.members(), fold_of)
+        # Where the head is to be compared with another model, validation images stay out of it.
+        query = self._query(all_but_test=not (config.rounds or "early_stopping" in config.methods))
+        total = federation.total_by(query, federation.members(), fold_of)
         sums, everything = {k: each["feature_sums"] for k, each in total.items()}, Channel()
         for own in sums.values():
             add_into(everything, own)
         if len(sums) < 2:
             raise FedWildError("Only one domain sent its sums. Mend the cause, then use --resume.")
         heads = {
-            name: solve_heads({key: everything[key] - own[key] for key in own}, self._shrinkages)
+            name: self._solve(federation, {key: everything[key] - own[key] for key in own})
             for name, own in sums.items()
         }
         sites = [site for site in federation.members() if fold_of[site.name] in heads]
@@ -75,9 +81,15 @@ class ClosedFormHead(Stage):
         }
         recalls = {name: each for name, each in recalls.items() if each[0].numel()}
         best = _best(recalls)
-        self._left_out = {s.name: _with_head(weights, heads[fold_of[s.name]][best]) for s in sites}
-        self._findings = {"new_site": new_site_estimate(recalls, best)}
-        return _with_head(weights, solve_heads(everything, self._shrinkages)[best])
+        final = self._solve(federation, everything)[best]
+        stand_ins = {k: stand_in(heads[k][best], final, everything, sums[k]) for k in heads}
+        self.state["left_out"] = {site.name: stand_ins[fold_of[site.name]] for site in sites}
+        self.state["new_site"] = pack_json(new_site_estimate(recalls, best))
+        return final
+
+    def _solve(self, federation: Federation, sums: Channel) -> Tensor:
+        by_images = federation.config.train.class_weights == "by_images"
+        return solve_heads(sums, self._shrinkages, by_images=by_images)
 
     def _query(self, *, all_but_test: bool) -> Query:
         arguments = {"all_but_test": int(all_but_test)}

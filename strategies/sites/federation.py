@@ -79,15 +79,18 @@ class SiteFederation:
 
     def of_members(self) -> dict[str, Self]:
         """Return the same sites as each of an ensemble's members addresses them, by its prefix."""
-        views, sites = {}, self._messenger.config.sites
-        for method in self.config.methods.values():
-            for prefix, config in method.members(self.config).items():
-                view = views[prefix] = copy.copy(self)
-                view.config = config
-                view._messenger = self._messenger.for_config(
-                    config.model_copy(update={"sites": sites})
-                )
-        return views
+        return {
+            prefix: self.under(config)
+            for method in self.config.methods.values()
+            for prefix, config in method.members(self.config).items()
+        }
+
+    def under(self, config: Config) -> Self:
+        """Return the same sites, for a model of another config, from round 0."""
+        view, sites = copy.copy(self), self._messenger.config.sites
+        view.config = config
+        view._messenger = self._messenger.for_config(config.model_copy(update={"sites": sites}))
+        return view
 
     def gather(self) -> None:
         """Wait for the sites and enrol them, which settles the classes. Raise if too few came."""

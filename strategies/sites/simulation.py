@@ -26,6 +26,8 @@ class SimulatedData:
     classes: list[str]
     warnings: list[str]
     stamp: str
+    side: int
+    """The longer side of the first training site's median image."""
 
 
 def settle(config: Config, folder: RunFolder) -> Config:
@@ -80,6 +82,7 @@ def check_data(config: Config) -> SimulatedData:
         merge_classes({site.name: site.classes for site in training}),
         simulation.warnings,
         stamp.hexdigest(),
+        training[0].median_side(),
     )
 
 

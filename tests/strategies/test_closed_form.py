@@ -16,8 +16,13 @@ from fedwild.planning.compose import compose_config
 from fedwild.runs.predictor import Predictor
 from fedwild.runs.trained_model import TrainedModel
 from fedwild.tasks.classes.reader import LABELLED_IMAGES
-from fedwild.training.discriminant import LOGIT_SCALE, feature_sums, groups_of, solve_heads
-from fedwild.trust.calibration import stand_in
+from fedwild.training.discriminant import (
+    LOGIT_SCALE,
+    feature_sums,
+    groups_of,
+    solve_heads,
+    stand_in,
+)
 from models.network import RULED_OUT
 from strategies.methods.closed_form import new_site_estimate
 

@@ -1,0 +1,132 @@
+"""Asks the sites for their fingerprints, plans from them, and keeps the plan with the run."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from fedwild.config.schema import Config, Trait
+from fedwild.documents import Notes, leaves
+from fedwild.messages.channels import FINGERPRINT
+from fedwild.messages.wire import scalars
+from fedwild.planning.encoder import with_encoder
+from fedwild.planning.rules import Plan, SiteStatistics, needs_statistics, site_seconds
+from fedwild.runs.folder import FORMAT, MAY_CHANGE_ON_RESUME, RunFolder
+from fedwild.storage import write_json
+from fedwild.text import duration
+from server_app.report.wording import setting
+from strategies.contracts import Query
+from strategies.sites.exchange import SiteRegistry
+from strategies.sites.federation import connect
+from strategies.sites.link import Link
+from strategies.sites.simulation import SimulatedData
+
+EXPECTED = scalars(images=0, side=0, has_gpu=0, gigaflops=0)
+DEADLINE_MARGIN = 4
+"""How many times its expected computing a deployed site is given, as the estimate is rough."""
+
+
+def takes_fingerprints(asked: Config, *, simulated: bool) -> bool:
+    """Say whether the sites are asked before the run is planned."""
+    is_demo = simulated and asked.data.path is None
+    return needs_statistics(asked) and not (is_demo or asked.providers(Trait.TRAINS_PRIVATELY))
+
+
+def gather_statistics(
+    asked: Config,
+    link: Link,
+    run: str,
+    folder: RunFolder,
+    registry: SiteRegistry,
+    data: SimulatedData | None,
+) -> list[SiteStatistics]:
+    """Return what the plan needs of each training site."""
+    if not needs_statistics(asked) or (link.is_simulated and asked.data.path is None):
+        return []
+    if not takes_fingerprints(asked, simulated=link.is_simulated):
+        # No DP covers a fingerprint. As with class names, the operator is taken to know the size.
+        level = max(asked.sites.levels) if data else 1
+        return [SiteStatistics(1, data.side if data else None, level)]
+    federation = connect(link, run, asked, folder, registry, lambda warning: None, data)
+    federation.gather()
+    members = federation.members()
+    replies = federation.each(Query(FINGERPRINT.step, {FINGERPRINT.name: EXPECTED}), members)
+    found = []
+    for site in members:
+        own = replies.get(site.name, {}).get(FINGERPRINT.name) or EXPECTED
+        images, side, has_gpu, gigaflops = (float(own[key]) for key in EXPECTED)
+        found.append(
+            SiteStatistics(
+                round(images or site.count),
+                round(side) or None,
+                site.level,
+                bool(has_gpu),
+                gigaflops or None,
+            )
+        )
+    return found
+
+
+def expected_seconds(
+    plan: Plan, sites: Sequence[SiteStatistics], *, simulated: bool
+) -> float | None:
+    """Return roughly how long the run will take. Simulated sites share this machine's cores."""
+    cores = plan.config.workers or max(1, (os.cpu_count() or 1) // plan.config.threads)
+    total, at_once = 0.0, cores if simulated else len(sites)
+    for config in filter(None, [plan.first, plan.config]):
+        each = [seconds for site in sites if (seconds := site_seconds(config, site))]
+        if not each:
+            return None
+        total += max(*each, sum(each) / at_once)
+    return total
+
+
+def made_ready(plan: Plan, sites: Sequence[SiteStatistics], *, simulated: bool) -> Plan:
+    """Return the plan with its encoders fetched, and with time for deployed sites to encode."""
+
+    def ready(config: Config) -> Config:
+        slowest = max((site_seconds(config, site) or 0 for site in sites), default=0)
+        is_usual = config.round.deadline == Config().round.deadline
+        if config.caches_features and is_usual and not simulated:
+            deadline = max(config.round.deadline, round(DEADLINE_MARGIN * slowest))
+            config = config.model_copy(
+                update={"round": config.round.model_copy(update={"deadline": deadline})}
+            )
+        return with_encoder(config)
+
+    return replace(plan, config=ready(plan.config), first=plan.first and ready(plan.first))
+
+
+def plan_lines(plan: Plan, seconds: float | None) -> Iterator[str]:
+    """Yield the plan as the terminal shows it."""
+    yield "The plan, which any override beats:"
+    for key, choice in plan.choices.items():
+        yield f"  {key}={setting(choice['value'])}: {choice['reason']}"
+    if seconds:
+        yield f"Expect about {duration(seconds)}, or less where features are cached."
+
+
+def store_plan(plan: Plan, asked: Config, folder: RunFolder) -> None:
+    """Keep the plan, so that a resumed run follows it whichever sites are there by then."""
+    configs = {"asked": asked, "first": plan.first, "config": plan.config}
+    documents = {name: each and each.to_document() for name, each in configs.items()}
+    write_json(folder.plan_file, {"format": FORMAT, "choices": plan.choices, **documents})
+
+
+def stored_plan(folder: RunFolder, asked: Config) -> Plan:
+    """Return the run's plan, with whatever `asked` has changed on resuming."""
+    stored, now = folder.plan(), asked.to_document()
+    before = dict(leaves(stored["asked"]))
+    changes = [
+        key for key, value in leaves(now) if key in MAY_CHANGE_ON_RESUME and value != before[key]
+    ]
+
+    def resumed(document: Notes) -> Config:
+        for section, _, name in (key.partition(".") for key in changes):
+            document[section] = (
+                document[section] | {name: now[section][name]} if name else now[section]
+            )
+        return with_encoder(folder.config_from(document))
+
+    return Plan(
+        resumed(stored["config"]), stored["choices"], stored["first"] and resumed(stored["first"])
+    )
