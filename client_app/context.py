@@ -17,7 +17,7 @@ from client_app.site import Site
 from fedwild.config.schema import Config, MethodOptions, Trait
 from fedwild.config.sections import ResolvedEncoder
 from fedwild.data.contract import Examples, Split
-from fedwild.data.domain import Selected, first
+from fedwild.data.domain import first
 from fedwild.discovery import classes_in, part_names
 from fedwild.encoders import store
 from fedwild.encoders.features import EncodedExamples, FeatureCache
@@ -48,7 +48,7 @@ from fedwild.training.task import (
 )
 from fedwild.training.trainer import Hooks, Stepper, Trainer
 from fedwild.trust.readings import Probe
-from models.network import RULED_OUT, Network
+from models.network import Network
 
 
 class Memory:
@@ -202,19 +202,6 @@ class SiteContext:
     def examples(self, split: Split) -> Examples:
         """Return the same as the model takes them: a frozen encoder's features, or pixels."""
         return self.as_inputs(self.images(split))
-
-    def all_but_test(self) -> list[Examples]:
-        """Return the training, validation and calibration images, to be used together."""
-        splits: tuple[Split, ...] = ("train", "val", "calibration")
-        return [self.all_images(split) for split in splits]
-
-    def left_out_images(self) -> list[Examples]:
-        """Return those for weights that were fitted without this site, of the classes they know."""
-        is_known, chosen = (self.weights["head.bias"] > RULED_OUT).numpy(), []
-        for images in self.all_but_test():
-            rows = np.flatnonzero(is_known[images.labels])
-            chosen.append(Selected(images, rows, images.labels[rows]))
-        return [*chosen] if sum(map(len, chosen)) >= self.min_images else []
 
     @property
     def lends_validation(self) -> bool:

@@ -9,6 +9,7 @@ from fedwild.data.sites import Simulation, simulate
 from fedwild.data.used import UsedImages, recorded_use
 from fedwild.documents import Notes
 from fedwild.errors import InputError
+from fedwild.methods.closed_form import joins_all_but_test
 from fedwild.runs.folder import RunFolder
 from fedwild.runs.recalibration import sample_of, stamp_of_sample
 from server_app.checkpoint import Checkpoint
@@ -62,6 +63,8 @@ def _of_run(about: Notes, folder: RunFolder | None, states: Sequence[Path]) -> U
         earlier = _of_ancestor(source, states)
         return UsedImages.joined(earlier, _of_recalibration(notes, folder, earlier))
     own = _of_training(about, folder, states)
+    if folder and joins_all_but_test(folder.config()):
+        own = own.all_trained_on()
     parents = [_of_ancestor(about["parent"], states)] if about.get("parent") else []
     return UsedImages.joined(own, *parents)
 

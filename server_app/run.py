@@ -257,7 +257,7 @@ class Run:
         self.folder.write_config(config)
         self.reporter.progress("Scoring the model at every site.")
         scores, sent = evaluate_at_sites(strategy, release)
-        findings = release.findings | scores
+        findings = scores | release.findings
         if SAMPLES in config.channels():
             findings[SAMPLES] = keep_samples(federation, sent, scores["domains"], self.folder)
         if federation.is_simulated:

@@ -6,9 +6,9 @@ from typing import Any, ClassVar, Protocol
 
 from fedwild.config.schema import Config
 from fedwild.documents import Notes
-from fedwild.messages.protocol import LEFT_OUT, Participant
+from fedwild.messages.protocol import Participant
 from fedwild.messages.updates import UpdateSum
-from fedwild.messages.wire import Channel, Payload, scalars
+from fedwild.messages.wire import Channel, Payload
 from fedwild.model_spec import ModelSpec
 
 
@@ -58,14 +58,12 @@ class Release:
     findings: Notes = field(default_factory=dict)
     others: dict[str, Channel] = field(default_factory=dict)
     """Further models, by name, which are sent to the sites and stored with the run."""
-    left_out: dict[str, Channel] = field(default_factory=dict)
-    """For each site, weights that its domain had no part in. Their scores calibrate the model."""
+    left_out: dict[str, Payload] = field(default_factory=dict)
+    """For each site, what lets it score all its images with weights that never saw them."""
 
     def to_calibrate(self, site: Participant) -> Payload:
         """Return the weights whose answers at a site stand for those on new images."""
-        if site.name not in self.left_out:
-            return {"weights": self.weights}
-        return {"weights": self.left_out[site.name], LEFT_OUT: scalars(yes=1)}
+        return self.left_out.get(site.name, {"weights": self.weights})
 
     def calibrators(self, sites: Sequence[Participant]) -> list[Participant]:
         """Return those of the sites that have images which their `to_calibrate` has not seen."""

@@ -2,7 +2,10 @@
 
 from collections.abc import Callable
 
+import torch
+
 from client_app.context import ClientMethod
+from client_app.methods.closed_form import left_out
 from fedwild.config.schema import Need
 from fedwild.data.contract import Examples
 from fedwild.messages.protocol import LEFT_OUT
@@ -37,8 +40,10 @@ class CalibrationClient(ClientMethod[CalibrationOptions]):
         counts = self._counts(probe, context.inbox, splits)
         if LEFT_OUT in context.inbox:
             # The detector has seen the training images, but these weights have not.
-            left_out = self._counts(probe, context.inbox, context.left_out_images())
-            counts["conformal"] = left_out["conformal"]
+            counts["conformal"] = torch.zeros_like(counts["conformal"])
+            for model, images in left_out(context):
+                unseen = self._counts(Probe(model), context.inbox, [images])
+                counts["conformal"] += unseen["conformal"]
         # A site that keeps its results by class to itself does not show its classes here either.
         confusion = context.config.channels().get("confusion")
         by_class = confusion is not None and context.site.policy.permits(confusion)

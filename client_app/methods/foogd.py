@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from client_app.context import ClientMethod
+from client_app.methods.closed_form import summed_splits
 from fedwild.messages.wire import Channel, Payload, weighted_by, weights_of
 from fedwild.methods.foogd import CHECK_STEP, SUM_STEP, FOOGDOptions
 from fedwild.preloading import preload
@@ -206,9 +207,13 @@ class FOOGDClient(ClientMethod[FOOGDOptions]):
 
     def _latent_sums(self, network: Network) -> Channel:
         context = self.context
-        answers = infer(network, context.task, context.examples("train"))
-        points, classes = on_sphere(answers.latents), context.model_spec.labels
-        return feature_sums(points, answers.labels, classes, context.min_images)
+        splits = [
+            infer(network, context.task, context.as_inputs(s)) for s in summed_splits(context)
+        ]
+        latents, _, labels, _ = map(torch.cat, zip(*splits, strict=True))
+        return feature_sums(
+            on_sphere(latents), labels, context.model_spec.labels, context.min_images
+        )
 
     def _held_out_losses(self, network: Network, model: Channel) -> Tensor:
         """All corrections meet the same noise, so that little of it is in their differences."""

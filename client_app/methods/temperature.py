@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from client_app.context import ClientMethod
+from client_app.methods.closed_form import left_out
 from fedwild.data.contract import Examples
 from fedwild.messages.protocol import LEFT_OUT
 from fedwild.messages.wire import Channel, Payload, add_into
@@ -24,9 +25,9 @@ class TemperatureClient(ClientMethod[TemperatureOptions]):
     def _fit(self) -> Payload:
         context = self.context
         splits = [] if context.lends_validation else [context.images("val")]
-        probe, losses = Probe(context.model()), no_losses()
-        for images in context.left_out_images() if LEFT_OUT in context.inbox else splits:
-            add_into(losses, self._losses(probe, images))
+        unseen, losses = [(context.model(), images) for images in splits], no_losses()
+        for model, images in left_out(context) if LEFT_OUT in context.inbox else unseen:
+            add_into(losses, self._losses(Probe(model), images))
         return {"temperature_losses": losses}
 
     def _losses(self, probe: Probe, images: Examples) -> Channel:

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedwild.data.annotations import NO_CLASS, Annotations, relabelled, stacked
-from fedwild.data.cache import PRESENT, CachedImages, cached_images
+from fedwild.data.cache import PRESENT, CachedImages, cached_images, short_hash
 from fedwild.data.classes import class_key, distinct_names, means_no_label
 from fedwild.data.contract import Examples, Split
 from fedwild.data.files import MISSING, Files
@@ -217,6 +217,13 @@ class CachedExamples:
         for source, images in enumerate(self._domains):
             batch[sources == source] = images.pixels(within[sources == source])
         return batch
+
+    def units(self) -> NDArray[np.uint64]:
+        """Return a hash for each image, which a patient's or another group's images share."""
+        places = zip(self._sources.tolist(), self._indices.tolist(), strict=True)
+        found = ((self._domains[source], index) for source, index in places)
+        keys = (own.entries[index].group or int(own.digests[index]) for own, index in found)
+        return np.fromiter((short_hash("fold", key) for key in keys), np.uint64)
 
     def sizes(self, indices: Indices) -> NDArray[np.int64]:
         """Return the width and height of each of these images before it was resized."""

@@ -68,6 +68,10 @@ class UsedImages:
         is_any_known = any(len(self[use]) for use in USES)
         return "all" if not self.unknown else "some" if is_any_known else "none"
 
+    def all_trained_on(self) -> Self:
+        """Return them as a model has them whose weights were fitted to every one."""
+        return type(self)({"trained": np.concatenate([self[use] for use in USES])}, self.unknown)
+
     def without(self, use: str) -> Self:
         """Return those of the other uses."""
         return type(self)({each: self[each] for each in USES if each != use}, self.unknown)

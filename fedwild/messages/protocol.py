@@ -28,7 +28,8 @@ class Participant:
 PROTOCOL = 1
 ENCODER_STEP = "encoder"
 LEFT_OUT = "left_out"
-"""A channel that tells a site that calibration is on left-out domains, not on its own splits."""
+"""Tells a site to calibrate on all but its test images. The weights never saw them, or else it is
+alone, and solves heads for folds of its own at the shrinkage `own_folds_at`."""
 
 Name = Annotated[str, Field(min_length=1, max_length=255, pattern=r"^[^\x00-\x1f\x7f-\x9f]+$")]
 

@@ -12,6 +12,16 @@ if TYPE_CHECKING:
     from fedwild.config.schema import Config
 
 SUM_STEP, SCORE_STEP = "closed_form.sum", "closed_form.score"
+SUM_BY_CLASS = ("adversarial_align", "mahalanobis", "mmd_align", "prototypes")
+
+
+def joins_all_but_test(config: "Config") -> bool:
+    """Say whether validation and calibration images join the sums, as folds stand in for them.
+
+    They stay out if they must judge the head against another model, or if masks hide the folds.
+    """
+    is_judged = config.rounds or "early_stopping" in config.methods
+    return "closed_form" in config.methods and not (is_judged or config.providers(Trait.MASKS_SUMS))
 
 
 class ClosedFormOptions(MethodOptions):
@@ -63,6 +73,11 @@ class ClosedFormOptions(MethodOptions):
             yield (
                 "closed_form solves a head on a frozen encoder's own features. Set "
                 "model=pretrained model.frozen=true model.neck=null, or add without=[closed_form]."
+            )
+        for name in filter(config.methods.__contains__, SUM_BY_CLASS):
+            yield (
+                f"closed_form hides a rare class among other images, and the sums by class of "
+                f"{name} would let the server subtract those. Add without=[{name}]."
             )
         if "mc_dropout" in config.methods or config.training_rounds() > config.rounds:
             yield "closed_form solves one plain head. Drop it, or the method that makes several."

@@ -26,6 +26,7 @@ PLUGIN_GROUPS = {"task": TASKS, "model": BACKBONES}
 LARGEST_SMALL_CNN_IMAGE = 64
 PLANNED_RECIPES = {"default": "closed_form", "secure": "closed_form", "private": "private_head"}
 """Each with the recipe that it becomes on photographs."""
+OF_FURTHER_ROUNDS = ("lora", "early_stopping", "group_dro")
 PLANNED_SECTIONS = ("rounds", "model", "train", "methods", "without")
 """With the methods' options and `data.image_size`, these are what a plan may set."""
 
@@ -104,8 +105,11 @@ def _to_be_planned(
     except InputError:
         words = {word for key in values for word in key.split(".")}
         words |= {*names_in("methods", overrides), str(values.get("model"))}
-        if not words & {pretrained, PRETRAINED, "encoder", "pooling", "lora"}:
+        if not words & {pretrained, PRETRAINED, "encoder", "pooling", *OF_FURTHER_ROUNDS[:2]}:
             raise
+    # A plan adds these methods, so their options must be allowed before it has.
+    further = [name for name in OF_FURTHER_ROUNDS if name in words]
+    values["methods"] = [*names_in("methods", overrides), *further]
     document = _document(_for_recipe(pretrained, recipe, values) | {"recipe": pretrained}, None)
     return _sound(document | {"recipe": recipe})
 

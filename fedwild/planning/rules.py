@@ -20,7 +20,7 @@ SIZES = 112, 168, 224
 PATCH = 14
 MANY_IMAGES = 20_000
 """Half an hour's encoding for one core, at the middle size."""
-NO_TRAINING = {"closed_form", "secure_sum", "drift", "mahalanobis", "temperature", "calibration"}
+NO_TRAINING = {"closed_form", "secure_sum", "drift", "temperature", "calibration"}
 YOURS = "You set it."
 
 
@@ -97,7 +97,7 @@ def plan_for(asked: Config, sites: Sequence[SiteStatistics]) -> Plan:
         "methods": Choice(value=list(config.methods), reason="They are the recipe's, and yours."),
         "rounds": Choice(value=config.rounds, reason="It is the recipe's."),
     }
-    for key in choices.keys() & _given(asked) - {"methods"}:
+    for key in choices.keys() & _given(asked).keys() - {"methods"}:
         choices[key]["reason"] = YOURS
     return Plan(config, choices | shared)
 
@@ -110,7 +110,7 @@ def _why_unplanned(asked: Config) -> str | None:
         return None
     if any(key.partition(".")[0] == "model" for key in given):
         return "You chose the model."
-    if given.get("data.image_size", SIZES[0]) <= THUMBNAIL:
+    if given.get("data.image_size", LARGE) <= THUMBNAIL:
         return "Your data.image_size is too small for a pretrained encoder."
     return None
 

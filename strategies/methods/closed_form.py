@@ -1,7 +1,7 @@
 """Solves the head from the sites' sums, and judges it on each domain that it was solved without."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from scipy import stats
@@ -10,11 +10,11 @@ from torch import Tensor
 from fedwild.config.schema import Trait
 from fedwild.documents import Notes
 from fedwild.errors import FedWildError
-from fedwild.messages.protocol import Participant
-from fedwild.messages.wire import Channel, add_into, pack_json, unpack_json
-from fedwild.methods.closed_form import SCORE_STEP, SUM_STEP, ClosedFormOptions
+from fedwild.messages.protocol import LEFT_OUT, Participant
+from fedwild.messages.wire import Channel, add_into, pack_json, scalars, unpack_json
+from fedwild.methods.closed_form import SCORE_STEP, SUM_STEP, ClosedFormOptions, joins_all_but_test
 from fedwild.model_spec import ModelSpec
-from fedwild.training.discriminant import no_sums, solve_heads, stand_in
+from fedwild.training.discriminant import no_sums, solve_heads, stand_in, with_head
 from models.network import RULED_OUT
 from strategies.contracts import Federation, Query, Release, Stage
 
@@ -35,35 +35,38 @@ class ClosedFormHead(Stage):
         super().__init__()
         self._shrinkages = options.shrinkages
         self._template = no_sums(model_spec.classes, model_spec.skeleton().latent_size)
+        self._query = Query(SUM_STEP, {"feature_sums": self._template})
 
     def prepare(self, federation: Federation, weights: Channel) -> Channel:
         if "solved" in self.state:
             return weights
-        folds, config = _folds(federation.members()), federation.config
-        if len(folds) < 2 or config.providers(Trait.MASKS_SUMS):
-            total = federation.total(self._query(all_but_test=False), federation.members())
-            head = self._solve(federation, total.sums["feature_sums"])[0]
+        config, folds = federation.config, _folds(federation.members())
+        all_but_test = joins_all_but_test(config)
+        if len(folds) > 1 and not config.providers(Trait.MASKS_SUMS):
+            head = self._leaving_each_out(federation, folds, all_but_test)
+        elif len(folds) == 1 and all_but_test:
+            head = self._at_lone_site(federation)
         else:
-            head = self._leaving_each_out(federation, folds)
+            total = federation.total(self._query, federation.members())
+            head = self._solve(federation, total.sums["feature_sums"])[0]
         self.state["solved"] = {"head": head}
-        return _with_head(weights, head)
+        return with_head(weights, head)
 
     finish = prepare
 
     def release(self, federation: Federation, release: Release) -> None:
         is_as_solved = self.state["solved"]["head"][:, :-1].equal(release.weights["head.weight"])
-        if estimate := "new_site" in self.state and unpack_json(self.state["new_site"]):
-            release.findings["new_site"] = estimate | {"before_rounds": not is_as_solved}
-        if is_as_solved:
-            heads = self.state.get("left_out", {})
-            release.left_out = {name: _with_head(release.weights, heads[name]) for name in heads}
+        findings = unpack_json(self.state["findings"]) if "findings" in self.state else {}
+        if findings.get("new_site"):
+            findings["new_site"]["before_rounds"] = not is_as_solved
+        release.findings |= findings
+        for name, head in self.state.get("left_out", {}).items() if is_as_solved else ():
+            how = self.state.get("own_folds", scalars(own_folds_at=0))
+            release.left_out[name] = {"weights": with_head(release.weights, head), LEFT_OUT: how}
 
-    def _leaving_each_out(self, federation: Federation, folds: Folds) -> Tensor:
-        config = federation.config
+    def _leaving_each_out(self, federation: Federation, folds: Folds, all_but_test: bool) -> Tensor:
         fold_of = {site.name: name for name, sites in folds.items() for site in sites}
-        # Where the head is to be compared with another model, validation images stay out of it.
-        query = self._query(all_but_test=not (config.rounds or "early_stopping" in config.methods))
-        total = federation.total_by(query, federation.members(), fold_of)
+        total = federation.total_by(self._query, federation.members(), fold_of)
         sums, everything = {k: each["feature_sums"] for k, each in total.items()}, Channel()
         for own in sums.values():
             add_into(everything, own)
@@ -74,7 +77,7 @@ class ClosedFormHead(Stage):
             for name, own in sums.items()
         }
         sites = [site for site in federation.members() if fold_of[site.name] in heads]
-        scores = self._scores(federation, sites, {s.name: heads[fold_of[s.name]] for s in sites})
+        scores = self._scores(federation, sites, lambda site: heads[fold_of[site.name]])
         recalls = {
             name: _recalls([scores[s.name] for s in folds[name] if s.name in scores], heads[name])
             for name in heads
@@ -84,34 +87,47 @@ class ClosedFormHead(Stage):
         final = self._solve(federation, everything)[best]
         stand_ins = {k: stand_in(heads[k][best], final, everything, sums[k]) for k in heads}
         self.state["left_out"] = {site.name: stand_ins[fold_of[site.name]] for site in sites}
-        self.state["new_site"] = pack_json(new_site_estimate(recalls, best))
+        is_across = len({site.domain or site.name for site in sites}) > 1
+        findings = {"new_site": new_site_estimate(recalls, best) if is_across else None}
+        self.state["findings"] = pack_json(findings | _validation(scores, best, all_but_test))
         return final
+
+    def _at_lone_site(self, federation: Federation) -> Tensor:
+        [site] = federation.members()
+        sums = federation.total(self._query, [site]).sums["feature_sums"]
+        heads, scores = self._solve(federation, sums), self._scores(federation, [site])
+        best = _best({name: _recalls([own], heads) for name, own in scores.items()})
+        self.state["left_out"] = {site.name: heads[best]}
+        self.state["own_folds"] = scalars(own_folds_at=self._shrinkages[best])
+        self.state["findings"] = pack_json(_validation(scores, best, all_but_test=True))
+        return heads[best]
 
     def _solve(self, federation: Federation, sums: Channel) -> Tensor:
         by_images = federation.config.train.class_weights == "by_images"
         return solve_heads(sums, self._shrinkages, by_images=by_images)
 
-    def _query(self, *, all_but_test: bool) -> Query:
-        arguments = {"all_but_test": int(all_but_test)}
-        return Query(SUM_STEP, {"feature_sums": self._template}, arguments=arguments)
-
     def _scores(
-        self, federation: Federation, sites: Sequence[Participant], heads: dict[str, Tensor]
+        self,
+        federation: Federation,
+        sites: Sequence[Participant],
+        heads_for: Callable[[Participant], Tensor] | None = None,
     ) -> dict[str, Channel]:
         images = self._template["counts"]
+        expected = {"images": images, "right": images.repeat(len(self._shrinkages), 1)}
         query = Query(
             SCORE_STEP,
-            {
-                "left_out_scores": {
-                    "images": images,
-                    "right": images.repeat(len(self._shrinkages), 1),
-                }
-            },
-            send=lambda site: {"heads": {"values": heads[site.name]}},
-            arguments={"all_but_test": 1},
+            {"left_out_scores": expected},
+            lambda site: {"heads": {"values": heads_for(site)}} if heads_for else {},
         )
         replies = federation.each(query, sites)
-        return {name: each["left_out_scores"] for name, each in replies.items() if each}
+        return {name: own for name, each in replies.items() if (own := each.get("left_out_scores"))}
+
+
+def _validation(scores: dict[str, Channel], choice: int, all_but_test: bool) -> Notes:
+    """A head that has seen the validation images is validated by its folds."""
+    images = sum(float(each["images"].sum()) for each in scores.values())
+    right = sum(float(each["right"][choice].sum()) for each in scores.values())
+    return {"validation": {"accuracy": right / images if images else None}} if all_but_test else {}
 
 
 def new_site_estimate(recalls: dict[str, tuple[Tensor, Tensor]], choice: int) -> Notes | None:
@@ -137,10 +153,13 @@ def new_site_estimate(recalls: dict[str, tuple[Tensor, Tensor]], choice: int) ->
 
 
 def _folds(sites: Sequence[Participant]) -> Folds:
-    """Sites of one domain leave together, or each would be judged by its twin's images."""
+    """Sites of one domain leave together, unless there is no other domain."""
     domains = defaultdict(list)
     for site in sites:
         domains[site.domain or site.name].append(site)
+    if len(domains) == 1:
+        domains.clear()
+        domains |= {site.name: [site] for site in sites}
     names = sorted(domains)
     shared = (names[start::MOST_FOLDS] for start in range(min(MOST_FOLDS, len(names))))
     return {", ".join(own): [site for name in own for site in domains[name]] for own in shared}
@@ -160,10 +179,6 @@ def _best(recalls: dict[str, tuple[Tensor, Tensor]]) -> int:
         return 0
     means = torch.stack([shares.mean(dim=1) for shares, _ in recalls.values()]).mean(dim=0)
     return int(means.argmax()) if means.max() >= means[0] + CLEAR_GAIN else 0
-
-
-def _with_head(weights: Channel, head: Tensor) -> Channel:
-    return weights | {"head.weight": head[:, :-1].contiguous(), "head.bias": head[:, -1].clone()}
 
 
 def stages(options: ClosedFormOptions, model_spec: ModelSpec, seed: int) -> list[Stage]:

@@ -18,7 +18,7 @@ class Temperature(Stage):
         )
         sites = release.calibrators(federation.full_model_members())
         sums = federation.total(query, sites).sums["temperature_losses"]
-        channels = temperature_channels(sums, federation.warn, left_out=bool(release.left_out))
+        channels = temperature_channels(sums, federation.warn, left_out=len(release.left_out) > 1)
         add_to_guard(release.guard, channels, release.weights)
 
 

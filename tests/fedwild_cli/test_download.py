@@ -24,12 +24,14 @@ def published(monkeypatch, tiny_encoder, tmp_path):
     return folder, asked
 
 
-def test_a_carried_folder_trains_without_the_hub(command, published, train, tmp_path):
+def test_a_carried_folder_trains_without_the_hub(command, published, train, tmp_path, monkeypatch):
     code, output, _ = command("download", "--to", tmp_path / "stick")
     assert (code, set(published[1])) == (0, {(NAME, "a" * 40)})
     shutil.rmtree(published[0])
-    run = train("recipe=closed_form", "rounds=0", output.split()[-1])
-    assert run.folder.config().model.encoder == str(tmp_path / "stick/tiny")
+    assert hub.CARRIED in output
+    monkeypatch.setenv(hub.CARRIED, str(tmp_path / "stick"))
+    run = train("recipe=closed_form", "rounds=0", f"model.encoder={NAME}")
+    assert run.folder.config().model.resolved.source == NAME
 
 
 def test_other_bytes_than_the_pinned_ones_are_refused(command, published):

@@ -7,11 +7,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.metrics import balanced_accuracy_score
+from sklearn.model_selection import PredefinedSplit, cross_val_predict
 
 import fedwild
 from fedwild.data.sites import simulate
 from fedwild.errors import InputError
 from fedwild.messages.wire import add_into
+from fedwild.methods.foogd import SUM_STEP as FOOGD_SUM
 from fedwild.planning.compose import compose_config
 from fedwild.runs.predictor import Predictor
 from fedwild.runs.trained_model import TrainedModel
@@ -23,6 +25,7 @@ from fedwild.training.discriminant import (
     solve_heads,
     stand_in,
 )
+from fedwild_cli.used_images import used_images
 from models.network import RULED_OUT
 from strategies.methods.closed_form import new_site_estimate
 
@@ -168,16 +171,54 @@ def test_how_the_sites_divide_a_domain_changes_nothing(train, run):
 
 
 def test_secure_sums_give_the_head_of_the_training_images_and_no_estimate(train):
-    secure, pooled = train(*RECIPE, "methods=[secure_sum]"), train(*RECIPE, "data.pool=true")
+    secure = train(*RECIPE, "methods=[secure_sum]")
+    pooled = train(*RECIPE, "data.pool=true", "methods=[early_stopping]")
     torch.testing.assert_close(secure.weights, pooled.weights, atol=1e-3, rtol=1e-3)
     assert secure.summary["new_site"] is pooled.summary["new_site"] is None
     assert "feature_sums" in secure.summary["privacy"]["masked"]
 
 
 def test_training_starts_from_the_solved_head(train):
-    solved = train(*RECIPE, "data.pool=true").weights
+    solved = train(*RECIPE, "methods=[early_stopping]").weights
     *_, asked, _ = train("recipe=closed_form", "rounds=1").messages("train")[0]
     torch.testing.assert_close(asked["weights"], solved, atol=1e-4, rtol=1e-4)
+
+
+def test_a_lone_site_fits_all_but_its_test_images_and_validates_by_folds(train, run):
+    lone = train(*RECIPE, "closed_form.shrinkages=[0.5]", "data.pool=true")
+    torch.testing.assert_close(lone.weights, run.weights, atol=1e-4, rtol=1e-4)
+    trained, site = (
+        TrainedModel.load(lone.folder),
+        simulate(lone.folder.config().data, 0, LABELLED_IMAGES).sites[0],
+    )
+    splits = [site.examples(name, trained.classes) for name in ("train", "val", "calibration")]
+    read = [Predictor(trained).read_labelled(each) for each in splits]
+    features = torch.cat([reading.latents for reading, _ in read]).numpy()
+    labels = np.concatenate([each.labels for each in splits])
+    folds = PredefinedSplit(np.concatenate([each.units() % 5 for each in splits]))
+    oracle = LinearDiscriminantAnalysis(solver="lsqr", shrinkage=0.5, priors=[1 / 3] * 3)
+    expected = (cross_val_predict(oracle, features, labels, cv=folds) == labels).mean()
+    assert lone.summary["validation"]["accuracy"] == pytest.approx(expected, abs=0.03)
+    [(*_, reply)] = lone.messages("calibration.count")
+    assert reply["histograms"]["conformal"].sum() == len(labels)
+
+
+def test_the_head_and_the_detector_are_sent_sums_of_the_same_images(run):
+    """Their difference would otherwise be the sum of a few."""
+    for (*_, head), (*_, detector) in zip(
+        run.messages("closed_form.sum"), run.messages(FOOGD_SUM), strict=True
+    ):
+        assert head["feature_sums"]["mixing"].equal(detector["latent_sums"]["mixing"])
+    with pytest.raises(InputError, match="let the server subtract"):
+        compose_config(["recipe=closed_form", "methods=[mahalanobis]"])
+
+
+def test_recalibration_counts_the_calibration_images_as_trained_on(run):
+    used = used_images(run.folder)
+    assert len(used["trained"]) == sum(
+        len(labels) for _, labels in features_by_domain(run).values()
+    )
+    assert not len(used["calibrated"])
 
 
 def test_it_needs_a_frozen_encoder():

@@ -1,0 +1,118 @@
+"""What is planned for which sites, and that the user's overrides beat it."""
+
+import pytest
+
+from fedwild.config.schema import Config
+from fedwild.errors import InputError
+from fedwild.planning.compose import compose_config, overrides_for
+from fedwild.planning.rules import SiteStatistics, plan_for
+
+PHOTOS = [SiteStatistics(400, 256), SiteStatistics(300, 181)]
+THUMBNAILS = [SiteStatistics(900, 32), SiteStatistics(100, 256)]
+FLEET = [SiteStatistics(400, 256), SiteStatistics(400, 256, level=3)]
+GPUS = [site._replace(has_gpu=True) for site in PHOTOS]
+DINO, RESNET = "facebook/dinov2-small", "timm/resnet18.a1_in1k"
+
+
+def plan(sites, *overrides):
+    return plan_for(compose_config(["data.path=photos", *overrides]), sites)
+
+
+def outline(config):
+    model = config.model.encoder if config.model.name == "pretrained" else config.model.name
+    return model, config.data.image_size, config.rounds
+
+
+@pytest.mark.parametrize(
+    ("sites", "overrides", "expected", "methods"),
+    [
+        (PHOTOS, "", (DINO, 168, 0), "closed_form foogd dp_descriptors"),
+        ([SiteStatistics(400, 64)], "", (DINO, 112, 0), "closed_form"),
+        ([SiteStatistics(30_000, 512)], "", (DINO, 112, 0), "closed_form"),
+        ([SiteStatistics(400, None)], "", (DINO, 168, 0), "closed_form"),
+        (FLEET, "", (RESNET, 112, 12), "dapperfl group_dro foogd dp_descriptors"),
+        (PHOTOS, "recipe=secure", (DINO, 168, 0), "closed_form secure_sum"),
+        (FLEET, "recipe=secure", (RESNET, 112, 12), "dapperfl secure_sum"),
+        (PHOTOS, "recipe=private", (DINO, 168, 0), "private_head dp_statistics"),
+        (THUMBNAILS, "recipe=private", ("hog", 32, 20), "dp_sgd dp_statistics"),
+        (PHOTOS, "recipe=private rounds=5", ("hog", 32, 5), "dp_sgd"),
+        (PHOTOS, "rounds=3", (DINO, 168, 3), "closed_form group_dro early_stopping"),
+        (PHOTOS, "methods=[fedprox]", (DINO, 168, 12), "closed_form fedprox"),
+        (PHOTOS, "methods=[random_geometry]", (RESNET, 112, 12), "random_geometry"),
+        (PHOTOS, "data.image_size=224", (DINO, 224, 0), "closed_form"),
+        (PHOTOS, "data.image_size=128", (RESNET, 128, 0), "closed_form"),
+        (PHOTOS, "data.image_size=24", ("small_cnn", 24, 16), "dapperfl"),
+        (PHOTOS, "model=resnet18", ("resnet18", 32, 16), "dapperfl"),
+        (PHOTOS, "model.encoder=./mine", ("./mine", 168, 0), "closed_form"),
+        (PHOTOS, "without=[dapperfl,group_dro]", (DINO, 168, 0), "closed_form"),
+        (PHOTOS, "without=[closed_form]", (RESNET, 112, 12), "group_dro"),
+        (THUMBNAILS, "rounds=3", ("small_cnn", 32, 3), "group_dro"),
+        (PHOTOS, "recipe=scratch", ("small_cnn", 32, 16), "dapperfl"),
+        ([], "", ("small_cnn", 32, 16), "group_dro dapperfl foogd dp_descriptors"),
+    ],
+)
+def test_the_plan_suits_the_sites_and_the_overrides(sites, overrides, expected, methods):
+    planned = plan(sites, *overrides.split())
+    assert (outline(planned.config), planned.first) == (expected, None)
+    assert planned.config.methods.keys() >= set(methods.split())
+    assert planned.config.plan_around is None
+    assert all(choice["reason"] for choice in planned.choices.values())
+
+
+@pytest.mark.parametrize(
+    ("sites", "overrides", "first", "then"),
+    [
+        (THUMBNAILS, [], (DINO, 112, 0), ("small_cnn", 32, 16)),
+        (GPUS, [], (DINO, 224, 0), (DINO, 224, 12)),
+        (PHOTOS, ["effort=thorough"], (DINO, 224, 0), (DINO, 224, 12)),
+    ],
+)
+def test_a_second_model_is_tried_only_where_it_may_win(sites, overrides, first, then):
+    planned = plan(sites, *overrides)
+    assert (outline(planned.first), outline(planned.config)) == (first, then)
+    assert planned.config.methods.keys() >= {"group_dro", "early_stopping", "foogd"}
+    assert plan(GPUS, "effort=standard").first is None
+
+
+def test_each_choice_is_the_configs_value():
+    planned = plan(PHOTOS, "data.image_size=224", "seed=4", "foogd.sigma=0.2")
+    choices, config = planned.choices, planned.config
+    assert choices["data.image_size"] == {"value": 224, "reason": "You set it."}
+    assert choices["methods"]["value"] == list(config.methods)
+    assert (config.seed, config.data.path, config.methods["foogd"].sigma) == (4, "photos", 0.2)
+
+
+def test_a_simulation_has_one_unpruned_site_for_each_domain_unless_told_otherwise():
+    def shape(*overrides):
+        config = compose_config(overrides)
+        return config.data.sites_per_domain, config.sites.levels
+
+    assert shape("data.path=x") == shape("data.path=x", "task=detection") == (1, [1])
+    assert shape("data.path=x", "data.sites_per_domain=3", "sites.levels=[1,4]") == (3, [1, 4])
+    assert shape() == shape("data.path=x", "recipe=scratch") == (2, [1, 2, 3, 4, 5])
+
+
+def test_a_private_plan_keeps_the_users_epsilon():
+    config = plan(PHOTOS, "recipe=private", "dp_sgd.epsilon=2").config
+    assert config.methods["private_head"].epsilon == 2
+
+
+def test_scratch_is_the_default_as_the_demo_runs_it():
+    demo = plan_for(compose_config(), []).config.to_document()
+    assert demo | {"recipe": "scratch"} == compose_config(["recipe=scratch"]).to_document()
+
+
+def test_a_planned_config_is_not_planned_again():
+    config = plan(PHOTOS).config
+    assert plan_for(Config.from_document(config.to_document()), FLEET).config == config
+    assert compose_config(overrides_for(config)) == config
+
+
+def test_effort_is_refused_where_nothing_is_planned():
+    with pytest.raises(InputError, match="effort steers a plan"):
+        compose_config(["recipe=fedavg", "effort=thorough"])
+
+
+def test_sites_are_not_told_the_overrides():
+    asked = compose_config(["model.encoder=/srv/secret/encoder"])
+    assert asked.for_deployed_sites().plan_around == []
