@@ -15,9 +15,8 @@ import torch
 from harness import digits_protocol, train
 
 from fedwild.data.sites import simulate
-from fedwild.monitoring.answers import model_of
 from fedwild.monitoring.cases import Cases, portions_of, whole_sources
-from fedwild.monitoring.monitor import Answer, Monitor
+from fedwild.monitoring.monitor import Answer, Monitor, model_of
 from fedwild.runs.folder import RunFolder
 from fedwild.runs.trained_model import TrainedModel
 from fedwild.tasks.classes.reader import LABELLED_IMAGES

@@ -17,8 +17,8 @@ from harness import accuracies, digits_protocol, fedwild, train_all
 from fedwild.text import table
 
 VARIANTS = {
-    "default": ["recipe=default"],
-    "unpruned": ["recipe=default", "sites.levels=[1]"],
+    "scratch": ["recipe=scratch"],
+    "unpruned": ["recipe=scratch", "sites.levels=[1]"],
     "fedavg": ["recipe=fedavg"],
 }
 SEEN = ("mnist", "mnist_m", "usps")
@@ -75,13 +75,13 @@ def main() -> None:
     rows = [[name, *map(spread, each.values())] for name, each in scores.items()]
     print(*table(["Accuracy, %", "svhn (unseen)", *SEEN, "mean"], rows), "", sep="\n")
 
-    aurocs = detector_aurocs(folders["default"], args.data)
+    aurocs = detector_aurocs(folders["scratch"], args.data)
     average = {detector: mean(each.values()) for detector, each in aurocs.items()}
     rows = [[d, *(f"{v:.3f}" for v in (*each.values(), average[d]))] for d, each in aurocs.items()]
     print(*table(["AUROC", *OOD_SETS, "mean"], rows), "", sep="\n")
 
-    gain = mean(scores["default"]["svhn"]) - mean(scores["fedavg"]["svhn"])
-    cost = mean(scores["unpruned"]["mean"]) - mean(scores["default"]["mean"])
+    gain = mean(scores["scratch"]["svhn"]) - mean(scores["fedavg"]["svhn"])
+    cost = mean(scores["unpruned"]["mean"]) - mean(scores["scratch"]["mean"])
     checks = {
         f"gain over FedAvg on SVHN, {100 * gain:.1f} points, is at least 8": gain >= 0.08,
         f"cost of pruning, {100 * cost:.1f} points, is at most 2": cost <= 0.02,

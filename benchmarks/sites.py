@@ -1,13 +1,12 @@
 """Balanced accuracy at an unseen site on real images, leaving each domain out in turn.
 
-    python benchmarks/sites.py DATA [OVERRIDE ...] [--sets NAME ...]
+    python benchmarks/sites.py DATA [OVERRIDE ...] [--sets NAME ...] [--columns NAME ...]
 
-Each fold runs `recipe=closed_form` unless an override names another. Beside it stands a logistic
-regression on the same features, pooled in one place.
+The default has no settings but the data. Beside it run two federated baselines, and a logistic
+regression on the default's frozen features, pooled in one place. Finished runs are not repeated.
 """
 
 import argparse
-import json
 from itertools import groupby
 from pathlib import Path
 from random import Random
@@ -21,28 +20,47 @@ from sklearn.metrics import balanced_accuracy_score
 from client_app.context import feature_cache
 from fedwild.data.cache import cache_root
 from fedwild.data.sites import simulate
+from fedwild.model_spec import ModelSpec
 from fedwild.planning.compose import compose_config
 from fedwild.runs.folder import RunFolder
-from fedwild.runs.trained_model import TrainedModel
 from fedwild.tasks.classes.reader import LABELLED_IMAGES
 from fedwild.text import percent, table
 from fedwild_cli.launch.simulation import run_in_process
 from server_app.reporting import Reporter
 
-SETS = ("skin_ham", "breast_us", "wbc_classify", "clothing", "office_caltech10", "pacs")
-CAPS = {"pacs": 400, "office_caltech10": 200}
-"""Images of a domain, drawn at random, to keep the encoding short."""
-HEADER = ["Set", "Guessing", "Unseen", "Pooled probe", "Estimated", "In its interval", "Coverage"]
-HEADER += ["Set size", "Seen accuracy", "Membership: ood_score", "loss"]
+SETS = ("digits", "pacs", "office_caltech10", "clothing", "skin_ham", "breast_us", "wbc_classify")
+CAPS = {"digits": 1000, "pacs": 400, "office_caltech10": 200}
+"""Images of a domain, or of each of its given splits, drawn at random."""
+COLUMNS = {
+    "default": [],
+    "scratch": ["recipe=scratch"],
+    # Six passes at this size take a CPU a little longer than the default's one.
+    "resnet18": [
+        "recipe=fedavg",
+        "without=[mahalanobis,calibration]",
+        "data.sites_per_domain=1",
+        "data.image_size=96",
+        "model=pretrained",
+        "model.encoder=timm/resnet18.a1_in1k",
+        "model.frozen=false",
+        "model.neck=null",
+        "rounds=6",
+        "train.epochs=1",
+        "train.optimizer=adamw",
+        "train.lr=0.001",
+        "train.encoder_lr_share=1",
+    ],
+}
+TRUST = ["Estimated", "In its interval", "Coverage", "Set size", "Seen accuracy", "Membership"]
 
 
 def capped(source: Path, most: int, copy: Path) -> Path:
-    """Return a copy of a zip of `<domain>/<class>/<image>`, with a sample of each domain."""
+    """Return a copy of a zip, with a sample of each folder that holds class folders."""
     if not copy.exists():
         copy.parent.mkdir(parents=True, exist_ok=True)
         with ZipFile(source) as whole, ZipFile(copy, "w") as part:
-            images = sorted(name for name in whole.namelist() if name.endswith(".jpg"))
-            for _, own in groupby(images, key=lambda name: name.split("/")[-3]):
+            images = sorted(name for name in whole.namelist() if name.endswith((".jpg", ".png")))
+            for _, own in groupby(images, key=lambda name: name.split("/")[:-2]):
                 names = list(own)
                 for name in Random(0).sample(names, min(most, len(names))):
                     part.writestr(name, whole.read(name))
@@ -50,38 +68,45 @@ def capped(source: Path, most: int, copy: Path) -> Path:
 
 
 def pooled_probe(folder: RunFolder) -> float:
-    """Return the unseen domain's score under a probe of all that the run was fitted to."""
-    trained = TrainedModel.load(folder)
-    config, cpu = folder.config(), torch.device("cpu")
-    cache = feature_cache(config.model.frozen_encoder, trained.model_spec, cache_root(), cpu)
+    """Return the unseen domain's score under a probe of the features that the plan began with."""
+    plan, classes = folder.plan(), folder.results()["classes"]
+    config, cpu = folder.config_from(plan["first"] or plan["config"]), torch.device("cpu")
+    spec = ModelSpec.of(config, len(classes), cache_root())
+    cache = feature_cache(config.model.frozen_encoder, spec, cache_root(), cpu)
     *seen, unseen = simulate(config.data, config.data_seed, LABELLED_IMAGES).sites
     splits = ("train", "val", "calibration")
-    fitted = [site.examples(split, trained.classes) for site in seen for split in splits]
+    fitted = [site.examples(split, classes) for site in seen for split in splits]
     probe = LogisticRegression(C=0.01, class_weight="balanced", max_iter=1000)
     labels = [label for each in fitted for label in each.labels]
     probe.fit(torch.cat([cache.features_of(each) for each in fitted]), labels)
-    test = unseen.examples("test", trained.classes)
+    test = unseen.examples("test", classes)
     return balanced_accuracy_score(test.labels, probe.predict(cache.features_of(test)))
 
 
-def fold(out: Path, overrides: list[str]) -> list[float]:
-    folder = RunFolder(out)
-    if not folder.summary_file.exists():
-        run_in_process(compose_config(overrides), folder, Reporter(lambda event: None))
-    summary = json.loads(folder.summary_file.read_text())
-    unseen, expected = summary["all_unseen"]["metrics"], summary["new_site"]
-    score, members = unseen["balanced_accuracy"], summary["privacy"]["membership_auroc"]
+def finished(out: Path, overrides: list[str]) -> RunFolder:
+    folder, config = RunFolder(out), compose_config(overrides)
+    resume = folder.summary_file.exists()
+    if not resume or folder.summary()["status"] != "completed":
+        run_in_process(config, folder, Reporter(lambda event: None), resume=resume)
+    return folder
+
+
+def unseen_score(folder: RunFolder) -> float:
+    return folder.results()["all_unseen"]["metrics"]["balanced_accuracy"]
+
+
+def trust_cells(folders: list[RunFolder]) -> list[str]:
+    summaries = [folder.results() for folder in folders]
+    unseen = [each["all_unseen"]["metrics"] for each in summaries]
+    pairs = [(e, unseen_score(f)) for f in folders if (e := f.results()["new_site"])]
+    within = sum(each["low"] <= score <= each["high"] for each, score in pairs)
     return [
-        1 / len(summary["classes"]),
-        score,
-        pooled_probe(folder) if folder.config().model.is_frozen else torch.nan,
-        expected["estimate"] if expected else torch.nan,
-        expected["low"] <= score <= expected["high"] if expected else torch.nan,
-        unseen["coverage"],
-        unseen["set_size"],
-        summary["all_seen"]["metrics"]["accuracy"],
-        members["ood_score"],
-        members["loss"],
+        percent(mean(each["estimate"] for each, _ in pairs) if pairs else None),
+        f"{within} of {len(pairs)}",
+        percent(mean(each["coverage"] for each in unseen)),
+        f"{mean(each['set_size'] for each in unseen):.1f}",
+        percent(mean(each["all_seen"]["metrics"]["accuracy"] for each in summaries)),
+        f"{mean(each['privacy']['membership_auroc']['ood_score'] for each in summaries):.2f}",
     ]
 
 
@@ -90,21 +115,27 @@ def main() -> None:
     parser.add_argument("data", type=Path, metavar="DATA")
     parser.add_argument("overrides", nargs="*", help="added to every run")
     parser.add_argument("--sets", nargs="+", default=SETS)
+    parser.add_argument("--columns", nargs="+", default=list(COLUMNS), choices=list(COLUMNS))
     parser.add_argument("--out", type=Path, default=Path("runs/sites"))
     args, rows = parser.parse_args(), []
     for name in args.sets:
         path = (args.data / f"{name}.zip").absolute()
         if name in CAPS:
             path = capped(path, CAPS[name], args.out.absolute() / path.name)
-        common = ["recipe=closed_form", f"data.path={path}", *args.overrides]
-        folds = [
-            fold(args.out / name / domain, [*common, f"data.holdout={domain}"])
-            for domain in LABELLED_IMAGES.list(path, cache_root()).domains
-        ]
-        *shares, size, seen, by_score, by_loss = map(mean, zip(*folds, strict=True))
-        cells = [*map(percent, shares), f"{size:.1f}", percent(seen)]
-        rows.append([name, *cells, f"{by_score:.2f}", f"{by_loss:.2f}"])
-        print(*table(HEADER, rows), sep="\n", flush=True)
+        domains, cells = LABELLED_IMAGES.list(path, cache_root()).domains, {"Set": name}
+        for column in args.columns:
+            own = [*COLUMNS[column], f"data.path={path}", *args.overrides]
+            folders = [
+                finished(args.out / name / column / each, [*own, f"data.holdout={each}"])
+                for each in domains
+            ]
+            cells["Guessing"] = percent(1 / len(folders[0].results()["classes"]))
+            cells[column] = percent(mean(map(unseen_score, folders)))
+            if column == "default":
+                cells["Pooled probe"] = percent(mean(map(pooled_probe, folders)))
+                cells |= zip(TRUST, trust_cells(folders), strict=True)
+        rows.append(list(cells.values()))
+        print(*table(list(cells), rows), sep="\n", flush=True)
 
 
 if __name__ == "__main__":

@@ -159,10 +159,8 @@ class Bench:
 
     def _recipes(self, name: str, own: list[str]) -> dict[str, Runner]:
         return {
-            recipe: runs.fedwild_runner(
-                self._folder / name / recipe, [*own, f"recipe={recipe}"], warm
-            )
-            for recipe, warm in (("default", 5), ("fedavg", 1))
+            key: runs.fedwild_runner(self._folder / name / key, [*own, f"recipe={recipe}"], warm)
+            for key, recipe, warm in (("default", "scratch", 5), ("fedavg", "fedavg", 1))
         }
 
     def _sites(self, count: int, images: int, shares: tuple[str, ...] = UNSPLIT) -> list[str]:

@@ -3,6 +3,7 @@
 import shutil
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
@@ -22,7 +23,7 @@ from fedwild.discovery import classes_in, part_names
 from fedwild.encoders import store
 from fedwild.encoders.features import EncodedExamples, FeatureCache
 from fedwild.errors import Refusal
-from fedwild.machine import peak_memory_mb, prepare_device, reuse_freed_memory
+from fedwild.machine import peak_memory_mb, prepare_device, reuse_freed_memory, usable_cores
 from fedwild.messages import wire
 from fedwild.messages.protocol import Request
 from fedwild.messages.wire import (
@@ -102,18 +103,30 @@ def receive_encoder(encoder: ResolvedEncoder, inbox: Payload, cache: Path) -> Pa
 
 
 def feature_cache(
-    encoder: ResolvedEncoder, model_spec: ModelSpec, cache: Path, device: torch.device
+    encoder: ResolvedEncoder,
+    model_spec: ModelSpec,
+    cache: Path,
+    device: torch.device,
+    at_once: int = 1,
 ) -> FeatureCache:
-    """Return the site's cache of the encoder's features."""
+    """Return the site's cache of the encoder's features. A CPU encodes `at_once` images."""
 
     def encode(pixels: NDArray[np.uint8]) -> Tensor:
         if not store.holds(encoder, cache):
             raise Refusal("It has not been sent the run's encoder yet.")
         backbone = model_spec.backbone()
         # Singly on a CPU, which is no slower, so that no image's rounding depends on its batch.
-        size = 1 if device.type == "cpu" else GPU_BATCH_SIZE
-        batches = (pixels[start : start + size] for start in range(0, len(pixels), size))
-        return torch.cat([backbone.features(to_images(each, device)) for each in batches])
+        size, threads = (1, at_once) if device.type == "cpu" else (GPU_BATCH_SIZE, 1)
+        first, *others = (pixels[start : start + size] for start in range(0, len(pixels), size))
+
+        def features(batch: NDArray[np.uint8]) -> Tensor:
+            return backbone.features(to_images(batch, device))
+
+        done = features(first)  # Alone, since it loads the encoder.
+        with ThreadPoolExecutor(
+            threads, "", torch.set_num_threads, (torch.get_num_threads(),)
+        ) as pool:
+            return torch.cat([done, *pool.map(features, others)])
 
     settings = f"{encoder.digest} {encoder.image_size} {encoder.mean} {encoder.std}"
     settings += " with patches" * encoder.joins_patches
@@ -122,6 +135,8 @@ def feature_cache(
 
 
 LARGEST_HIDING_EPSILON = 10
+MOST_IMAGES_AT_ONCE = 8
+"""More threads would mostly wait for Python's lock."""
 
 
 @dataclass
@@ -233,7 +248,10 @@ class SiteContext:
         """Return images with the features of the run's frozen encoder, before any tuning."""
         encoder = self.config.model.frozen_encoder
         assert encoder is not None
-        cache = feature_cache(encoder, self.model_spec, self.site.cache, self.device)
+        shares = max(1, usable_cores() // self.config.threads)
+        at_once = min(self.config.workers or shares, MOST_IMAGES_AT_ONCE)
+        at_once = 1 if self.site.policy.device.threads else at_once
+        cache = feature_cache(encoder, self.model_spec, self.site.cache, self.device, at_once)
         return EncodedExamples(images, cache)
 
     def memory(self, name: str) -> Memory:

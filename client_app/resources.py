@@ -1,8 +1,6 @@
 """Measures what a site's device can do, on made-up images, and sums the site up for a plan."""
 
 import math
-import os
-import sys
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -17,6 +15,7 @@ from fedwild.config.schema import Trait
 from fedwild.data.contract import Split
 from fedwild.errors import Refusal
 from fedwild.levels import FULL_LEVEL, PRUNING_RATIOS
+from fedwild.machine import usable_cores
 from fedwild.messages.wire import Channel, scalars
 from fedwild.model_spec import ModelSpec
 
@@ -60,7 +59,7 @@ def measure_device(context: SiteContext) -> dict[str, Any]:
     return {
         "level": usable[0],
         "memory_mb": memory_mb,
-        "cores": len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count(),
+        "cores": usable_cores(),
         "speeds": {level: _images_per_second(context, level) for level in sorted(measured)},
     }
 

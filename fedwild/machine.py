@@ -1,6 +1,7 @@
 """The device that a process computes on, and what the process has used."""
 
 import ctypes
+import os
 import platform
 import resource
 import sys
@@ -21,6 +22,11 @@ def prepare_device(choice: Literal["auto", "cpu"], threads: int) -> torch.device
         return torch.device("cpu")
     torch.backends.cudnn.deterministic = True
     return torch.device("cuda")
+
+
+def usable_cores() -> int:
+    """Return how many cores the process may run on."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @cache

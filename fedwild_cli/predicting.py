@@ -22,8 +22,7 @@ from fedwild.data.decoding import Decoded, read_upright
 from fedwild.data.files import Unreadable
 from fedwild.data.scoring import InputFile
 from fedwild.errors import TOO_LARGE_TO_DECODE, FedWildError, FileExceedsMemory, InputError
-from fedwild.runs.predictions import Prediction, prediction_of
-from fedwild.runs.predictor import Predictor
+from fedwild.runs.predictor import Prediction, Predictor, prediction_of
 from fedwild.tasks.clouds.drawing import draw_cloud
 from fedwild.tasks.describer import Answer, Describer
 from fedwild.text import as_cell, printable, table

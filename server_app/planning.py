@@ -1,14 +1,14 @@
 """Asks the sites for their fingerprints, plans from them, and keeps the plan with the run."""
 
-import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from fedwild.config.schema import Config, Trait
 from fedwild.documents import Notes, leaves
+from fedwild.machine import usable_cores
 from fedwild.messages.channels import FINGERPRINT
 from fedwild.messages.wire import scalars
-from fedwild.planning.encoder import with_encoder
+from fedwild.planning.compose import with_encoder
 from fedwild.planning.rules import Plan, SiteStatistics, needs_statistics, site_seconds
 from fedwild.runs.folder import FORMAT, MAY_CHANGE_ON_RESUME, RunFolder
 from fedwild.storage import write_json
@@ -70,13 +70,14 @@ def expected_seconds(
     plan: Plan, sites: Sequence[SiteStatistics], *, simulated: bool
 ) -> float | None:
     """Return roughly how long the run will take. Simulated sites share this machine's cores."""
-    cores = plan.config.workers or max(1, (os.cpu_count() or 1) // plan.config.threads)
+    cores = plan.config.workers or max(1, usable_cores() // plan.config.threads)
     total, at_once = 0.0, cores if simulated else len(sites)
     for config in filter(None, [plan.first, plan.config]):
         each = [seconds for site in sites if (seconds := site_seconds(config, site))]
         if not each:
             return None
-        total += max(*each, sum(each) / at_once)
+        shares_cores = simulated and config.caches_features
+        total += sum(each) / at_once if shares_cores else max(*each, sum(each) / at_once)
     return total
 
 

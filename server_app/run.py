@@ -16,7 +16,7 @@ from fedwild.errors import OUT_OF_MEMORY, FedWildError, InputError, is_out_of_me
 from fedwild.machine import prepare_device, reuse_freed_memory
 from fedwild.messages.channels import FINGERPRINT, SAMPLES
 from fedwild.messages.wire import Channel
-from fedwild.planning.encoder import with_encoder
+from fedwild.planning.compose import with_encoder
 from fedwild.planning.rules import Plan, needs_statistics, plan_for
 from fedwild.runs.folder import RunFolder
 from fedwild.runs.summary import Summary

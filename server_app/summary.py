@@ -26,6 +26,7 @@ from server_app.scenarios import scenario_findings, scenario_remarks
 from strategies.sites.federation import SiteFederation
 
 MOST_SITES_IN_TERMINAL = 20
+OF_ROUNDS = ("Rounds", "Weight")
 
 
 class Table(NamedTuple):
@@ -157,7 +158,8 @@ def site_table(summary: Summary) -> Table:
         ]
         for name, site in summary["sites"].items()
     ]
-    return Table(header, rows)
+    kept = [at for at, title in enumerate(header) if summary["rounds"] or title not in OF_ROUNDS]
+    return Table([header[at] for at in kept], [[row[at] for at in kept] for row in rows])
 
 
 def remarks(summary: Summary) -> Iterator[str]:

@@ -20,8 +20,7 @@ from fedwild.messages.protocol import Participant
 from fedwild.messages.wire import Channel, Payload, add_into, nest, scalars, unnest, weighted_by
 from fedwild.methods.dapperfl import DapperFLOptions
 from fedwild.methods.group_dro import GroupDROOptions
-from fedwild.planning.compose import compose_config
-from fedwild.planning.encoder import with_encoder
+from fedwild.planning.compose import compose_config, with_encoder
 from fedwild.planning.overrides import as_overrides, layered
 from fedwild.runs.folder import RunFolder
 from models.pruning import ChannelPlan, fusion_share, slice_weights, strongest_channels

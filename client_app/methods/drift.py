@@ -8,9 +8,8 @@ from fedwild.data.domain import Site
 from fedwild.errors import Refusal
 from fedwild.messages.wire import Payload, scalars, stamp_of
 from fedwild.methods.drift import STEP, DriftOptions
-from fedwild.monitoring.answers import model_of
 from fedwild.monitoring.cases import Cases, portions_of, whole_sources
-from fedwild.monitoring.monitor import SMALLEST_REFERENCE, Model, Monitor
+from fedwild.monitoring.monitor import SMALLEST_REFERENCE, Model, Monitor, model_of
 from fedwild.monitoring.state import MonitorFile
 
 

@@ -1,7 +1,5 @@
 """One site's watch over one model: two tests, which share a lifetime rate of false alarms.
 
-Exact tests of a window against a reference, and the level at which each window is tested.
-
 Every p-value is a hypergeometric tail. Unlike one from sampled permutations, it is as fine as the
 ever smaller levels need it to be.
 """
@@ -12,12 +10,15 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+import torch
 from numpy.typing import ArrayLike, NDArray
 from scipy import linalg
 from scipy.stats import hypergeom
 
 from fedwild.data.domain import Indices
 from fedwild.monitoring.cases import UNLABELLED, Cases, Keys
+from fedwild.training.task import Task, forwards
+from models.network import Network
 
 Features = NDArray[np.float32]
 Outcomes = NDArray[np.int64]
@@ -266,3 +267,17 @@ def _mistakes(outcomes: Outcomes) -> dict[str, Any]:
     pairs = Counter((label, answer) for label, answer in outcomes.tolist() if label != answer)
     commonest = [[*pair, count] for pair, count in pairs.most_common(3)]
     return {"error": error_rate(outcomes), "mistakes": commonest}
+
+
+def model_of(network: Network, task: Task[Any]) -> Model:
+    """Return what gives the network's latents and likeliest classes."""
+
+    def answer(cases: Cases) -> Answer:
+        # Not `infer`, whose losses need a label for every case.
+        latents, classes = [torch.zeros(0, network.latent_size)], [torch.arange(0)]
+        for forward, _ in forwards(network, task, cases):
+            latents.append(forward.latents.float().cpu())
+            classes.append(network.logits(forward).argmax(dim=1).cpu())
+        return Answer(torch.cat(latents).numpy(), torch.cat(classes).numpy())
+
+    return answer

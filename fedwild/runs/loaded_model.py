@@ -19,8 +19,7 @@ from fedwild.data.raster import Picture
 from fedwild.data.scoring import find_inputs
 from fedwild.errors import InputError
 from fedwild.runs.folder import RunFolder
-from fedwild.runs.predictions import Prediction, prediction_of
-from fedwild.runs.predictor import Predictor
+from fedwild.runs.predictor import Prediction, Predictor, prediction_of
 from fedwild.runs.trained_model import TrainedModel
 from fedwild.tasks.clouds.shape import Shape, to_model_points
 

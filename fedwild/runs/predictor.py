@@ -1,8 +1,9 @@
 """Applies a trained model and its guard to images."""
 
 import copy
+import math
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import islice
@@ -22,7 +23,7 @@ from fedwild.machine import prepare_device
 from fedwild.runs.trained_model import TrainedModel
 from fedwild.tasks.boxes.describer import BoxesDescriber
 from fedwild.tasks.classes.describer import LabelsDescriber
-from fedwild.tasks.describer import Answer, Describer, NumbersDescriber
+from fedwild.tasks.describer import Answer, Describer, Fields, NumbersDescriber
 from fedwild.tasks.identities.describer import EmbeddingsDescriber
 from fedwild.tasks.joints.describer import JointsDescriber
 from fedwild.tasks.maps.describer import MapsDescriber, MasksDescriber
@@ -156,3 +157,29 @@ class Predictor:
         while batch := list(islice(remaining, batch_size(self.task.image_size))):
             names, pixels = zip(*batch, strict=True)
             yield list(names), np.stack(pixels)
+
+
+Prediction = Fields
+
+
+def prediction_of(path: str | None, answer: Answer, describers: Sequence[Describer]) -> Prediction:
+    """Return plain values, fit for JSON."""
+    parts = [
+        *(each.fields(answer) for each in describers),
+        _flags(answer),
+        *(each.last_fields(answer) for each in describers),
+    ]
+    return {"path": path} | {key: value for part in parts for key, value in part.items()}
+
+
+def _flags(answer: Answer) -> Fields:
+    """What needs a detector or thresholds is None if there are none."""
+    verdict, guard, shift = answer.verdict, answer.guard, None
+    if verdict.is_ood and guard.tells_shifts_apart:
+        shift = "covariate" if verdict.is_covariate else "semantic"
+    return {
+        "ood_score": None if math.isnan(score := float(verdict.ood_score)) else score,
+        "is_ood": bool(verdict.is_ood) if guard.is_calibrated else None,
+        "needs_review": bool(verdict.needs_review) if guard.is_calibrated else None,
+        "shift": shift,
+    }

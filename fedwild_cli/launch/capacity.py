@@ -1,18 +1,18 @@
 """How much of a simulation this machine can compute at once."""
 
-import os
 import shutil
 
 import psutil
 
 from fedwild.config.schema import Config
+from fedwild.machine import usable_cores
 
 BYTES_PER_WORKER = 3 * 2**30
 
 
 def core_shares(config: Config) -> int:
     """Return how many processes of the config's `threads` the cores can serve."""
-    return max(1, _cores() // config.threads)
+    return max(1, usable_cores() // config.threads)
 
 
 def worker_count(config: Config) -> int:
@@ -28,7 +28,3 @@ def usable_gpus(config: Config) -> int:
     import torch
 
     return torch.cuda.device_count()
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

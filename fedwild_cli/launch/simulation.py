@@ -7,7 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from fedwild.config.schema import Config
-from fedwild.planning.encoder import with_encoder
+from fedwild.planning.compose import with_encoder
 from fedwild.planning.rules import Plan, plan_for
 from fedwild.preloading import preload
 from fedwild.runs.folder import RunFolder

@@ -16,7 +16,6 @@ from fedwild.errors import InputError
 from fedwild.machine import prepare_device
 from fedwild.messages.wire import stamp_of
 from fedwild.methods.drift import DriftOptions
-from fedwild.monitoring.answers import model_of
 from fedwild.monitoring.arrivals import Arrivals, follows_classes, in_order, read_arrivals
 from fedwild.monitoring.cases import Cases
 from fedwild.monitoring.monitor import (
@@ -26,6 +25,7 @@ from fedwild.monitoring.monitor import (
     Stream,
     Window,
     error_rate,
+    model_of,
 )
 from fedwild.monitoring.state import MonitorFile
 from fedwild.runs.folder import RunFolder

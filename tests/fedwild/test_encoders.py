@@ -12,8 +12,7 @@ from fedwild.encoders import backbones
 from fedwild.errors import InputError
 from fedwild.messages import wire
 from fedwild.model_spec import ModelSpec
-from fedwild.planning.compose import compose_config
-from fedwild.planning.encoder import with_encoder
+from fedwild.planning.compose import compose_config, with_encoder
 from models.encoders import Encoder
 
 IMAGES = torch.rand(2, 3, 12, 12, generator=torch.Generator().manual_seed(0))

@@ -234,7 +234,7 @@ def _listed_labels(listing: Listing, image: str) -> dict[str, str]:
     for path in filter(_LIST_OF_LABELS.fullmatch, lists):
         try:
             with listing.files.open(path, limits.MAX_MANIFEST_BYTES) as file:
-                text = decode_text(file.read(), path).replace('"', "")
+                text = decode_text(file.read(), path)[0].replace('"', "")
         except Unreadable as error:
             raise InputError(f"Cannot read {path}: {error}. Repair or remove it.") from None
         listing.ignored.remove(path)

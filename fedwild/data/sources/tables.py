@@ -2,7 +2,6 @@
 
 import csv
 import io
-import json
 import re
 import warnings
 import zipfile
@@ -12,18 +11,17 @@ from datetime import datetime, time
 from itertools import islice
 from typing import Any
 
+import chardet
+
 from fedwild.data import limits
 from fedwild.errors import InputError
 
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN = 50
 _OLD_OFFICE_SIGNATURE = b"\xd0\xcf\x11\xe0"
-# What Windows-1252 makes of other code pages: rare signs, and accents outside a Latin word.
-_NOT_WESTERN = re.compile(
-    rb"[^\0-\x7f\x80\x85\x91-\x97\xa0\xa7\xaa\xb0-\xb2\xb4\xb5\xba\xc0-\xff]"
-    rb"|[\xc0-\xff]{4}|(?<![A-Za-z\xc0-\xff])(?![\xe0\xe8\xe9\xd7]\B)[\xc0-\xff]++(?![A-Za-z])"
-    rb"|[\x80-\xbf]{3}|[\xc2\xc3][\x80-\xbf]"
-)
+_UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
+_CODE_PAGES = ("cp1252", "cp932", "gb18030")
+"""Those of Excel's plain "CSV" that a few names tell apart. More would misread Western files."""
 _MERGED = re.compile(rb'mergeCell ref="([A-Z]{1,3}[0-9]{1,7}:[A-Z]{1,3}[0-9]{1,7})"')
 
 Row = tuple[int, list[str]]
@@ -40,23 +38,20 @@ class Table:
     """What its users should know of how it was read."""
 
 
-def decode_text(content: bytes, name: str) -> str:
-    """Return a file's text, which is Unicode or plainly West European. No other page is guessed."""
+def decode_text(content: bytes, name: str) -> tuple[str, str]:
+    """Return a file's text, and its encoding."""
+    found = chardet.detect(
+        content, max_bytes=len(content) + 1, include_encodings=_UNICODE + _CODE_PAGES
+    )
+    encoding = found["encoding"] or "utf-8"
     try:
-        return content.decode("cp1252" if _is_western(content) else json.detect_encoding(content))
+        return content.decode(encoding), encoding
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
         raise InputError(
-            f"{name}, line {line:,}: its encoding is not Unicode or Windows-1252, so names could "
-            "be misread. Save it as UTF-8 (in Excel, as 'CSV UTF-8' or xlsx)."
+            f"{name}, line {line:,}: its encoding is not one that FedWild reads. "
+            "Save it as UTF-8 (in Excel, as 'CSV UTF-8' or xlsx)."
         ) from None
-
-
-def _is_western(content: bytes) -> bool:
-    """Tell Excel's plain "CSV" of Western Europe and the Americas."""
-    if content.isascii() or json.detect_encoding(content) != "utf-8":
-        return False
-    return content.decode(errors="ignore").isascii() and not _NOT_WESTERN.search(content)
 
 
 def read_table(content: bytes, name: str, is_header: IsHeader) -> Table | None:
@@ -66,9 +61,10 @@ def read_table(content: bytes, name: str, is_header: IsHeader) -> Table | None:
     if content.startswith(b"PK\x03\x04"):
         return _read_workbook(content, name, is_header)
     _check_rows(max(content.count(b"\n"), content.count(b"\r")) - 1, name)
-    table = _read_text(decode_text(content, name), name, is_header)
-    if table and _is_western(content):
-        table.note = f"{name} is read as Windows-1252. If accents look wrong, save it as UTF-8."
+    text, encoding = decode_text(content, name)
+    table = _read_text(text, name, is_header)
+    if table and not encoding.lower().startswith("utf"):
+        table.note = f"{name} is read as {encoding}. If its names look wrong, save it as UTF-8."
     return table
 
 

@@ -332,7 +332,7 @@ def _nearest(files: Files, prefix: str, names: Sequence[str]) -> str | None:
 
 
 def _text(files: Files, path: str) -> str:
-    return decode_text(_content(files, path), path).replace("\x1a", "")
+    return decode_text(_content(files, path), path)[0].replace("\x1a", "")
 
 
 def _content(files: Files, path: str) -> bytes:

@@ -42,14 +42,19 @@ def test_spellings_of_a_table(text, encoding, listed):
 
 @pytest.mark.parametrize(
     ("encoding", "label"),
-    [("cp1250", "złośliwy"), ("cp1251", "рак"), ("cp932", "正常な組織"), ("mac_roman", "bösartig")],
+    [("cp1252", "bösartig"), ("cp932", "正常な組織"), ("gb18030", "恶性肿瘤")],
 )
-def test_other_code_pages_are_never_guessed(encoding, label, listed):
+def test_a_code_page_gives_the_names_of_unicode_and_is_named(encoding, label, listed):
     text = f"path,label\ni/1.png,plain\ni/0.png,{label}\n"
+    for each in (encoding, "utf-8", "utf-8-sig", "utf-16"):
+        listing = listed(text.encode(each))
+        assert rows(listing)[1] == ("i/0.png", label)
+        assert any("is read as" in note for note in listing.notes) == (each == encoding)
+
+
+def test_bytes_of_no_known_encoding_are_refused_with_their_line(listed):
     with pytest.raises(InputError, match=r"list.csv, line 3: its encoding .* 'CSV UTF-8'"):
-        listed(text.encode(encoding))
-    for unicode in ("utf-8", "utf-8-sig", "utf-16"):
-        assert rows(listed(text.encode(unicode)))[1] == ("i/0.png", label)
+        listed(b"path,label\ni/1.png,plain\ni/0.png,\x81\xff\n")
 
 
 def test_a_workbook_is_read_as_excel_shows_it(listed):

@@ -10,7 +10,7 @@ from fedwild_cli.launch import capacity
 @pytest.fixture(autouse=True)
 def one_core(monkeypatch):
     """Folds train in this process, where the tests can watch them."""
-    monkeypatch.setattr(capacity, "_cores", lambda: 1)
+    monkeypatch.setattr(capacity, "usable_cores", lambda: 1)
 
 
 @pytest.fixture(scope="session")

@@ -198,7 +198,7 @@ def test_folds_fill_the_cores_that_memory_allows(
     monkeypatch, cores, gigabytes, overrides, expected
 ):
     memory = SimpleNamespace(available=gigabytes * 2**30)
-    monkeypatch.setattr(capacity, "_cores", lambda: cores)
+    monkeypatch.setattr(capacity, "usable_cores", lambda: cores)
     monkeypatch.setattr(psutil, "virtual_memory", lambda: memory)
     assert workers.default_workers(study_config(["device=cpu", *overrides])) == expected
 

@@ -140,6 +140,7 @@ def test_a_real_run_of_a_hundred_sites(visit, train, write_stripes, tmp_path):
         f"data.path={tmp_path / 'data'}",
         "data.holdout=null",
         "data.sites_per_domain=50",
+        "data.split_rule=balanced",
         "recipe=fedavg",
         "methods=[group_dro,dp_descriptors,mahalanobis,calibration]",
         "dp_descriptors.epsilon=200",
