@@ -121,7 +121,7 @@ def main() -> None:
     )
     options = parser.parse_args()
     if options.run is None:
-        train(options.out, digits_protocol(options.data))
+        train(options.out, ["recipe=scratch", *digits_protocol(options.data)])
     pool, many = Pool(RunFolder(options.run or options.out)), options.streams
     few = many // 4
 

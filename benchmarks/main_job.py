@@ -1,4 +1,4 @@
-"""The default recipe against FedAvg and against itself unpruned, on digits with SVHN unseen.
+"""recipe=scratch against FedAvg and against itself unpruned, on digits with SVHN unseen.
 
 DATA holds digits.zip (mnist, mnist_m, usps, svhn) and ood.zip (fashion_mnist, cifar100).
 Exits with 1 if a requirement is missed.

@@ -372,12 +372,13 @@ def main() -> None:
     options = parser.parse_args()
     data, out, checks = options.data.absolute(), options.out.absolute(), {}
     if "digits" in options.only:
-        checks |= on_digits(finished(options.digits, out / "digits", digits_protocol(data)), data)
+        scratch = ["recipe=scratch", *digits_protocol(data)]
+        checks |= on_digits(finished(options.digits, out / "digits", scratch), data)
     if "membership" in options.only:
         checks |= on_membership(out, data)
     if "cifar" in options.only:
         sites = ["data.sites_per_domain=4", "data.max_per_site=1000", "rounds=6"]
-        overrides = [f"data.path={data / 'cifar10.zip'}", *sites]
+        overrides = ["recipe=scratch", f"data.path={data / 'cifar10.zip'}", *sites]
         checks |= on_cifar(finished(options.cifar, out / "cifar10", overrides), data)
     for name, part in {"dropout": on_dropout, "foogd": on_foogd, "hospitals": on_hospitals}.items():
         if name in options.only:

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args, get_origin
 
 import yaml
 from pydantic import (
@@ -253,7 +253,14 @@ class Policy(Options):
 def channel_names() -> set[str]:
     """Return the name of every channel that some run may ask for. It imports all methods."""
     specs = [each for each in vars(declared).values() if isinstance(each, ChannelSpec)]
-    specs += [spec for name in part_names(METHODS) for spec in method_options_type(name)().sends()]
+    for kind in map(method_options_type, part_names(METHODS)):
+        variants = [
+            kind().model_copy(update={key: choice})
+            for key, field in kind.model_fields.items()
+            if get_origin(field.annotation) is Literal
+            for choice in get_args(field.annotation)
+        ]
+        specs += [spec for options in (kind(), *variants) for spec in options.sends()]
     return {spec.name for spec in (*declared.CORE_CHANNELS, *specs)}
 
 

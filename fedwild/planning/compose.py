@@ -171,11 +171,17 @@ def overrides_for(config: Config) -> list[str]:
     implied |= {"model.encoder"} if config.model.backbone == PRETRAINED else set()
     changed = {k: value for k, value in leaves(own) if value != usual.get(k) or k in implied}
     lists = {"methods": added, "without": removed}
-    if config.recipe in PLANNED_RECIPES and config.plan_around is None:
-        changed["plan_around"] = None
-    else:
-        changed.pop("plan_around", None)
-    return as_overrides(choices | changed | {key: each for key, each in lists.items() if each})
+    values = choices | changed | {key: each for key, each in lists.items() if each}
+    if config.plan_around is None:
+        is_settled = config.recipe in PLANNED_RECIPES
+        return as_overrides(values | ({"plan_around": None} if is_settled else {}))
+    # Whatever is said of a planned key binds the plan, so only the user's own words are repeated.
+    values = {key: each for key, each in values.items() if not _is_planned(key)}
+    if config.data.path:
+        values["sites.levels"] = own["sites"]["levels"]
+        values["data.sites_per_domain"] = own["data"]["sites_per_domain"]
+    values.pop("plan_around", None)
+    return [*as_overrides(values), *config.plan_around]
 
 
 def _preset(group: str, name: Any) -> str:

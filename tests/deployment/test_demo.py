@@ -19,6 +19,7 @@ OVERRIDES = [
     "foogd.final_exchanges=1",
     "data.max_per_site=500",
     "data.image_size=16",
+    "data.near_duplicates=false",  # The simulated demo never searches for them.
     "train.schedule=constant",
     "random_conv.probability=0.1",
 ]

@@ -15,7 +15,7 @@ pytestmark = [pytest.mark.flower, pytest.mark.slow, pytest.mark.xdist_group("dep
 
 NAMES = {"east": CLASSES, "west": CLASSES[::-1]}
 TINY = ("without=[mahalanobis,calibration]", "data.image_size=12", "model.width=0.3")
-LEARNS = ("train.epochs=6", "train.batch_size=8")
+LEARNS = ("train.epochs=6", "train.batch_size=8", "data.split_rule=balanced")
 
 
 @pytest.fixture(scope="module")
@@ -31,9 +31,8 @@ def project(tmp_path_factory, images, write_stripes):
             for pattern, name in zip(CLASSES, names, strict=True):
                 write_stripes(kit / "data" / name, pattern, "paper", 20)
             policy = yaml.safe_load((kit / "policy.yaml").read_text())
-            (kit / "policy.yaml").write_text(
-                yaml.safe_dump(policy | {"plugins": ["regulariser.py"]})
-            )
+            policy |= {"plugins": ["regulariser.py"], "opt_in": ["activations", "labels"]}
+            (kit / "policy.yaml").write_text(yaml.safe_dump(policy))
         project.start_server()
         for site in NAMES:
             project.start(f"site-{site}")

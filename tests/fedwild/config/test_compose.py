@@ -20,6 +20,7 @@ def test_every_recipe_composes_and_survives_the_trip_to_a_site(recipe):
         "task=detection model=faster_rcnn without=[foogd] train.max_grad_norm=null",
         "task=depth recipe=fedavg model.backbone=pretrained model.encoder=facebook/dinov2-small",
         "data.image_size=96 model=small_cnn",
+        "data.path=/photos sites.levels=[1,2,3,4,5] data.sites_per_domain=2 rounds=16",
         "data.image_size=96 methods=[moon] dapperfl.dar_weight=0 sites.levels=[5] classes=[a,b]",
         "recipe=fedavg methods=[dp_sgd] without=[calibration]",
     ],

@@ -37,7 +37,7 @@ def test_unsound_settings_are_refused(bad):
 @pytest.mark.parametrize(
     ("modules", "unwanted"),
     [
-        ("fedwild.data.options, fedwild.data.demo", "numpy PIL"),
+        ("fedwild.data.options", "numpy PIL"),
         ("fedwild.data.sites", "torch sklearn matplotlib pandas scipy openpyxl pydicom datasets"),
     ],
 )

@@ -70,7 +70,7 @@ def test_renamed_copies_in_a_test_split_are_known_once_the_data_is_gone(
     shutil.rmtree(data)
     new = fresh(tmp_path / "new" / "test", seed=1)
     for file in (stripes / "rust").glob("*/*.png"):
-        Image.open(file).save(new / file.parent.name / f"copy-{file.stem}.bmp")
+        Image.open(file).save(new / file.parent.name / f"{int(file.stem) + 100}.bmp")
     result = evaluate(folder.path, new.parent)
     assert result["n"] == 24 + folder.summary()["domains"]["rust"]["n"]
     assert result["already_seen"]["checked"] == "all"
