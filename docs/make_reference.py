@@ -73,6 +73,8 @@ def is_sound(methods: frozenset[str], *overrides: str) -> bool:
         overrides = ("task=representation", *overrides)
     if "lora" in methods:
         overrides = ("model=pretrained", *overrides)
+    if "private_head" in methods:
+        overrides = ("rounds=0", *overrides)
     unwanted = sorted(compose_config(["recipe=fedavg"]).methods.keys() - methods)
     chosen = [f"methods=[{','.join(sorted(methods))}]", f"without=[{','.join(unwanted)}]"]
     try:

@@ -62,7 +62,7 @@ def federate(run: "Run", link: Link) -> None:
     federation = run.connect(link)
     with Tracking(run.id, plan.config, run.folder, run.reporter.warn) as tracking:
         strategy = FedWildStrategy.for_sites(federation, run.checkpoint.stage_states)
-        first = plan.first and run.first_model(strategy, plan.first)
+        first = run.first_model(strategy, plan.first) if plan.first else None
         result = strategy.start(
             link.grid,
             run.initial_arrays(strategy),
