@@ -21,14 +21,13 @@ PLAIN += ("data.test_share=0.05", "train.batch_size=26")
 PRUNING = ("sites.levels=[1,3,5]", "dapperfl.aggregation=coverage")
 NEEDS = {"dp_statistics": ["dp_sgd"], "sliced_wasserstein": ["secure_sum"]}
 QUICK = {"deep_ensemble": ["deep_ensemble.size=2"], "trimmed_mean": ["trimmed_mean.trim=0.34"]}
-# Pruning starts a new optimiser, which only a run without momentum cannot notice.
-AT_ZERO = {"dapperfl": ["sites.levels=[1]", "train.momentum=0"]}
+AT_ZERO = {"dapperfl": ["sites.levels=[1]", "train.epochs=2"]}
 ONE_SITE = ("data.pool=true",)
 # These have no strength, but nothing to do at a single site.
 IDLE_ALONE = {"median", "local_only", "pooled"}
 # These change the model or what is measured of it, whatever their options.
 NEVER_FEDAVG = {"contours", "prototypes", "deep_ensemble", "bn_recalibration", "dp_sgd"}
-NEVER_FEDAVG |= {"dp_statistics", "fedbn", "fedrep", "fixmatch", "quantise"}
+NEVER_FEDAVG |= {"dp_statistics", "fedbn", "fedrep", "fixmatch", "quantise", "early_stopping"}
 
 
 class PowerCut(BaseException):

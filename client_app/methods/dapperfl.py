@@ -1,5 +1,7 @@
 """DapperFL at a site (Jia et al., 2024): model fusion pruning, and the latent penalty."""
 
+from functools import partial
+
 import torch
 from torch import Tensor
 
@@ -48,8 +50,8 @@ class DapperFLClient(ClientMethod[DapperFLOptions]):
             is_masked = self.context.config.providers(Trait.MASKS_SUMS)
             ranked = self.context.inbox["weights"] if is_masked else weights
             kept = strongest_channels(model_spec.plan(), ranked, PRUNING_RATIOS[request.level])
-            weights = slice_weights(model_spec.plan(), weights, kept)
-        trainer.replace_model(model_spec.loaded(weights, trainer.device), kept)
+        sliced = partial(slice_weights, model_spec.plan(), kept=kept) if kept else dict
+        trainer.go_on_with(model_spec.loaded(sliced(weights), trainer.device), kept, sliced)
         self._pruned = True
 
     def penalty(self, trainer: Trainer, batch: Batch, forward: Forward) -> Tensor | None:

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterator
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor, nn
@@ -13,11 +14,15 @@ from fedwild.privacy.accounting import Mechanism
 from fedwild.privacy.noise import Noise
 from fedwild.training.trainer import Stepper, Trainer, parameter_groups, torch_optimizer_for
 
+if TYPE_CHECKING:
+    from fedwild.privacy.private_optimizer import PrivateOptimizer
+
 
 class PrivateStepper(Stepper):
     """Takes exactly the steps of one `Mechanism`, on Poisson batches."""
 
     needs_plain_arithmetic = True  # Opacus knows only PyTorch's layers, and clips in float32.
+    optimizer: "PrivateOptimizer"
 
     def __init__(self, mechanism: Mechanism, clip_norm: float, noise: Noise) -> None:
         self._mechanism, self._clip_norm, self._noise = mechanism, clip_norm, noise
@@ -28,7 +33,7 @@ class PrivateStepper(Stepper):
         _make_convolutions_contiguous(trainer.model)
         groups = parameter_groups(trainer)
         self._watch(trainer.model)
-        self._private = PrivateOptimizer(
+        self.optimizer = PrivateOptimizer(
             torch_optimizer_for(groups, trainer.options, trainer.lr, trainer.loss_scale),
             self._noise,
             noise_multiplier=self._mechanism.noise_multiplier,
@@ -42,15 +47,15 @@ class PrivateStepper(Stepper):
             yield (draws < self._mechanism.sample_rate).nonzero().flatten()
 
     def step(self, trainer: Trainer, indices: Tensor) -> None:
-        self._private.zero_grad()
+        self.optimizer.zero_grad()
         if not len(indices):
-            self._private.step_without_examples()
+            self.optimizer.step_without_examples()
             return
         with warnings.catch_warnings():
             # Opacus hooks the first layer too, whose input rightly needs no gradient.
             warnings.filterwarnings("ignore", "Full backward hook is firing")
             trainer.loss(indices).backward()
-        self._private.step()
+        self.optimizer.step()
 
     def _watch(self, model: nn.Module) -> None:
         from opacus import GradSampleModule
@@ -65,13 +70,13 @@ class OneByOneStepper(PrivateStepper):
     """
 
     def step(self, trainer: Trainer, indices: Tensor) -> None:
-        self._private.zero_grad()
+        self.optimizer.zero_grad()
         state = {name: each.clone() for name, each in trainer.model.state_dict().items()}
         for index in indices:
-            self._private.add_example(trainer.loss(index[None]))
+            self.optimizer.add_example(trainer.loss(index[None]))
             # Only the noised gradient may change what leaves, or what the next image meets.
             trainer.model.load_state_dict(state)
-        self._private.step_without_examples()
+        self.optimizer.step_without_examples()
 
     def _watch(self, model: nn.Module) -> None:
         """It needs no hooks."""

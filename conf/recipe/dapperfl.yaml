@@ -1,7 +1,7 @@
 # @package _global_
 # DapperFL with its paper's settings, for your own data.
 recipe: dapperfl
-methods: [dapperfl, mahalanobis, calibration]
+methods: [dapperfl, bn_recalibration, mahalanobis, calibration]
 dapperfl:
   tuning_share: 1
 model:

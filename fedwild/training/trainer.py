@@ -1,7 +1,7 @@
 """Local training: one loop, which every method joins through `Hooks`."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Protocol
@@ -44,6 +44,10 @@ class Optimizer(Protocol):
 
     param_groups: list[dict[str, Any]]
 
+    @property
+    def state(self) -> dict[Tensor, Any]:
+        """What it remembers of each parameter, such as its momentum."""
+
     def zero_grad(self) -> None:
         """Forget the gradients."""
 
@@ -59,7 +63,7 @@ class LightSgd:
         groups = listed if listed and isinstance(listed[0], dict) else [{"params": listed}]
         shared = {"lr": lr, "momentum": momentum, "weight_decay": decay}
         self.param_groups: list[dict[str, Any]] = [shared | group for group in groups]
-        self._velocities: dict[int, Tensor | None] = {}
+        self.state: dict[Tensor, Any] = {}
 
     def zero_grad(self) -> None:
         for group in self.param_groups:
@@ -70,7 +74,7 @@ class LightSgd:
     def step(self) -> None:
         for group in self.param_groups:
             moving = [each for each in group["params"] if each.grad is not None]
-            velocities = [self._velocities.get(id(each)) for each in moving]
+            velocities = [self.state.get(each, {}).get("velocity") for each in moving]
             sgd(
                 moving,
                 [each.grad for each in moving],
@@ -84,7 +88,8 @@ class LightSgd:
                 nesterov=False,
                 maximize=False,
             )
-            self._velocities.update(zip(map(id, moving), velocities, strict=True))
+            for each, velocity in zip(moving, velocities, strict=True):
+                self.state[each] = {} if velocity is None else {"velocity": velocity}
 
 
 def optimizer_for(
@@ -143,7 +148,7 @@ class Hooks:
         """Act once the model has been updated."""
 
     def after_epoch(self, trainer: "Trainer", epoch: int) -> None:
-        """Act after an epoch, counted from 1; `trainer.replace_model` may be called."""
+        """Act after an epoch, counted from 1; `trainer.go_on_with` may be called."""
 
     def export(self, trainer: "Trainer") -> Payload:
         """Return channels to add to the site's reply."""
@@ -206,7 +211,7 @@ class Trainer:
         self.task = self.task.at_site(self.model, self.examples)
         for hooks in self.hooks:
             hooks.set_up(self)
-        self.replace_model(self.model)
+        self.attach()
         for epoch in range(1, self.options.epochs + 1):
             for indices in self.stepper.epoch(self):
                 self.stepper.step(self, indices)
@@ -222,11 +227,29 @@ class Trainer:
         """The received model's answers on the examples. Ask for them in `set_up`."""
         return infer(self.model, self.task, self.examples)
 
-    def replace_model(self, model: Network, kept: Channel | None = None) -> None:
-        """Go on with another model, and a new optimiser."""
-        self.model, self.kept = model.train(), kept or {}
+    def go_on_with(
+        self, model: Network, kept: Channel, sliced: Callable[[Channel], Channel]
+    ) -> None:
+        """Train a slice of the model from here on, with the same slice of the momentum."""
+        names = {each: name for name, each in self.model.named_parameters()}
+        remembered = self.stepper.optimizer.state
+        self.model, self.kept = model, kept
+        self.attach()
+        for old, state in remembered.items():
+            # The task's own parameters are not the model's, and stay as they are.
+            new = model.get_parameter(names[old]) if old in names else old
+            self.stepper.optimizer.state[new] = {
+                key: torch.empty_like(new).copy_(sliced({names[old]: each})[names[old]])
+                if old in names and key != "step"
+                else each
+                for key, each in state.items()
+            }
+
+    def attach(self) -> None:
+        """Ready the model for training, with a new optimiser."""
+        self.model.train()
         if not self.stepper.needs_plain_arithmetic:
-            speed_up(model, self.options, self.device)
+            speed_up(self.model, self.options, self.device)
         self.stepper.attach(self)
         for hooks in self.hooks:
             hooks.attach(self)

@@ -61,7 +61,7 @@ def bench(small_overrides, tmp_path):
             part.stepper() or Stepper(),
         )
         part.set_up(trainer)
-        trainer.replace_model(trainer.model)
+        trainer.attach()
         return Bench(part, trainer)
 
     return bench

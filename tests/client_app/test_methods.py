@@ -60,6 +60,13 @@ def test_a_site_that_prunes_nothing_fuses_after_the_whole_epoch(train):
     torch.testing.assert_close(*(run.messages("train")[0][2]["weights"] for run in (early, whole)))
 
 
+@pytest.mark.parametrize("optimizer", ["sgd", "adamw"])
+def test_dapperfl_with_nothing_pruned_fused_or_regularised_is_fedavg(train, optimizer):
+    shared = ("recipe=fedavg", "rounds=2", "train.epochs=2", f"train.optimizer={optimizer}")
+    idle = ("methods=[dapperfl]", *NO_FUSION, "dapperfl.dar_weight=0", "sites.levels=[1]")
+    torch.testing.assert_close(train(*shared, *idle).weights, train(*shared).weights)
+
+
 def test_a_dapperfl_round_equals_the_papers_steps_done_by_hand(train):
     run = train(
         "recipe=dapperfl", "rounds=1", "sites.levels=[4]", "train.batch_size=64", "train.lr=0.1"
@@ -68,20 +75,23 @@ def test_a_dapperfl_round_equals_the_papers_steps_done_by_hand(train):
     model, batch = site_model_and_batch(run, request, inbox)
     model_spec = ModelSpec.of(run.folder.config(), 3)
 
-    # The site's images fit one batch of 64, so an epoch is one step from zero momentum.
-    def epoch(network, dar_weight):
+    # The site's images fit one batch of 64, so an epoch is one step.
+    def epoch(network, dar_weight, velocities):
         latents, logits, _ = network(batch.images)
         loss = functional.cross_entropy(logits, batch.labels)
         (loss + dar_weight * latents.square().sum(dim=1).mean()).backward()
-        for parameter in network.parameters():
-            parameter.data -= 0.1 * (parameter.grad + 1e-5 * parameter.data)
+        for name, parameter in network.named_parameters():
+            gradient = parameter.grad + 1e-5 * parameter.data
+            velocities[name] = 0.9 * velocities.get(name, 0) + gradient
+            parameter.data -= 0.1 * velocities[name]
+        return velocities
 
-    epoch(model, dar_weight=0)
+    velocities = epoch(model, dar_weight=0, velocities={})
     for name, parameter in model.named_parameters():
         parameter.data = 0.9 * inbox["weights"][name] + 0.1 * parameter.data
     kept = strongest_channels(model_spec.plan(), weights_of(model), 0.6)
     narrow = model_spec.loaded(slice_weights(model_spec.plan(), weights_of(model), kept), CPU)
-    epoch(narrow, dar_weight=0.01)
+    epoch(narrow, dar_weight=0.01, velocities=slice_weights(model_spec.plan(), velocities, kept))
 
     torch.testing.assert_close(reply["kept"], kept)
     torch.testing.assert_close(reply["weights"], weights_of(narrow), atol=1e-5, rtol=1e-4)

@@ -48,7 +48,7 @@ def test_a_pruned_model_takes_the_styles_of_the_channels_that_it_kept(bench):
     model_spec, weights = made.part.context.model_spec, made.part.context.inbox["weights"]
     kept = strongest_channels(model_spec.plan(), weights, 0.8)
     narrow = model_spec.loaded(slice_weights(model_spec.plan(), weights, kept), made.trainer.device)
-    made.trainer.replace_model(narrow, kept)
+    made.trainer.go_on_with(narrow, kept, dict)
     maps = torch.nn.Sequential(*list(narrow.backbone)[:3])(made.batch().images)
     torch.testing.assert_close(maps.mean((0, 2, 3)), kept["backbone.0"] * 50.0, atol=0.5, rtol=0)
 
