@@ -1,7 +1,8 @@
 """One of each other component. Sites learn to read a dial's needle.
 
 fedwild run plugins=[examples/components/dials.py] recipe=fedavg data.path=dials:600 \
-  task=reading model=dial_net methods=[equal_say] round.selection=largest_first round.sites=3
+  task=reading model=dial_net methods=[equal_say] round.selection=largest_first round.sites=3 \
+  data.near_duplicates=false
 """
 
 import math

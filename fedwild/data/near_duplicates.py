@@ -18,7 +18,7 @@ from fedwild.data.groups import NEAR_DUPLICATES
 from fedwild.data.options import DataOptions
 
 _FEW, MOST_IN_A_SET = 5, 32
-_FORMAT = b"1"  # Raise it when the rule changes.
+_FORMAT = b"2"  # Raise it when the rule changes.
 _FREQUENCIES = 12
 LEAST_SIDE, _SMALL_SIDE = 32, 48
 # The most that a pair may differ (1 - correlation), and as a share of how the others differ.
@@ -43,21 +43,20 @@ def with_near_duplicates(
     )
     if len(digests) < 3:
         return images
-    thumbnails, are_small = (
-        facts["thumbnail"][images.rows[free[first]]],
-        sides[free[first]] < _SMALL_SIDE,
-    )
+    distinct = free[first]
+    thumbnails, labels = facts["thumbnail"][images.rows[distinct]], images.labels[distinct]
+    searched = thumbnails, sides[distinct] < _SMALL_SIDE, labels
     if len(digests) <= _BLOCK:
-        leaders = find_sets(thumbnails, are_small)
+        leaders = find_sets(*searched)
     else:  # A deployed site would otherwise search again for every message.
-        key = hashlib.sha256(_FORMAT + thumbnails.tobytes() + are_small.tobytes()).hexdigest()
+        key = hashlib.sha256(_FORMAT + b"".join(each.tobytes() for each in searched)).hexdigest()
         folder = build_once(
             cache_dir / "near-duplicates" / key[:16],
-            lambda partial: np.save(partial / "leaders.npy", find_sets(thumbnails, are_small)),
+            lambda partial: np.save(partial / "leaders.npy", find_sets(*searched)),
             cache_dir,
         )
         leaders = np.load(folder / "leaders.npy")
-    sizes, labels = np.bincount(leaders)[leaders], images.labels[free[first]]
+    sizes = np.bincount(leaders)[leaders]
     # Most of a class being alike is what the class looks like, and it needs every split.
     is_class = (sizes > _FEW) & (2 * sizes > np.bincount(labels)[labels[leaders]])
     entries, in_a_set = list(images.entries), ((sizes > 1) & ~is_class)[copy_of]
@@ -66,7 +65,9 @@ def with_near_duplicates(
     return replace(images, entries=entries)
 
 
-def find_sets(thumbnails: NDArray[np.uint8], are_small: NDArray[np.bool_]) -> Indices:
+def find_sets(
+    thumbnails: NDArray[np.uint8], are_small: NDArray[np.bool_], labels: Indices
+) -> Indices:
     """Return the first member of each image's set. The closest pairs join first, up to a size."""
     even, odd = _edges(thumbnails)
     limits = np.where(are_small[:, None], _LIMITS_IF_SMALL, _LIMITS)
@@ -86,7 +87,9 @@ def find_sets(thumbnails: NDArray[np.uint8], are_small: NDArray[np.bool_]) -> In
     for distance, *pair in sorted(pairs):
         low, high = sorted(leaders[pair].tolist())
         joined = members.get(low, [low]) + members.get(high, [high])
-        if low != high and len(joined) <= MOST_IN_A_SET and distance < most[pair].min():
+        # A few copies may be mislabelled. More are a fixed camera, whose small changes matter.
+        room = MOST_IN_A_SET if (labels[joined] == labels[low]).all() else _FEW
+        if low != high and len(joined) <= room and distance < most[pair].min():
             members[low], leaders[joined] = joined, low
     return leaders
 

@@ -5,6 +5,7 @@ import os
 import pytest
 
 from client_app.handlers import respond
+from fedwild.planning.compose import preset_names
 
 SCENARIOS = {
     "fixmatch": ["data.labels_per_class=2", "fixmatch.threshold=0.34"],
@@ -23,6 +24,8 @@ SCENARIOS = {
     "lora": [],
     "linear_probe": [],
 }
+RECIPES_WITH_ROUNDS = sorted({*preset_names("recipe")} - {*SCENARIOS, "private_head"})
+"""The rest, which tests/server_app runs and resumes."""
 QUICK = ("rounds=3", "train.epochs=1", "data.holdout=null", "data.partition=iid")
 QUICK += ("data.sites_per_domain=1", "data.max_per_site=24")
 

@@ -87,7 +87,7 @@ def test_sites_train_the_same_when_their_labels_are_shuffled(
     if "recipe=semifl" in overrides:
         overrides = [*overrides, f"data.server_path={stripes / 'paper'}"]
     usual = train(*overrides)
-    monkeypatch.setattr("fedwild.data.holdings.Site.examples", relabelling("rust"))
+    monkeypatch.setattr("fedwild.data.domain.Site.examples", relabelling("rust"))
     assert same_weights(train(*overrides).weights, usual.weights)
     _, got, sent = usual.messages("train")[-1]
     assert not sent["weights"]["neck.weight"].equal(got["weights"]["neck.weight"])

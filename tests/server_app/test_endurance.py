@@ -52,7 +52,7 @@ for moment in [*moments.split(), None]:
 WATCHER = """
 import psutil, sys
 from pathlib import Path
-from fedwild.config.compose import compose_config
+from fedwild.planning.compose import compose_config
 from fedwild.runs.folder import RunFolder
 from fedwild_cli.launch.simulation import run_in_process
 from server_app.reporting import Reporter

@@ -58,8 +58,10 @@ def test_a_stored_config_is_whole(from_file):
 def test_a_mistake_in_a_file_is_named(from_file):
     with pytest.raises(InputError, match="Did you mean 'rounds'"):
         from_file("ronds: 5")
-    with pytest.raises(InputError, match="methods is not a list"):
+    with pytest.raises(InputError, match="'methods', on line 1, has no value"):
         from_file("methods:")
+    with pytest.raises(InputError, match="methods is not a list"):
+        from_file("methods: 3")
     with pytest.raises(InputError, match="not valid YAML at line 2: expected ','"):
         from_file("seed: 1\nrounds: [1")
 

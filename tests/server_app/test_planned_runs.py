@@ -74,7 +74,8 @@ def test_the_run_follows_the_plan_that_the_command_prints(command, photos, tmp_p
     assert (fingerprint["images"], fingerprint["side"]) == (60, 91)
     assert ("zoo", "fingerprint") not in sent
     left = {channel for reply in sent.values() for channel in reply} - {"profile", "budget"}
-    assert left == summary["privacy"]["descriptions"].keys()
+    # With so few images, the detector has no correction whose loss it would ask for.
+    assert left | {"denoising_losses"} == summary["privacy"]["descriptions"].keys()
     assert summary["plan"]["model.encoder"]["reason"] in (tmp_path / "report.html").read_text()
     assert "Expect about" in command("plan", *settings)[1]
 

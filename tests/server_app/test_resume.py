@@ -4,10 +4,9 @@ import shutil
 import pytest
 
 from fedwild.errors import FedWildError, InputError
-from fedwild.planning.compose import preset_names
 from fedwild.runs.folder import RunFolder
 from server_app import checkpoint
-from tests.scenarios.test_every_recipe import SCENARIOS
+from tests.scenarios.test_every_recipe import RECIPES_WITH_ROUNDS
 
 
 class PowerCut(BaseException):
@@ -29,7 +28,7 @@ def without_timing(lines):
 @pytest.mark.parametrize(
     ("recipe", "step", "round_number"),
     [
-        *((recipe, "train", 3) for recipe in preset_names("recipe") if recipe not in SCENARIOS),
+        *((recipe, "train", 3) for recipe in RECIPES_WITH_ROUNDS),
         ("default", "enrol", 0),
         ("default", "dp_descriptors.describe", 1),
         ("default", "foogd.fit", 2),

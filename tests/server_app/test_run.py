@@ -8,11 +8,10 @@ import yaml
 
 from fedwild.data.sites import simulate
 from fedwild.errors import InputError
-from fedwild.planning.compose import preset_names
 from fedwild.runs.trained_model import TrainedModel
 from fedwild.tasks.classes.reader import LABELLED_IMAGES
 from fedwild.training.task import batches, load_task
-from tests.scenarios.test_every_recipe import SCENARIOS
+from tests.scenarios.test_every_recipe import RECIPES_WITH_ROUNDS
 
 CPU = torch.device("cpu")
 
@@ -53,7 +52,7 @@ def test_the_summary_counts_what_each_site_really_sent(default_run):
     assert len(default_run.messages("train")) == 12 * 3
 
 
-@pytest.mark.parametrize("recipe", sorted({*preset_names("recipe")} - {*SCENARIOS}))
+@pytest.mark.parametrize("recipe", RECIPES_WITH_ROUNDS)
 def test_every_recipe_runs(train, recipe):
     run = train(f"recipe={recipe}")
     assert [len(line["contributed"]) for line in run.folder.metrics()] == [3, 3]

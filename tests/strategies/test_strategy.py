@@ -208,6 +208,7 @@ def test_with_fedwilds_client_app_a_strategy_gives_the_commands_model(
     run, strategy = train("recipe=fedavg", *same), strategy()
     grid = InProcessGrid(respond_as_simulated)
     settings = [e for e in small_overrides("recipe=fedavg", *same) if e not in same]
+    settings.remove("sites.levels=[1,2,3,4,5]")
     initial = strategy.connect(grid, *settings, f"sites.state={tmp_path}")
     result = strategy.start(grid, initial, num_rounds=2)
     assert sum(result.train_metrics_clientapp[2].values()) == pytest.approx(1)

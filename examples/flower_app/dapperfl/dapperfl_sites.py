@@ -5,7 +5,8 @@ from flwr.serverapp import ServerApp
 from client_app.app import app
 from strategies import DapperFL
 
-server, client = ServerApp(), app
+server = ServerApp()
+client = app
 
 
 @server.main()

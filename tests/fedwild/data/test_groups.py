@@ -273,3 +273,13 @@ def test_names_that_show_kinship_make_groups(names, tmp_path, picture):
         (tmp_path / "d" / name).parent.mkdir(parents=True, exist_ok=True)
         Image.fromarray(picture(name)).save(tmp_path / "d" / f"{name}.png")
     assert [*inspected(tmp_path / "d")["grouping"]["d"].values()] == [{"images": 12, "groups": 4}]
+
+
+def test_a_fixed_cameras_pictures_of_many_classes_do_not_become_a_few_groups(folders):
+    root = folders({f"reading{n}": 0 for n in range(10)})
+    for n, angle in enumerate(np.linspace(0, np.pi, 200)):
+        dial = Image.new("L", (96, 96), 200)
+        tip = 48 - 44 * np.cos(angle), 72 - 44 * np.sin(angle)
+        ImageDraw.Draw(dial).line([(48, 72), tip], 0, width=8)
+        dial.save(root / f"reading{n % 10}" / f"{n}.png")
+    assert 2 <= max(map(len, inspected(root)["near_duplicates"])) <= 10
