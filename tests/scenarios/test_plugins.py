@@ -403,8 +403,9 @@ def test_sites_need_no_plugin_that_only_the_server_runs_and_may_have_their_own_d
     document = config.for_deployed_sites().to_document()
 
     assert "count" in ask_site(document)
-    reply = ask_site(document, plugins=[str(dials)], domain="brass", data={"default": "dials:60"})
-    assert reply["classes"]["withheld"] == 30
+    own_data = {"domain": "brass", "data": {"default": "dials:8"}, "min_images": 1}
+    reply = ask_site(document, plugins=[str(dials)], **own_data)
+    assert len(unpack_json(reply["classes"])) == 4
 
 
 def test_a_stored_search_cannot_name_a_plugin(command, small_overrides, monkeypatch, tmp_path):
