@@ -6,16 +6,19 @@ import platform
 import resource
 import sys
 from functools import cache
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
-import torch
+if TYPE_CHECKING:
+    import torch
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 KEPT_BYTES, LARGEST_KEPT_BLOCK = 2**28, 2**25
 
 
-def prepare_device(choice: Literal["auto", "cpu"], threads: int) -> torch.device:
+def prepare_device(choice: Literal["auto", "cpu"], threads: int) -> "torch.device":
     """Fix the thread count, on which sums' last bits depend, and return the device to use."""
+    import torch  # Here, so that a wrong config is answered before it loads.
+
     if torch.get_num_threads() != threads:
         torch.set_num_threads(threads)
     if choice == "cpu" or not torch.cuda.is_available():

@@ -20,6 +20,9 @@ SIZES = 112, 168, 224
 PATCH = 14
 MANY_IMAGES = 20_000
 """Half an hour's encoding for one core, at the middle size."""
+SCRATCH_ROUNDS, SCRATCH_IMAGE_ROUNDS = (16, 48), 64_000
+"""The range of rounds from scratch, and rounds times the largest site's images. With half as many,
+validation on digits was still rising at the end."""
 NO_TRAINING = {"closed_form", "secure_sum", "drift", "temperature", "calibration"}
 YOURS = "You set it."
 
@@ -161,7 +164,7 @@ def _solved_head(
         _train_on(head, asked, tunes_encoder=effort == "thorough")
         return head.plan(shared)
     if _is_thumbnails(sites) and not is_asked_for:
-        rival = _small_network(asked)
+        rival = _small_network(asked, sites)
     elif effort == "thorough" and head.config().model.encoder != CONVOLUTIONAL_ENCODER:
         _train_on(rival := _head(asked, sites, effort), asked, tunes_encoder=True)
         rival.reasons = {key: rival.reasons[key] for key in ("methods", "rounds")}
@@ -232,7 +235,7 @@ def _train_on(draft: _Draft, asked: Config, *, tunes_encoder: bool) -> None:
     draft.reasons["methods"] = f"{what}, and Group DRO favours the site that is served worst."
 
 
-def _small_network(asked: Config) -> _Draft:
+def _small_network(asked: Config, sites: Sequence[SiteStatistics]) -> _Draft:
     draft = _Draft(asked, asked.recipe)
     draft.reasons["model"] = (
         "On images this small it may beat the encoder. It is kept only if validation shows that."
@@ -245,7 +248,10 @@ def _small_network(asked: Config) -> _Draft:
         "Group DRO favours the site that is served worst. Contours, random filters and optics "
         "augment the images, so that no one site's look is learnt."
     )
-    draft.reasons["rounds"] = "At most: they end when validation stalls."
+    fewest, most = SCRATCH_ROUNDS
+    rounds = SCRATCH_IMAGE_ROUNDS // max(1, *(site.images for site in sites))
+    why = "Smaller sites take fewer steps, and so get more rounds. They end if validation stalls."
+    draft.set("rounds", min(max(rounds, fewest), most), why)
     return draft
 
 

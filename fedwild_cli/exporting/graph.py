@@ -1,9 +1,7 @@
 """Traces a model and its guard into one ONNX graph, from pixels to a verdict.
 
-Pillow's bilinear resize as an ONNX graph, exact to the bit.
-
-ONNX's own Resize is off by one grey level in up to a quarter of the values, which moves an OOD
-score by far more than the export's tolerance.
+It resizes as Pillow does, to the bit. ONNX's own Resize is off by one grey level in up to a quarter
+of the values, which moves an OOD score by far more than the export's tolerance.
 """
 
 import contextlib
@@ -29,7 +27,8 @@ FIXED_POINT = 2**22
 """Pillow rounds its filter to multiples of one over this."""
 
 # `Rows` resizes the first of two axes. Each output row is a weighted sum of a few input rows,
-# under a triangle that widens when the image shrinks.
+# under a triangle that widens when the image shrinks. Pad is given every axis, since ONNX Runtime
+# overlooks a list of some when it moves a transposition.
 _GRAPH = """
 <ir_version: {ir_version}, opset_import: ["": {opset}, "fedwild": 1]>
 resize ({type}[batch, height, width, {channels}] {source})
@@ -37,7 +36,7 @@ resize ({type}[batch, height, width, {channels}] {source})
     whole_one = Constant<value_ints = [1]>()
     whole_two = Constant<value_ints = [2]>()
     side = Constant<value_ints = [{size}]>()
-    side_axes = Constant<value_ints = [1, 2]>()
+    none = Constant<value_ints = [0]>()
     sides = Shape<start = 1, end = 3>({source})
     reference = {reference}(sides)
     scaled = Mul(sides, side)
@@ -57,8 +56,8 @@ resize ({type}[batch, height, width, {channels}] {source})
     margins = Sub(side, fitted)
     before = Div(margins, whole_two)
     after = Sub(margins, before)
-    pads = Concat<axis = 0>(before, after)
-    {target} = Pad(upright, pads, "", side_axes)
+    pads = Concat<axis = 0>(none, before, none, none, after, none)
+    {target} = Pad(upright, pads)
 }}
 
 <domain: "fedwild", opset_import: ["": {opset}]>

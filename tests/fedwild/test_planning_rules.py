@@ -62,7 +62,9 @@ def test_the_plan_suits_the_sites_and_the_overrides(sites, overrides, expected, 
 @pytest.mark.parametrize(
     ("sites", "overrides", "first", "then"),
     [
-        (THUMBNAILS, [], (DINO, 112, 0), ("small_cnn", 32, 16)),
+        ([SiteStatistics(100, 32)], [], (DINO, 112, 0), ("small_cnn", 32, 48)),
+        ([SiteStatistics(2000, 32)], [], (DINO, 112, 0), ("small_cnn", 32, 32)),
+        ([SiteStatistics(9000, 32)], [], (DINO, 112, 0), ("small_cnn", 32, 16)),
         (GPUS, [], (DINO, 224, 0), (DINO, 224, 12)),
         (PHOTOS, ["effort=thorough"], (DINO, 224, 0), (DINO, 224, 12)),
     ],

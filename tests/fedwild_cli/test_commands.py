@@ -153,7 +153,9 @@ def test_a_run_that_cannot_be_used_says_why(
     command, default_run, static, tmp_path, name, content, message
 ):
     shutil.copytree(
-        default_run.folder.path, tmp_path / "run", ignore=shutil.ignore_patterns("sites")
+        default_run.folder.path,
+        tmp_path / "run",
+        ignore=shutil.ignore_patterns("sites", "plan.json"),
     )
     (tmp_path / "run" / name).write_text(content)
     code, _, err = command("predict", tmp_path / "run", static)

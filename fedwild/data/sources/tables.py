@@ -19,7 +19,7 @@ from fedwild.errors import InputError
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN = 50
 _OLD_OFFICE_SIGNATURE = b"\xd0\xcf\x11\xe0"
-_UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
+_UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
 _CODE_PAGES = ("cp1252", "cp932", "gb18030")
 """Those of Excel's plain "CSV" that a few names tell apart. More would misread Western files."""
 _MERGED = re.compile(rb'mergeCell ref="([A-Z]{1,3}[0-9]{1,7}:[A-Z]{1,3}[0-9]{1,7})"')
@@ -63,7 +63,7 @@ def read_table(content: bytes, name: str, is_header: IsHeader) -> Table | None:
     _check_rows(max(content.count(b"\n"), content.count(b"\r")) - 1, name)
     text, encoding = decode_text(content, name)
     table = _read_text(text, name, is_header)
-    if table and not encoding.lower().startswith("utf"):
+    if table and not encoding.lower().startswith(("ascii", "utf")):
         table.note = f"{name} is read as {encoding}. If its names look wrong, save it as UTF-8."
     return table
 

@@ -186,18 +186,22 @@ def scores_of(run, points):
     return ScoreMixture(TrainedModel.load(run.folder).guard["score_model"]).score_norm(points)
 
 
-def test_a_run_solves_it_from_training_images_and_stops_it_on_validation_images(run):
+def test_a_run_solves_it_from_all_but_test_images_and_stops_it_on_validation_images(run):
     trained = TrainedModel.load(run.folder)
     *sites, _ = simulate(run.folder.config().data, 0, LABELLED_IMAGES).sites
     total, losses = {}, 0
     for site, (*_, sent) in zip(sites, run.messages("foogd.check"), strict=True):
-        reading, labels = Predictor(trained).read_labelled(site.examples("train", trained.classes))
-        add_into(total, feature_sums(on_sphere(reading.latents), labels, 3, least=10))
+        read = [
+            Predictor(trained).read_labelled(site.examples(split, trained.classes))
+            for split in ("train", "val", "calibration")
+        ]
+        points = on_sphere(torch.cat([reading.latents for reading, _ in read]))
+        labels = torch.cat([labels for _, labels in read])
+        add_into(total, feature_sums(points, labels, 3, least=10))
         losses += sent["denoising_losses"]["sums"]
     expected = stopped(solve_mixture(total, SIGMA), losses)
-    assert len(expected["axes"]) == 1
+    assert len(expected["axes"]) == 2
     assert run.summary["guard"]["detector"] == "score_norm"
-    points = on_sphere(reading.latents)
     torch.testing.assert_close(
         scores_of(run, points), ScoreMixture(expected).score_norm(points), atol=1e-3, rtol=1e-3
     )
@@ -215,14 +219,12 @@ def test_no_sum_is_of_fewer_images_than_the_minimum(train, many):
     assert len(TrainedModel.load(run.folder).guard["score_model"]["axes"]) == 0
 
 
-@pytest.mark.parametrize("other", ["methods=[secure_sum]", "rounds=1"])
-def test_secure_sums_and_rounds_give_the_same_detector(train, many, run, other):
-    changed, points = train(*many, other), on_sphere(torch.randn(20, 32))
+def test_secure_sums_and_rounds_give_the_same_detector_of_the_training_images(train, many):
+    secure, points = train(*many, "methods=[secure_sum]"), on_sphere(torch.randn(20, 32))
     torch.testing.assert_close(
-        scores_of(changed, points), scores_of(run, points), atol=1e-3, rtol=1e-3
+        scores_of(secure, points), scores_of(train(*many, "rounds=1"), points), atol=1e-3, rtol=1e-3
     )
-    if "secure" in other:
-        assert {"latent_sums", "denoising_losses"} <= set(changed.summary["privacy"]["masked"])
+    assert {"latent_sums", "denoising_losses"} <= set(secure.summary["privacy"]["masked"])
 
 
 def test_a_personal_model_has_a_score_model_of_its_sites_images(train):
