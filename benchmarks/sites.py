@@ -116,6 +116,7 @@ def main() -> None:
     parser.add_argument("overrides", nargs="*", help="added to every run")
     parser.add_argument("--sets", nargs="+", default=SETS)
     parser.add_argument("--columns", nargs="+", default=list(COLUMNS), choices=list(COLUMNS))
+    parser.add_argument("--folds", type=int, help="leave out only the first so many domains")
     parser.add_argument("--out", type=Path, default=Path("runs/sites"))
     args, rows = parser.parse_args(), []
     for name in args.sets:
@@ -127,7 +128,7 @@ def main() -> None:
             own = [*COLUMNS[column], f"data.path={path}", *args.overrides]
             folders = [
                 finished(args.out / name / column / each, [*own, f"data.holdout={each}"])
-                for each in domains
+                for each in list(domains)[: args.folds]
             ]
             cells["Guessing"] = percent(1 / len(folders[0].results()["classes"]))
             cells[column] = percent(mean(map(unseen_score, folders)))
