@@ -72,7 +72,7 @@ def _facts(record: Record) -> list[str]:
         f"Recipe {summary['recipe']}",
         counted(len(summary["sites"]), "training site"),
         *([counted(len(summary["classes"]), *nouns)] if summary["classes"] else []),
-        counted(summary["rounds"], "round"),
+        *([counted(summary["rounds"], "round")] if summary["rounds"] else []),
     ]
     data = record.settings.get("data.path") or "the demo"
     facts.append(f"Simulated on {data}" if summary["simulated"] else "Deployed")

@@ -9,7 +9,6 @@ from server_app.report.plot import OTHERS, UNSEEN, Axis, Plot, Point, Series, st
 from server_app.report.record import Record
 
 Curves = Mapping[str, list[Point]]
-NO_ROUNDS = "This run has no record of training rounds."
 
 
 def validation_curve(record: Record) -> list[Point]:
@@ -27,7 +26,7 @@ def validation_curve(record: Record) -> list[Point]:
 def learning(record: Record) -> Iterator[Block]:
     """Yield the validation curve, and each group's loss."""
     if not record.lines:
-        yield note(NO_ROUNDS)
+        yield from _no_rounds(record)
         return
     validation, losses = _validation_plot(record), _loss_plot(record)
     if plots := [plot for plot in (validation, losses) if plot]:
@@ -46,11 +45,16 @@ def learning(record: Record) -> Iterator[Block]:
     yield note(" ".join(notes))
 
 
+def _no_rounds(record: Record) -> Iterator[Block]:
+    if record.summary["rounds"]:
+        yield note("This run has no record of training rounds.")
+
+
 def weights(record: Record) -> Iterator[Block]:
     """Yield each domain's and each site's share in the average, over the rounds."""
     by_site = _curves(record, "weights")
     if not by_site:
-        yield note(NO_ROUNDS)
+        yield from _no_rounds(record)
         return
     by_domain = _curves(record, "weights", record.domain_of)
     series = {"site": _series(record, by_site, "site")}

@@ -113,6 +113,12 @@ def test_a_run_without_rounds_has_a_page(made_up, read):
     assert sections["learning"] == "Learning This run has no record of training rounds."
 
 
+def test_a_solved_head_has_no_sections_about_rounds(made_up, read):
+    record = made_up()
+    sections = read(replace(record, lines=[], summary=record.summary | {"rounds": 0}))
+    assert not sections.keys() & {"learning", "weights"}
+
+
 def test_the_curve_gives_each_score_to_the_round_that_made_the_model(made_up):
     curve = dict(validation_curve(made_up()))
     assert (curve[0], curve[1], curve[20]) == pytest.approx((0.15, 0.5, 0.83))
