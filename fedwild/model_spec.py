@@ -75,6 +75,8 @@ class ModelSpec:
         # Others' modules hold real tensors, and may refer to themselves in ways that a twin misses.
         is_foreign = self.options.backbone_name not in _OWN_BACKBONES
         is_tuned = self.options.backbone_name == PRETRAINED and not self.options.frozen
+        if is_tuned and self.options.level != FULL_LEVEL:
+            return self.stand_in()  # Narrowing runs the model, whose encoder is never on `meta`.
         return self._on_meta() if is_foreign or is_tuned else twin_of(_skeleton(self, self.cache))
 
     def loaded(self, weights: Channel, device: torch.device) -> Network:

@@ -247,6 +247,7 @@ def _privacy(
     covered = {name for method in config.methods.values() for name in method.privatises(config)}
     only_dp = config.providers(Trait.NOISES_STATISTICS)
     was_sent = {SAMPLES: bool(sent_samples), "classes": bool(federation.registry.classes)}
+    was_sent["left_out_scores"] = not config.providers(Trait.MASKS_SUMS)
     specs = {spec.name: spec for spec in [*earlier, *channels_used(config)]}
     about_records = [
         name

@@ -154,8 +154,13 @@ class Survey:
         }
 
 
-def survey(path: str | Path, options: DataOptions, reader: Reader) -> Survey:
-    """Decode everything, into the cache that training uses, and report on it."""
+def survey(
+    path: str | Path, options: DataOptions, reader: Reader, *, checks_size: bool = True
+) -> Survey:
+    """Decode everything, into the cache that training uses, and report on it.
+
+    Turn `checks_size` off where a plan, and not `options`, will choose the image size.
+    """
     listing = reader.list_as_set(path, options, cache_root())
     cache = cache_root()
     declared = [listing.domains[name] for name in sorted(listing.domains, key=natural_order)]
@@ -172,13 +177,16 @@ def survey(path: str | Path, options: DataOptions, reader: Reader) -> Survey:
     problems += [Problem(*each) for each in listing.files.skipped.items()]
     problems += [fault for images in domains for fault in images.faults()]
     problems += _left_out(domains, options, duplicates)
+    warnings = list(_warnings(listing, domains, classes, options, reader))
+    if checks_size and (readable := [images for images in domains if len(images)]):
+        warnings += findings.about_size(readable, options.image_size)
     return Survey(
         classes=classes,
         domains=domains,
         problems=[*problems, *map(_as_problem, duplicates)],
         duplicates=duplicates,
         ignored=listing.ignored,
-        warnings=list(_warnings(listing, domains, classes, options, reader)),
+        warnings=warnings,
         contents={images.name: contents_of(images, classes) for images in domains},
     )
 
@@ -259,5 +267,3 @@ def _warnings(
     if len(classes) < reader.least_classes:
         needed = "two classes or more" if reader.least_classes > 1 else "a class"
         yield f"Training would stop: it needs {needed}."
-    if readable := [images for images in domains if len(images)]:
-        yield from findings.about_size(readable, options.image_size)

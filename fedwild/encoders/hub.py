@@ -13,10 +13,11 @@ CARRIED = "FEDWILD_ENCODERS"
 
 
 class Pin(NamedTuple):
-    """A model's revision, and the SHA-256 of each of its `FILES`."""
+    """A model's revision, and the SHA-256 of each of its `FILES`, and whom to credit."""
 
     revision: str
     digests: tuple[str, str]
+    credit: str
 
 
 PINNED = {
@@ -26,6 +27,7 @@ PINNED = {
             "1809f83e3bdb1609a501a610ad4a742f4fd8ae44d72ca4aa0df52d1f2ac8628d",
             "ae1e99fcefd534ed978cdeb8326f08030c96e28b7a81ffcbc98a857c84d14be1",
         ),
+        "DINOv2-small, by Oquab et al. at Meta; Apache License 2.0",
     ),
     "timm/resnet18.a1_in1k": Pin(
         "491b427b45c94c7fb0e78b5474cc919aff584bbf",
@@ -33,6 +35,7 @@ PINNED = {
             "a15887d36094642dbffa237f2c7b66101d7f8ab704c45981b9fafb107cd99d28",
             "80c49dee3da4822c009c5a7fe591e9223c5a2cfcf95a4067ca4dfb5a7b89c612",
         ),
+        "ResNet-18, trained on ImageNet-1k by Wightman et al.; Apache License 2.0",
     ),
 }
 

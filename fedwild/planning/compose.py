@@ -98,13 +98,16 @@ def _to_be_planned(
         values = {"sites.levels": [FULL_LEVEL], "data.sites_per_domain": 1 + is_secure} | values
     pretrained = PLANNED_RECIPES[recipe]
     removed = names_in("without", overrides)
+    words = {word for key in values for word in key.split(".")}
+    words |= {*names_in("methods", overrides), str(values.get("model"))}
+    is_about_encoder = _is_about_encoder(values)
+    if is_about_encoder and values.get("model.frozen") is False:
+        return _sound(_document(values | {"model": PRETRAINED}, None))
     try:
-        return _sound(
-            _document(values | {"without": [n for n in removed if n != pretrained]}, None)
-        )
+        own_recipe = values | {"without": [name for name in removed if name != pretrained]}
+        if not is_about_encoder:
+            return _sound(_document(own_recipe, None))
     except InputError:
-        words = {word for key in values for word in key.split(".")}
-        words |= {*names_in("methods", overrides), str(values.get("model"))}
         if not words & {pretrained, PRETRAINED, "encoder", "pooling", *OF_FURTHER_ROUNDS[:2]}:
             raise
     # A plan adds these methods, so their options must be allowed before it has.
@@ -112,6 +115,16 @@ def _to_be_planned(
     values["methods"] = [*names_in("methods", overrides), *further]
     document = _document(_for_recipe(pretrained, recipe, values) | {"recipe": pretrained}, None)
     return _sound(document | {"recipe": recipe})
+
+
+def _is_about_encoder(values: dict[str, Any]) -> bool:
+    """Say whether a classifier's settings suppose an encoder, which no model of theirs gainsays."""
+    if values.keys() & {"model", "model.name", "model.backbone"}:
+        return False
+    is_classifier = values.get("task", "classification") == "classification"
+    return is_classifier and bool(
+        values.keys() & {"model.encoder", "model.frozen", "model.pooling"}
+    )
 
 
 def _for_recipe(recipe: str, asked: str, values: dict[str, Any]) -> dict[str, Any]:

@@ -146,6 +146,8 @@ def _private(
         "A head from a few noised sums spends the budget once, and beats DP-SGD on photographs."
     )
     draft.reasons["private_head.epsilon"] = "It covers all that leaves a site, over the whole run."
+    if asked.effort == "thorough":
+        shared = {"effort": Choice(value="standard", reason="DP cannot tune the encoder.")} | shared
     return draft.plan(shared)
 
 
@@ -230,7 +232,8 @@ def _train_on(draft: _Draft, asked: Config, *, tunes_encoder: bool) -> None:
     draft.set("methods", ["group_dro"] * (not weighs) + ["lora"] * tunes_encoder)
     # A method that the user added must not be undone for want of a gain.
     draft.set("methods", ["early_stopping"] * (not _added(asked)))
-    draft.set("rounds", 12, "At most: validation ends them, and keeps only a clear gain.")
+    stops = "At most: validation ends them, and keeps only a clear gain."
+    draft.set("rounds", 12, "Your methods act in rounds." if _added(asked) else stops)
     what = "Low-rank terms tune the encoder" if tunes_encoder else "Rounds train the head on"
     draft.reasons["methods"] = f"{what}, and Group DRO favours the site that is served worst."
 
@@ -285,7 +288,8 @@ def _about_simulation(asked: Config) -> dict[str, Choice]:
         return {}
     count, levels = float(asked.data.sites_per_domain), asked.sites.levels
     is_secure = bool(asked.providers(Trait.MASKS_SUMS))
-    usual = "Secure sums need three sites." if is_secure else "Each domain is one site."
+    secure = "Secure sums need three sites, however few the domains."
+    usual = secure if is_secure else "Each domain is one site."
     is_usual = count == 1 + is_secure
     return {
         "data.sites_per_domain": Choice(

@@ -154,8 +154,11 @@ def _about_encoder(config: Config) -> Iterator[str]:
             "model.frozen=false. recipe=pretrained is a set of methods that suit it."
         )
     is_resnet = model.resolved is None or model.resolved.architecture.startswith("resnet")
-    if model.level != FULL_LEVEL:
-        yield "A pretrained encoder cannot be narrowed. Keep level 1, or use a smaller encoder."
+    if model.level != FULL_LEVEL and (model.frozen or not is_resnet):
+        yield (
+            "Of pretrained encoders, only a fine-tuned ResNet can be narrowed. Keep level 1, or "
+            "train a new run with the devices' levels, such as sites.levels=[1,5]."
+        )
     if pruners and (model.frozen or not is_resnet):
         yield (
             "Of pretrained encoders, only a fine-tuned ResNet can be pruned. Set "

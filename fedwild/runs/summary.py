@@ -108,6 +108,7 @@ class Findings(TypedDict):
     plan: NotRequired[dict[str, Choice]]  # Not in 0.1.0, nor is the next.
     new_site: NotRequired[NewSite | None]
     contest: NotRequired[Contest]
+    head_images: NotRequired[int]
     kept_round: NotRequired[int]
     ood: NotRequired[dict[str, Notes]]
     samples: NotRequired[Notes]

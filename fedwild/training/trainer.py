@@ -231,7 +231,7 @@ class Trainer:
         self, model: Network, kept: Channel, sliced: Callable[[Channel], Channel]
     ) -> None:
         """Train a slice of the model from here on, with the same slice of the momentum."""
-        names = {each: name for name, each in self.model.named_parameters()}
+        names: dict[Tensor, str] = {each: name for name, each in self.model.named_parameters()}
         remembered = self.stepper.optimizer.state
         self.model, self.kept = model, kept
         self.attach()

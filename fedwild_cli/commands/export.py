@@ -62,8 +62,8 @@ def export(
     print("Writing the model as ONNX, and checking it against PyTorch.", file=sys.stderr)
     about = write_export(trained, record, target)
     print(
-        f"Exported level {about['level']} to {target.path}: {about['parameters']:,} parameters, "
-        f"{target.model_file.stat().st_size / 1e6:.1f} MB, within "
+        f"Exported level {about['level']} to {target.path}: {about['parameters']:,} trained "
+        f"parameters, {target.model_file.stat().st_size / 1e6:.1f} MB, within "
         f"{max(about['agreement'].values()):.0e} of PyTorch. Read {target.card_file.name} first."
     )
 

@@ -12,9 +12,11 @@ import torch
 from numpy.typing import NDArray
 
 from fedwild import __version__
+from fedwild.config.sections import ModelOptions
 from fedwild.data.decoding import from_levels
 from fedwild.data.intensity import HOUNSFIELD_LEVELS, HOUNSFIELD_UNITS
 from fedwild.data.options import InputSpec
+from fedwild.encoders.hub import PINNED
 from fedwild.errors import FedWildError, InputError
 from fedwild.messages.wire import stamp_of
 from fedwild.runs.folder import RunFolder
@@ -132,6 +134,14 @@ def write_export(trained: TrainedModel, record: Record, out: ExportFolder) -> di
     return about
 
 
+def _encoder(model: ModelOptions) -> dict[str, Any] | None:
+    if not (encoder := model.resolved):
+        return None
+    # Any other may be a folder, whose path must not travel with the model.
+    name = encoder.source if encoder.source in PINNED else encoder.architecture
+    return {"name": name, "sha256": encoder.digest, "frozen": model.frozen}
+
+
 def _describe(trained: TrainedModel, summary: Summary, model: Deployed) -> dict[str, Any]:
     spec = trained.config.input_spec
     return {
@@ -141,6 +151,7 @@ def _describe(trained: TrainedModel, summary: Summary, model: Deployed) -> dict[
         "weights_hash": stamp_of(trained.weights),
         "level": trained.config.model.level,
         "parameters": sum(each.numel() for each in trained.model_spec.skeleton().parameters()),
+        "encoder": _encoder(trained.config.model),
         "classes": trained.classes,
         "input": {
             "name": INPUT,

@@ -6,6 +6,7 @@ from typing import Any
 
 from jinja2 import Environment, StrictUndefined
 
+from fedwild.encoders.hub import PINNED
 from fedwild.runs.summary import Summary, ancestors, balanced_of, total_rounds
 from fedwild.text import counted, percent
 from fedwild.trust.estimates import pool
@@ -40,6 +41,7 @@ def model_card(about: dict[str, Any], record: Record) -> str:
     environment.filters |= {"percent": percent, "listed": listed, "counted": counted}
     template = environment.from_string(Path(__file__).with_name("card.md.jinja").read_text())
     summary, earlier = record.summary, record.summary["parent"] or {}
+    encoder = about.get("encoder")
     return template.render(
         about=about,
         summary=summary,
@@ -47,7 +49,10 @@ def model_card(about: dict[str, Any], record: Record) -> str:
         guard=about["guard"] if "is_ood" in about["outputs"] else None,
         outputs={Markdown(name): Markdown(OUTPUTS.get(name, "")) for name in about["outputs"]},
         trained_on=sorted({*record.domains(seen=True), *earlier.get("trained_on", ())}),
+        encoder=encoder and _encoder_text(encoder),
         rounds=total_rounds(summary),
+        images=summary.get("head_images")
+        or sum(site["train_images"] for site in summary["sites"].values()),
         verdict=guessing_verdict(summary),
         quality=paragraphs(summary),
         domains=_domains(record),
@@ -66,6 +71,11 @@ class Markdown(str):
 
 def _as_text(text: str) -> str:
     return MARKUP.sub(lambda match: "\\" + match[0], visible(text))
+
+
+def _encoder_text(encoder: dict[str, Any]) -> str:
+    about = pin.credit if (pin := PINNED.get(encoder["name"])) else "its own licence applies"
+    return f"{encoder['name']}, {'frozen' if encoder['frozen'] else 'fine-tuned'} ({about})"
 
 
 def _domains(record: Record) -> list[dict[str, Any]]:

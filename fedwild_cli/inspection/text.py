@@ -23,10 +23,12 @@ def survey_for_task(
     fitting = [] if task else tasks_that_fit(path)
     chosen, *others = fitting or [task or CLASSIFICATION]
     reader = reader_of(chosen)
-    given = {"image_size": image_size or _training_size(chosen)} | _data_settings(settings)
+    own = _data_settings(settings)
+    given = {"image_size": image_size or _training_size(chosen)} | own
     options = validate(DataOptions, given, prefix="data")
     try:
-        return survey(path, options, reader), chosen, others
+        is_planned = chosen == CLASSIFICATION and not (image_size or "image_size" in own)
+        return survey(path, options, reader, checks_size=not is_planned), chosen, others
     except InputError as error:
         if not fitting:
             raise

@@ -124,7 +124,10 @@ def _further_training(summary: Summary) -> Iterator[str]:
 
 def _new_site(summary: Summary) -> str:
     if not (expected := summary.get("new_site")):
-        return "This run has no estimate for a new site from leaving each training domain out."
+        return (
+            "This run has no estimate for a new site. That takes a solved head, two training "
+            "domains or more, and neither secure sums nor DP."
+        )
     return (
         f"At a new site, expect about {expected['estimate']:.0%} "
         f"{headline_named(expected['metric']).label} ({expected['low']:.0%} to "

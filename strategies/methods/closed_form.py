@@ -48,7 +48,7 @@ class ClosedFormHead(Stage):
             head = self._at_lone_site(federation)
         else:
             total = federation.total(self._query, federation.members())
-            head = self._solve(federation, total.sums["feature_sums"])[0]
+            head = self._solve_for_all(federation, total.sums["feature_sums"])[0]
         self.state["solved"] = {"head": head}
         return with_head(weights, head)
 
@@ -59,7 +59,7 @@ class ClosedFormHead(Stage):
         findings = unpack_json(self.state["findings"]) if "findings" in self.state else {}
         if findings.get("new_site"):
             findings["new_site"]["before_rounds"] = not is_as_solved
-        release.findings |= findings
+        release.findings |= findings | {"head_images": round(float(self.state["summed"]["images"]))}
         for name, head in self.state.get("left_out", {}).items() if is_as_solved else ():
             how = self.state.get("own_folds", scalars(own_folds_at=0))
             release.left_out[name] = {"weights": with_head(release.weights, head), LEFT_OUT: how}
@@ -84,7 +84,7 @@ class ClosedFormHead(Stage):
         }
         recalls = {name: each for name, each in recalls.items() if each[0].numel()}
         best = _best(recalls)
-        final = self._solve(federation, everything)[best]
+        final = self._solve_for_all(federation, everything)[best]
         stand_ins = {k: stand_in(heads[k][best], final, everything, sums[k]) for k in heads}
         self.state["left_out"] = {site.name: stand_ins[fold_of[site.name]] for site in sites}
         is_across = len({site.domain or site.name for site in sites}) > 1
@@ -95,12 +95,16 @@ class ClosedFormHead(Stage):
     def _at_lone_site(self, federation: Federation) -> Tensor:
         [site] = federation.members()
         sums = federation.total(self._query, [site]).sums["feature_sums"]
-        heads, scores = self._solve(federation, sums), self._scores(federation, [site])
+        heads, scores = self._solve_for_all(federation, sums), self._scores(federation, [site])
         best = _best({name: _recalls([own], heads) for name, own in scores.items()})
         self.state["left_out"] = {site.name: heads[best]}
         self.state["own_folds"] = scalars(own_folds_at=self._shrinkages[best])
         self.state["findings"] = pack_json(_validation(scores, best, all_but_test=True))
         return heads[best]
+
+    def _solve_for_all(self, federation: Federation, sums: Channel) -> Tensor:
+        self.state["summed"] = scalars(images=float(sums["counts"].sum()))
+        return self._solve(federation, sums)
 
     def _solve(self, federation: Federation, sums: Channel) -> Tensor:
         by_images = federation.config.train.class_weights == "by_images"
@@ -125,9 +129,17 @@ class ClosedFormHead(Stage):
 
 def _validation(scores: dict[str, Channel], choice: int, all_but_test: bool) -> Notes:
     """A head that has seen the validation images is validated by its folds."""
-    images = sum(float(each["images"].sum()) for each in scores.values())
-    right = sum(float(each["right"][choice].sum()) for each in scores.values())
-    return {"validation": {"accuracy": right / images if images else None}} if all_but_test else {}
+    if not all_but_test:
+        return {}
+    total = Channel()
+    for each in scores.values():
+        add_into(total, each)
+    if not (total and total["images"].any()):
+        return {"validation": {"accuracy": None}}
+    images, right = total["images"], total["right"][choice]
+    balanced = float((right / images)[images > 0].mean())
+    accuracy = float(right.sum() / images.sum())
+    return {"validation": {"accuracy": accuracy, "balanced_accuracy": balanced}}
 
 
 def new_site_estimate(recalls: dict[str, tuple[Tensor, Tensor]], choice: int) -> Notes | None:

@@ -138,6 +138,13 @@ def test_a_fine_tuned_resnet_is_pruned(train, tmp_path):
     full, narrow, _ = (len(wire.encode(sent)) for *_, sent in run.messages("train"))
     assert narrow / full == pytest.approx(0.2, abs=0.03)
 
+    child = compose_config(["model.level=5", "without=[dapperfl]"], run.folder.config())
+    sizes = [
+        sum(each.numel() for each in ModelSpec.of(config, 3).skeleton().parameters())
+        for config in (child, run.folder.config())
+    ]
+    assert sizes[0] / sizes[1] == pytest.approx(0.2, abs=0.03)
+
 
 @pytest.mark.parametrize(
     ("file", "content", "message"),
@@ -179,6 +186,7 @@ def test_a_config_that_cannot_be_followed_is_refused(resnet, tmp_path, stated, m
         (["methods=[random_conv]"], "sees each image once"),
         (["methods=[dapperfl]"], "only a fine-tuned ResNet"),
         (["methods=[dapperfl]", "model.frozen=false"], "only a fine-tuned ResNet"),
+        (["model.level=3"], "only a fine-tuned ResNet can be narrowed"),
         (["data.image_size=13"], "Try 16"),
         (["model=small_cnn"], "apply to a pretrained encoder"),
         (["model.encoder=/no/such/folder"], "there is no folder"),

@@ -118,3 +118,26 @@ def test_effort_is_refused_where_nothing_is_planned():
 def test_sites_are_not_told_the_overrides():
     asked = compose_config(["model.encoder=/srv/secret/encoder"])
     assert asked.for_deployed_sites().plan_around == []
+
+
+@pytest.mark.parametrize("recipe", ["default", "secure", "private"])
+@pytest.mark.parametrize("override", [f"model.encoder={DINO}", "model.frozen=true"])
+def test_repeating_the_plans_own_choice_changes_nothing(recipe, override):
+    assert (
+        plan(PHOTOS, f"recipe={recipe}", override).config == plan(PHOTOS, f"recipe={recipe}").config
+    )
+
+
+def test_an_unfrozen_encoder_is_fine_tuned():
+    config = plan(PHOTOS, "model.frozen=false", f"model.encoder={RESNET}").config
+    assert (config.model.name, config.model.frozen, outline(config)[0]) == (
+        "pretrained",
+        False,
+        RESNET,
+    )
+
+
+def test_only_a_plan_that_stops_early_says_so():
+    planned = plan(PHOTOS, "methods=[group_dro]")
+    assert "early_stopping" not in planned.config.methods
+    assert "validation" not in planned.choices["rounds"]["reason"]

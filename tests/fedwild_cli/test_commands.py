@@ -182,3 +182,11 @@ def test_a_users_own_models_module_spares_the_command_and_is_named_in_python(tmp
         [sys.executable, "-c", "import fedwild"], capture_output=True, text=True
     )
     assert "models.py hides FedWild's own 'models' package" in imported.stderr
+
+
+def test_inspect_warns_of_shrinking_only_where_no_plan_will_choose_the_size(command, tmp_path):
+    for shade in (0, 255):
+        (tmp_path / str(shade)).mkdir()
+        Image.new("L", (200, 200), shade).save(tmp_path / str(shade) / "a.png")
+    assert "shrunk" not in command("inspect", tmp_path)[2]
+    assert "shrunk to 32 px" in command("inspect", tmp_path, "--image-size", "32")[2]

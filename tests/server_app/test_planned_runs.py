@@ -96,8 +96,8 @@ def dictating(first, trained):
 def quick_rival(monkeypatch):
     whole = rules._small_network
 
-    def small(asked):
-        draft = whole(asked)
+    def small(asked, sites):
+        draft = whole(asked, sites)
         for key, value in {"rounds": 2, "model.width": 0.19, "foogd.final_exchanges": 1}.items():
             draft.set(key, value)
         return draft

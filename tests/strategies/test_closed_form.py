@@ -199,6 +199,7 @@ def test_a_lone_site_fits_all_but_its_test_images_and_validates_by_folds(train, 
     oracle = LinearDiscriminantAnalysis(solver="lsqr", shrinkage=0.5, priors=[1 / 3] * 3)
     expected = (cross_val_predict(oracle, features, labels, cv=folds) == labels).mean()
     assert lone.summary["validation"]["accuracy"] == pytest.approx(expected, abs=0.03)
+    assert lone.summary["head_images"] == run.summary["head_images"] == len(labels)
     [(*_, reply)] = lone.messages("calibration.count")
     assert reply["histograms"]["conformal"].sum() == len(labels)
 

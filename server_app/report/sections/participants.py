@@ -19,6 +19,8 @@ def blocks(record: Record) -> Iterator[Block]:
     count = counted(len(sites) - len(idle), "site")
     text = f"{count} {'trained' if record.lines else 'took part'}"
     text += ", and each contributed to every round." if full and record.lines else "."
+    if images := record.summary.get("head_images"):
+        text += f" The head was solved from {counted(images, 'image')}, none of them for testing."
     if idle:
         text += f" Enrolled, but in no round: {listed(idle)}."
     if held_out := list(record.summary["held_out_sites"]):
@@ -27,8 +29,8 @@ def blocks(record: Record) -> Iterator[Block]:
     yield _site_table(record)
     doubt = "sites whose intervals overlap" if record.has_labels else "sites with few test images"
     yield note(
-        f"The lowest result comes first, but {doubt} cannot be ranked. "
-        "Weight is the site's share in its last round."
+        f"The lowest result comes first, but {doubt} cannot be ranked."
+        + " Weight is the site's share in its last round." * bool(record.summary["rounds"])
         + (" Counts of images and results are noised." if record.noise else "")
     )
     if not full:
@@ -46,6 +48,9 @@ def _site_table(record: Record) -> Table:
     def unseen_then_worst(name: str) -> tuple[bool, float]:
         return record.trained(name), result.value if (result := results[name]) else -1
 
+    columns = (
+        ["Training images", "Rounds", "Weight"] if record.summary["rounds"] else ["Train split"]
+    )
     rows: Rows = []
     for name in sorted(sites, key=unseen_then_worst):
         site = sites[name]
@@ -57,7 +62,7 @@ def _site_table(record: Record) -> Table:
                 str(trained["rounds_joined"]),
                 percent(trained["weight"]),
             ]
-        spent = site["epsilon"]
+        figures, spent = figures[: len(columns)], site["epsilon"]
         figures.append(
             f"{spent:.2f} at δ = {stated_delta(record.summary, site):g}" if spent else "–"
         )
@@ -65,7 +70,7 @@ def _site_table(record: Record) -> Table:
         share = Share(results[name], not trained, about=record.support(site))
         rows.append((about, share, percent(site["metrics"].get("needs_review")), *figures))
     header = ["Site", f"Test {record.metric.label}", REVIEW]
-    return Table([*header, "Training images", "Rounds", "Weight", "ε"], rows)
+    return Table([*header, *columns, "ε"], rows)
 
 
 def _other_name(site: str, domain: str | None) -> str | None:

@@ -129,6 +129,15 @@ def test_names_stay_text_in_the_card(export):
     assert r"\<script\>, a\|b\\n# c and !\[x\](http:\//y)" in card
 
 
+def test_the_card_credits_a_public_encoder(export):
+    from fedwild_cli.exporting.card import model_card
+
+    about = json.loads((export / "model.json").read_text())
+    about["encoder"] = {"name": "facebook/dinov2-small", "frozen": True}
+    card = model_card(about, Record.load(RunFolder(export / "run")))
+    assert "| Encoder | facebook/dinov2-small, frozen (DINOv2-small, by Oquab" in card
+
+
 def test_no_file_names_a_path_of_this_machine(export):
     for name in ("model.onnx", "model.json", "MODEL_CARD.md"):
         content = (export / name).read_bytes()
