@@ -272,6 +272,13 @@ def _fine_tuned_resnet(
     draft.set("data.image_size", SIZES[0], "A CPU can train at this size.")
     draft.set("train.class_weights", "equal", "A rare class then counts as much as a common one.")
     draft.set("train.epochs", 1)
+    if "train.optimizer" not in _given(asked):
+        draft.set("train.optimizer", "adamw", "A pruned encoder recovers in fewer steps with it.")
+        for key, value in {"lr": 0.002, "encoder_lr_share": 0.25, "batch_size": 16}.items():
+            draft.set(f"train.{key}", value)
+    if "foogd" not in names_in("without", asked.plan_around or ()):
+        draft.set("foogd.sag_weight", 0)
+        draft.set("foogd.fourier_probability", 0)
     draft.set("rounds", 12, "A pretrained network needs few.")
     keeps_pruning = is_pruned or any(key.startswith("dapperfl.") for key in _given(asked))
     draft.set("without", ["contours", "random_conv"] + ["dapperfl"] * (not keeps_pruning))

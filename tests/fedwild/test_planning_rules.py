@@ -32,6 +32,7 @@ def outline(config):
         ([SiteStatistics(400, None)], "", (DINO, 168, 0), "closed_form"),
         (FLEET, "", (RESNET, 112, 12), "dapperfl group_dro foogd dp_descriptors"),
         (PHOTOS, "recipe=secure", (DINO, 168, 0), "closed_form secure_sum"),
+        (FLEET, "without=[foogd] train.optimizer=sgd", (RESNET, 112, 12), "dapperfl"),
         (FLEET, "recipe=secure", (RESNET, 112, 12), "dapperfl secure_sum"),
         (PHOTOS, "recipe=private", (DINO, 168, 0), "private_head dp_statistics"),
         (THUMBNAILS, "recipe=private", ("hog", 32, 20), "dp_sgd dp_statistics"),
