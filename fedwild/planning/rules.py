@@ -344,9 +344,9 @@ def _given(asked: Config) -> dict[str, Any]:
     return parse_overrides(asked.plan_around or ())
 
 
-ENCODING_GIGAFLOPS = 7.5
+ENCODING_GIGAFLOPS = 16.0
 """DINOv2-small on an image of 168 pixels, with what falls short of a matrix product's speed."""
-TRAINING_GIGAFLOPS = {"small_cnn": 0.12, "lora": 2.6 * ENCODING_GIGAFLOPS, PRETRAINED: 9.0}
+TRAINING_GIGAFLOPS = {"small_cnn": 0.12, "lora": 20.0, PRETRAINED: 9.0}
 """The same for one image in one epoch: at 32 pixels for the first, else at 168."""
 
 
