@@ -108,6 +108,7 @@ class Bench:
     def deployed(self) -> Figures:
         own = [*PLAIN, "model=resnet18", "train.epochs=1", "train.batch_size=16"]
         own += ["data.test_share=0", "data.calibration_share=0"]
+        own += ["data.near_duplicates=false"]  # Its validation images mirror its training images.
         own += ["classes=[0,1,2,3,4,5,6,7,8,9]"]  # No site has the images to name one itself.
         workload = runs.write_workload(self._folder / "deployed", [*own, *self._sites(2, 16)])
         ours, theirs = runs.deployed_rounds(workload, own, rounds=1 if self._quick else 2)
