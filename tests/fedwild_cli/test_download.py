@@ -19,7 +19,7 @@ def published(monkeypatch, tiny_encoder, tmp_path):
         asked.append((repository, revision))
         return str((folder / name).resolve(strict=True))
 
-    monkeypatch.setattr(hub, "PINNED", {NAME: hub.Pin("a" * 40, digests)})
+    monkeypatch.setattr(hub, "PINNED", {NAME: hub.Pin("a" * 40, digests, "A test model")})
     monkeypatch.setattr("huggingface_hub.hf_hub_download", hf_hub_download)
     return folder, asked
 
