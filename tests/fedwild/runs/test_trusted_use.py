@@ -29,7 +29,7 @@ from fedwild.trust.gaussians import all_depths, class_moments, gaussian_channels
 from fedwild.trust.guard import Guard
 
 UNCERTAIN = (
-    "rounds=1",
+    "rounds=2",
     "methods=[mc_dropout,temperature]",
     "data.calibration_share=0.4",
     "sites.levels=[1,3,5]",
