@@ -156,6 +156,7 @@ class SiteContext:
         threads = self.site.policy.device.threads or self.config.threads
         self.device = prepare_device(self.config.device, threads)
         reuse_freed_memory()
+        self._splits: dict[Split, Examples] = {}
 
     @cached_property
     def ledger(self) -> Ledger:
@@ -207,7 +208,9 @@ class SiteContext:
         """Return a split however small it is: for metrics, and for what stays at the site."""
         if split == "train" and self.config.providers(Trait.IGNORES_LABELS):
             return self.site.data.without_labels()
-        return self.site.data.examples(split, self.request.classes)
+        if split not in self._splits:
+            self._splits[split] = self.site.data.examples(split, self.request.classes)
+        return self._splits[split]
 
     def images(self, split: Split) -> Examples:
         """Return a split, labelled by the federation's class list; nothing if it is too small."""

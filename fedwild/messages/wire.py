@@ -38,8 +38,10 @@ def to_records(body: bytes) -> "RecordDict":
 
 def from_records(content: "RecordDict") -> bytes:
     """Return the encoded payload in a message's content; empty if it has none."""
-    record = content.array_records.get(RECORD)
-    return record["flat"].data if record is not None and "flat" in record else b""
+    from flwr.app import ArrayRecord
+
+    record = content.get(RECORD)
+    return record["flat"].data if isinstance(record, ArrayRecord) and "flat" in record else b""
 
 
 Channel = dict[str, Tensor]
