@@ -23,6 +23,8 @@ class Participant:
     level: int = FULL_LEVEL
     seconds: float | None = None
     """How long it should take to train in a round, by its measured speed."""
+    weight: float = 0.0
+    """Its share in the last round that it contributed to."""
 
 
 PROTOCOL = 1

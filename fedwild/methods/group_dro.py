@@ -23,6 +23,11 @@ class GroupDROOptions(LossWeighingOptions):
         "those found by `dp_descriptors`, if it is on; else sites.",
     )
     step_size: float = Field(default=0.1, ge=0, description="How fast weight follows loss.")
+    holds_back: bool = Field(
+        default=True,
+        description="A group whose validation accuracy is at chance, while another's is clearly "
+        "better, gets no more than its share by size. Its labels may be wrong.",
+    )
 
     def objections(self, config: "Config") -> Iterator[str]:
         if self.groups == "descriptors" and not config.providers(Trait.FINDS_DOMAINS):

@@ -3,7 +3,8 @@
 import torch
 from torch import nn
 
-from fedwild.messages.wire import Channel, weighted_by
+from fedwild.config.schema import Trait
+from fedwild.messages.wire import Channel, add_into, weighted_by
 from fedwild.methods.bn_recalibration import BNRecalibrationOptions
 from fedwild.model_spec import ModelSpec
 from strategies.contracts import Federation, Query, Stage
@@ -25,9 +26,22 @@ class PooledBatchNorm(Stage):
                 send=Query.to_all({"weights": weights}),
                 arguments={"layer": layer},
             )
-            total = federation.total(query, federation.full_model_members())
-            weights = weights | pooled_statistics(layer, total.sums["layer_moments"])
+            weights = weights | pooled_statistics(layer, _moments(federation, query))
         return weights
+
+
+def _moments(federation: Federation, query: Query) -> Channel:
+    """Sites count as they did in training. Under secure sums, they can only count by size."""
+    config, sites = federation.config, federation.full_model_members()
+    is_weighed = config.providers(Trait.WEIGHS_SITES) and all(site.weight for site in sites)
+    if config.providers(Trait.MASKS_SUMS) or not is_weighed:
+        return federation.total(query, sites).sums["layer_moments"]
+    replies, total = federation.total_by(query, sites, {s.name: s.name for s in sites}), Channel()
+    for site in (each for each in sites if each.name in replies):
+        own = replies[site.name]["layer_moments"]
+        scale = site.weight / own["count"].clamp_min(1)
+        add_into(total, {name: each * scale for name, each in own.items()})
+    return total
 
 
 def pooled_statistics(layer: str, moments: Channel) -> Channel:

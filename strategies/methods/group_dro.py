@@ -8,9 +8,10 @@ import torch
 
 from fedwild.documents import Notes
 from fedwild.messages.protocol import Participant
-from fedwild.messages.wire import Payload, scalars
+from fedwild.messages.wire import Channel, Payload, add_into, scalars
 from fedwild.methods.group_dro import GroupDROOptions
 from fedwild.model_spec import ModelSpec
+from fedwild.trust.estimates import wilson
 from strategies.aggregation import Weigh
 from strategies.contracts import Federation, RoundResult, Stage
 
@@ -19,14 +20,20 @@ MIN_LOG_WEIGHT = -30.0
 
 
 class WorstGroupWeights(Weigh):
-    """Raises the weight of groups with a high loss. A round's losses weigh the next round."""
+    """Raises the weight of groups with a high loss. A round's losses weigh the next round.
+
+    Wrong labels also keep a loss high. So a group whose validation images get no more right than
+    chance, while another group's clearly do, has at most its share by size until that changes.
+    """
 
     def __init__(self, options: GroupDROOptions) -> None:
         super().__init__()
         self._options = options
         self._by_domain = options.groups in ("auto", "domains")
+        self._classes = 0
 
     def before_round(self, federation: Federation) -> None:
+        self._classes = len(federation.registry.classes)
         if self._options.groups == "auto":
             domains = {site.domain for site in federation.members()}
             self._by_domain = None not in domains and len(domains) > 1
@@ -34,10 +41,15 @@ class WorstGroupWeights(Weigh):
     def shares(self, sites: Sequence[Participant]) -> dict[str, float]:
         groups, by_size = self._groups(sites), super().shares(sites)
         robust = torch.tensor([self._log_weight(group) for group in groups], dtype=torch.float64)
-        mix = self._options.size_share
+        weights, mix = robust.softmax(0), self._options.size_share
+        is_held = torch.tensor([group in self.state.get("at_chance", {}) for group in groups])
+        if is_held.any() and not is_held.all():
+            sizes = weights.new_tensor([_size(members) for members in groups.values()])
+            weights[is_held] = weights.minimum(sizes / sizes.sum())[is_held]
+            weights[~is_held] = robust[~is_held].softmax(0) * (1 - weights[is_held].sum())
         return {
             site.name: (1 - mix) * weight * site.count / _size(members) + mix * by_size[site.name]
-            for weight, members in zip(robust.softmax(0).tolist(), groups.values(), strict=True)
+            for weight, members in zip(weights.tolist(), groups.values(), strict=True)
             for site in members
         }
 
@@ -49,8 +61,28 @@ class WorstGroupWeights(Weigh):
             group: self._mean_loss([result.reports[site.name] for site in members], members)
             for group, members in self._groups(sites).items()
         }
-        self.ascend(losses)
-        return {"group_losses": losses}
+        held = {name for name in self.state.get("at_chance", {}) if name not in losses}
+        held |= self._at_chance(sites, result) if self._options.holds_back else set()
+        self.state["at_chance"] = scalars(**dict.fromkeys(sorted(held), 1))
+        self.ascend({group: loss for group, loss in losses.items() if group not in held})
+        return {"group_losses": losses} | ({"at_chance": sorted(held)} if held else {})
+
+    def _at_chance(self, sites: Sequence[Participant], result: RoundResult) -> set[str]:
+        accuracies = {}
+        for group, members in self._groups(sites).items():
+            counts = Channel()
+            for site in members:
+                add_into(counts, result.reports[site.name].get("progress", {}))
+            if counts.keys() == {"right", "wrong"} and (
+                images := round(float(sum(counts.values())))
+            ):
+                accuracies[group] = wilson(float(counts["right"]) / images, images)
+        best = max((each.low for each in accuracies.values()), default=0)
+        return {
+            group
+            for group, each in accuracies.items()
+            if each.low * self._classes <= 1 < best * self._classes and each.high < best
+        }
 
     def ascend(self, losses: dict[str, float]) -> None:
         """Apply q ∝ q·exp(η·L) among these groups. Absent groups keep their weights."""

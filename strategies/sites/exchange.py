@@ -42,8 +42,6 @@ class SiteRecord(Participant):
     rounds_joined: int = 0
     bytes_up: int = 0
     bytes_down: int = 0
-    weight: float = 0.0
-    """Its share in the last round that it contributed to."""
     epsilon: float = 0.0
     delta: float | None = None
     """That at which its ledger states the epsilon. None until it has said."""

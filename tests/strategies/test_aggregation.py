@@ -1,4 +1,5 @@
 import math
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -6,8 +7,9 @@ import torch
 from fedwild.messages.protocol import Participant
 from fedwild.messages.wire import add_into, scalars, weighted_by
 from fedwild.methods import dapperfl, group_dro
+from fedwild.tasks.classes.task import Classification
 from models.pruning import ChannelPlan, fusion_share
-from strategies.aggregation import Aggregation
+from strategies.aggregation import Aggregation, ValidationCurve
 from strategies.methods.bn_recalibration import pooled_statistics
 from strategies.methods.dapperfl import pruning_stages
 from strategies.methods.group_dro import WorstGroupWeights
@@ -133,6 +135,38 @@ def test_a_domains_weight_follows_its_mean_loss_and_is_shared_by_size():
     q = 1 / (1 + math.e)
     expected = [0.9 * q * 0.75 + 0.03, 0.9 * q * 0.25 + 0.01, 0.9 * (1 - q) + 0.06]
     assert list(stage.shares(sites).values()) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("right", "is_held"), [((90, 60, 11), True), ((90, 60, 30), False), ((12, 9, 11), False)]
+)
+def test_a_group_at_chance_has_at_most_its_share_by_size_once_others_have_learnt(right, is_held):
+    stage = WorstGroupWeights(group_dro.GroupDROOptions(step_size=1, size_share=0))
+    sites = [Participant("a", 80), Participant("b", 10), Participant("noisy", 10)]
+    stage.before_round(
+        SimpleNamespace(registry=SimpleNamespace(classes=range(10)), members=lambda: sites)
+    )
+    replies = [
+        (site, {"weights": BASE, "loss": scalars(share=loss, rest=5 - loss), "progress": counts})
+        for site, loss, found in zip(sites, (1, 2, 4), right, strict=True)
+        for counts in [scalars(right=found, wrong=100 - found)]
+    ]
+    curve = ValidationCurve(Classification(None, [], None))
+    aggregate([stage, curve], replies)
+    followed = torch.tensor([1.0, 2, 4]).softmax(0).tolist()
+    held = [0.9 / (1 + math.e), 0.9 * math.e / (1 + math.e), 0.1]
+    assert list(stage.shares(sites).values()) == pytest.approx(held if is_held else followed)
+
+
+def test_batch_norm_is_pooled_with_the_weights_that_the_sites_trained_with(train):
+    run = train("recipe=group_dro", "methods=[bn_recalibration]", "group_dro.step_size=100")
+    shares = {name: site["weight"] for name, site in run.summary["sites"].items()}
+    first = run.messages("bn_recalibration.measure")[:3]
+    means = {r["site"]: (m := sent["layer_moments"])["values"] / m["count"] for r, _, sent in first}
+    expected = sum(shares[name] * mean for name, mean in means.items())
+    found = run.weights[f"{first[0][0]['arguments']['layer']}.running_mean"]
+    torch.testing.assert_close(found, expected.float())
+    assert max(shares.values()) > 0.36
 
 
 def test_an_absent_group_keeps_its_weight():

@@ -61,7 +61,9 @@ def test_secure_and_plain_aggregation_agree_with_pruning_and_dro(train, rule, ta
 
 def test_securely_summed_statistics_give_the_same_guard(train):
     plain, secure = (
-        TrainedModel.load(train(f"recipe={name}", "rounds=1", "sites.levels=[1]").folder)
+        TrainedModel.load(
+            train(f"recipe={name}", "rounds=1", "sites.levels=[1]", "group_dro.size_share=1").folder
+        )
         for name in ("default", "secure")
     )
     torch.testing.assert_close(secure.weights, plain.weights, atol=1e-6, rtol=1e-5)
