@@ -287,18 +287,8 @@ class SiteContext:
 def sendable_metric_state(context: SiteContext, model: Network, split: Split) -> Channel:
     """Return the state of the model's metrics on a split, as it may leave."""
     images = context.all_images(split)
-    return sendable(
-        context, metric_state_of(model, context.task, context.as_inputs(images)), len(images)
-    )
-
-
-def sendable(context: SiteContext, metric_state: Channel, images: int) -> Channel:
-    """Counts may leave however few the images are. A sum, such as of depth errors, may not."""
-    if images >= context.min_images or all(
-        each.equal(each.round()) for each in metric_state.values()
-    ):
-        return metric_state
-    return context.task.empty_metric_state()
+    metric_state = metric_state_of(model, context.task, context.as_inputs(images))
+    return context.task.sendable(metric_state, len(images), context.min_images)
 
 
 OptionsType = TypeVar("OptionsType", bound=MethodOptions)

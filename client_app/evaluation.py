@@ -1,18 +1,22 @@
 """Scores a model on a site's own images."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
 
-from client_app.context import ClientMethod, SiteContext, sendable, sendable_metric_state
+from client_app.context import ClientMethod, SiteContext, sendable_metric_state
+from client_app.own_data import OwnData, keep_personal, personal_folder
 from fedwild.adaptation import Adaptation, sample_of
 from fedwild.config.schema import Need, Trait
 from fedwild.data.contract import Examples, Split
-from fedwild.data.domain import Selected
+from fedwild.data.domain import CachedExamples, Selected
+from fedwild.data.groups import title_key
 from fedwild.errors import InputError
 from fedwild.messages.channels import (
+    CASE_COUNTS,
+    MASKED_CASES,
     MASKED_CONFUSION,
     NOISED_CLASSES,
     OWN_BALANCED,
@@ -22,7 +26,9 @@ from fedwild.messages.channels import (
 from fedwild.messages.wire import Channel, Payload, nest, scalars, stamp_of, weights_of
 from fedwild.runs.folder import RunFolder
 from fedwild.runs.trained_model import TrainedModel
+from fedwild.tasks.evidence import evidence_counts, no_cases
 from fedwild.tasks.samples import Sheet, draw_samples
+from fedwild.tasks.whole_image import WholeImageTask
 from fedwild.training.task import batches, measure_batch_norm
 from fedwild.trust.estimates import balanced
 from fedwild.trust.guard import Guard
@@ -31,20 +37,13 @@ from fedwild.trust.readings import Probe
 from fedwild.trust.scoring import class_rates, confusion_counts, score, trust_counts
 from models.network import Network
 
-FOLDER = "personal"
-
 
 def personal_model(
     context: SiteContext, methods: Sequence[ClientMethod[Any]]
 ) -> tuple[Network, Guard]:
     """Return the site's own model and guard, which are stored like a run in its state folder."""
-    folder = RunFolder(context.site.policy.state / FOLDER / context.request.run)
-    shared = stamp_of(context.inbox["weights"])
-    if (trained := _stored(folder, shared)) is None:
-        trained = _fitted(context, methods)
-        folder.path.mkdir(parents=True, exist_ok=True, mode=0o700)
-        about = {"site": context.site.policy.name, "made_from": shared}
-        trained.save_alone(folder, context.request.run, context.site.cache, **about)
+    if (trained := _stored(personal_folder(context), stamp_of(context.inbox["weights"]))) is None:
+        keep_personal(context, trained := _fitted(context, methods))
     model = context.model_spec.loaded(trained.weights, context.device)
     return model, Guard.of(context.config, trained.guard)
 
@@ -81,29 +80,49 @@ def evaluate(context: SiteContext, methods: Sequence[ClientMethod[Any]]) -> Payl
     is_exact = not (context.site.held_out or config.providers(Trait.NOISES_STATISTICS))
     if is_exact and config.holds_full_model(context.request.level):
         reply["membership"] = _membership(context, Probe(shared), Guard.of(config, context.inbox))
-    test, reading, labels = score(probe, guard, context.task, context.as_inputs(images))
+    test, reading, labels, scores = score(probe, guard, context.task, context.as_inputs(images))
     verdict = guard(reading)
     trust = trust_counts(guard, verdict, labels)
     trust["reliability"] = _without_lone_confidences(trust["reliability"], context.min_images)
     val = sendable_metric_state(context, model, "val")
-    reply["metrics"] = nest(val=val, test=sendable(context, test, len(images)))
+    reply["metrics"] = nest(
+        val=val, test=context.task.sendable(test, len(images), context.min_images)
+    )
     reply["trust"] = trust | scalars(left_out=context.site.data.count("test") - len(labels))
     if SHARED_METRICS.name in config.channels():
         reply[SHARED_METRICS.name] = sendable_metric_state(context, shared, "test")
     if "confusion" in config.channels():
         reply |= _by_class(context, confusion_counts(guard, verdict, labels))
+    if CASE_COUNTS.name in config.channels():
+        reply |= _evidence(context, guard, scores)
+    if isinstance(context.task, WholeImageTask) and (len(images) or len(context.images("train"))):
+        found = OwnData(context, probe, guard).findings()
+        reply |= {name: each for name, each in found.items() if name in config.channels()}
     if (spec := config.channels().get(SAMPLES)) and context.site.policy.permits(spec):
         reply[SAMPLES] = draw_samples(Sheet.of(config), probe.network, context.task, images)
     context.forget_run()
     return reply
 
 
-def confusion_to_mask(context: SiteContext, methods: Sequence[ClientMethod[Any]]) -> Payload:
-    """Return the confusion matrix that `evaluate` keeps back under secure sums."""
+def _evidence(context: SiteContext, guard: Guard, scores: Tensor) -> Payload:
+    """Only the site's policy can let a column of its tables be told."""
+    task, images = cast(WholeImageTask, context.task), context.all_images("test")
+    permitted = set(map(title_key, context.site.policy.report_by))
+    by = [title if title_key(title) in permitted else "" for title in context.config.report.by]
+    own = cast(CachedExamples, images)
+    return evidence_counts(task, guard.decision, scores, own, by, context.min_images)
+
+
+def counts_to_mask(context: SiteContext, methods: Sequence[ClientMethod[Any]]) -> Payload:
+    """Return the counts by class that `evaluate` keeps back under secure sums."""
     _, probe, guard = _as_used(context, methods, context.model())
     images = context.as_inputs(context.all_images("test"))
-    _, reading, labels = score(probe, guard, context.task, images)
-    return {MASKED_CONFUSION.name: confusion_counts(guard, guard(reading), labels)}
+    _, reading, labels, scores = score(probe, guard, task := context.task, images)
+    none = no_cases(cast(WholeImageTask, task))
+    reply = {MASKED_CASES.name: _evidence(context, guard, scores).get(CASE_COUNTS.name, none)}
+    if MASKED_CONFUSION.name in context.config.channels():
+        reply[MASKED_CONFUSION.name] = confusion_counts(guard, guard(reading), labels)
+    return reply
 
 
 def _as_used(

@@ -38,7 +38,15 @@ ALWAYS_PERMITTED = ("profile", "refusal", "budget")
 NOISE_SECRET = "noise.key"
 STATE_FILES = (
     *("cache", "drift", "egress.*", ".egress.lock", "ledger", "markers", "personal"),
-    *("secure_sum", "used", "work", NOISE_SECRET),
+    *(
+        "secure_sum",
+        "used",
+        "work",
+        NOISE_SECRET,
+        "suspects.csv",
+        "near_duplicates.csv",
+        "outliers.csv",
+    ),
 )
 APPS_CHECKED = "FEDWILD_APPS_CHECKED"
 """Set in the environment by `fedwild serve`, which is what enforces `apps`."""
@@ -140,6 +148,9 @@ class Policy(Options):
     )
     classes: list[Name] = Field(
         default=[], description="Class names that may leave, however few images they have."
+    )
+    report_by: list[Name] = Field(
+        default=[], description="The columns of its tables by which a run may ask for figures."
     )
     channels: Annotated[list[str] | None, Stated] = Field(
         default=None, description="All that may leave. Unset: every channel that is not opt-in."

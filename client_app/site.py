@@ -132,6 +132,7 @@ class SimulatedSite(Site):
             min_images=MIN_IMAGES if config.sites.policy == "standard" else 1,
             # Whoever runs a simulation owns its sites, so choosing a method is their consent.
             opt_in=[name for name, spec in config.channels().items() if spec.opt_in],
+            report_by=config.report.by,
             send_samples=config.sites.send_samples,
             privacy=PrivacyPolicy(**config.privacy.model_dump(exclude_none=True)),
         )

@@ -11,9 +11,9 @@ from fedwild.errors import FedWildError, InputError
 from fedwild.installation import require_own_packages
 
 if TYPE_CHECKING:
+    from fedwild.api import FinishedRun
     from fedwild.config.schema import Round
     from fedwild.plugins.contracts import Aggregation, Method, Selector, Task, Workflow
-    from fedwild.runs.loaded_model import LoadedModel
 
 __all__ = [
     "Aggregation",
@@ -26,6 +26,7 @@ __all__ = [
     "Workflow",
     "__version__",
     "load",
+    "run",
 ]
 __version__ = "0.1.0"
 
@@ -39,11 +40,20 @@ def __getattr__(name: str) -> Any:
     return getattr(import_module("fedwild.plugins.contracts"), name)
 
 
-def load(run: str | os.PathLike[str], *, adapt: str | None = None) -> "LoadedModel":
+def load(run: str | os.PathLike[str], *, adapt: str | None = None) -> "FinishedRun":
     """Return a finished run's model, whose `predict` gives what `fedwild predict` does.
 
     `adapt` is as `--adapt`: each call of `predict` first adapts a copy to that call's images.
     """
-    from fedwild.runs.loaded_model import LoadedModel
+    from fedwild.api import FinishedRun
 
-    return LoadedModel(run, adapt)
+    return FinishedRun(run, adapt)
+
+
+def run(
+    *overrides: str, out: str | os.PathLike[str] | None = None, resume: bool = False
+) -> "FinishedRun":
+    """Simulate a federation as `fedwild run` does, with its overrides, and return `load(out)`."""
+    from fedwild import api
+
+    return api.run(overrides, out, resume)

@@ -1,7 +1,9 @@
 """Plain text for terminals and logs, in which users' names stay text."""
 
+import csv
+import io
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 
 def printable(text: str) -> str:
@@ -15,6 +17,20 @@ def as_cell(text: str) -> str:
     """Keep a spreadsheet from running a name in a CSV file as a formula."""
     text = printable(text)
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+
+def as_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> bytes:
+    """Return a table that a spreadsheet opens as it is, and in which names stay text."""
+
+    def cell(value: object) -> object:
+        if isinstance(value, bool):
+            return str(value).lower()
+        return as_cell(value) if isinstance(value, str) else value
+
+    text = io.StringIO()
+    csv.writer(text).writerows(map(cell, row) for row in [header, *rows])
+    # Without the byte-order mark, Excel misreads every name that is not ASCII.
+    return text.getvalue().encode("utf-8-sig")
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> list[str]:

@@ -26,6 +26,7 @@ from fedwild.runs.predictor import Prediction, Predictor, prediction_of
 from fedwild.tasks.clouds.drawing import draw_cloud
 from fedwild.tasks.describer import Answer, Describer
 from fedwild.text import as_cell, printable, table
+from fedwild.trust.heatmaps import overlaid
 
 FLAGS = ("ood_score", "is_ood", "needs_review", "shift")
 
@@ -39,7 +40,7 @@ def print_jsonl(predictions: Iterable[Prediction], describers: Sequence[Describe
 def print_csv(predictions: Iterable[Prediction], describers: Sequence[Describer]) -> None:
     """Print a row for each box or joint, and at least one for each image."""
     first = (column for each in describers for column in each.columns())
-    last = (column for each in describers for column in each.last_columns)
+    last = (column for each in describers for column in each.last_columns())
     columns = ["path", *first, *FLAGS, *last]
     writer = csv.writer(sys.stdout, lineterminator="\n")
     writer.writerow(map(as_cell, columns))
@@ -89,13 +90,13 @@ LONGEST_NAME_BYTES = 200
 class ResultFolder:
     """All of an input's files have one name, which no other input's have."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path.expanduser().absolute()
+    def __init__(self, path: Path, option: str = "--out") -> None:
+        self.path, self._option = path.expanduser().absolute(), option
         self._uses: Counter[str] = Counter()
         with self._explaining_failure():
             if self.path.exists() and (not self.path.is_dir() or any(self.path.iterdir())):
                 fault = "is not empty" if self.path.is_dir() else "is a file"
-                raise InputError(f"{self.path} {fault}. Give --out a new or empty folder.")
+                raise InputError(f"{self.path} {fault}. Give {option} a new or empty folder.")
 
     def begin(self, classes: Sequence[str]) -> None:
         """Make the folder, with the class of each of a mask's values on a line of its own."""
@@ -120,8 +121,18 @@ class ResultFolder:
                     written.append(self._save(f"pictures/{each.name}/{name}", picture))
                 for folder, content in each.files(answer).items():
                     written.append(self._save(f"{folder}/{name}", content))
-            with (self.path / "predictions.jsonl").open("a") as file:
-                print(json.dumps(prediction | {"files": written}), file=file)
+            self._note(prediction, written)
+
+    def add_heatmap(self, prediction: Prediction, image: Image.Image, heat: NDArray[Any]) -> None:
+        """Write the image under its heatmap, and the heatmap's own values."""
+        name = self._free_name(prediction["path"])
+        with self._explaining_failure():
+            picture = self._save(name, overlaid(image.resize(heat.shape[::-1]), heat))
+            self._note(prediction, [picture, self._save(name, heat.astype(np.float16))])
+
+    def _note(self, prediction: Prediction, written: list[str]) -> None:
+        with (self.path / "predictions.jsonl").open("a") as file:
+            print(json.dumps(prediction | {"files": written}), file=file)
 
     def _free_name(self, path: str) -> str:
         """Names that differ only in case or Unicode form are one name on some disks."""
@@ -148,7 +159,7 @@ class ResultFolder:
         except OSError as error:
             raise FedWildError(
                 f"Cannot write to {self.path}: {error.strerror or error}. Mend that, and give "
-                "--out a new or empty folder."
+                f"{self._option} a new or empty folder."
             ) from None
 
 
@@ -159,19 +170,26 @@ class Job:
     """The predictions on some files."""
 
     def __init__(
-        self, predictor: Predictor, describers: Sequence[Describer], out: ResultFolder | None
+        self,
+        predictor: Predictor,
+        describers: Sequence[Describer],
+        out: ResultFolder | None,
+        heatmaps: ResultFolder | None = None,
     ) -> None:
+        self._heatmaps = heatmaps
         self._predictor, self._describers, self._out = predictor, describers, out
         self._unreadable: list[str] = []
 
     def predictions(self, inputs: Sequence[InputFile]) -> Iterator[Prediction]:
         """Yield each readable file's prediction, once its results are in the folder."""
-        for file, answer in self._predictor.adapted_to(self._sample(inputs)).answers(
-            self._decoded(inputs)
-        ):
+        predictor = self._predictor.adapted_to(self._sample(inputs))
+        for file, answer in predictor.answers(self._decoded(inputs)):
             prediction = prediction_of(file.path, answer, self._describers)
             if self._out:
                 self._out.add(prediction, answer, self._canvas(file, answer), self._describers)
+            if self._heatmaps:
+                heat = predictor.heatmap(answer)
+                self._heatmaps.add_heatmap(prediction, self._canvas(file, answer), heat)
             yield prediction
 
     def require_all_read(self) -> None:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from fedwild.tasks.metric_names import headline_named, metric_named, task_metrics
+from fedwild.tasks.metric_names import CLINICAL, headline_named, metric_named, task_metrics
 from fedwild.text import percent, table
 
 Score = dict[str, Any]
@@ -15,8 +15,14 @@ def score_lines(result: Score, has_labels: bool) -> list[str]:
     scores = list(result["domains"].items())
     scores += [("(all)", result)] * (len(scores) > 1)
     lines = _label_lines(scores) if has_labels else _metric_lines(scores)
-    if not has_labels and (by_class := result.get("by_class")):
+    if by_class := result.get("by_class"):
         lines += ["", *_class_lines(by_class)]
+    if point := result.get("decision"):
+        lines += ["", *_class_lines({" or ".join(point["positive"]): point}, "Positive")]
+    if patients := result.get("by_patient"):
+        lines += ["", *_group_lines("", {"By patient": patients})]
+    for title, groups in result.get("by_column", {}).items():
+        lines += ["", *_group_lines(title, groups)]
     if detectors := result.get("ood"):
         lines += ["", *_detector_lines(detectors, result["detector"])]
     if corrupted := result.get("corruptions"):
@@ -40,6 +46,7 @@ def _label_row(name: str, score: Score) -> list[str]:
 
 def _metric_lines(scores: list[tuple[str, Score]]) -> list[str]:
     keys = task_metrics(score["metrics"] for _, score in scores)
+    keys += ["coverage"] * any(score["metrics"]["coverage"] is not None for _, score in scores)
     cells = [["Domain", "Images", *_titles(keys), REVIEW, "Flagged"]]
     for name, score in scores:
         metrics = score["metrics"]
@@ -50,10 +57,17 @@ def _metric_lines(scores: list[tuple[str, Score]]) -> list[str]:
     return table(cells[0], cells[1:])
 
 
-def _class_lines(by_class: dict[str, Score]) -> list[str]:
-    keys = [key for key in next(iter(by_class.values())) if key != "n"]
+def _class_lines(by_class: dict[str, Score], title: str = "Class") -> list[str]:
+    first = next(iter(by_class.values()))
+    keys = list(CLINICAL) if "intervals" in first else [key for key in first if key != "n"]
     rows = [[name, row["n"], *_values(row, keys)] for name, row in by_class.items()]
-    return table(["Class", "n", *_titles(keys)], rows)
+    return table([title, "n", *_titles(keys)], rows)
+
+
+def _group_lines(title: str, groups: dict[str, Score]) -> list[str]:
+    keys = task_metrics(each["metrics"] for each in groups.values())
+    rows = [[name, each["n"], *_values(each["metrics"], keys)] for name, each in groups.items()]
+    return table([title, "n", *_titles(keys)], rows)
 
 
 def _detector_lines(detectors: dict[str, Score], in_use: str) -> list[str]:
@@ -83,4 +97,7 @@ def _titles(keys: list[str]) -> list[str]:
 
 
 def _values(metrics: Score, keys: list[str]) -> list[str]:
-    return [metric_named(key).text(metrics[key]) for key in keys]
+    """Return each value, with its 95% interval if it has one."""
+    intervals = metrics.get("intervals", {})
+    ends = {key: f" ({100 * low:.0f}-{100 * high:.0f})" for key, (low, high) in intervals.items()}
+    return [metric_named(key).text(metrics[key]) + ends.get(key, "") for key in keys]

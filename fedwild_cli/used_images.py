@@ -103,5 +103,6 @@ def _of_recalibration(notes: Notes, folder: RunFolder, earlier: UsedImages) -> U
         for site in (each for each in sites if each.name == notes["domain"]):
             (images, indices), _ = sample_of(site, earlier)
             if stamp_of_sample(digests := images.digests[indices]) == notes["data_stamp"]:
-                return UsedImages({"calibrated": digests})
+                use = "trained" if notes.get("head", {}).get("own_weight") else "calibrated"
+                return UsedImages({use: digests})
     return UsedImages(unknown=[SAMPLE])

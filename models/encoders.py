@@ -107,7 +107,7 @@ class FrozenBackbone(Backbone):
         """Return the features of images. Vectors are features that were computed earlier."""
         if inputs.ndim == 2:
             return inputs
-        with torch.no_grad():
+        with torch.set_grad_enabled(inputs.requires_grad):  # Only a heatmap needs gradients.
             features = self.loaded_encoder(inputs.device)(inputs * 2 - 1)
         # One scale for all encoders, so that one learning rate suits them.
         return functional.layer_norm(features, [self.out_channels])

@@ -14,6 +14,10 @@ from fedwild.data.scoring import read_images
 from fedwild.documents import Notes
 from fedwild.errors import FedWildError
 from fedwild.messages.channels import (
+    CASE_COUNTS,
+    DATA_PROBLEMS,
+    JOINING,
+    MASKED_CASES,
     MASKED_CONFUSION,
     NOISED_CLASSES,
     OWN_BALANCED,
@@ -25,13 +29,17 @@ from fedwild.methods.dp_statistics import DPStatisticsOptions
 from fedwild.runs.predictor import Predictor
 from fedwild.runs.summary import AgainstGuessing
 from fedwild.runs.trained_model import TrainedModel
+from fedwild.tasks.evidence import no_evidence, with_evidence
 from fedwild.tasks.samples import Sheet
+from fedwild.tasks.whole_image import WholeImageTask
 from fedwild.training.task import Task
+from fedwild.trust.decision import DECISION
 from fedwild.trust.estimates import Balanced, Estimate, balanced, noised_balanced
 from fedwild.trust.guard import Guard
 from fedwild.trust.metrics import SCORES, membership_auroc, no_ranks
 from fedwild.trust.quantiles import histogram
-from fedwild.trust.scoring import breakdown, empty_confusion, empty_trust_counts, trust_metrics
+from fedwild.trust.scoring import all_metrics, breakdown, empty_confusion, empty_trust_counts
+from server_app.shortcuts import shortcut_text, site_shortcut
 from strategies.contracts import Release, Total
 from strategies.sites.exchange import SiteRecord
 from strategies.strategy import FedWildStrategy
@@ -39,6 +47,7 @@ from strategies.strategy import FedWildStrategy
 TELLING_AUROC = 0.62
 
 ANSWERS = ("right", "wrong")
+JOINING_FIGURES = ("alone", "shared", "joined", "low", "high")
 
 
 class Scoreboard:
@@ -59,7 +68,16 @@ class Scoreboard:
                 key: torch.zeros(len(task.classes), dtype=torch.float64) for key in ANSWERS
             },
             OWN_BALANCED.name: scalars(percent=0, classes=0, is_better=0),
+            DATA_PROBLEMS.name: scalars(images=0, likely_wrong=0, near_duplicates=0, outliers=0),
         }
+        self.expected = dict(self.template)
+        """The layout of a reply, with the channels that are not simply added up."""
+        if isinstance(task, WholeImageTask):
+            none = task.no_truths()
+            metrics = task.resampled(none, none, none.new_zeros(0, 0))
+            figures = {name: none.new_zeros(len(JOINING_FIGURES)) for name in metrics}
+            self.expected |= no_evidence(task, config.report.by)
+            self.expected[JOINING.name] = scalars(own_weight=0) | figures
 
     def validation(self, sites: list[SiteRecord]) -> dict[str, float | None]:
         """Return the metrics on the sites' validation images."""
@@ -72,7 +90,7 @@ class Scoreboard:
         score: Notes = {
             "seen": not all(site.held_out for site in sites),
             "n": self._task.support(metric_state),
-            "metrics": self._task.metrics(metric_state) | trust_metrics(trust),
+            "metrics": all_metrics(self._task, metric_state, trust),
         }
         answered = {site.name for site in sites} & self.replies.keys()
         if not score["n"]:
@@ -84,12 +102,29 @@ class Scoreboard:
         if by_class := self._task.by_class(metric_state):
             score["by_class"] = by_class
         is_summed = answered and answered == {site.name for site in self.masked.sites}
-        confusion = self.masked.sums[MASKED_CONFUSION.name] if is_summed else total["confusion"]
+        masked = self.masked.sums if is_summed else {}
+        confusion = masked.get(MASKED_CONFUSION.name) or total["confusion"]
         score |= breakdown(trust, confusion, self._classes)
+        replies = [self.replies[name] for name in sorted(answered)]
+        if isinstance(self._task, WholeImageTask):
+            counts = [{CASE_COUNTS.name: masked[MASKED_CASES.name]}] if masked else replies
+            by, matrix = self._config.report.by, confusion["counts"].round()
+            score = with_evidence(score, self._task, counts, by, matrix)
+        if (problems := total[DATA_PROBLEMS.name])["images"]:
+            score[DATA_PROBLEMS.name] = {k: round(float(each)) for k, each in problems.items()}
         if self._has_labels:
-            replies = [self.replies[name] for name in sorted(answered)]
             self._add_balanced(score, replies, self._noise(sites))
         return score
+
+    def joining(self, site: SiteRecord) -> Notes:
+        """Return the site's `alone` and `joined`, and all that it said of them."""
+        if not (told := dict(self.replies.get(site.name, {}).get(JOINING.name, {}))):
+            return {"alone": None, "joined": None}
+        weight = float(told.pop("own_weight"))
+        metrics = {k: dict(zip(JOINING_FIGURES, v.tolist(), strict=True)) for k, v in told.items()}
+        headline = metrics[self._task.headline]
+        whole = {"own_weight": weight, "metrics": metrics}
+        return {"alone": headline["alone"], "joined": headline["joined"], JOINING.name: whole}
 
     def _noise(self, sites: list[SiteRecord]) -> float:
         """Return the most noise that any of the sites adds to a count."""
@@ -137,8 +172,9 @@ class Scoreboard:
     def _total(self, sites: list[SiteRecord]) -> Payload:
         total = {name: dict(channel) for name, channel in self.template.items()}
         for site in sites:
-            for name, channel in self.replies.get(site.name, {}).items():
-                add_into(total[name], channel)
+            reply = self.replies.get(site.name, {})
+            for name in reply.keys() & total.keys():
+                add_into(total[name], reply[name])
         return total
 
 
@@ -149,9 +185,9 @@ def evaluate_at_sites(
     federation = strategy.federation
     config, members = federation.config, federation.registry.everyone()
     board = Scoreboard(federation.task, config)
-    if MASKED_CONFUSION.name in config.channels():
-        board.masked = _masked_confusion(strategy, release, board.template["confusion"])
-    expected = {name: each for name, each in board.template.items() if name in config.channels()}
+    if MASKED_CASES.name in config.channels():
+        board.masked = _masked_counts(strategy, release, board.expected)
+    expected = {name: each for name, each in board.expected.items() if name in config.channels()}
     if SAMPLES in config.channels():
         expected[SAMPLES] = Sheet.of(config).empty()
     board.replies = federation.each(strategy.evaluation(release, expected), members)
@@ -161,19 +197,9 @@ def evaluate_at_sites(
             "No site could score the model. Mend the cause above, then use --resume."
         )
     scores = {name: board.score(sites) for name, sites in _by_domain(members)}
-    for name, score in scores.items():
-        if left_out := score.get("left_out"):
-            federation.warn(
-                f"{name}: {left_out} test images are of classes that no site trained on."
-            )
     membership = board.membership()
-    for name, auroc in membership["membership_auroc"].items():
-        if auroc is not None and auroc - membership["membership_error"][name] > TELLING_AUROC:
-            federation.warn(
-                f"The model's {name} tells its training images from others with an AUROC of "
-                f"{auroc:.2f}, where 0.5 is chance. Whoever gets the model can guess whether an "
-                "image was trained on. Add images, or use recipe=private."
-            )
+    for warning in _warnings(config, scores, membership):
+        federation.warn(warning)
     unseen = [site for site in members if not scores[site.domain or site.name]["seen"]]
     findings = {
         "domains": scores,
@@ -182,23 +208,53 @@ def evaluate_at_sites(
         "validation": board.validation(members),
         "privacy": membership,
         "guard": Guard.of(config, release.guard).describe(),
-        "site_metrics": {site.name: board.score([site]) for site in members},
+        "site_metrics": {
+            site.name: board.score([site]) | ({} if site.held_out else board.joining(site))
+            for site in members
+        },
     }
+    if config.decision.positive and "threshold" in (point := findings["guard"].get(DECISION, {})):
+        findings[DECISION] = {"positive": config.decision.positive, **point}
+    if found := site_shortcut({k: each for k, each in scores.items() if each["seen"]}):
+        findings["site_shortcut"] = found
+        federation.warn(shortcut_text(found))
     return findings, samples
 
 
-def _masked_confusion(strategy: FedWildStrategy, release: Release, empty: Channel) -> Total:
-    """Return the training sites' confusion matrix as a secure sum. The run can do without it."""
-    federation, query = (
+def _warnings(config: Config, scores: Notes, membership: Notes) -> Iterator[str]:
+    for name, score in scores.items():
+        if left_out := score.get("left_out"):
+            yield f"{name}: {left_out} test images are of classes that no site trained on."
+    for title in config.report.by:
+        if not any(title in score.get("by_column", ()) for score in scores.values()):
+            yield (
+                f"There are no figures by '{title}': at no site did one of its values have test "
+                "patients enough for min_images. A deployed site must also list the column under "
+                "report_by in its policy."
+            )
+    for name, auroc in membership["membership_auroc"].items():
+        if auroc is not None and auroc - membership["membership_error"][name] > TELLING_AUROC:
+            yield (
+                f"The model's {name} tells its training images from others with an AUROC of "
+                f"{auroc:.2f}, where 0.5 is chance. Whoever gets the model can guess whether an "
+                "image was trained on. Add images, or use recipe=private."
+            )
+
+
+def _masked_counts(strategy: FedWildStrategy, release: Release, layout: Payload) -> Total:
+    """Return the training sites' counts by class as a secure sum. The run can do without them."""
+    federation, like = (
         strategy.federation,
-        strategy.evaluation(release, {MASKED_CONFUSION.name: empty}),
+        {MASKED_CONFUSION: "confusion", MASKED_CASES: CASE_COUNTS.name},
     )
+    expected = {s.name: layout[name] for s, name in like.items() if s.name in federation.channels()}
+    query = strategy.evaluation(release, expected)
     try:
         return federation.total(replace(query, step=MASKED_CONFUSION.step), federation.members())
     except FedWildError:
         federation.warn(
             f"There are no results by class: too few sites completed the secure sum of "
-            f"'{MASKED_CONFUSION.name}'. A policy that lists channels must name it."
+            f"{' and '.join(map(repr, expected))}. A policy that lists channels must name that."
         )
         return Total({}, [])
 

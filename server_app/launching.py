@@ -64,7 +64,7 @@ def config_for(overrides: Sequence[str], base: Config | None = None) -> Config:
         base = _inherited(_parent_config(given["start_from"]), given)
     config = compose_config(overrides, base and base.without_engine())
     if config.start_from is None:
-        return config
+        return with_task_of_data(config, overrides) if base is None else config
     data = config.data
     if data.seed is None:
         # Another seed or rule would deal the parent's training images out for testing.
@@ -74,6 +74,18 @@ def config_for(overrides: Sequence[str], base: Config | None = None) -> Config:
         data = data.model_copy(update={"seed": before.data_seed, **rules})
     parent = RunFolder(Path(config.start_from))
     return config.model_copy(update={"start_from": str(parent.path), "data": data})
+
+
+def with_task_of_data(config: Config, overrides: Sequence[str]) -> Config:
+    """Return the config that the overrides make for the task that their data shows."""
+    if "task" in parse_overrides(overrides) or config.task != "classification":
+        return config
+    if config.data.path is None:
+        return config
+    from fedwild.tasks.recognition import task_of
+
+    task = task_of(config.data.path, config.data)
+    return config if task == config.task else compose_config([f"task={task}", *overrides])
 
 
 def _require_named(path: Path, settings: dict[str, Any], given: dict[str, Any]) -> None:

@@ -22,6 +22,7 @@ from fedwild.runs.folder import RunFolder
 from fedwild.runs.summary import Summary
 from fedwild.runs.trained_model import TrainedModel
 from fedwild.tasks.metric_names import headline_named
+from fedwild.tasks.whole_image import YesNoTask
 from fedwild.text import counted, duration, percent
 from server_app.checkpoint import Checkpoint
 from server_app.evaluation import evaluate_at_sites, flag_foreign_inputs
@@ -200,6 +201,8 @@ class Run:
         if not federation.is_simulated:
             self.reporter.progress("Waiting for sites to join.")
         federation.gather()
+        if isinstance(task := federation.task, YesNoTask):
+            task.members(self.config)  # A positive that no site has is refused before any work.
         self.reporter.progress(sites_text(federation.everyone(), self.config))
         advice = too_few_steps(federation.members(), self.config)
         if advice and not (self.config.start_from or self.config.providers(Trait.SOLVES_HEAD)):

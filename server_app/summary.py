@@ -22,6 +22,7 @@ from fedwild.tasks.metric_names import by_target, main_metrics, metric_named
 from fedwild.text import percent, table
 from models.pruning import count_parameters, narrow_widths
 from server_app.report.quality import quality_lines
+from server_app.report.sections.own_sites import joining_text
 from server_app.scenarios import scenario_findings, scenario_remarks
 from strategies.sites.federation import SiteFederation
 
@@ -206,7 +207,8 @@ def result_lines(summary: Summary) -> list[str]:
     if (targets := target_table(summary)).rows:
         lines += [*table(*targets), ""]
     lines += [*table(*domain_table(summary)), ""]
-    return [*lines, *closing, ""] if (closing := quality_lines(summary)) else lines
+    closing = [*filter(None, [joining_text(summary)]), *quality_lines(summary)]
+    return [*lines, *closing, ""] if closing else lines
 
 
 def _shift_remarks(shift: Notes) -> Iterator[str]:
@@ -248,6 +250,7 @@ def _privacy(
     only_dp = config.providers(Trait.NOISES_STATISTICS)
     was_sent = {SAMPLES: bool(sent_samples), "classes": bool(federation.registry.classes)}
     was_sent["left_out_scores"] = not config.providers(Trait.MASKS_SUMS)
+    was_sent["value_sums"] = bool(config.rounds)
     specs = {spec.name: spec for spec in [*earlier, *channels_used(config)]}
     about_records = [
         name

@@ -10,6 +10,7 @@ from fedwild.messages.protocol import Participant
 from fedwild.messages.updates import UpdateSum
 from fedwild.messages.wire import Channel, Payload
 from fedwild.model_spec import ModelSpec
+from fedwild.training.task import Task
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,8 @@ class Release:
     """Further models, by name, which are sent to the sites and stored with the run."""
     left_out: dict[str, Payload] = field(default_factory=dict)
     """For each site, what lets it score all its images with weights that never saw them."""
+    joining: dict[str, Channel] = field(default_factory=dict)
+    """For each site, what it needs to compare the model with a head of its own."""
 
     def to_calibrate(self, site: Participant) -> Payload:
         """Return the weights whose answers at a site stand for those on new images."""
@@ -87,6 +90,9 @@ class Federation(Protocol):
 
     @property
     def model_spec(self) -> ModelSpec: ...
+
+    @property
+    def task(self) -> Task[Any]: ...
 
     @property
     def is_simulated(self) -> bool: ...

@@ -15,6 +15,7 @@ from torch import nn
 from fedwild.config.schema import MethodOptions, Trait
 from fedwild.documents import Notes
 from fedwild.errors import FedWildError, InputError
+from fedwild.messages.channels import JOINING
 from fedwild.messages.protocol import Participant
 from fedwild.messages.wire import Channel, Payload, nest, weights_of
 from fedwild.seeding import derive_seed
@@ -214,7 +215,9 @@ class FedWildStrategy(Strategy):
 
         def model_for(site: Participant) -> Payload:
             if config.holds_full_model(site.level):
-                return {"weights": release.weights, **release.guard, **others}
+                own = release.joining.get(site.name) if JOINING.name in expect else None
+                joining = {JOINING.name: own} if own else {}
+                return {"weights": release.weights, **release.guard, **others, **joining}
             return {"weights": self.aggregation.recover.outgoing(release.weights, site)}
 
         return Query("evaluate", expect, model_for)

@@ -11,14 +11,17 @@ from fedwild.data.contract import Examples
 from fedwild.messages.protocol import LEFT_OUT
 from fedwild.messages.wire import Channel, Payload, add_into
 from fedwild.methods.calibration import CalibrationOptions
+from fedwild.tasks.whole_image import WholeImageTask
 from fedwild.trust.calibration import (
     calibration_counts,
     no_counts,
     sendable_rows,
     threshold_channels,
 )
+from fedwild.trust.decision import DECISION
 from fedwild.trust.guard import Guard
 from fedwild.trust.readings import Probe
+from fedwild.trust.scoring import score
 
 
 class CalibrationClient(ClientMethod[CalibrationOptions]):
@@ -28,33 +31,45 @@ class CalibrationClient(ClientMethod[CalibrationOptions]):
         return {"calibration.count": self._count}
 
     def fit_guard(self, probe: Probe, guard: Payload) -> Payload:
-        counts = self._counts(probe, guard, [self.context.all_images("calibration")])
-        return threshold_channels(counts, self.options, self.context.site.warn)
+        context, task, warn = self.context, self.context.task, self.context.site.warn
+        counts = self._counts([(probe, context.all_images("calibration"))], guard, least=1)
+        channels = threshold_channels(counts, self.options, warn)
+        if isinstance(task, WholeImageTask):
+            decision = task.decision_channel(counts, context.config, warn)
+            channels |= {DECISION: decision} if decision else {}
+        return channels
 
     def _count(self) -> Payload:
-        context = self.context
+        context, least = self.context, self.context.min_images
         splits = [context.all_images("calibration")]
         splits += [context.all_images("val")] * context.lends_validation
-        splits *= sum(map(len, splits)) >= context.min_images
+        splits *= sum(map(len, splits)) >= least
         probe = Probe(context.model())
-        counts = self._counts(probe, context.inbox, splits)
+        counts = self._counts([(probe, each) for each in splits], context.inbox, least)
         if LEFT_OUT in context.inbox:
             # The detector has seen the training images, but these weights have not.
-            counts["conformal"] = torch.zeros_like(counts["conformal"])
-            for model, images in left_out(context):
-                unseen = self._counts(Probe(model), context.inbox, [images])
-                counts["conformal"] += unseen["conformal"]
+            unseen = [(Probe(model), images) for model, images in left_out(context)]
+            of_detector = {name: counts[name] for name in ("ood", "semantic")}
+            counts = self._counts(unseen, context.inbox, least) | of_detector
         # A site that keeps its results by class to itself does not show its classes here either.
         confusion = context.config.channels().get("confusion")
         by_class = confusion is not None and context.site.policy.permits(confusion)
-        counts["conformal"] = sendable_rows(counts["conformal"], context.min_images, by_class)
+        counts["conformal"] = sendable_rows(counts["conformal"], least, by_class)
+        if confusion is not None and not by_class and "questions" in counts:
+            counts["questions"] = torch.zeros_like(counts["questions"])
         return {"histograms": counts}
 
-    def _counts(self, probe: Probe, channels: Payload, splits: list[Examples]) -> Channel:
-        context, guard = self.context, Guard.of(self.context.config, channels)
-        has_labels = Need.LABELS in context.config.task_options.meets()
+    def _counts(
+        self, parts: list[tuple[Probe, Examples]], channels: Payload, least: int
+    ) -> Channel:
+        context, task = self.context, self.context.task
+        guard, has_labels = Guard.of(context.config, channels), Need.LABELS in task.options.meets()
         counts = no_counts(len(context.request.classes) * has_labels)
-        for images in splits:
-            read = probe.read_labelled(context.task, context.as_inputs(images))
-            add_into(counts, calibration_counts(guard, *read))
-        return counts
+        scored = [score(probe, guard, task, context.as_inputs(images)) for probe, images in parts]
+        for each in scored:
+            add_into(counts, calibration_counts(guard, each.reading, each.labels))
+        if not isinstance(task, WholeImageTask):
+            return counts
+        scores = torch.cat([task.no_truths().float(), *(each.scores for each in scored)])
+        truths = torch.cat([task.no_truths(), *(task.truths(images) for _, images in parts)])
+        return counts | task.decision_counts(scores, truths, context.config, least)

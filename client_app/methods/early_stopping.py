@@ -1,13 +1,16 @@
-"""Counts the shared model's right answers on the validation images."""
+"""Scores the shared model on the validation images."""
 
 from collections.abc import Callable
+from typing import cast
 
 import torch
 
 from client_app.context import ClientMethod
+from fedwild.config.schema import Need
 from fedwild.messages.wire import Payload
 from fedwild.methods.early_stopping import STEP, EarlyStoppingOptions
-from fedwild.training.task import infer
+from fedwild.tasks.whole_image import WholeImageTask
+from fedwild.training.task import forwards
 
 
 class EarlyStoppingClient(ClientMethod[EarlyStoppingOptions]):
@@ -20,8 +23,12 @@ class EarlyStoppingClient(ClientMethod[EarlyStoppingOptions]):
 
     def _score(self) -> Payload:
         context = self.context
-        images = context.as_inputs(context.all_images("val"))
-        _, logits, labels, _ = infer(context.model(), context.task, images)
-        of_class = torch.nn.functional.one_hot(labels, logits.shape[1]).double()
-        right = (logits.argmax(dim=1) == labels).double() @ of_class
-        return {"validation": {"images": of_class.sum(dim=0), "right": right}}
+        task, has_labels = (
+            cast(WholeImageTask, context.task),
+            Need.LABELS in context.task.options.meets(),
+        )
+        # Counts of right answers may leave however few the images are.
+        images = context.all_images("val") if has_labels else context.images("val")
+        answers = forwards(context.model(), task, context.as_inputs(images))
+        outputs = torch.cat([task.no_truths(), *(forward.outputs.cpu() for forward, _ in answers)])
+        return {"validation": task.solver.scores(outputs, task.truths(images), context.min_images)}

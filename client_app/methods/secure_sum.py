@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from client_app.context import ClientMethod, client_methods
-from client_app.evaluation import confusion_to_mask
+from client_app.evaluation import counts_to_mask
 from fedwild.config.schema import Trait
 from fedwild.errors import Refusal
 from fedwild.levels import FULL_LEVEL, PRUNING_RATIOS
@@ -31,7 +31,7 @@ class SecureSumClient(ClientMethod[SecureSumOptions]):
         context = self.context
         return {
             REVEAL_STEP: self._reveal,
-            MASKED_CONFUSION.step: lambda: confusion_to_mask(context, client_methods(context)),
+            MASKED_CONFUSION.step: lambda: counts_to_mask(context, client_methods(context)),
         }
 
     def conceal(self, reply: Payload) -> tuple[Payload, set[str]]:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol, Self
 from pydantic import Field, PositiveInt
 
 from fedwild.config.sections import (
+    DecisionOptions,
     ModelOptions,
     PrivacyOptions,
     ReportOptions,
@@ -35,13 +36,18 @@ from fedwild.discovery import (
 from fedwild.errors import InputError
 from fedwild.levels import FULL_LEVEL
 from fedwild.messages.channels import (
+    CASE_COUNTS,
     CORE_CHANNELS,
+    DATA_PROBLEMS,
     FINGERPRINT,
+    MASKED_CASES,
     MASKED_CONFUSION,
     NOISED_CLASSES,
     OWN_BALANCED,
+    PATIENT_COUNTS,
     SAMPLES,
     SHARED_METRICS,
+    SUBGROUP_COUNTS,
     ChannelSpec,
 )
 from fedwild.messages.protocol import Name, Participant
@@ -60,6 +66,8 @@ class Need(Enum):
     """What a method may need of a task. The value says why it cannot do without."""
 
     LABELS = "it needs one class for each example"
+    WHOLE_IMAGE = "it needs a class, findings or a number for the whole image"
+    NUMBER = "it needs a number for each image"
     IMAGES = "it works on images"
     RESTYLING = "it changes colours, which needs an image whose target does not depend on them"
     PLAIN_LOSS = "it needs a loss that follows from the forward pass on one example alone"
@@ -359,6 +367,7 @@ class Config(Options):
     sites: SitesOptions = SitesOptions()
     round: RoundOptions = RoundOptions()
     privacy: PrivacyOptions = PrivacyOptions()
+    decision: DecisionOptions = DecisionOptions()
     report: ReportOptions = ReportOptions()
     task_options: TaskOptions = Field(
         default_factory=lambda: task_options_type("classification")(), exclude=True
@@ -477,12 +486,25 @@ class Config(Options):
             specs.append(FINGERPRINT)
         if any(own & {Trait.PERSONALISES, Trait.ADAPTS} for own in traits.values()):
             specs.append(SHARED_METRICS)
-        if Need.LABELS in self.task_options.meets():
-            if any(Trait.NOISES_STATISTICS in own for own in traits.values()):
-                specs.append(NOISED_CLASSES)
-            elif any(Trait.MASKS_SUMS in own for own in traits.values()):
-                specs += [MASKED_CONFUSION, OWN_BALANCED]
+        specs += self._of_evidence(set().union(*traits.values()))
         return traits, {spec.name: spec for spec in specs}
+
+    def _of_evidence(self, traits: set[Trait]) -> list[ChannelSpec]:
+        """Return the channels that say how the final model does, as far as protections allow."""
+        meets = self.task_options.meets()
+        if Need.WHOLE_IMAGE not in meets:
+            return []
+        if Trait.NOISES_STATISTICS in traits:
+            return [NOISED_CLASSES] * (Need.LABELS in meets)
+        if Trait.MASKS_SUMS in traits:
+            by_class = [MASKED_CONFUSION, OWN_BALANCED] * (Need.LABELS in meets)
+            return [*by_class, MASKED_CASES, DATA_PROBLEMS]
+        return [
+            CASE_COUNTS,
+            PATIENT_COUNTS,
+            *[SUBGROUP_COUNTS] * bool(self.report.by),
+            DATA_PROBLEMS,
+        ]
 
     def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
         """Return a changed copy, which works out its own `declarations`."""

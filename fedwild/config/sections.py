@@ -2,9 +2,9 @@
 
 import math
 from pathlib import PurePath
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt
 
 from fedwild.levels import FULL_LEVEL, PRUNING_RATIOS, Level
 from fedwild.options import Options
@@ -209,9 +209,45 @@ class RoundOptions(Options):
     )
 
 
+def _as_names(value: object) -> object:
+    """One name needs no brackets, and a class may be called 1."""
+    names = value if isinstance(value, list | tuple) else [] if value is None else [value]
+    return [str(each) if isinstance(each, int | float) else each for each in names]
+
+
+Names = Annotated[list[Annotated[str, Field(min_length=1)]], BeforeValidator(_as_names)]
+
+
+class DecisionOptions(Options):
+    """`decision.*`: the operating point."""
+
+    positive: Names = Field(
+        default=[],
+        description="The class or finding, or several, that an image is called positive for. "
+        "Unset: no operating point.",
+    )
+    sensitivity: float | None = Field(
+        default=None,
+        gt=0,
+        lt=1,
+        description="The share of positive images to find. Unset: 0.9. Without `positive`, it "
+        "sets each finding's own threshold under `task=multilabel`.",
+    )
+
+    @property
+    def sensitivity_or_default(self) -> float:
+        return self.sensitivity or 0.9
+
+
 class ReportOptions(Options):
     """`report.*`"""
 
+    by: Names = Field(
+        default=[],
+        max_length=8,
+        description="Columns of the data's table, such as `[sex,scanner]`, by whose values the "
+        "figures are given too. A deployed site must list them under `report_by`.",
+    )
     samples: int = Field(
         default=4,
         ge=0,

@@ -14,6 +14,10 @@ list, or NO_CLASS. With S for `data.image_size`, and n for a length that may dif
                                       person's head size, or 0 if that is unknown
     pixel_classes  int16   (S, S)
     identity       int64   (2,)       numbers for the person and for the camera (0: unknown)
+    finding_classes  int16 (n,)       the findings that the image shows
+    absent_classes   int16 (n,)       those that it is known not to show
+    lists_all      bool    (1,)       it shows none but `finding_classes`
+    value          float64 (1,)       a number for the whole image, such as an age
     depth, normals, ...  float16 (S, S, channels), NaN where unknown; see `MAP_CHANNELS`
 """
 
@@ -46,7 +50,8 @@ def holds_classes(name: str) -> bool:
 
 def classes_present(annotations: Annotations) -> NDArray[np.int16]:
     """Return, sorted, the classes that occur in one image's annotations."""
-    found = [np.unique(each) for name, each in annotations.items() if holds_classes(name)]
+    shown = annotations.keys() - {"absent_classes"}
+    found = [np.unique(annotations[name]) for name in shown if holds_classes(name)]
     present = np.unique(np.concatenate([np.empty(0, np.int16), *found]))
     return present[present != NO_CLASS].astype(np.int16)
 

@@ -116,7 +116,7 @@ def _by_attributes(
     site draws its own mix of the next attribute, with concentrations in proportion to how common
     the values are. A combination of values is assigned by the product of the draws along its path.
     """
-    values = [tuple(entry.attributes[column] for column in columns) for entry in images.entries]
+    values = [tuple(class_key(entry.attributes[at]) for at in columns) for entry in images.entries]
     leaves = sorted(set(values))
     tops = sorted({leaf[:1] for leaf in leaves})
     taste = dict(zip(tops, rng.dirichlet(np.full(sites, alpha), size=len(tops)), strict=True))

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -16,7 +16,7 @@ from fedwild.data.cache import PRESENT, CachedImages, cached_images, short_hash
 from fedwild.data.classes import class_key, distinct_names, means_no_label
 from fedwild.data.contract import Examples, Split
 from fedwild.data.files import MISSING, Files
-from fedwild.data.groups import with_groups
+from fedwild.data.groups import title_key, with_groups
 from fedwild.data.listing import Domain, Entry, Problem, some_of
 from fedwild.data.options import DataOptions
 from fedwild.data.raster import Remark
@@ -41,6 +41,8 @@ class DomainImages:
     cache: CachedImages
     damaged: list[Problem]
     labels_images: bool = True
+    attributes: tuple[str, ...] = ()
+    """The titles of the entries' `attributes`."""
 
     def __len__(self) -> int:
         return len(self.entries)
@@ -109,6 +111,7 @@ def decode_domain(
         cache=cache,
         damaged=[Problem(entries[row].path, why) for row, why in cache.problems.items()],
         labels_images=reader.labels_images,
+        attributes=domain.attributes,
     )
 
 
@@ -218,12 +221,33 @@ class CachedExamples:
             batch[sources == source] = images.pixels(within[sources == source])
         return batch
 
+    def entries(self) -> list[Entry]:
+        """Return what the source says of each image."""
+        return [own.entries[index] for own, index in self._places()]
+
     def units(self) -> NDArray[np.uint64]:
         """Return a hash for each image, which a patient's or another group's images share."""
-        places = zip(self._sources.tolist(), self._indices.tolist(), strict=True)
-        found = ((self._domains[source], index) for source, index in places)
-        keys = (own.entries[index].group or int(own.digests[index]) for own, index in found)
+        keys = (
+            own.entries[index].group or int(own.digests[index]) for own, index in self._places()
+        )
         return np.fromiter((short_hash("fold", key) for key in keys), np.uint64)
+
+    def column(self, title: str) -> list[str]:
+        """Return each image's cell in a column of its table, or '' if that has no such column."""
+
+        def cell(own: DomainImages, index: int) -> str:
+            keys, cells = [*map(title_key, own.attributes)], own.entries[index].attributes
+            return (
+                cells[keys.index(title_key(title))]
+                if title and title_key(title) in keys and cells
+                else ""
+            )
+
+        return [cell(own, index) for own, index in self._places()]
+
+    def _places(self) -> Iterator[tuple[DomainImages, int]]:
+        places = zip(self._sources.tolist(), self._indices.tolist(), strict=True)
+        return ((self._domains[source], index) for source, index in places)
 
     def sizes(self, indices: Indices) -> NDArray[np.int64]:
         """Return the width and height of each of these images before it was resized."""

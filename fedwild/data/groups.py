@@ -3,7 +3,7 @@
 import posixpath
 import re
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -61,6 +61,7 @@ _AUGMENTED = (
 )
 
 
+@lru_cache(maxsize=1024)
 def title_key(title: str) -> str:
     """Return what is equal for all spellings of a title."""
     return re.sub(r"[\W_]", "", class_key(title))

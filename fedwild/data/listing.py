@@ -2,12 +2,14 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from fedwild.data.classes import class_key
 from fedwild.data.contract import Split
 from fedwild.data.files import Files
 
+LabelKind = Literal["class", "text", "findings", "number"]
+"""What a table's labels are read as. The last two go in an entry's `details`."""
 _SPLIT_NAMES: dict[str, Split] = {
     "train": "train",
     "training": "train",
@@ -52,6 +54,8 @@ class Domain:
     name: str
     entries: list[Entry] = field(default_factory=list)
     classes: set[str] = field(default_factory=set)
+    attributes: tuple[str, ...] = ()
+    """As the listing's."""
 
 
 @dataclass
@@ -69,11 +73,13 @@ class Listing:
     notes: list[str] = field(default_factory=list)
     settings_used: set[str] = field(default_factory=set)
     """Those of `OF_TABLES` that some table was read by."""
+    label_title: str = ""
+    """The title of the column that gave the labels, if one did."""
 
     def domain(self, name: str) -> Domain:
         """Return the domain of this name, adding it if it is new."""
         if name not in self.domains:
-            self.domains[name] = Domain(name)
+            self.domains[name] = Domain(name, attributes=self.attributes)
         return self.domains[name]
 
     def find(self, name: str) -> Domain | None:

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from fedwild.data.cache import build_once
 from fedwild.data.domain import DomainImages, Indices
 from fedwild.data.groups import NEAR_DUPLICATES
+from fedwild.data.listing import Entry
 from fedwild.data.options import DataOptions
 
 _FEW, MOST_IN_A_SET = 5, 32
@@ -63,6 +64,25 @@ def with_near_duplicates(
     for index, leader in zip(free[in_a_set], digests[leaders[copy_of[in_a_set]]], strict=True):
         entries[index] = entries[index]._replace(group=str(leader), grouped_by=NEAR_DUPLICATES)
     return replace(images, entries=entries)
+
+
+def sets_among(
+    images: DomainImages, indices: Indices, options: DataOptions, cache_dir: Path
+) -> list[list[Entry]]:
+    """Return the sets of copies and near-duplicates among some images, whatever their groups."""
+    own = replace(
+        images,
+        entries=[images.entries[at]._replace(group="") for at in indices.tolist()],
+        labels=images.labels[indices],
+        digests=images.digests[indices],
+        rows=images.rows[indices],
+    )
+    searching = options.model_copy(update={"near_duplicates": True, "split_rule": "hashed"})
+    sets: dict[str, list[Entry]] = {}
+    found = with_near_duplicates(own, searching, cache_dir).entries
+    for entry, digest in zip(found, own.digests.tolist(), strict=True):
+        sets.setdefault(entry.group or str(digest), []).append(entry)
+    return [members for members in sets.values() if len(members) > 1]
 
 
 def find_sets(

@@ -62,6 +62,9 @@ class _Reader(Protocol):
     @property
     def labels_images(self) -> bool: ...
 
+    @property
+    def describes_whole_images(self) -> bool: ...
+
 
 class DataOptions(Options):
     """Which images to use, how to decode them, and how to divide them."""
@@ -89,7 +92,7 @@ class DataOptions(Options):
     )
     aspect: Literal["keep", "stretch"] = Field(
         default="keep",
-        description="Where a whole image has one label, `keep` centres it on black in its own "
+        description="Where labels are about the whole image, `keep` centres it on black in its own "
         "proportions. Other tasks always stretch it, with its annotations.",
     )
     bands: tuple[PositiveInt, ...] | None = Field(
@@ -191,7 +194,9 @@ class DataOptions(Options):
         "`images/{case}_{view}`. Unset: told from its title.",
     )
     label_column: str | None = Field(
-        default=None, description="A table's column of classes. Unset: told from its title."
+        default=None,
+        description="A table's column of labels, or its columns of findings as `[a,b]`. Unset: "
+        "told from the titles.",
     )
     domain_column: str | None = Field(
         default=None, description="A table's column of domains, or `none`. Unset: `domain`."
@@ -255,6 +260,7 @@ class DataOptions(Options):
         """Return what that reader makes of each file. Without one, images are stretched."""
         if reader and reader.reads_points:
             return InputSpec((self.image_size**2,))
+        is_whole = reader is not None and (reader.labels_images or reader.describes_whole_images)
         return InputSpec(
             (self.image_size,) * 2,
             channels=max(3, len(self.bands or ())),
@@ -262,7 +268,7 @@ class DataOptions(Options):
             bands=self.bands,
             intensity=self.intensity,
             intensity_range=self.intensity_range,
-            keeps_aspect=self.aspect == "keep" and bool(reader and reader.labels_images),
+            keeps_aspect=self.aspect == "keep" and is_whole,
         )
 
     def for_sites(self) -> Self:

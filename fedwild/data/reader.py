@@ -22,6 +22,8 @@ class Reader:
     """What to put under a domain's folder, for messages."""
     labels_images: ClassVar[bool] = False
     """Each example has one class, its entry's `label`. Otherwise classes are in annotations."""
+    describes_whole_images: ClassVar[bool] = False
+    """Its annotations say nothing of places, so an image can keep its proportions."""
     reads_points: ClassVar[bool] = False
     """Its examples are point clouds, and not images."""
 

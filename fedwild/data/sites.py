@@ -38,6 +38,8 @@ class Simulation:
     warnings: list[str]
     server: SiteData | None = None
     """The labelled images that the server holds, if any."""
+    columns: tuple[str, ...] = ()
+    """The titles of its table's columns that have no role."""
 
     def site(self, name: str) -> SiteData:
         """Return the site of this name."""
@@ -92,7 +94,7 @@ def simulate(options: DataOptions, seed: int, reader: Reader) -> Simulation:
         warnings.append(
             findings.Finding(f"Left out for having no training image: {some_of(idle, 8)}.")
         )
-    return Simulation(list(sites), warnings, server)
+    return Simulation(list(sites), warnings, server, listing.attributes)
 
 
 def local_site(

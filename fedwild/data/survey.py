@@ -39,6 +39,9 @@ def contents_of(images: DomainImages, classes: Sequence[str]) -> Contents:
         contents["joints_marked"] = _by_name(images, marked, classes)
     if "identity" in held:
         contents |= _people(images)
+    if "value" in held:
+        values = [float(each["value"][0]) for each in _annotations(images)]
+        contents["maps"] = {"value": {"min": min(values), "max": max(values), "known_share": 1.0}}
     if maps := [name for name in MAP_CHANNELS if name in held]:
         contents["maps"] = {name: _values(images, name) for name in maps}
     return contents

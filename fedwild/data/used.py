@@ -3,8 +3,6 @@
 A digest tells anyone who has an image whether it was used, so records stay in a site's state.
 """
 
-import csv
-import io
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -20,7 +18,7 @@ from fedwild.data.contract import SiteData, Split
 from fedwild.data.domain import DomainImages, Indices, Site
 from fedwild.errors import InputError
 from fedwild.storage import write_atomically
-from fedwild.text import as_cell
+from fedwild.text import as_csv
 
 FORMAT = 1
 FOLDER = "used"
@@ -103,16 +101,13 @@ def record_use(state: Path, run: str, data: SiteData) -> None:
 
 def _list_of(site: Site) -> bytes:
     """Return a table of the site's images and their splits, for its own staff."""
-    text = io.StringIO()
     rows = [
         [entry.path, entry.label, split, entry.group, entry.grouped_by]
         for split, portions in site.portions.items()
         for images, indices in portions
         for entry in map(images.entries.__getitem__, indices.tolist())
     ]
-    header = ["path", "label", "split", "group", "grouped_by"]
-    csv.writer(text).writerows([header, *(map(as_cell, row) for row in sorted(rows))])
-    return text.getvalue().encode("utf-8-sig")
+    return as_csv(["path", "label", "split", "group", "grouped_by"], sorted(rows))
 
 
 def recorded_use(states: Iterable[Path], run: str) -> tuple[UsedImages, set[str]]:

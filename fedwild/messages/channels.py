@@ -130,6 +130,46 @@ MASKED_CONFUSION = ChannelSpec(
     summed=True,
     counts=("*",),
 )
+_CASES = (
+    "counts and sums of the final model's answers on the test {examples}, such as histograms of "
+    "each class's probability; in wide bands for a class of few {examples}"
+)
+CASE_COUNTS = ChannelSpec(
+    "case_counts", _CASES.format(examples="images"), "evaluate", optional=True, counts=("*",)
+)
+PATIENT_COUNTS = ChannelSpec(
+    "patient_counts", _CASES.format(examples="patients"), "evaluate", optional=True, counts=("*",)
+)
+SUBGROUP_COUNTS = ChannelSpec(
+    "subgroup_counts",
+    "the same as `case_counts` for each large group of test images with one value in a column that "
+    "the site lists under report_by, and that value",
+    "evaluate",
+    optional=True,
+    counts=("*",),
+)
+MASKED_CASES = ChannelSpec(
+    "case_counts_sum",
+    f"{CASE_COUNTS.description}; to be summed over the sites",
+    MASKED_CONFUSION.step,
+    optional=True,
+    summed=True,
+    counts=("*",),
+)
+DATA_PROBLEMS = ChannelSpec(
+    "data_problems",
+    "how many of the site's images may be mislabelled, are near-duplicates, or are outliers",
+    "evaluate",
+    optional=True,
+    counts=("*",),
+)
+JOINING = ChannelSpec(
+    "joining",
+    "the scores on the test images of the site's head alone and of the one that joining gave it, "
+    "with an interval on their difference",
+    "evaluate",
+    optional=True,
+)
 OWN_BALANCED = ChannelSpec(
     "balanced_accuracy",
     "the final model's balanced accuracy on the test images in whole percent, how many classes "

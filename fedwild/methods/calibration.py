@@ -45,7 +45,7 @@ class CalibrationOptions(MethodOptions):
     def sends(self) -> tuple[ChannelSpec, ...]:
         description = (
             "histograms of the final model's scores on the calibration images; by class where "
-            "`confusion` may leave, and in wide bands for a class of few images"
+            "`confusion` may leave, or by finding, and in wide bands where those have few images"
         )
         return (
             ChannelSpec("histograms", description, "calibration.count", summed=True, counts=("*",)),
@@ -60,3 +60,9 @@ class CalibrationOptions(MethodOptions):
                 f"task={config.task} has no logits, so calibration needs a fitted detector. Use "
                 "calibration.detector=auto with methods=[mahalanobis], or without=[calibration]."
             )
+
+
+def calibration_options(config: "Config") -> CalibrationOptions:
+    """Return the run's options or, if it was not calibrated, the defaults."""
+    options = config.methods.get("calibration")
+    return options if isinstance(options, CalibrationOptions) else CalibrationOptions()

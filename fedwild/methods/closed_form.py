@@ -6,12 +6,14 @@ from typing import TYPE_CHECKING, Annotated
 from pydantic import Field
 
 from fedwild.config.schema import MethodOptions, Need, Trait
-from fedwild.messages.channels import ChannelSpec
+from fedwild.messages.channels import JOINING, ChannelSpec
 
 if TYPE_CHECKING:
     from fedwild.config.schema import Config
 
 SUM_STEP, SCORE_STEP = "closed_form.sum", "closed_form.score"
+CLEAR_GAIN = 0.01
+"""What a choice must gain on left-out images to replace the usual one."""
 SUM_BY_CLASS = ("adversarial_align", "mahalanobis", "mmd_align", "prototypes")
 
 
@@ -33,8 +35,10 @@ class ClosedFormOptions(MethodOptions):
     With `rounds` above 0, the head is only where training starts.
     """
 
-    source = "Linear discriminant analysis; after Fanì et al., Fed3R, ICML 2024"
-    task_needs = (Need.LABELS, Need.IMAGES)
+    source = (
+        "Linear discriminant analysis, or ridge regression; after Fanì et al., Fed3R, ICML 2024"
+    )
+    task_needs = (Need.WHOLE_IMAGE, Need.IMAGES)
     needs_whole_step = False
     order = 8
     implies = {"model.name": "pretrained", "model.neck": None, "train.class_weights": "equal"}
@@ -43,7 +47,8 @@ class ClosedFormOptions(MethodOptions):
         default=(0.6, 0.3, 0.9),
         min_length=1,
         max_length=16,
-        description="How far the covariance is shrunk towards a sphere. The first is kept unless "
+        description="How far the covariance is shrunk towards a sphere or, for findings and "
+        "numbers, the share of their variance that is taken for noise. The first is kept unless "
         "another does clearly better on the domains that were left out.",
     )
 
@@ -59,13 +64,16 @@ class ClosedFormOptions(MethodOptions):
 
     def sends(self) -> tuple[ChannelSpec, ...]:
         sums = (
-            "each class's number of images, and sums and summed products of their features; a "
-            "rare class's are mixed with other images'"
+            "the summed products of the images' features, and their counts and sums by class, "
+            "finding or value; those of rare labels are mixed with other images'"
         )
-        scores = "how many images of each class were labelled rightly by heads that never saw them"
+        scores = (
+            "counts or sums of the errors of heads that never saw the images, by class or finding"
+        )
         return (
             ChannelSpec("feature_sums", sums, SUM_STEP, summed=True, counts=("counts", "mixing")),
             ChannelSpec("left_out_scores", scores, SCORE_STEP, optional=True, counts=("*",)),
+            JOINING,
         )
 
     def objections(self, config: "Config") -> Iterator[str]:

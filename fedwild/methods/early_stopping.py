@@ -9,14 +9,15 @@ STEP = "early_stopping.score"
 
 
 class EarlyStoppingOptions(MethodOptions):
-    """Stops when balanced accuracy on the validation images stalls, and keeps only clear gains.
+    """Stops when the score on the validation images stalls, and keeps only clear gains.
 
-    The last round's model is kept, unless an earlier one beats it by a standard error. If the one
-    that is kept does not beat the starting model by as much, the run goes back to that.
+    That is balanced accuracy, or mean AUROC for findings, or R² for numbers. The last round's
+    model is kept, unless an earlier one beats it by a standard error. If the one that is kept
+    does not beat the starting model by as much, the run goes back to that.
     """
 
     source = "Prechelt, Early Stopping, But When?, 1998; Breiman's one-standard-error rule"
-    task_needs = (Need.LABELS,)
+    task_needs = (Need.WHOLE_IMAGE,)
     needs_whole_step = False
     order = 51
 
@@ -31,5 +32,5 @@ class EarlyStoppingOptions(MethodOptions):
         return {Trait.PERSONALISES: "it judges the shared model, which no site then uses"}
 
     def sends(self) -> tuple[ChannelSpec, ...]:
-        about = "how many validation images of each class the shared model got right"
+        about = "counts or sums of the shared model's errors on the validation images"
         return (ChannelSpec("validation", about, STEP, summed=True, counts=("*",)),)

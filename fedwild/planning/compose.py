@@ -118,11 +118,11 @@ def _to_be_planned(
 
 
 def _is_about_encoder(values: dict[str, Any]) -> bool:
-    """Say whether a classifier's settings suppose an encoder, which no model of theirs gainsays."""
+    """Say whether a planned task's settings suppose an encoder, and name no other model."""
     if values.keys() & {"model", "model.name", "model.backbone"}:
         return False
-    is_classifier = values.get("task", "classification") == "classification"
-    return is_classifier and bool(
+    task = values.get("task", "classification")
+    return task in ("classification", "multilabel", "regression") and bool(
         values.keys() & {"model.encoder", "model.frozen", "model.pooling"}
     )
 

@@ -23,7 +23,7 @@ MANY_IMAGES = 20_000
 SCRATCH_ROUNDS, SCRATCH_IMAGE_ROUNDS = (16, 48), 64_000
 """The range of rounds from scratch, and rounds times the largest site's images. With half as many,
 validation on digits was still rising at the end."""
-NO_TRAINING = {"closed_form", "secure_sum", "drift", "temperature", "calibration"}
+NO_TRAINING = {"closed_form", "secure_sum", "drift", "temperature", "calibration", "target_scale"}
 YOURS = "You set it."
 
 
@@ -107,8 +107,8 @@ def plan_for(asked: Config, sites: Sequence[SiteStatistics]) -> Plan:
 
 def _why_unplanned(asked: Config) -> str | None:
     given = _given(asked)
-    if not asked.task_options.meets() >= {Need.LABELS, Need.IMAGES} or asked.task_options.models:
-        return "It is the task's own. Only image classification is planned."
+    if not asked.task_options.meets() >= {Need.WHOLE_IMAGE, Need.IMAGES}:
+        return "It is the task's own. Only classes, findings and numbers are planned."
     if asked.providers(Trait.SOLVES_HEAD):
         return None
     if any(key.partition(".")[0] == "model" for key in given):
@@ -184,8 +184,9 @@ def _solved_head(
 def _head(asked: Config, sites: Sequence[SiteStatistics], effort: str) -> _Draft:
     draft = _Draft(asked, "closed_form")
     _choose_encoder(draft, asked, sites)
-    draft.set("data.image_size", *_image_size(sites, effort))
-    draft.reasons["train.class_weights"] = "A rare class then counts as much as a common one."
+    draft.set("data.image_size", *_image_size(asked, sites, effort))
+    if Need.LABELS in asked.task_options.meets():
+        draft.reasons["train.class_weights"] = "A rare class then counts as much as a common one."
     draft.reasons["methods"] = (
         "The head equals pooled training, so uneven sites cannot pull it. Each image is encoded "
         "once, without augmentation. DP descriptors compare the sites, and FOOGD flags strange "
@@ -203,7 +204,7 @@ def _choose_encoder(draft: _Draft, asked: Config, sites: Sequence[SiteStatistics
         draft.set("model.encoder", ModelOptions().encoder, reason)
 
 
-def _image_size(sites: Sequence[SiteStatistics], effort: str) -> tuple[int, str]:
+def _image_size(asked: Config, sites: Sequence[SiteStatistics], effort: str) -> tuple[int, str]:
     side = _side(sites)
     if side is None:
         return SIZES[1], "No site says how large its images are, and this suits most photographs."
@@ -214,6 +215,8 @@ def _image_size(sites: Sequence[SiteStatistics], effort: str) -> tuple[int, str]
         return SIZES[2], f"{about}, and this is the size that the encoder learnt at."
     if any(site.images > MANY_IMAGES and not site.has_gpu for site in sites):
         return SIZES[0], f"A site has over {MANY_IMAGES:,} images to encode, and no GPU."
+    if asked.task == "multilabel" and side >= LARGE:
+        return SIZES[2], f"{about}. Findings are often small, so the time that this takes pays."
     return SIZES[1], f"{about}. This takes half the time of {SIZES[2]}."
 
 
@@ -270,7 +273,10 @@ def _fine_tuned_resnet(
     why = why if is_pruned else "Your settings need an encoder that is trained."
     draft.set("model.encoder", CONVOLUTIONAL_ENCODER, why)
     draft.set("data.image_size", SIZES[0], "A CPU can train at this size.")
-    draft.set("train.class_weights", "equal", "A rare class then counts as much as a common one.")
+    if Need.LABELS in asked.task_options.meets():
+        draft.set(
+            "train.class_weights", "equal", "A rare class then counts as much as a common one."
+        )
     draft.set("train.epochs", 1)
     if "train.optimizer" not in _given(asked):
         draft.set("train.optimizer", "adamw", "A pruned encoder recovers in fewer steps with it.")
@@ -293,12 +299,13 @@ def _fine_tuned_resnet(
 def _about_simulation(asked: Config) -> dict[str, Choice]:
     if asked.data.path is None:
         return {}
+    task = {"task": Choice(value=asked.task, reason="The data's labels show it, or you set it.")}
     count, levels = float(asked.data.sites_per_domain), asked.sites.levels
     is_secure = bool(asked.providers(Trait.MASKS_SUMS))
     secure = "Secure sums need three sites, however few the domains."
     usual = secure if is_secure else "Each domain is one site."
     is_usual = count == 1 + is_secure
-    return {
+    return (task if asked.task != "classification" else {}) | {
         "data.sites_per_domain": Choice(
             value=int(count) if count.is_integer() else count, reason=usual if is_usual else YOURS
         ),

@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 
 from fedwild.config.schema import Config, Need, TaskOptions, Trait, task_names, task_options_type
-from fedwild.config.sections import PRETRAINED, WITHOUT_MAPS, ModelOptions
+from fedwild.config.sections import PRETRAINED, WITHOUT_MAPS, DecisionOptions, ModelOptions
 from fedwild.discovery import BACKBONES, added_parts, part_names
 from fedwild.errors import InputError, suggest
 from fedwild.levels import FULL_LEVEL
+from fedwild.messages.channels import SUBGROUP_COUNTS
 from fedwild.selection import selection_objections
 
 
@@ -77,6 +78,7 @@ def objections(config: Config) -> Iterator[str]:
     if config.ray_address and config.engine != "flower":
         yield "ray_address is for engine=flower. Set that, or ray_address=null."
     yield from _about_labels(config)
+    yield from _about_evidence(config)
     if config.model.backbone_name == PRETRAINED:
         yield from _about_encoder(config)
     elif (config.model.encoder, config.model.frozen) != (ModelOptions().encoder, True):
@@ -143,6 +145,31 @@ def _about_labels(config: Config) -> Iterator[str]:
             "No method of this run trains at the server. Use recipe=semifl, or unset "
             "data.server_path and data.server_labels."
         )
+
+
+def _about_evidence(config: Config) -> Iterator[str]:
+    if config.report.by and SUBGROUP_COUNTS.name not in config.channels():
+        yield (
+            "report.by needs a task with classes, findings or a number for each image, and exact "
+            "counts from each site, which secure sums and DP do not give. Unset it."
+        )
+    yield from (misfits := list(about_decision(config)))
+    if config.decision != DecisionOptions() and not (misfits or "calibration" in config.methods):
+        yield (
+            "An operating point is set by the method calibration, which no DP covers. Add "
+            "methods=[calibration], or give the decision keys to `fedwild adapt` at one site."
+        )
+
+
+def about_decision(config: Config) -> Iterator[str]:
+    """Yield why the task cannot have the operating point that is asked for."""
+    meets, decision = config.task_options.meets(), config.decision
+    if decision == DecisionOptions():
+        return
+    if Need.WHOLE_IMAGE not in meets or Need.NUMBER in meets:
+        yield f"task={config.task} has no operating point. Unset the keys under decision."
+    elif Need.LABELS in meets and not decision.positive:
+        yield "decision.sensitivity needs the class to find. Add decision.positive=CLASS."
 
 
 def _about_encoder(config: Config) -> Iterator[str]:

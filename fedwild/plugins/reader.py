@@ -28,7 +28,7 @@ class Targets(Reader):
     convert: Callable[[str], float | Sequence[float]] = field(repr=False, compare=False)
 
     def list(self, source: str | Path, cache_dir: Path, own_domain: str | None = None) -> Listing:
-        listing = list_source(source, cache_dir, own_domain, self.options, are_classes=False)
+        listing = list_source(source, cache_dir, own_domain, self.options, "text")
         for domain in listing.domains.values():
             labelled = [each for each in domain.entries if not means_no_label(each.label)]
             domain.entries = [e._replace(label="", details=self._numbers(e)) for e in labelled]

@@ -13,17 +13,20 @@ from torch import Tensor
 
 from fedwild.config.schema import Need, TaskOptions
 from fedwild.data.contract import Examples
+from fedwild.data.domain import CachedExamples
 from fedwild.data.scoring import read_images
 from fedwild.errors import InputError, suggest
-from fedwild.messages.wire import Channel, add_into
+from fedwild.messages.wire import Channel, Payload, add_into
 from fedwild.runs.predictor import Predictor
+from fedwild.tasks.evidence import evidence_counts, with_evidence
+from fedwild.tasks.whole_image import WholeImageTask
 from fedwild.trust.corruptions import CORRUPTIONS, SEVERITIES, Corrupted
-from fedwild.trust.estimates import balanced
 from fedwild.trust.guard import Guard
 from fedwild.trust.metrics import auroc, fpr95
 from fedwild.trust.readings import Reading, joined
 from fedwild.trust.scoring import (
     Scored,
+    all_metrics,
     breakdown,
     confusion_counts,
     empty_confusion,
@@ -37,17 +40,29 @@ Labelled = tuple[Reading, Tensor]
 
 
 def assess(
-    predictor: Predictor, domains: Mapping[str, Examples], ood: Path | None, warn: Warn
+    predictor: Predictor,
+    domains: Mapping[str, Examples],
+    ood: Path | None,
+    warn: Warn,
+    by: Sequence[str] = (),
 ) -> dict[str, Any]:
     """Return what `fedwild evaluate --json` prints, apart from the corruptions."""
     scored = {name: predictor.score(examples) for name, examples in domains.items()}
-    everything = merged(list(scored.values()))
+    everything, task = merged(list(scored.values())), predictor.task
+    counts = {
+        name: evidence_counts(task, predictor.guard.decision, scored[name].scores, own, by, 1)
+        for name, own in domains.items()
+        if isinstance(task, WholeImageTask) and isinstance(own, CachedExamples)
+    }
     result = {
         "format": FORMAT,
         "headline": predictor.task.headline,
-        **_described(predictor, everything),
+        **_described(predictor, everything, list(counts.values()), by),
     }
-    result["domains"] = {name: _described(predictor, each) for name, each in scored.items()}
+    result["domains"] = {
+        name: _described(predictor, each, [counts.get(name, {})], by)
+        for name, each in scored.items()
+    }
     result["detector"] = predictor.guard.detector
     if predictor.adaptation:
         result["adapted_by"] = predictor.adaptation.options.module_name()
@@ -62,7 +77,8 @@ def merged(domains: list[Scored]) -> Scored:
     total: Channel = {}
     for each in domains:
         add_into(total, each.metric_state)
-    return Scored(total, *pool((each.reading, each.labels) for each in domains))
+    scores = torch.cat([each.scores for each in domains])
+    return Scored(total, *pool((each.reading, each.labels) for each in domains), scores)
 
 
 def pool(domains: Iterable[Labelled]) -> Labelled:
@@ -95,21 +111,21 @@ def separation(guard: Guard, familiar: Reading, foreign: Reading) -> dict[str, d
     }
 
 
-def _described(predictor: Predictor, scored: Scored) -> dict[str, Any]:
+def _described(
+    predictor: Predictor, scored: Scored, counts: Sequence[Payload], by: Sequence[str]
+) -> dict[str, Any]:
     task, verdict, labels = predictor.task, predictor.guard(scored.reading), scored.labels
     trust, confusion = trust_counts(predictor.guard, verdict, labels), empty_confusion(0)
     if predictor.gives_labels:
         confusion = confusion_counts(predictor.guard, verdict, labels)
     score: dict[str, Any] = {
         "n": len(labels),
-        "metrics": task.metrics(scored.metric_state) | trust_metrics(trust),
+        "metrics": all_metrics(task, scored.metric_state, trust),
     }
     if by_class := task.by_class(scored.metric_state):
         score["by_class"] = by_class
     score |= breakdown(trust, confusion, predictor.classes)
-    if predictor.gives_labels:
-        score["metrics"]["balanced_accuracy"] = balanced(score.get("by_class", {})).value
-    return score
+    return with_evidence(score, task, counts, by) if isinstance(task, WholeImageTask) else score
 
 
 MOVE_PIXELS = ("zoom_blur", "elastic")

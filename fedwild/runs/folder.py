@@ -181,7 +181,7 @@ class RunFolder:
         if (summary := self.summary()).get("model_only"):
             raise InputError(
                 f"{self.path} holds one site's or cluster's model, without the run's results. It "
-                "serves `fedwild predict`, `fedwild evaluate` and `fedwild.load`. For anything "
+                "serves `fedwild predict`, `evaluate`, `export` and `fedwild.load`. For anything "
                 "else, give the run's own folder."
             )
         return summary

@@ -1,4 +1,4 @@
-"""What `fedwild.load` returns."""
+"""A finished run's model, as a Python program asks it about images."""
 
 import io
 import os

@@ -23,11 +23,14 @@ from fedwild.machine import prepare_device
 from fedwild.runs.trained_model import TrainedModel
 from fedwild.tasks.boxes.describer import BoxesDescriber
 from fedwild.tasks.classes.describer import LabelsDescriber
-from fedwild.tasks.describer import Answer, Describer, Fields, NumbersDescriber
+from fedwild.tasks.describer import Answer, Describer, Fields, NumbersDescriber, PositiveDescriber
+from fedwild.tasks.findings.describer import FindingsDescriber
 from fedwild.tasks.identities.describer import EmbeddingsDescriber
 from fedwild.tasks.joints.describer import JointsDescriber
 from fedwild.tasks.maps.describer import MapsDescriber, MasksDescriber
+from fedwild.tasks.quantities.describer import ValueDescriber
 from fedwild.training.task import Predictions, Task, batch_size, load_task, to_images
+from fedwild.trust import heatmaps
 from fedwild.trust.guard import Guard, Verdict
 from fedwild.trust.readings import Probe, Reading
 from fedwild.trust.scoring import Scored, answer, score
@@ -40,6 +43,9 @@ DESCRIBERS = (
     MapsDescriber,
     MasksDescriber,
     NumbersDescriber,
+    FindingsDescriber,
+    PositiveDescriber,
+    ValueDescriber,
 )
 
 
@@ -138,6 +144,32 @@ class Predictor:
                 own = {key: each[row].numpy() for key, each in predictions.items()}
                 verdict = Verdict(*(each[row] for each in verdicts))
                 yield name, Answer(own, pixels[row], width, height, verdict, self.guard, has_draws)
+
+    def require_heatmaps(self) -> None:
+        """Raise InputError unless `heatmap` can explain this model's answers."""
+        if not self.task.options.meets() >= {Need.WHOLE_IMAGE, Need.IMAGES}:
+            raise InputError(
+                f"A heatmap explains a class, a finding or a number for an image, and "
+                f"task={self.task.options.name} gives none. --out draws its answers."
+            )
+        blank = np.zeros(self.task.input.array_shape, self.task.input.dtype)
+        self._heatmap(blank, {key: each[0].numpy() for key, each in self._on_a_blank[0].items()})
+
+    def heatmap(self, answer: Answer) -> NDArray[np.float32]:
+        """Return how much each of the file's pixels speaks for the answer, from 0 to 1."""
+        heat, keeps = self._heatmap(answer.pixels, answer.predicted), self.task.input.keeps_aspect
+        return heatmaps.at_file_size(heat, answer.width, answer.height, keeps_aspect=keeps)
+
+    def _heatmap(self, pixels: Pixels, predicted: dict[str, NDArray[Any]]) -> Tensor:
+        """Explain the likeliest class, or the likeliest of the findings that are named."""
+        scores = torch.from_numpy(
+            predicted[str(self.task.score_key)] + predicted.get("findings", 0)
+        )
+        towards = (torch.arange(len(scores)) == scores.argmax()).to(self._probe.device)
+        image = to_images(pixels[None], self._probe.device)
+        with self._one_at_a_time:
+            against = ~towards if self.gives_labels else None
+            return heatmaps.heatmap(self._probe.network, image, towards, against)
 
     @cached_property
     def _on_a_blank(self) -> tuple[Predictions, Reading]:

@@ -1,14 +1,14 @@
-"""New thresholds for one site, from labelled images of its own, in a copy of a run."""
+"""New thresholds, and perhaps a new head, for one site, from labelled images of its own."""
 
 import hashlib
 import shutil
 import uuid
-from collections.abc import Callable
 from dataclasses import replace
-from itertools import count
 
 import numpy as np
 
+from fedwild.config.schema import Config
+from fedwild.config.sections import DecisionOptions
 from fedwild.data.domain import CachedExamples, Portion, Site
 from fedwild.data.listing import some_of
 from fedwild.data.scoring import scoring_sets
@@ -16,18 +16,20 @@ from fedwild.data.sources import absolute_source
 from fedwild.data.used import Digests, UsedImages
 from fedwild.documents import Notes
 from fedwild.errors import FedWildError, InputError, suggest
-from fedwild.methods.calibration import CalibrationOptions
+from fedwild.methods.calibration import calibration_options
+from fedwild.planning.soundness import about_decision
+from fedwild.runs import own_head
 from fedwild.runs.assessment import Labelled
 from fedwild.runs.folder import RunFolder
 from fedwild.runs.predictor import Predictor
 from fedwild.runs.scored_data import about_used_images, already_seen
 from fedwild.runs.trained_model import TrainedModel
-from fedwild.trust.calibration import DETECTOR_LIMITS, calibration_counts, threshold_channels
-from fedwild.trust.guard import Guard, add_to_guard
-from fedwild.trust.quantiles import conformal_rank
-from fedwild.trust.scoring import SHARES, trust_counts, trust_metrics
+from fedwild.tasks.whole_image import Warn, WholeImageTask
+from fedwild.trust.decision import DECISION
+from fedwild.trust.guard import Guard
+from fedwild.trust.scoring import SHARES, Scored, trust_counts, trust_metrics
 
-Warn = Callable[[str], None]
+FEWEST_TO_ADAPT = 10
 
 
 def recalibrate_run(
@@ -38,14 +40,19 @@ def recalibrate_run(
     keep_detector: bool,
     warn: Warn,
     used: UsedImages,
+    *,
+    fits_head: bool = False,
+    decision: DecisionOptions | None = None,
 ) -> Notes:
-    """Write the recalibrated copy, and return its summary's `recalibrated`."""
+    """Write the site's copy of the run, and return its summary's `recalibrated`."""
     trained, run = TrainedModel.load(source), source.whole_summary()["run"]
+    if decision and decision != trained.config.decision:
+        trained = _without_operating_point(trained, decision)
     if target.path.resolve().is_relative_to(source.path.resolve()):
         raise InputError(f"{source.path} must stay as it is. Give --out a folder outside it.")
     target.require_fit_for(trained.config, resume=False)
     predictor = Predictor(trained)
-    _require_thresholds_to_fit(predictor, keep_detector)
+    task = _task_to_fit(predictor, trained.config, keep_detector, fits_head)
     site = _chosen_site(scoring_sets(data, trained.config.data, predictor.reader), domain)
     sample, left_out = sample_of(site, used)
     seen = already_seen([left_out], used)
@@ -54,8 +61,19 @@ def recalibrate_run(
     examples = CachedExamples([sample], trained.classes, site.image_size)
     if strange := len(sample.indices) - len(examples):
         warn(f"{site.name}: left out {strange} images of classes that the model does not know.")
-    local = predictor.read_labelled(examples)
-    result = recalibrated(trained, local, keep_detector, warn)
+    local = fitted = predictor.score(examples)
+    result, head = trained, Notes()
+    if task and fits_head:
+        result, fitted, head = adapted(trained, task, examples, local, warn)
+        needed = own_head.images_needed(calibration_options(trained.config).false_alarms)
+        keep_detector = "thresholds" in trained.guard and (keep_detector or len(examples) < needed)
+        result = own_head.with_thresholds(
+            result, fitted.reading, fitted.labels, keep_detector, warn
+        )
+    else:
+        result = recalibrated(trained, (local.reading, local.labels), keep_detector, warn)
+    if task:
+        result = own_head.with_decision(result, task, fitted.scores, task.truths(examples), warn)
     absent = [name for i, name in enumerate(trained.classes) if i not in examples.labels]
     if absent and predictor.gives_labels:
         warn(
@@ -69,10 +87,11 @@ def recalibrate_run(
         "data_stamp": stamp_of_sample(sample.images.digests[sample.indices]),
         "already_seen": seen,
         "domain": site.name,
-        "n": len(local[1]),
+        "n": len(examples),
         "kept_detector": keep_detector,
         "before": _metrics(trained, local),
-        "after": _metrics(result, local),
+        "after": _metrics(result, fitted),
+        **({"head": head} if head else {}),
     }
     was_strange = (notes["before"]["flagged"] or 0) > 2 * result.describe_guard()["false_alarms"]
     notes["loosened_detector"] = was_strange and not keep_detector
@@ -99,25 +118,48 @@ def recalibrated(
 
     The temperature stays, because fitting it to the same images would void the guarantee.
     """
-    options = trained.config.methods.get("calibration")
-    options = options if isinstance(options, CalibrationOptions) else CalibrationOptions()
+    options = calibration_options(trained.config)
     if keep_detector and "thresholds" not in trained.guard:
         raise InputError("The run has no detector threshold to keep. Drop --keep-detector.")
     has_sets = local[0].logits.shape[1] > 0
     alpha = min(options.miscoverage, options.false_alarms) if has_sets else options.false_alarms
-    needed = next(images for images in count(1) if conformal_rank(images, alpha) <= images)
-    if len(local[1]) < needed:
+    if len(local[1]) < (needed := own_head.images_needed(alpha)):
         labelled = f"labelled images of the model's classes ({some_of(trained.classes)})"
         raise InputError(
             f"Recalibration needs {needed} {labelled if has_sets else 'images'}, and found "
             f"{len(local[1])}. About 200 are good."
         )
-    counts = calibration_counts(Guard.of(trained.config, trained.guard), *local)
-    channels, guard = threshold_channels(counts, options, warn), dict(trained.guard)
-    if keep_detector:
-        channels["thresholds"] |= {name: guard["thresholds"][name] for name in DETECTOR_LIMITS}
-    add_to_guard(guard, channels, trained.weights)
-    return replace(trained, guard=guard)
+    return own_head.with_thresholds(trained, *local, keep_detector, warn)
+
+
+def adapted(
+    trained: TrainedModel, task: WholeImageTask, examples: CachedExamples, local: Scored, warn: Warn
+) -> tuple[TrainedModel, Scored, Notes]:
+    """Return the model with the head that cross-validation finds best, and what that found.
+
+    With a new head, the examples' reading and scores are those of heads that never saw them.
+    """
+    if len(examples) < FEWEST_TO_ADAPT:
+        raise InputError(
+            f"Adapting needs {FEWEST_TO_ADAPT} labelled images that are new to the model, and "
+            f"found {len(examples)}. About 50 are good."
+        )
+    folds, truths = own_head.folds_of(examples.units()), task.truths(examples)
+    if "head.weight" not in trained.weights or not folds:
+        why = "This model has no single linear head" if folds else "All images are of one patient"
+        warn(f"{why}, so only the thresholds are fitted.")
+        return trained, local, {"own_weight": 0}
+    config, latents = trained.config, local.reading.latents
+    heads = own_head.OwnHeads(task, config, latents, truths, examples.units(), folds)
+    blend = heads.blended(task.solver.head_in(trained.weights))
+    if blend.weight:
+        trained, reading, scores = own_head.with_blend(trained, task, blend, local.reading, truths)
+        local = local._replace(reading=reading, scores=scores)
+    return (
+        trained,
+        local,
+        {"own_weight": blend.weight, "before": blend.before, "after": blend.after},
+    )
 
 
 def sample_of(site: Site, used: UsedImages) -> tuple[Portion, dict[str, int]]:
@@ -137,13 +179,35 @@ def stamp_of_sample(digests: Digests) -> str:
     return hashlib.sha256(np.sort(digests).tobytes()).hexdigest()
 
 
-def _require_thresholds_to_fit(predictor: Predictor, keep_detector: bool) -> None:
-    predictor.require_detector("Recalibration")
-    if keep_detector and not predictor.gives_labels:
+def _without_operating_point(trained: TrainedModel, decision: DecisionOptions) -> TrainedModel:
+    """The old threshold means nothing for another positive, or another sensitivity."""
+    old = trained.guard.get(DECISION, {})
+    kept = {name: old[name] for name in old.keys() & {"finding_thresholds", "half_width"}}
+    guard = {name: each for name, each in (trained.guard | {DECISION: kept}).items() if each}
+    return replace(
+        trained, config=trained.config.model_copy(update={"decision": decision}), guard=guard
+    )
+
+
+def _task_to_fit(
+    predictor: Predictor, config: Config, keep_detector: bool, fits_head: bool
+) -> WholeImageTask | None:
+    """Return the task if it has a head and decisions, and refuse to fit what it lacks."""
+    task = predictor.task if isinstance(predictor.task, WholeImageTask) else None
+    if fits_head and task is None:
         raise InputError(
-            f"task={predictor.task.options.name} has no prediction sets, so the detector's "
-            "threshold is all that can change. Drop --keep-detector."
+            f"task={config.task} has no head that a few labels can fit. Use `fedwild recalibrate` "
+            "for its detector, or train on with `fedwild run --from RUN`."
         )
+    for objection in about_decision(config):
+        raise InputError(objection)
+    predictor.require_detector("Adapting" if fits_head else "Recalibration")
+    if keep_detector and task is None:
+        raise InputError(
+            f"task={config.task} has no prediction sets, so the detector's threshold is all that "
+            "can change. Drop --keep-detector."
+        )
+    return task
 
 
 def _chosen_site(sites: list[Site], domain: str | None) -> Site:
@@ -158,20 +222,24 @@ def _chosen_site(sites: list[Site], domain: str | None) -> Site:
     return sites[0] if domain is None else by_name[domain]
 
 
-def _metrics(trained: TrainedModel, local: Labelled) -> dict[str, float | None]:
-    guard, (reading, labels) = Guard.of(trained.config, trained.guard), local
-    metrics = trust_metrics(trust_counts(guard, guard(reading), labels))
+def _metrics(trained: TrainedModel, local: Scored) -> dict[str, float | None]:
+    guard = Guard.of(trained.config, trained.guard)
+    metrics = trust_metrics(trust_counts(guard, guard(local.reading), local.labels))
     return {name: metrics[name] for name in SHARES}
 
 
 def _write_copy(source: RunFolder, target: RunFolder, model: TrainedModel, notes: Notes) -> None:
     summary = _without_old_thresholds(source.summary())
     summary |= {"guard": model.describe_guard(), "recalibrated": notes}
+    if "threshold" in (point := summary["guard"].get(DECISION, {})):
+        summary[DECISION] = {"positive": model.config.decision.positive, **point}
     with target.locked():
         target.require_fit_for(model.config, resume=False)
         for file in (source.config_file, source.metrics_file):
             if file.exists():
                 shutil.copyfile(file, target.path / file.name)
+        if (config := source.config()).decision != model.config.decision:
+            target.write_config(config.model_copy(update={"decision": model.config.decision}))
         model.save(target)
         target.write_summary(uuid.uuid4().hex, "completed", **summary)
 
@@ -181,10 +249,16 @@ def _without_old_thresholds(summary: Notes) -> Notes:
     groups = ("domains", "sites", "held_out_sites")
     scores = [each for group in groups for each in summary.get(group, {}).values()]
     for score in [*scores, *filter(None, map(summary.get, ("all_seen", "all_unseen")))]:
-        score.pop("ood_histogram", None)
+        for key in ("ood_histogram", DECISION):
+            for own in (score, score.get("by_patient", {}), *_subgroups(score)):
+                own.pop(key, None)
         score.get("metrics", {}).update(dict.fromkeys(SHARES))
         for row in score.get("by_class", {}).values():
             row.pop("coverage", None)
             row.pop("sets", None)
-    stale = ("format", "status", "run", "ood")
+    stale = ("format", "status", "run", "ood", DECISION)
     return {key: value for key, value in summary.items() if key not in stale}
+
+
+def _subgroups(score: Notes) -> list[Notes]:
+    return [each for column in score.get("by_column", {}).values() for each in column.values()]

@@ -6,15 +6,18 @@ from pydantic import FiniteFloat, NonNegativeInt
 from typing_extensions import TypedDict  # Before Python 3.12, pydantic reads only this one.
 
 from fedwild.documents import Choice, Notes
-from fedwild.tasks.metric_names import headline_named
 from fedwild.trust.estimates import Balanced, Estimate, balanced
 
 Metrics = dict[str, FiniteFloat | None]
 
 
 class AgainstGuessing(TypedDict):
-    """What `by_class` would say of balanced accuracy, where that is masked or noised."""
+    """What `by_class` would say of balanced accuracy, where that is masked or noised.
 
+    For findings and numbers, it is about the `metric` that it names.
+    """
+
+    metric: NotRequired[str]
     interval: list[float] | None
     guessing: float | None
     is_better: bool | None
@@ -33,6 +36,14 @@ class Score(TypedDict):
     confusion: NotRequired[list[list[int]]]
     reliability: NotRequired[Notes]
     ood_histogram: NotRequired[list[int]]
+    design_effect: NotRequired[float]
+    ranked_images: NotRequired[int]  # What AUROC and the like rest on, if that is not n.
+    intervals: NotRequired[dict[str, list[float]]]
+    values: NotRequired[Metrics]
+    decision: NotRequired[Notes]
+    by_patient: NotRequired[Notes]
+    by_column: NotRequired[dict[str, dict[str, Notes]]]
+    data_problems: NotRequired[dict[str, int]]
 
 
 class DomainScore(Score):
@@ -56,6 +67,9 @@ class TrainingSite(SiteScore):
     cpu_seconds: float | None
     peak_memory_mb: float | None
     device: NotRequired[dict[str, float | None]]  # A deployed site measures it.
+    alone: NotRequired[float | None]
+    joined: NotRequired[float | None]
+    joining: NotRequired[Notes]
 
 
 class Privacy(TypedDict):
@@ -86,7 +100,7 @@ class NewSite(TypedDict):
 
 
 class Contest(TypedDict):
-    """The validation balanced accuracies of a plan's first model and of the one trained after."""
+    """The validation scores of a plan's first model and of the one trained after."""
 
     first: FiniteFloat
     trained: FiniteFloat
@@ -108,6 +122,8 @@ class Findings(TypedDict):
     plan: NotRequired[dict[str, Choice]]  # Not in 0.1.0, nor is the next.
     new_site: NotRequired[NewSite | None]
     contest: NotRequired[Contest]
+    decision: NotRequired[Notes]
+    site_shortcut: NotRequired[Notes]
     head_images: NotRequired[int]
     kept_round: NotRequired[int]
     ood: NotRequired[dict[str, Notes]]
@@ -141,19 +157,17 @@ class Summary(Findings):
 
 
 def balanced_of(score: Score) -> Balanced:
-    """Return a classifier's balanced accuracy, which 0.1.0 left in `by_class`."""
+    """Return what stands against guessing. 0.1.0 left balanced accuracy in `by_class`."""
     if not (known := score.get("against_guessing")):
-        return balanced(score.get("by_class", {}))
-    value, ends = score["metrics"].get("balanced_accuracy"), known["interval"]
+        return balanced(score.get("by_class", {}) if "accuracy" in score["metrics"] else {})
+    value, ends = score["metrics"].get(known.get("metric", "balanced_accuracy")), known["interval"]
     interval = (ends[0], ends[1]) if ends else None
     estimate = None if value is None else Estimate(value, score["n"], interval)
     return Balanced(estimate, known["guessing"], known["is_better"])
 
 
 def judged_on(summary: Summary) -> DomainScore | None:
-    """Return the score that says whether a classifier beats guessing: the unseen one if it can."""
-    if not headline_named(summary["headline"]).counts_examples:
-        return None
+    """Return the score that says whether the model beats guessing: the unseen one if it can."""
     scores = filter(None, (summary.get("all_unseen"), summary["all_seen"]))
     return next((each for each in scores if balanced_of(each).is_better is not None), None)
 

@@ -1,5 +1,6 @@
 """What a model said of one image, and how a task puts that into words, numbers and pictures."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
@@ -44,8 +45,6 @@ class Describer:
     keys: ClassVar[tuple[str, ...]]
     is_spatial: ClassVar[bool] = True
     """It says where things are, so it is wrong for an image whose pixels have moved."""
-    last_columns: ClassVar[tuple[str, ...]] = ()
-    """The CSV columns that follow the flags."""
 
     @classmethod
     def takes(cls, key: str, values: Tensor) -> bool:
@@ -89,9 +88,38 @@ class Describer:
         """Return its CSV columns."""
         raise NotImplementedError
 
+    def last_columns(self) -> list[str]:
+        """Return its CSV columns that follow the flags."""
+        return []
+
     def rows(self, prediction: Fields) -> list[Row]:
         """Return its part of the image's CSV rows, of which there may be none."""
         raise NotImplementedError
+
+
+def joined_names(names: Iterable[str]) -> str:
+    """Return names in one cell, from which they can be told apart again."""
+    return "|".join(name.replace("\\", "\\\\").replace("|", "\\|") for name in names)
+
+
+class PositiveDescriber(Describer):
+    """The operating point's answer."""
+
+    keys = ("positive",)
+    is_spatial = False
+
+    def fields(self, answer: Answer) -> Fields:
+        probability = float(answer.predicted["positive_probability"])
+        return {"positive": bool(answer.predicted["positive"]), "positive_probability": probability}
+
+    def cells(self, prediction: Fields) -> dict[str, str]:
+        return {"Positive": "yes" if prediction["positive"] else "no"}
+
+    def columns(self) -> list[str]:
+        return ["positive", "positive_probability"]
+
+    def rows(self, prediction: Fields) -> list[Row]:
+        return [{name: prediction[name] for name in self.columns()}]
 
 
 class NumbersDescriber(Describer):

@@ -9,6 +9,8 @@ from fedwild.text import percent
 TARGETS: tuple[str, ...] = get_args(TargetName)
 OF_THE_GUARD = ("ece", "flagged", "coverage", "set_size", "empty_sets", "needs_review")
 """They stand among a score's metrics, but describe the guard and not the task."""
+CLINICAL = ("sensitivity", "specificity", "ppv", "npv", "auroc", "auprc")
+"""What is given for each class, finding and operating point."""
 
 
 class Metric(NamedTuple):
@@ -47,6 +49,25 @@ METRICS = {
         "The share of a class's examples that were given that class, averaged over the classes "
         "that have any.",
     ),
+    "auroc": Metric(
+        "AUROC",
+        "The chance that an image with a class or finding gets a higher probability for it than "
+        "one without, averaged over those that have both kinds. Guessing scores 50%.",
+    ),
+    "auprc": Metric(
+        "AUPRC",
+        "Average precision over all thresholds, averaged in the same way. Guessing scores the "
+        "share of images that are positive.",
+        is_main=False,
+    ),
+    "sensitivity": Metric("sensitivity", "The share of positive images that the model finds."),
+    "specificity": Metric("specificity", "The share of negative images that the model clears."),
+    "ppv": Metric("PPV", "Of the images that the model calls positive, the share that are."),
+    "npv": Metric("NPV", "Of the images that the model clears, the share that are negative."),
+    "predicted": Metric("predicted", "The model's mean probability."),
+    "observed": Metric("observed", "The share of images that are positive."),
+    "coverage": Metric("coverage", "The share of intervals or sets that held the truth."),
+    "bias": Metric("bias", "The mean of the answer less the true value.", False, False),
     "knn_accuracy": Metric(
         "k-NN accuracy",
         "The share of images whose nearest neighbours, among the others of the same site and "
@@ -134,6 +155,11 @@ METRICS = {
     "mean_score": Metric("mean score", "The mean over the targets of each one's first metric."),
 }
 IN_ONE_TASK = {
+    ("regression", "r2"): Metric(
+        "R²",
+        "The share of the values' variance that the model explains. Always answering with the "
+        "mean scores 0, and a worse model less.",
+    ),
     ("reid", "map"): Metric(
         "mAP", "How near the top a search puts all images of the right person, on average."
     ),

@@ -1,29 +1,87 @@
 """Tells from a data set's layout which task it was made for."""
 
+from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
+from statistics import median
 from typing import get_args
 
 from fedwild.config.schema import task_names, task_options_type
+from fedwild.config.sections import MIN_IMAGES
 from fedwild.data.annotated.label_formats import name_of
+from fedwild.data.cache import cache_root
 from fedwild.data.files import Files, is_leftover, open_files
 from fedwild.data.formats import is_image, suffix_of
+from fedwild.data.groups import title_key
+from fedwild.data.listing import Listing
 from fedwild.data.options import DataOptions
 from fedwild.data.reader import Reader
 from fedwild.data.sources import manifest_inside
 from fedwild.data.sources.columns import NoLabels
 from fedwild.data.sources.manifest import Manifest
+from fedwild.data.sources.targets import QUANTITY_TITLE
 from fedwild.errors import InputError
 from fedwild.tasks.maps.folders import MASK_NAME
 from fedwild.tasks.maps.options import MADE_OF_COLOURS, TargetName
 
-CLASSIFICATION = "classification"
+CLASSIFICATION, MULTILABEL, REGRESSION = "classification", "multilabel", "regression"
+MOST_GRADES = 12
 _PREFERRED = ("detection", "multitask", "segmentation", "depth", "pose", "reid", "pointcloud")
 
 
 def reader_of(task: str) -> Reader:
     """Return what reads the data of the task of this name, with its default options."""
     return task_options_type(task)().reader()
+
+
+def task_of(source: str, options: DataOptions) -> str:
+    """Return the task that the data was made for. Where that is unclear, it is classification."""
+    if not Path(source).expanduser().exists():
+        return CLASSIFICATION
+
+    def listed(task: str) -> Listing | None:
+        with suppress(InputError):
+            return reader_of(task).using(options).list(source, cache_root())
+        return None
+
+    if (classes := listed(CLASSIFICATION)) is None:
+        if fitting := tasks_that_fit(source):
+            return fitting[0]
+        if (findings := listed(MULTILABEL)) and _has_several_labels(findings):
+            return MULTILABEL
+    else:
+        names = {name for domain in classes.domains.values() for name in domain.classes}
+        if not classes.label_title or 2 * sum(name[:1] in "-.0123456789" for name in names) < len(
+            names
+        ):
+            return CLASSIFICATION
+    numbers = listed(REGRESSION)
+    return REGRESSION if numbers and _holds_a_quantity(numbers) else CLASSIFICATION
+
+
+def _has_several_labels(listing: Listing) -> bool:
+    """One or two such rows among many are more likely slips in a table of classes."""
+    found = [entry.details for each in listing.domains.values() for entry in each.entries]
+    columns = max(len(each.present) + len(each.absent or ()) for each in found)
+    unlike_a_class = sum(
+        len(each.present) > 1
+        or (each.absent is not None and (len(each.present), len(each.absent)) != (1, columns - 1))
+        for each in found
+    )
+    return columns > 1 and unlike_a_class >= max(2, len(found) / 50)
+
+
+def _holds_a_quantity(listing: Listing) -> bool:
+    """Classes are often numbered, from 0 or 1 and without gaps, or with many images of each."""
+    counts = Counter(entry.details for each in listing.domains.values() for entry in each.entries)
+    if not listing.label_title or len(counts) <= MOST_GRADES:
+        return False
+    if QUANTITY_TITLE.fullmatch(title_key(listing.label_title)) or any(n % 1 for n in counts):
+        return True
+    is_numbering = min(counts) in (0, 1) and max(counts) - min(counts) + 1 == len(counts)
+    is_named_a_class = title_key(listing.label_title).startswith(("class", "categ"))
+    return not (is_numbering or is_named_a_class) and median(counts.values()) < MIN_IMAGES
 
 
 def tasks_that_fit(source: str | Path) -> list[str]:

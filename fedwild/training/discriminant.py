@@ -92,11 +92,6 @@ def solve_heads(sums: Channel, shrinkages: tuple[float, ...], *, by_images: bool
     return heads.float()
 
 
-def with_head(weights: Channel, head: Tensor) -> Channel:
-    """Return a model's weights with one of those heads."""
-    return weights | {"head.weight": head[:, :-1].contiguous(), "head.bias": head[:, -1].clone()}
-
-
 def stand_in(head: Tensor, final: Tensor, everything: Channel, left_out: Channel) -> Tensor:
     """Return a head that was solved without a fold, changed to score as the final one would.
 

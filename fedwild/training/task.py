@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pkgutil import resolve_name
-from typing import Any, Generic, NamedTuple, Self, TypeVar, cast
+from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar, cast
 
 import numpy as np
 import torch
@@ -60,6 +60,9 @@ class Task(Generic[OptionsType]):
     options: OptionsType
     classes: Sequence[str]
     input: InputSpec
+
+    score_key: ClassVar[str | None] = None
+    """The prediction about the whole image, on which a guard's `Decision` acts."""
 
     @property
     def image_size(self) -> int:
@@ -123,6 +126,12 @@ class Task(Generic[OptionsType]):
     def count(self, predictions: Predictions, batch: Batch) -> Channel:
         """Return one batch's part of the metric state."""
         raise NotImplementedError
+
+    def sendable(self, metric_state: Channel, images: int, least: int) -> Channel:
+        """Counts may leave however few the images are. A sum, such as of depth errors, may not."""
+        if images >= least or all(each.equal(each.round()) for each in metric_state.values()):
+            return metric_state
+        return self.empty_metric_state()
 
     def support(self, metric_state: Channel) -> int:
         """Return how many examples a metric state counts."""

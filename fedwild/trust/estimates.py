@@ -31,22 +31,40 @@ class Estimate:
     def high(self) -> float:
         return self.interval[1] if self.interval else self.value
 
+    @property
+    def ends(self) -> list[float]:
+        """The interval as a summary holds it."""
+        return [self.low, self.high]
 
-def wilson(value: float, n: int) -> Estimate:
-    """Return a share with Wilson's (1927) score interval, which holds up at small n."""
-    return Estimate(value, n, _score_interval(value * n, (1 - value) * n, 0))
+
+def wilson(value: float, n: int, design_effect: float = 1) -> Estimate:
+    """Return a share with Wilson's (1927) score interval, which holds up at small n.
+
+    `design_effect` images count as one, where they are not independent.
+    """
+    worth = n / design_effect
+    return Estimate(value, n, _score_interval(value * worth, (1 - value) * worth, 0))
 
 
-def pool(shares: Iterable[tuple[float | None, int]]) -> Estimate | None:
+def pool(shares: Iterable[tuple[float | None, int]], design_effect: float = 1) -> Estimate | None:
     """Return the share over several (share, support) pairs; None if none is defined."""
     known = [(value, n) for value, n in shares if value is not None and n]
     total = sum(n for _, n in known)
-    return wilson(sum(value * n for value, n in known) / total, total) if total else None
+    mean = sum(value * n for value, n in known) / (total or 1)
+    return wilson(mean, total, design_effect) if total else None
 
 
 def share_of(scores: Iterable[Mapping[str, Any]], metric: str) -> Estimate | None:
     """Return a metric's mean over the images of several domains or sites."""
-    return pool((score["metrics"].get(metric), score["n"]) for score in scores)
+    scores = list(scores)
+    shares = ((score["metrics"].get(metric), score["n"]) for score in scores)
+    return pool(shares, design_effect_of(scores))
+
+
+def design_effect_of(scores: Sequence[Mapping[str, Any]]) -> float:
+    """Return the design effect of several scores, or of a class's rows in them, together."""
+    inflated = sum(each["n"] * each.get("design_effect", 1) for each in scores)
+    return max(1.0, float(inflated / (sum(each["n"] for each in scores) or 1)))
 
 
 def noised_share(plain: Estimate, sites: Sequence[tuple[float, float]], std: float) -> Estimate:
@@ -98,7 +116,7 @@ class Balanced(NamedTuple):
 
 def balanced(by_class: Mapping[str, Mapping[str, Any]]) -> Balanced:
     """Return the balanced accuracy of a score's exact `by_class`."""
-    recalls = [_recall(row["sensitivity"], row["n"]) for row in by_class.values() if row["n"]]
+    recalls = [_recall(row) for row in by_class.values() if row["n"]]
     return _against_guessing(recalls) if recalls else Balanced()
 
 
@@ -121,10 +139,11 @@ def noised_balanced(classes: Sequence[Sequence[tuple[float, float]]], std: float
     return Balanced(is_better=_against_guessing(sure).is_better)
 
 
-def _recall(value: float, n: int) -> Estimate:
+def _recall(row: Mapping[str, Any]) -> Estimate:
     """Without the continuity correction, guessing would pass too often where classes are small."""
+    value, n, effect = row["sensitivity"], row["n"], row.get("design_effect", 1)
     step = 0.5 / n
-    ends = wilson(max(0, value - step), n).low, wilson(min(1, value + step), n).high
+    ends = wilson(max(0, value - step), n, effect).low, wilson(min(1, value + step), n, effect).high
     return Estimate(value, n, ends)
 
 

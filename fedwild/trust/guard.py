@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from fedwild.config.schema import Config, Need
 from fedwild.messages.wire import Channel, Payload, stamp_of
+from fedwild.trust.decision import DECISION, Decision
 from fedwild.trust.gaussians import NearestClass, all_depths
 from fedwild.trust.readings import Probe, Reading, disagreement, log_probabilities, odds_against
 from fedwild.trust.score_mixture import ScoreMixture
@@ -75,6 +76,7 @@ class Guard(nn.Module):
         self.set_limits = nn.Buffer(thresholds.get("conformal", torch.tensor(math.inf)).float())
         """A threshold for each class or, in a guard of 0.1.0, one for all."""
         self.is_own = thresholds.get("is_own", torch.zeros(0)).bool().tolist()
+        self.decision = Decision(channels.get(DECISION, {}))
         self.distance, self.latent_distance = (
             NearestClass(channels[name]) if name in channels else None
             for name in ("gaussians", "latent_gaussians")
@@ -166,7 +168,9 @@ class Guard(nn.Module):
 
     def describe(self) -> dict[str, Any]:
         """Return the summary's `guard`."""
-        about = {"detector": self.detector, "temperature": self.temperature}
+        about: dict[str, Any] = {"detector": self.detector, "temperature": self.temperature}
+        if decision := self.decision.describe():
+            about[DECISION] = decision
         if not self.is_calibrated:
             return about
         return about | {

@@ -91,6 +91,12 @@ def trust_metrics(metric_state: Channel) -> dict[str, float | None]:
     }
 
 
+def all_metrics(task: Task[Any], metric_state: Channel, trust: Channel) -> dict[str, float | None]:
+    """Return the task's metrics and the guard's. A task may measure a coverage of its own."""
+    own = task.metrics(metric_state)
+    return own | {name: each for name, each in trust_metrics(trust).items() if name not in own}
+
+
 def breakdown(metric_state: Channel, confusion: Channel, classes: Sequence[str]) -> dict[str, Any]:
     """Return the tables behind the metrics, without those that nothing was counted for."""
     tables: dict[str, Any] = {}
@@ -143,6 +149,8 @@ class Scored(NamedTuple):
     metric_state: Channel
     reading: Reading
     labels: Tensor
+    scores: Tensor
+    """The predictions under the task's `score_key`, if it has one."""
 
 
 @torch.no_grad()
@@ -153,21 +161,25 @@ def answer(
     forward, reading = probe.observe(images)
     probabilities = log_probabilities(reading.draws, guard.temperature).exp()
     predictions = task.predict(probe.network, forward) | {"probabilities": probabilities}
+    if task.score_key:
+        predictions |= guard.decision(predictions[task.score_key])
     return predictions, reading.on_cpu()
 
 
 def score(probe: Probe, guard: Guard, task: Task[Any], examples: Examples) -> Scored:
     """Return the examples' metric state, reading and labels."""
-    readings, labels = [], []
+    readings, labels, scores = [], [], []
 
     def scored() -> Iterator[tuple[Predictions, Batch]]:
         for batch in batches(task, examples, probe.device):
             predictions, reading = answer(probe, guard, task, batch.images)
             readings.append(reading)
             labels.append(batch.labels.cpu())
+            scores.append(predictions[task.score_key or "probabilities"].cpu())
             yield predictions, batch
 
     metric_state = task.metric_state(scored())
     if not readings:
-        return Scored(metric_state, *probe.read_labelled(task, examples))
-    return Scored(metric_state, joined(readings), torch.cat(labels))
+        none = torch.zeros(0, max(1, len(task.classes)) * bool(task.score_key))
+        return Scored(metric_state, *probe.read_labelled(task, examples), none)
+    return Scored(metric_state, joined(readings), torch.cat(labels), torch.cat(scores))

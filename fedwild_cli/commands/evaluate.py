@@ -31,6 +31,10 @@ def evaluate(
     severity: Annotated[
         list[str] | None, typer.Option(metavar="N,M", help="Only these severities, from 1 to 5.")
     ] = None,
+    by: Annotated[
+        list[str] | None,
+        typer.Option(metavar="A,B", help="Also by these columns. Default: the run's report.by."),
+    ] = None,
     adapt: Adapt = None,
     state: SiteState = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
@@ -45,7 +49,7 @@ def evaluate(
 
     kinds, severities = listed(only_corruption), _severities(listed(severity))
     folder, suite = RunFolder(run), None
-    predictor = Predictor(TrainedModel.load(folder), adapt)
+    predictor = Predictor(trained := TrainedModel.load(folder), adapt)
     if ood is not None:
         predictor.require_detector("--ood")
     if corruptions or only_corruption or severity:
@@ -53,7 +57,12 @@ def evaluate(
     domains, seen = scored_examples(predictor, data, used_images(folder, state), print_warning)
     for warning in about_used_images(seen):
         print_warning(warning)
-    result = assess(predictor, domains, ood, print_warning) | {"already_seen": seen}
+    columns = listed(by) or trained.config.report.by
+    result = assess(predictor, domains, ood, print_warning, columns) | {"already_seen": seen}
+    for title in (each for each in listed(by) if each not in result.get("by_column", ())):
+        raise InputError(f"--by: the data's table has no filled column '{title}'. Check its name.")
+    if "decision" in result:
+        result["decision"]["positive"] = trained.config.decision.positive
     if suite:
         result["corruptions"] = suite.score(predictor, list(domains.values()))
     if "adapted_by" in result:

@@ -38,8 +38,8 @@ def export(
     if not all(map(find_spec, ("onnx", "onnxscript", "onnxruntime"))):
         raise missing_extra("fedwild export", "export")
     folder, target = RunFolder(run), ExportFolder(out)
-    record = Record.load(folder)
-    _require_image_classifier(folder.config())
+    record = None if folder.summary().get("model_only") else Record.load(folder)
+    _require_whole_images(folder.config())
     target.require_free()
 
     from fedwild.runs.trained_model import TrainedModel
@@ -48,6 +48,7 @@ def export(
     if level is not None and level != trained.config.model.level:
         from fedwild_cli.exporting.level import train_level
 
+        folder.whole_summary()
         train_level(folder, level, overrides or [], target.level_run)
         folder = target.level_run
         record, trained = Record.load(folder), TrainedModel.load(folder)
@@ -60,7 +61,7 @@ def export(
     from fedwild_cli.exporting.bundle import write_export
 
     print("Writing the model as ONNX, and checking it against PyTorch.", file=sys.stderr)
-    about = write_export(trained, record, target)
+    about = write_export(trained, folder.summary(), record, target)
     print(
         f"Exported level {about['level']} to {target.path}: {about['parameters']:,} trained "
         f"parameters, {target.model_file.stat().st_size / 1e6:.1f} MB, within "
@@ -68,11 +69,11 @@ def export(
     )
 
 
-def _require_image_classifier(config: "Config") -> None:
+def _require_whole_images(config: "Config") -> None:
     from fedwild.config.schema import Need
 
-    if not {Need.IMAGES, Need.LABELS} <= config.task_options.meets():
+    if not {Need.IMAGES, Need.WHOLE_IMAGE} <= config.task_options.meets():
         raise InputError(
-            "The ONNX graph takes images and gives one class for each, which does not fit "
-            f"task={config.task}. Use `fedwild predict`, or `fedwild.load` in Python."
+            "The ONNX graph takes images and gives a class, findings or a number, which does not "
+            f"fit task={config.task}. Use `fedwild predict`, or `fedwild.load` in Python."
         )

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from fedwild.errors import InputError
 from fedwild_cli.commands.options import Adapt
 
 
@@ -28,6 +29,10 @@ def predict(
         Path | None,
         typer.Option(help="A new or empty folder for drawn pictures, masks and maps."),
     ] = None,
+    explain: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="A new or empty folder for a heatmap of each answer."),
+    ] = None,
     threshold: Annotated[
         float | None,
         typer.Option(
@@ -44,10 +49,16 @@ def predict(
     from fedwild_cli.predicting import PRINTERS, Job, ResultFolder
 
     folder = ResultFolder(out) if out else None
+    heatmaps = ResultFolder(explain, "--explain") if explain else None
+    if folder and heatmaps and folder.path == heatmaps.path:
+        raise InputError("--out and --explain name the same folder. Give each its own.")
     predictor = Predictor(TrainedModel.load(RunFolder(run)), adapt)
     describers, inputs = predictor.describers(threshold), find_inputs(paths, predictor.reader)
+    if heatmaps:
+        predictor.require_heatmaps()
+        heatmaps.begin(())
     if folder:
         folder.begin(predictor.classes)
-    job = Job(predictor, describers, folder)
+    job = Job(predictor, describers, folder, heatmaps)
     PRINTERS[output](job.predictions(inputs), describers)
     job.require_all_read()

@@ -1,31 +1,93 @@
-"""`fedwild recalibrate`"""
+"""`fedwild adapt` and `fedwild recalibrate`"""
 
 import json
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from fedwild.errors import InputError
 from fedwild.text import percent, print_warning, printable, table
 from fedwild_cli.commands.options import SiteState
 
+if TYPE_CHECKING:
+    from fedwild.config.sections import DecisionOptions
+
+Source = Annotated[Path, typer.Argument(help="A finished run's folder. It is not changed.")]
+Sample = Annotated[
+    str,
+    typer.Argument(
+        help="A random sample of the site's images, labelled, that the model has not trained on. "
+        "A test split is spared if there are other images."
+    ),
+]
+Target = Annotated[Path, typer.Option(help="A new folder for the site's copy of the run.")]
+Domain = Annotated[str | None, typer.Option(help="Which, if the data has several.")]
+KeepDetector = Annotated[
+    bool,
+    typer.Option("--keep-detector", help="Leave the threshold for unfamiliar images as it is."),
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+def adapt(
+    run: Source,
+    data: Sample,
+    out: Target,
+    settings: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[decision.KEY=VALUE]...", help="Another operating point."),
+    ] = None,
+    domain: Domain = None,
+    keep_detector: KeepDetector = False,
+    state: SiteState = None,
+    as_json: AsJson = False,
+) -> None:
+    """Fit a model's head, thresholds and prediction sets to a new site. Nothing is sent."""
+    from fedwild.runs.folder import RunFolder
+    from fedwild.runs.recalibration import recalibrate_run
+    from fedwild_cli.used_images import used_images
+    from server_app.report import write_report
+
+    source, target = RunFolder(run), RunFolder(out)
+    source.whole_summary()
+    decision, used = _decision(source.config().decision, settings or []), used_images(source, state)
+    notes = recalibrate_run(
+        source,
+        target,
+        data,
+        domain,
+        keep_detector,
+        print_warning,
+        used,
+        fits_head=True,
+        decision=decision,
+    )
+    write_report(target, target.results(), print_warning)
+    print(json.dumps({"format": 1, **notes}) if as_json else "\n".join(_lines(notes, out)))
+
+
+def _decision(before: "DecisionOptions", settings: list[str]) -> "DecisionOptions":
+    from fedwild.config.validation import validate
+    from fedwild.planning.overrides import parse_overrides
+
+    values = parse_overrides(settings)
+    for key in (each for each in values if not each.startswith("decision.")):
+        raise InputError(
+            f"adapt takes only decision.positive and decision.sensitivity. Remove {key}."
+        )
+    changes = {key.removeprefix("decision."): value for key, value in values.items()}
+    return validate(type(before), before.model_dump() | changes, prefix="decision")
+
 
 def recalibrate(
-    run: Annotated[Path, typer.Argument(help="A finished run's folder. It is not changed.")],
-    data: Annotated[
-        str,
-        typer.Argument(
-            help="A random sample of the site's images, labelled, that the model has not trained "
-            "on. A test split is spared if there are other images."
-        ),
-    ],
-    out: Annotated[Path, typer.Option(help="A new folder for the recalibrated model.")],
-    domain: Annotated[str | None, typer.Option(help="Which, if the data has several.")] = None,
-    keep_detector: Annotated[
-        bool, typer.Option("--keep-detector", help="Change the prediction sets, not the flags.")
-    ] = False,
+    run: Source,
+    data: Sample,
+    out: Target,
+    domain: Domain = None,
+    keep_detector: KeepDetector = False,
     state: SiteState = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    as_json: AsJson = False,
 ) -> None:
     """Fit a model's thresholds to a new site, from a few of its labelled images."""
     from fedwild.runs.folder import RunFolder
@@ -53,13 +115,41 @@ def _lines(notes: dict[str, Any], out: Path) -> list[str]:
     header = ["", "Coverage", "Set size", "Flagged", "Needs review"]
     if not (has_sets := notes["after"]["set_size"] is not None):
         header, *rows = ([row[0], row[header.index("Flagged")]] for row in [header, *rows])
+    answers = f"{'labels' if has_sets else 'predictions'} are unchanged, and its thresholds suit"
+    if (head := notes.get("head", {})).get("own_weight"):
+        answers = "head and its thresholds suit"
     return [
+        *_head_lines(head),
         f"On the {notes['n']} images of {printable(notes['domain'])} that set the thresholds, "
         "so the last row meets its targets by construction:",
         "",
         *table(header, rows),
         "",
-        f"The recalibrated model is in {printable(str(out))}. Its "
-        f"{'labels' if has_sets else 'predictions'} are unchanged, and its thresholds suit this "
-        "site alone.",
+        f"The {'adapted' if head else 'recalibrated'} model is in {printable(str(out))}. Its "
+        f"{answers} this site alone.",
+    ]
+
+
+def _head_lines(head: dict[str, Any]) -> list[str]:
+    from fedwild.tasks.metric_names import metric_named
+
+    if "before" not in head:
+        return []
+    rows = [
+        [name, *map(percent, head[when].values())]
+        for name, when in (("The run's head", "before"), ("The best fitted head", "after"))
+    ]
+    titles = [metric_named(name).title for name in head["before"]]
+    verdict = (
+        f"That is a clear gain, so the head is now {head['own_weight']:.0%} the site's own."
+        if head["own_weight"]
+        else "That is no clear gain, so the run's head is kept."
+    )
+    return [
+        "By cross-validation on the site's images:",
+        "",
+        *table(["", *titles], rows),
+        "",
+        verdict,
+        "",
     ]

@@ -1,7 +1,6 @@
 """`fedwild run` and `fedwild plan`"""
 
 import json
-import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -47,8 +46,7 @@ def run(
 
     Ctrl-C ends a simulation. A deployed run goes on without you, until `fedwild stop`.
     """
-    from fedwild.runs.folder import RunFolder
-    from server_app.launching import config_for, config_to_resume, starting_from, with_config_file
+    from server_app.launching import starting_from, with_config_file
 
     if resume and out is None:
         raise InputError("--resume needs the run's folder. Add --out DIR.")
@@ -66,24 +64,9 @@ def run(
 
         run_deployed(superlink, overrides, base, out, resume=resume, detach=detach)
         return
-    from fedwild_cli.launch.simulation import simulate
+    from fedwild_cli.launch.simulation import simulate_as_asked
 
-    if resume and out and base is None:
-        base = config_to_resume(RunFolder(out), overrides)
-    config = config_for(overrides, base)
-    folder = RunFolder(out) if out else RunFolder.named_by_time(config.recipe)
-    for copy in (
-        each for each in map(Path, config.plugins) if each.parent == folder.plugins_folder
-    ):
-        print(
-            f"Going on with the run's own copy of {copy.name}. To use a changed file, add "
-            "plugins=[PATH].",
-            file=sys.stderr,
-        )
-    try:
-        simulate(config, folder, resume=resume)
-    finally:
-        folder.note_interruption()
+    simulate_as_asked(overrides, out, base, resume=resume)
 
 
 def plan(

@@ -16,11 +16,11 @@ from fedwild.config.sections import ModelOptions
 from fedwild.data.decoding import from_levels
 from fedwild.data.intensity import HOUNSFIELD_LEVELS, HOUNSFIELD_UNITS
 from fedwild.data.options import InputSpec
+from fedwild.documents import Notes
 from fedwild.encoders.hub import PINNED
 from fedwild.errors import FedWildError, InputError
 from fedwild.messages.wire import stamp_of
 from fedwild.runs.folder import RunFolder
-from fedwild.runs.summary import Summary
 from fedwild.runs.trained_model import TrainedModel
 from fedwild.storage import write_atomically
 from fedwild_cli.exporting.card import model_card
@@ -118,17 +118,22 @@ def _probes(spec: InputSpec) -> Pixels:
 FORMAT = 1
 
 
-def write_export(trained: TrainedModel, record: Record, out: ExportFolder) -> dict[str, Any]:
-    """Write the model once it agrees with PyTorch, and return what `model.json` says of it."""
+def write_export(
+    trained: TrainedModel, summary: Notes, record: Record | None, out: ExportFolder
+) -> dict[str, Any]:
+    """Write the model once it agrees with PyTorch, and return what `model.json` says of it.
+
+    A site's or a cluster's own model has no `record`.
+    """
     model = Deployed(trained)
     graph = to_onnx(model)
-    about = _describe(trained, record.summary, model)
+    about = _describe(trained, summary, model)
     about["agreement"] = require_agreement(graph.SerializeToString(), model)
     onnx.helper.set_model_props(graph, {"fedwild": json.dumps(about)})
     out.write(
         model=graph.SerializeToString(),
         description=json.dumps(about, indent=2) + "\n",
-        card=model_card(about, record),
+        card=model_card(about, trained.config, record),
         example=Path(__file__).with_name("example.py").read_text(),
     )
     return about
@@ -142,7 +147,7 @@ def _encoder(model: ModelOptions) -> dict[str, Any] | None:
     return {"name": name, "sha256": encoder.digest, "frozen": model.frozen}
 
 
-def _describe(trained: TrainedModel, summary: Summary, model: Deployed) -> dict[str, Any]:
+def _describe(trained: TrainedModel, summary: Notes, model: Deployed) -> dict[str, Any]:
     spec = trained.config.input_spec
     return {
         "format": FORMAT,
@@ -152,7 +157,9 @@ def _describe(trained: TrainedModel, summary: Summary, model: Deployed) -> dict[
         "level": trained.config.model.level,
         "parameters": sum(each.numel() for each in trained.model_spec.skeleton().parameters()),
         "encoder": _encoder(trained.config.model),
+        "task": trained.config.task,
         "classes": trained.classes,
+        "positive": trained.config.decision.positive if "positive" in model.outputs else None,
         "input": {
             "name": INPUT,
             "image_size": spec.side,

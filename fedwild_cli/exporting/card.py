@@ -6,20 +6,30 @@ from typing import Any
 
 from jinja2 import Environment, StrictUndefined
 
+from fedwild.config.schema import Config
+from fedwild.documents import Notes
 from fedwild.encoders.hub import PINNED
 from fedwild.runs.summary import Summary, ancestors, balanced_of, total_rounds
+from fedwild.tasks.metric_names import CLINICAL
 from fedwild.text import counted, percent
-from fedwild.trust.estimates import pool
-from server_app.report.cautions import cautions
+from fedwild.trust.estimates import Estimate, wilson
+from server_app.report.answers import answers
+from server_app.report.cautions import cautions, first_cautions
 from server_app.report.quality import guessing_verdict, paragraphs
 from server_app.report.record import Record
+from server_app.report.sections.clinical import group_title
 from server_app.report.wording import listed, role, visible, with_interval
 
 MOST_CLASSES_LISTED = 50
 MARKUP = re.compile(r"[\\`*\[\]<>|&~$]|(?<!\w)_|_(?!\w)|(?<=:)//|(?<=www)\.|@")
 OUTPUTS = {
-    "probabilities": "Each class's probability, in the order of `classes` in `model.json`.",
-    "variance": "Their variance over ensemble members or dropout passes. Else 0.",
+    "probabilities": "Each class's or finding's probability, in the order of `model.json`.",
+    "findings": "For each finding, whether it reaches its threshold.",
+    "positive": "The operating point's answer.",
+    "positive_probability": "The probability that is held against the operating point's threshold.",
+    "value": "The number, in the unit of the training labels.",
+    "interval": "The two ends of a range that should hold the true number.",
+    "variance": "The probabilities' variance over ensemble members or dropout passes. Else 0.",
     "epistemic": "How much those disagree, in nats. Else 0.",
     "ood_score": "How unfamiliar the image is. Larger is stranger.",
     "prediction_set": "For each class, whether it cannot be ruled out.",
@@ -29,7 +39,14 @@ OUTPUTS = {
 }
 
 
-def model_card(about: dict[str, Any], record: Record) -> str:
+KINDS = {
+    "classification": "gives each image one of its classes",
+    "multilabel": "gives each image a probability for each of its findings",
+    "regression": "gives each image a number",
+}
+
+
+def model_card(about: dict[str, Any], config: Config, record: Record | None) -> str:
     """Return the card as Markdown. It names no path."""
     environment = Environment(
         undefined=StrictUndefined,
@@ -40,29 +57,39 @@ def model_card(about: dict[str, Any], record: Record) -> str:
     )
     environment.filters |= {"percent": percent, "listed": listed, "counted": counted}
     template = environment.from_string(Path(__file__).with_name("card.md.jinja").read_text())
-    summary, earlier = record.summary, record.summary["parent"] or {}
     encoder = about.get("encoder")
     return template.render(
         about=about,
-        summary=summary,
-        config=record.config,
+        model=config.model.name,
+        kind=KINDS[config.task],
+        has_sets="variance" in about["outputs"],
         guard=about["guard"] if "is_ood" in about["outputs"] else None,
         outputs={Markdown(name): Markdown(OUTPUTS.get(name, "")) for name in about["outputs"]},
-        trained_on=sorted({*record.domains(seen=True), *earlier.get("trained_on", ())}),
         encoder=encoder and _encoder_text(encoder),
-        rounds=total_rounds(summary),
-        images=summary.get("head_images")
-        or sum(site["train_images"] for site in summary["sites"].values()),
-        verdict=guessing_verdict(summary),
-        quality=paragraphs(summary),
-        domains=_domains(record),
-        review=record.review(summary["domains"]),
-        noised=bool(record.noise),
-        classes=_classes(record),
-        counted_by_class=[name for name, each in summary["domains"].items() if "by_class" in each],
-        cautions=cautions(record),
-        privacy=_privacy(summary),
+        **(_results(record) if record else {"summary": None}),
     )
+
+
+def _results(record: Record) -> dict[str, Any]:
+    summary, earlier = record.summary, record.summary["parent"] or {}
+    return {
+        "summary": summary,
+        "trained_on": sorted({*record.domains(seen=True), *earlier.get("trained_on", ())}),
+        "rounds": total_rounds(summary),
+        "images": summary.get("head_images")
+        or sum(site["train_images"] for site in summary["sites"].values()),
+        "verdict": guessing_verdict(summary),
+        "first_cautions": first_cautions(record),
+        "quality": paragraphs(summary),
+        "answers": answers(record),
+        "headline": record.metric.title,
+        "domains": _domains(record),
+        "review": record.review(summary["domains"]),
+        "noised": bool(record.noise),
+        "classes": {group_title(record, k): _classes(record, k) for k in record.groups()},
+        "cautions": [each for each in cautions(record) if each not in first_cautions(record)],
+        "privacy": _privacy(summary),
+    }
 
 
 class Markdown(str):
@@ -93,25 +120,24 @@ def _domains(record: Record) -> list[dict[str, Any]]:
     ]
 
 
-def _classes(record: Record) -> list[dict[str, Any]]:
-    """Return each class's figures over all domains' test images."""
-    scores = [each["by_class"] for each in record.summary["domains"].values() if "by_class" in each]
-    if not scores or len(record.summary["classes"]) > MOST_CLASSES_LISTED:
-        return []
+def _classes(record: Record, seen: bool) -> list[list[str]]:
+    """Return the figures of the operating point and of each class, for one kind of domain."""
+    score = record.groups()[seen]
+    rows = [("(positive)", score["decision"])] if "decision" in score else []
+    rows += (
+        score.get("by_class", {}).items()
+        if len(record.summary["classes"]) <= MOST_CLASSES_LISTED
+        else ()
+    )
 
-    def pooled(name: str, metric: str, support: str) -> str:
-        share = pool((each[name][metric], each[name][support]) for each in scores)
-        return with_interval(share) if share else "n/a"
+    def cell(row: Notes, name: str) -> str:
+        if (value := row.get(name)) is None:
+            return "n/a"
+        support = row["n" if name == "sensitivity" else "negatives"]
+        ends = row["intervals"][name] if "intervals" in row else wilson(value, support or 1).ends
+        return with_interval(Estimate(value, row["n"], (ends[0], ends[1])))
 
-    return [
-        {
-            "name": name,
-            "n": sum(each[name]["n"] for each in scores),
-            "sensitivity": pooled(name, "sensitivity", "n"),
-            "specificity": pooled(name, "specificity", "negatives"),
-        }
-        for name in record.summary["classes"]
-    ]
+    return [[label, row["n"], *(cell(row, name) for name in CLINICAL[:5])] for label, row in rows]
 
 
 def _privacy(summary: Summary) -> dict[str, Any]:

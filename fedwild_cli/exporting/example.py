@@ -1,4 +1,4 @@
-"""Classifies images with the model in this folder, and prints a line of JSON for each.
+"""Applies the model in this folder to images, and prints a line of JSON for each.
 
 pip install onnxruntime pillow  # And as needed: tifffile imagecodecs pydicom pillow-heif
 python predict.py IMAGE_OR_FOLDER...
@@ -156,15 +156,25 @@ def predict(session: Any, classes: list[str], pixels: Any) -> dict[str, Any]:
     names = [output.name for output in session.get_outputs()]
     outputs = session.run(names, {"images": pixels[None]})
     answer = {name: each[0].tolist() for name, each in zip(names, outputs, strict=True)}
-    ranked = np.argsort(answer["probabilities"])[::-1]
-    for name in ("probabilities", "variance"):
+    ranked = np.argsort(answer.get("probabilities", []))[::-1]
+    if "value" in answer:
+        first = {"value": answer.pop("value")[0]}
+    elif "variance" in answer:
+        first = {"label": classes[ranked[0]]}
+    else:
+        named = answer.pop("findings", None) or [p >= 0.5 for p in answer["probabilities"]]
+        first = {"labels": [classes[index] for index in ranked if named[index]]}
+    for name in answer.keys() & {"probabilities", "variance"}:
         answer[name] = {classes[index]: answer[name][index] for index in ranked}
     if "prediction_set" in answer:
         answer["prediction_set"] = [classes[i] for i in ranked if answer["prediction_set"][i]]
+    answer |= (
+        {"needs_review": answer.get("needs_review", answer["is_ood"])} if "is_ood" in answer else {}
+    )
     is_covariate, shift = answer.pop("is_covariate", None), None
     if is_covariate is not None and answer["is_ood"]:
         shift = "covariate" if is_covariate else "semantic"
-    return {"label": classes[ranked[0]], **answer, "shift": shift}
+    return {**first, **answer, "shift": shift}
 
 
 def main(paths: list[str]) -> int:

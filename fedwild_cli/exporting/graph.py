@@ -18,7 +18,7 @@ from torch import Tensor, nn
 from fedwild.data.options import InputSpec
 from fedwild.errors import FedWildError
 from fedwild.runs.trained_model import TrainedModel
-from fedwild.trust.guard import Verdict
+from fedwild.training.task import load_task
 from models.encoders import FrozenBackbone
 
 OPSET = 18
@@ -153,6 +153,7 @@ def resizing_graph(source: str, target: str, spec: InputSpec) -> onnx.ModelProto
 
 INPUT = "images"
 SQUARES = "squares"
+OF_THE_DETECTOR = ("ood_score", "is_ood", "is_covariate")
 
 
 class Deployed(nn.Module):
@@ -161,22 +162,30 @@ class Deployed(nn.Module):
     def __init__(self, trained: TrainedModel) -> None:
         super().__init__()
         self.input = spec = trained.config.input_spec
-        self.model = trained.guarded()
+        self.model, self._task = trained.guarded(), load_task(trained.config, trained.classes)
         for layer in list(self.model.modules()):
             if isinstance(layer, FrozenBackbone):
                 layer.embed()
         self.eval().requires_grad_(False)
-        sample: Verdict = self.model(torch.zeros(2, spec.channels, *spec.shape))
-        self.outputs = [
-            name
-            for name, each in sample._asdict().items()
-            if self.model.guard.is_calibrated or each.is_floating_point()
-            if self.model.guard.tells_shifts_apart or name != "is_covariate"
-        ]
+        self.outputs = list(self._answers(torch.zeros(2, spec.channels, *spec.shape)))
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
-        verdict = self.model(pixels.permute(0, 3, 1, 2).float() / 255)
-        return tuple(getattr(verdict, name) for name in self.outputs)
+        return tuple(self._answers(pixels.permute(0, 3, 1, 2).float() / 255).values())
+
+    def _answers(self, images: Tensor) -> dict[str, Tensor]:
+        probe, guard = self.model.probe, self.model.guard
+        forward, reading = probe.observe(images)
+        answers = {
+            name: each
+            for name, each in guard(reading)._asdict().items()
+            if guard.is_calibrated or each.is_floating_point()
+            if guard.tells_shifts_apart or name != "is_covariate"
+        }
+        if probe.network.classes:
+            return answers | dict(guard.decision(answers["probabilities"]))
+        [(key, scores)] = self._task.predict(probe.network, forward).items()
+        flags = {k: answers[k] for k in OF_THE_DETECTOR if k in answers and guard.detector}
+        return {key.removeprefix("finding_"): scores, **guard.decision(scores), **flags}
 
 
 def to_onnx(model: Deployed) -> onnx.ModelProto:

@@ -13,6 +13,8 @@ from fedwild.data.annotations import MAP_CHANNELS, NO_CLASS, relabelled
 from fedwild.data.classes import class_key
 from fedwild.data.decoding import shown
 from fedwild.data.domain import DomainImages
+from fedwild.data.listing import Entry
+from fedwild.data.sources.targets import Findings
 from fedwild.data.survey import Survey
 from fedwild.errors import InputError
 from fedwild.storage import write_atomically
@@ -54,7 +56,7 @@ def _examples(images: DomainImages, classes: Sequence[str]) -> Iterator[Image.Im
         annotations = relabelled(images.annotations(index), new_index)
         maps = [name for name in MAP_CHANNELS if name in annotations]
         photo = _photo(images, index, _SMALL_SIDE if maps else _SIDE)
-        panels = [(images.entries[index].path.rpartition("/")[2], photo)]
+        panels = [(_title(images.entries[index]), photo)]
         if "pixel_classes" in annotations:
             panels.append(("mask", photo))
         panels[-1] = panels[-1][0], draw(photo, annotations, classes)
@@ -62,8 +64,18 @@ def _examples(images: DomainImages, classes: Sequence[str]) -> Iterator[Image.Im
         yield _joined([_captioned(*panel) for panel in panels])
 
 
+def _title(entry: Entry) -> str:
+    if isinstance(entry.details, Findings):
+        return " | ".join(entry.details.present) or "no finding"
+    return (
+        f"{entry.details:g}" if isinstance(entry.details, float) else entry.path.rpartition("/")[2]
+    )
+
+
 def _photo(images: DomainImages, index: int, side: int) -> Image.Image:
-    """Return the model's pixels, in the file's proportions."""
+    """Return the model's pixels, in the file's proportions unless they have kept those."""
+    if isinstance(images.entries[index].details, Findings | float):
+        return shown(images.pixels(np.array([index]))[0]).resize((_SMALL_SIDE,) * 2)
     facts = images.cache.facts[images.rows[index]]
     size = np.array([facts["width"], facts["height"]], np.float64)
     width, height = (size * side / size.max()).round().clip(side // 4).astype(int).tolist()

@@ -12,7 +12,7 @@ from fedwild.data.findings import grouping
 from fedwild.data.options import DataOptions
 from fedwild.data.survey import Contents, Survey, given_splits, survey
 from fedwild.errors import InputError
-from fedwild.tasks.recognition import CLASSIFICATION, reader_of, tasks_that_fit
+from fedwild.tasks.recognition import CLASSIFICATION, reader_of, task_of, tasks_that_fit
 from fedwild.text import counted, printable
 
 
@@ -20,14 +20,14 @@ def survey_for_task(
     path: str, task: str | None, image_size: int | None, settings: Sequence[str] = ()
 ) -> tuple[Survey, str, list[str]]:
     """Return the survey, its task, and the other tasks that fit if the layout chose that one."""
-    fitting = [] if task else tasks_that_fit(path)
-    chosen, *others = fitting or [task or CLASSIFICATION]
+    fitting, own = [] if task else tasks_that_fit(path), _data_settings(settings)
+    chosen, *others = fitting or [task or task_of(path, validate(DataOptions, own, prefix="data"))]
     reader = reader_of(chosen)
-    own = _data_settings(settings)
     given = {"image_size": image_size or _training_size(chosen)} | own
     options = validate(DataOptions, given, prefix="data")
     try:
-        is_planned = chosen == CLASSIFICATION and not (image_size or "image_size" in own)
+        is_whole = chosen == CLASSIFICATION or reader.describes_whole_images
+        is_planned = is_whole and not (image_size or "image_size" in own)
         return survey(path, options, reader, checks_size=not is_planned), chosen, others
     except InputError as error:
         if not fitting:

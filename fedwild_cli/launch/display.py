@@ -13,7 +13,12 @@ class Display:
 
     def __init__(self) -> None:
         self._console = Console(
-            stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True
+            stderr=True,
+            force_jupyter=False,
+            markup=False,
+            highlight=False,
+            emoji=False,
+            soft_wrap=True,
         )
         self._bar = Progress(
             SpinnerColumn(),

@@ -1,8 +1,9 @@
 """Simulates a federation on this machine."""
 
 import json
+import sys
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -15,8 +16,32 @@ from fedwild_cli.launch.capacity import core_shares, usable_gpus, worker_count
 from fedwild_cli.launch.display import Display
 from fedwild_cli.launch.flower_run import submit
 from fedwild_cli.launch.private_superlink import MOST_NODES, Cluster, private_superlink
+from server_app.launching import config_for, config_to_resume
 from server_app.reporting import Event, Reporter
 from strategies.sites.simulation import check_data, settle
+
+
+def simulate_as_asked(
+    overrides: Sequence[str], out: Path | None, base: Config | None = None, *, resume: bool
+) -> RunFolder:
+    """Compose the config, run it, and return the run's folder."""
+    if resume and out and base is None:
+        base = config_to_resume(RunFolder(out), overrides)
+    config = config_for(overrides, base)
+    folder = RunFolder(out) if out else RunFolder.named_by_time(config.recipe)
+    for copy in (
+        each for each in map(Path, config.plugins) if each.parent == folder.plugins_folder
+    ):
+        print(
+            f"Going on with the run's own copy of {copy.name}. To use a changed file, add "
+            "plugins=[PATH].",
+            file=sys.stderr,
+        )
+    try:
+        simulate(config, folder, resume=resume)
+    finally:
+        folder.note_interruption()
+    return folder
 
 
 def simulate(config: Config, folder: RunFolder, *, resume: bool) -> None:

@@ -9,7 +9,7 @@ from fedwild.errors import InputError
 from fedwild.planning.compose import compose_config, overrides_for
 from fedwild.planning.overrides import key_of, layered, names_in, value_of
 from fedwild.runs.folder import MAY_CHANGE_ON_RESUME
-from server_app.launching import with_config_file
+from server_app.launching import with_config_file, with_task_of_data
 from server_app.settings import by_dotted_keys
 
 
@@ -27,7 +27,7 @@ def study_config(*layers: Sequence[str]) -> Config:
             "A study cannot use start_from: that run may have seen the images that are scored. "
             "Drop it."
         )
-    return compose_config(overrides)
+    return with_task_of_data(compose_config(overrides), overrides)
 
 
 def with_settings_in(

@@ -27,6 +27,13 @@ class Bullets:
 
 
 @dataclass(frozen=True)
+class Questions:
+    """Questions, each with its answer."""
+
+    items: Sequence[tuple[str, str]]
+
+
+@dataclass(frozen=True)
 class Tile:
     """One large figure."""
 
@@ -62,7 +69,15 @@ class Bar:
     share: float
 
 
-Cell = str | Name | Share | Bar
+@dataclass(frozen=True)
+class Ranged:
+    """A cell with a figure, and its interval in small print below."""
+
+    text: str
+    range: str = ""
+
+
+Cell = str | Name | Share | Bar | Ranged
 """A plain string is a figure: it is set to the right, and never broken."""
 Rows = list[Sequence[Cell]]
 
@@ -107,7 +122,7 @@ class Legend:
     colours: Sequence[tuple[str, str]]
 
 
-Block = Text | Bullets | Table | Row | Plot | Heatmap | Gallery | Legend
+Block = Text | Bullets | Questions | Table | Row | Plot | Heatmap | Gallery | Legend
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from fedwild.messages.channels import ACTIVATIONS
 from fedwild.runs.summary import balanced_of, better_than_guessing
+from fedwild.tasks.metric_names import metric_named
 from fedwild.text import counted, percent
 from fedwild.trust.estimates import share_of
 from server_app.report.record import Record
@@ -23,6 +24,11 @@ def cautions(record: Record) -> list[str]:
     checks = [_demo, _activations, _no_unseen, _inherited, _recalibrated, _other_models, _noise]
     checks += [_review, _guessing, _support, _missing, _coverage, _warnings]
     return [text for check in checks for text in check(record)]
+
+
+def first_cautions(record: Record) -> list[str]:
+    """Return those without which the first figures would be taken for what they are not."""
+    return [text for check in (_demo, _recalibrated) for text in check(record)]
 
 
 def _demo(record: Record) -> Iterator[str]:
@@ -60,6 +66,14 @@ def _recalibrated(record: Record) -> Iterator[str]:
             f"{notes['domain']}, and suit that site alone. What the old ones flagged and covered "
             "is in the original run's report."
         )
+        if (head := notes.get("head", {})).get("own_weight"):
+            name, after = next(iter(head["after"].items()))
+            yield (
+                f"Its head was fitted to them too, which took {metric_named(name).label} there "
+                f"from {percent(head['before'][name])} to {percent(after)} in cross-validation. "
+                "All other results here are of the original head. “fedwild evaluate” measures "
+                "this one."
+            )
         if notes.get("loosened_detector"):
             yield (
                 f"The detector was loosened to accept {notes['domain']}, of which it had flagged "
@@ -151,4 +165,4 @@ def _coverage(record: Record) -> Iterator[str]:
 
 def _warnings(record: Record) -> Iterator[str]:
     if count := len(record.summary["warnings"]):
-        yield f"The run gave {counted(count, 'warning')}, listed at the end of its report."
+        yield f"The run gave {counted(count, 'warning')}, which its report lists."

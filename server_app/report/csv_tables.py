@@ -1,13 +1,11 @@
 """Runs as CSV tables: one row for each thing, unrounded, and empty where undefined."""
 
-import csv
-import io
 from collections.abc import Callable, Iterator, Sequence
 
 from fedwild.documents import Notes
 from fedwild.runs.summary import Score
 from fedwild.tasks.metric_names import task_metrics
-from fedwild.text import as_cell
+from fedwild.text import as_csv
 from fedwild.trust.estimates import Estimate, share_of
 from server_app.report.record import Record
 from server_app.report.sections.classes import class_rates
@@ -70,10 +68,54 @@ def _classes(run: Record) -> Iterator[Notes]:
                 | {"n": found.n if found else 0, **_spelt("sensitivity", found)}
                 | {"negatives": cleared.n if cleared else 0, **_spelt("specificity", cleared)}
                 | _spelt("coverage", covered.get(label))
+                | (_flat(own) if "intervals" in (own := score["by_class"][label]) else {})
             )
         if not run.has_labels:
             for label, figures in score.get("by_class", {}).items():
-                yield {"domain": name, "seen": score["seen"], "class": label, **figures}
+                yield {"domain": name, "seen": score["seen"], "class": label, **_flat(figures)}
+
+
+def _figures(run: Record) -> Iterator[Notes]:
+    """Each class's and the operating point's, at each site and in all, however they are counted."""
+    scores = [(name, run.trained(name), site) for name, site in run.scorers().items()]
+    for site, seen, score in [*((None, *each) for each in run.groups().items()), *scores]:
+        parts: list[tuple[str, str | None, str | None, Notes]] = [
+            ("image", None, None, dict(score)),
+            ("patient", None, None, score.get("by_patient", {})),
+        ]
+        for column, groups in score.get("by_column", {}).items():
+            parts += [("image", column, value, own) for value, own in groups.items()]
+        for unit, title, cell, own in parts:
+            about = {"site": site, "seen": seen, "unit": unit, "column": title, "value": cell}
+            yield from (about | row for row in _questions(own))
+
+
+def _questions(score: Notes) -> Iterator[Notes]:
+    for label, row in score.get("by_class", {}).items():
+        if "intervals" in row:
+            yield {"class": label, "is_operating_point": False, **_flat(row)}
+    if "decision" in score:
+        yield {"class": None, "is_operating_point": True, **_flat(score["decision"])}
+    if "values" in score:
+        yield _flat({"n": score["n"], **score["metrics"], "intervals": score["intervals"]})
+
+
+def _joining(run: Record) -> Iterator[Notes]:
+    for name, site in run.summary["sites"].items():
+        for metric, figures in site.get("joining", {}).get("metrics", {}).items():
+            yield {
+                "site": name,
+                "metric": metric,
+                **figures,
+                "own_weight": site["joining"]["own_weight"],
+            }
+
+
+def _flat(figures: Notes) -> Notes:
+    row = {key: value for key, value in figures.items() if key != "intervals"}
+    for name, (low, high) in figures.get("intervals", {}).items():
+        row |= {f"{name}_low": low, f"{name}_high": high}
+    return row
 
 
 def _rounds(run: Record) -> Iterator[Notes]:
@@ -83,7 +125,11 @@ def _rounds(run: Record) -> Iterator[Notes]:
 
 def _metrics(run: Record, score: Score, headline: Estimate | None) -> Notes:
     if not run.has_labels:
-        return {name: value for name, value in score["metrics"].items() if name not in OF_LABELS}
+        return {
+            k: each
+            for k, each in score["metrics"].items()
+            if k not in OF_LABELS or each is not None
+        }
     row = _spelt(run.headline, headline) | _spelt("coverage", share_of([score], "coverage"))
     return row | dict(score["metrics"])
 
@@ -94,18 +140,8 @@ def _spelt(name: str, share: Estimate | None) -> Notes:
 
 
 def _as_csv(rows: Sequence[Notes]) -> bytes:
-    columns, file = list(dict.fromkeys(key for row in rows for key in row)), io.StringIO()
-    writer = csv.writer(file)
-    writer.writerow(map(_cell, columns))
-    writer.writerows([_cell(row.get(key)) for key in columns] for row in rows)
-    # Without the byte-order mark, Excel misreads every name that is not ASCII.
-    return file.getvalue().encode("utf-8-sig")
-
-
-def _cell(value: object) -> object:
-    if isinstance(value, bool):
-        return str(value).lower()
-    return as_cell(value) if isinstance(value, str) else value
+    columns = list(dict.fromkeys(key for row in rows for key in row))
+    return as_csv(columns, ([row.get(key) for key in columns] for row in rows))
 
 
 TABLES: dict[str, Callable[[Record], Iterator[Notes]]] = {
@@ -113,5 +149,7 @@ TABLES: dict[str, Callable[[Record], Iterator[Notes]]] = {
     "domains": _domains,
     "sites": _sites,
     "classes": _classes,
+    "figures": _figures,
+    "joining": _joining,
     "rounds": _rounds,
 }

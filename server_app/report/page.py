@@ -69,7 +69,6 @@ def _facts(record: Record) -> list[str]:
     summary, nouns = record.summary, record.task_options.class_nouns
     facts = [
         *([] if record.task == "classification" else [f"Task {record.task}"]),
-        f"Recipe {summary['recipe']}",
         counted(len(summary["sites"]), "training site"),
         *([counted(len(summary["classes"]), *nouns)] if summary["classes"] else []),
         *([counted(summary["rounds"], "round")] if summary["rounds"] else []),

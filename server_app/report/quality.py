@@ -1,10 +1,10 @@
-"""How good a classifier is, in the words that end a run and open its report and its model card."""
+"""How good a model is, in the words that end a run and open its report and its model card."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from fedwild.runs.summary import Score, Summary, balanced_of, better_than_guessing, judged_on
-from fedwild.tasks.metric_names import headline_named
+from fedwild.tasks.metric_names import headline_named, metric_named
 from fedwild.text import counted, percent
 from fedwild.trust.estimates import Balanced, Estimate, wilson
 from server_app.report.wording import interval, listed
@@ -21,15 +21,27 @@ class Quality(NamedTuple):
     weakest_site: tuple[str, Estimate] | None
     """None for a single site."""
 
+    @property
+    def metric(self) -> str:
+        """What `balanced` holds. For findings and numbers it is their headline."""
+        return self.score.get("against_guessing", {}).get("metric", "balanced_accuracy")
+
+    @property
+    def label(self) -> str:
+        return metric_named(self.metric).label
+
 
 def qualities(summary: Summary) -> list[Quality]:
     """Return the figures of each group that has test images, the unseen one first."""
     found = []
     for score in (summary.get("all_unseen"), summary["all_seen"]):
-        if score and headline_named(summary["headline"]).counts_examples and score["n"]:
+        has_labels = headline_named(summary["headline"]).counts_examples
+        if score and score["n"] and (has_labels or "against_guessing" in score):
             seen = score["seen"]
             weakest = _weakest_class(score), _weakest_site(summary, seen)
-            found.append(Quality(seen, _where(summary, seen), score, balanced_of(score), *weakest))
+            found.append(
+                Quality(seen, where_of(summary, seen), score, balanced_of(score), *weakest)
+            )
     return found
 
 
@@ -37,7 +49,7 @@ def guessing_verdict(summary: Summary) -> str | None:
     """Return whether the model beats guessing, if that was measured."""
     if (score := judged_on(summary)) is None:
         return None
-    where = _where(summary, score["seen"])
+    where = where_of(summary, score["seen"])
     if better_than_guessing(summary):
         return f"This model is better than guessing {where}."
     noise = " through their privacy noise" * bool(summary["privacy"]["metrics_noise"])
@@ -52,7 +64,7 @@ def paragraphs(summary: Summary) -> list[str]:
     groups = [" ".join(_sentences(summary, each)) for each in qualities(summary)]
     if not (groups or summary.get("new_site")):
         return []
-    return [*groups, _new_site(summary), *_further_training(summary)]
+    return [*groups, new_site_text(summary), *_further_training(summary)]
 
 
 def quality_lines(summary: Summary) -> list[str]:
@@ -60,14 +72,19 @@ def quality_lines(summary: Summary) -> list[str]:
     return list(filter(None, [*paragraphs(summary), guessing_verdict(summary)]))
 
 
-def _where(summary: Summary, seen: bool) -> str:
+def where_of(summary: Summary, seen: bool) -> str:
+    """Return the words for the training domains, or for the unseen ones."""
     unseen = [name for name, score in summary["domains"].items() if not score["seen"]]
     return "where it was trained" if seen else f"on the unseen {listed(unseen)}"
 
 
 def _weakest_class(score: Score) -> tuple[str, Estimate] | None:
     rows = score.get("by_class", {}).items()
-    rates = [(name, wilson(row["sensitivity"], row["n"])) for name, row in rows if row["n"]]
+    rates = [
+        (name, wilson(row["sensitivity"], row["n"], row.get("design_effect", 1)))
+        for name, row in rows
+        if row.get("sensitivity") is not None
+    ]
     missed = [each for each in rates if each[1].value < 1]
     return min(missed, key=lambda each: (each[1].value, -each[1].n), default=None)
 
@@ -78,23 +95,35 @@ def _weakest_site(summary: Summary, seen: bool) -> tuple[str, Estimate] | None:
     return min(known, key=lambda each: (each[1].value, each[0])) if len(known) > 1 else None
 
 
-def _sentences(summary: Summary, quality: Quality) -> Iterator[str]:
+def score_sentence(summary: Summary, quality: Quality) -> str:
+    """Return a group's main figure, beside that of guessing."""
     (estimate, guessing, _), noised = quality.balanced, summary["privacy"]["metrics_noise"]
-    opening = f"{quality.where[0].upper()}{quality.where[1:]}, balanced accuracy is"
+    opening = f"{quality.where[0].upper()}{quality.where[1:]}, {quality.label} is"
     if estimate:
         reach = f" (95% interval: {interval(estimate)})" if estimate.interval else ""
-        yield (
+        return (
             f"{opening} {'about ' * bool(noised)}{_figure(estimate)}{reach} on "
             f"{counted(estimate.n, 'test image')}; always guessing scores {percent(guessing)}."
         )
-    elif noised and "against_guessing" in quality.score:
-        yield f"{opening} not known: some class has too few test images for the privacy noise."
-    else:
-        yield f"{opening} not known: the sites did not send counts by class."
+    if noised and "against_guessing" in quality.score:
+        return f"{opening} not known: some class has too few test images for the privacy noise."
+    return f"{opening} not known: the sites did not send counts by class."
+
+
+def _sentences(summary: Summary, quality: Quality) -> Iterator[str]:
+    yield score_sentence(summary, quality)
+    if (point := quality.score.get("decision")) and point["n"] and point["negatives"]:
+        yield (
+            f"At the operating point, sensitivity is {percent(point['sensitivity'])} and "
+            f"specificity {percent(point['specificity'])}."
+        )
+    if (error := quality.score["metrics"].get("mae")) is not None:
+        yield f"Its answers are off by {metric_named('mae').text(error)} on average."
     if quality.weakest_class:
         name, rate = quality.weakest_class
         found = f"{rate.value * rate.n:,.0f} of {counted(rate.n, 'image')}"
-        yield f"The weakest class is “{name}”, with {found} found."
+        noun = "class" if quality.metric == "balanced_accuracy" else "finding"
+        yield f"The weakest {noun} is “{name}”, with {found} found."
     if quality.weakest_site:
         name, rate = quality.weakest_site
         yield f"The weakest site is {name}, at {_figure(rate)}."
@@ -122,7 +151,8 @@ def _further_training(summary: Summary) -> Iterator[str]:
         yield "The rounds gave no clear gain on the validation images, so they were undone."
 
 
-def _new_site(summary: Summary) -> str:
+def new_site_text(summary: Summary) -> str:
+    """Return what to expect at a new site, or why that is not known."""
     if not (expected := summary.get("new_site")):
         return (
             "This run has no estimate for a new site. That takes a solved head, two training "

@@ -29,6 +29,9 @@ div.plain { font-size: .9rem; margin: 1rem 0; }
 footer { border-top: 1px solid var(--rule); margin-top: 2rem; padding-top: 1rem; }
 .caution { background: #fff8e8; border-left: 4px solid #e69f00; border-radius: 0 6px 6px 0;
   padding: .7rem 1rem; margin: 1rem 0; font-size: .95rem; break-inside: avoid; }
+dl { display: grid; grid-template-columns: 11.5rem 1fr; margin: 1rem 0; }
+dt, dd { border-top: 1px solid var(--rule); margin: 0; padding: .5rem 0; break-inside: avoid; }
+dt { font-weight: 600; padding-right: 1.2rem; }
 nav { gap: .4rem; margin-top: 1.6rem; }
 nav a { color: var(--mark); background: var(--wash); border-radius: 1rem; font-size: .85rem;
   padding: .25rem .75rem; text-decoration: none; }
@@ -57,8 +60,10 @@ tr { break-inside: avoid; }
 .table th, .table td { padding: .4rem .7rem; border-bottom: 1px solid var(--rule); }
 .table tr > :first-child { padding-left: 0; }
 .table tr > :last-child { padding-right: 0; }
-.table .str { text-align: right; }
-td.str, td.bar, td.share > * { white-space: nowrap; }
+.table .str, .table .ranged { text-align: right; }
+td.ranged { line-height: 1.3; vertical-align: top; }
+td.ranged small { display: block; }
+td.str, td.ranged, td.bar, td.share > * { white-space: nowrap; }
 td.share .about { white-space: normal; display: inline-block; }
 td.name { min-width: 5.5rem; max-width: 26rem; line-height: 1.3; }
 td.name small { display: block; }
@@ -137,6 +142,8 @@ polyline { fill: none; stroke-linejoin: round; vector-effect: non-scaling-stroke
 @media screen and (max-width: 34rem) {
   body { padding: 1.2rem .9rem; }
   h1 { font-size: 1.5rem; }
+  dl { display: block; }
+  dd { border: 0; padding-top: 0; }
   .lead { font-size: 1.08rem; }
   .table th, .table td { padding: .4rem; }
   .table table { font-size: .82rem; }
@@ -173,6 +180,9 @@ PAGE = """\
 {% elif block | kind == "Bullets" %}
 <div class="{{ block.tone }}">{% if block.title %}<h3>{{ block.title }}</h3>{% endif %}
 <ul>{% for item in block.items %}<li>{{ item }}</li>{% endfor %}</ul></div>
+{% elif block | kind == "Questions" %}
+<dl>{% for question, answer in block.items %}<dt>{{ question }}</dt><dd>{{ answer }}</dd>
+{% endfor %}</dl>
 {% elif block | kind == "Row" %}
 <div class="row{{ ' tiles' if block.items[0] | kind == 'Tile' else '' }}">
 {% for item in block.items %}{{ show(item) }}{% endfor %}</div>
@@ -239,7 +249,7 @@ TABLES = """\
 <span class="scale">
 {% if cell.target is not none %}<u style="left:{{ cell.target | percent }}"></u>{% endif %}
 <s style="left:{{ it.low | percent }};width:{{ (it.high - it.low) | percent }}"></s>
-<i style="left:{{ it.value | percent }}"></i></span></td>
+<i style="left:{{ [it.value, 0] | max | percent }}"></i></span></td>
 {% endif %}
 {% endmacro %}
 {% macro table(block, number) %}
@@ -258,6 +268,8 @@ TABLES = """\
 {% if cell | kind == "Share" %}{{ share(cell) }}
 {% elif cell | kind == "Name" %}
 <td class="name">{{ cell.text }}{% if cell.detail %}<small>{{ cell.detail }}</small>{% endif %}</td>
+{% elif cell | kind == "Ranged" %}
+<td class="ranged">{{ cell.text }}<small>{{ cell.range }}</small></td>
 {% elif cell | kind == "Bar" %}
 <td class="bar">{{ cell.text }}<span style="width:{{ cell.share | percent }}"></span></td>
 {% else %}<td class="str">{{ cell }}</td>{% endif %}

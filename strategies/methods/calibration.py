@@ -3,7 +3,9 @@
 from fedwild.config.schema import Need
 from fedwild.methods.calibration import CalibrationOptions
 from fedwild.model_spec import ModelSpec
+from fedwild.tasks.whole_image import WholeImageTask
 from fedwild.trust.calibration import no_counts, threshold_channels
+from fedwild.trust.decision import DECISION
 from fedwild.trust.guard import add_to_guard
 from strategies.contracts import Federation, Query, Release, Stage
 
@@ -17,13 +19,22 @@ class Thresholds(Stage):
 
     def release(self, federation: Federation, release: Release) -> None:
         has_labels = Need.LABELS in federation.config.task_options.meets()
+        task, config = federation.task, federation.config
+        template = no_counts(len(federation.registry.classes) * has_labels)
+        if isinstance(task, WholeImageTask):
+            template |= task.decision_counts(task.no_truths(), task.no_truths(), config, 1)
         query = Query(
             "calibration.count",
-            expect={"histograms": no_counts(len(federation.registry.classes) * has_labels)},
+            expect={"histograms": template},
             send=lambda site: release.to_calibrate(site) | release.guard,
         )
         total = federation.total(query, release.calibrators(federation.full_model_members()))
-        channels = threshold_channels(total.sums["histograms"], self._options, federation.warn)
+        counts, warn = total.sums["histograms"], federation.warn
+        channels = threshold_channels(counts, self._options, warn)
+        if isinstance(task, WholeImageTask) and (
+            own := task.decision_channel(counts, config, warn)
+        ):
+            channels[DECISION] = own
         add_to_guard(release.guard, channels, release.weights)
 
 

@@ -1,7 +1,9 @@
 """Solves the head from the sites' sums, and judges it on each domain that it was solved without."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from statistics import fmean, variance
+from typing import cast
 
 import torch
 from scipy import stats
@@ -12,15 +14,19 @@ from fedwild.documents import Notes
 from fedwild.errors import FedWildError
 from fedwild.messages.protocol import LEFT_OUT, Participant
 from fedwild.messages.wire import Channel, add_into, pack_json, scalars, unpack_json
-from fedwild.methods.closed_form import SCORE_STEP, SUM_STEP, ClosedFormOptions, joins_all_but_test
+from fedwild.methods.closed_form import (
+    CLEAR_GAIN,
+    SCORE_STEP,
+    SUM_STEP,
+    ClosedFormOptions,
+    joins_all_but_test,
+)
 from fedwild.model_spec import ModelSpec
-from fedwild.training.discriminant import no_sums, solve_heads, stand_in, with_head
-from models.network import RULED_OUT
+from fedwild.tasks.whole_image import Figure, HeadSolver, WholeImageTask
 from strategies.contracts import Federation, Query, Release, Stage
 
 MOST_FOLDS = 12
 """Each holds a square matrix of the features' size, so further domains share folds."""
-CLEAR_GAIN = 0.01
 CONFIDENCE = 0.8
 Folds = dict[str, list[Participant]]
 
@@ -33,14 +39,20 @@ class ClosedFormHead(Stage):
 
     def __init__(self, options: ClosedFormOptions, model_spec: ModelSpec) -> None:
         super().__init__()
-        self._shrinkages = options.shrinkages
-        self._template = no_sums(model_spec.classes, model_spec.skeleton().latent_size)
-        self._query = Query(SUM_STEP, {"feature_sums": self._template})
+        self._shrinkages, self._size = options.shrinkages, model_spec.skeleton().latent_size
 
     def prepare(self, federation: Federation, weights: Channel) -> Channel:
         if "solved" in self.state:
             return weights
-        config, folds = federation.config, _folds(federation.members())
+        config, folds, solver = federation.config, _folds(federation.members()), _solver(federation)
+        none = cast(WholeImageTask, federation.task).no_truths()
+        self._query = Query(
+            SUM_STEP, {"feature_sums": solver.sums(torch.zeros(0, self._size), none, 1)}
+        )
+        self._no_scores = {
+            name: each.expand(len(self._shrinkages), *each.shape)
+            for name, each in solver.scores(none, none, 1).items()
+        }
         all_but_test = joins_all_but_test(config)
         if len(folds) > 1 and not config.providers(Trait.MASKS_SUMS):
             head = self._leaving_each_out(federation, folds, all_but_test)
@@ -50,65 +62,78 @@ class ClosedFormHead(Stage):
             total = federation.total(self._query, federation.members())
             head = self._solve_for_all(federation, total.sums["feature_sums"])[0]
         self.state["solved"] = {"head": head}
-        return with_head(weights, head)
+        return solver.with_head(weights, head)
 
     finish = prepare
 
     def release(self, federation: Federation, release: Release) -> None:
-        is_as_solved = self.state["solved"]["head"][:, :-1].equal(release.weights["head.weight"])
+        solver, members = _solver(federation), federation.members()
+        as_solved = solver.with_head(release.weights, self.state["solved"]["head"])
+        is_as_solved = as_solved["head.weight"].equal(release.weights["head.weight"])
         findings = unpack_json(self.state["findings"]) if "findings" in self.state else {}
         if findings.get("new_site"):
             findings["new_site"]["before_rounds"] = not is_as_solved
         release.findings |= findings | {"head_images": round(float(self.state["summed"]["images"]))}
-        for name, head in self.state.get("left_out", {}).items() if is_as_solved else ():
+        left_out = self.state.get("left_out", {}) if is_as_solved else {}
+        for name, head in left_out.items():
             how = self.state.get("own_folds", scalars(own_folds_at=0))
-            release.left_out[name] = {"weights": with_head(release.weights, head), LEFT_OUT: how}
+            release.left_out[name] = {
+                "weights": solver.with_head(release.weights, head),
+                LEFT_OUT: how,
+            }
+        for site in members:
+            others = {"others": left_out[site.name]} if site.name in left_out else {}
+            if others or not joins_all_but_test(federation.config):
+                share = site.count / sum(each.count for each in members)
+                release.joining[site.name] = scalars(share=share) | others
 
     def _leaving_each_out(self, federation: Federation, folds: Folds, all_but_test: bool) -> Tensor:
         fold_of = {site.name: name for name, sites in folds.items() for site in sites}
         total = federation.total_by(self._query, federation.members(), fold_of)
-        sums, everything = {k: each["feature_sums"] for k, each in total.items()}, Channel()
-        for own in sums.values():
-            add_into(everything, own)
+        sums, solver = {k: each["feature_sums"] for k, each in total.items()}, _solver(federation)
         if len(sums) < 2:
             raise FedWildError("Only one domain sent its sums. Mend the cause, then use --resume.")
+        everything = _added({}, sums.values())
         heads = {
             name: self._solve(federation, {key: everything[key] - own[key] for key in own})
             for name, own in sums.items()
         }
         sites = [site for site in federation.members() if fold_of[site.name] in heads]
         scores = self._scores(federation, sites, lambda site: heads[fold_of[site.name]])
-        recalls = {
-            name: _recalls([scores[s.name] for s in folds[name] if s.name in scores], heads[name])
+        by_fold = {
+            name: self._figures(solver, [scores.get(s.name, {}) for s in folds[name]], heads[name])
             for name in heads
         }
-        recalls = {name: each for name, each in recalls.items() if each[0].numel()}
-        best = _best(recalls)
-        final = self._solve_for_all(federation, everything)[best]
-        stand_ins = {k: stand_in(heads[k][best], final, everything, sums[k]) for k in heads}
+        figures = {name: each for name, each in by_fold.items() if each}
+        best = _best(list(figures.values()))
+        chosen = _of_head(_added(self._no_scores, scores.values()), best)
+        final = solver.calibrated(self._solve_for_all(federation, everything)[best], chosen)
+        stand_ins = {k: solver.stand_in(heads[k][best], final, everything, sums[k]) for k in heads}
         self.state["left_out"] = {site.name: stand_ins[fold_of[site.name]] for site in sites}
         is_across = len({site.domain or site.name for site in sites}) > 1
-        findings = {"new_site": new_site_estimate(recalls, best) if is_across else None}
-        self.state["findings"] = pack_json(findings | _validation(scores, best, all_but_test))
+        estimate = new_site_estimate({k: each[best] for k, each in figures.items()}, solver.metric)
+        # A head that has seen the validation images is validated by its folds.
+        findings = {"validation": solver.validation(chosen)} if all_but_test else {}
+        self.state["findings"] = pack_json({"new_site": estimate if is_across else None} | findings)
         return final
 
     def _at_lone_site(self, federation: Federation) -> Tensor:
-        [site] = federation.members()
+        [site], solver = federation.members(), _solver(federation)
         sums = federation.total(self._query, [site]).sums["feature_sums"]
         heads, scores = self._solve_for_all(federation, sums), self._scores(federation, [site])
-        best = _best({name: _recalls([own], heads) for name, own in scores.items()})
-        self.state["left_out"] = {site.name: heads[best]}
+        best = _best(list(filter(None, [self._figures(solver, scores.values(), heads)])))
+        chosen = _of_head(_added(self._no_scores, scores.values()), best)
+        self.state["left_out"] = {site.name: (final := solver.calibrated(heads[best], chosen))}
         self.state["own_folds"] = scalars(own_folds_at=self._shrinkages[best])
-        self.state["findings"] = pack_json(_validation(scores, best, all_but_test=True))
-        return heads[best]
+        self.state["findings"] = pack_json({"validation": solver.validation(chosen)})
+        return final
 
     def _solve_for_all(self, federation: Federation, sums: Channel) -> Tensor:
-        self.state["summed"] = scalars(images=float(sums["counts"].sum()))
+        self.state["summed"] = scalars(images=_solver(federation).images(sums))
         return self._solve(federation, sums)
 
     def _solve(self, federation: Federation, sums: Channel) -> Tensor:
-        by_images = federation.config.train.class_weights == "by_images"
-        return solve_heads(sums, self._shrinkages, by_images=by_images)
+        return _solver(federation).solve(sums, self._shrinkages, federation.config)
 
     def _scores(
         self,
@@ -116,51 +141,53 @@ class ClosedFormHead(Stage):
         sites: Sequence[Participant],
         heads_for: Callable[[Participant], Tensor] | None = None,
     ) -> dict[str, Channel]:
-        images = self._template["counts"]
-        expected = {"images": images, "right": images.repeat(len(self._shrinkages), 1)}
         query = Query(
             SCORE_STEP,
-            {"left_out_scores": expected},
+            {"left_out_scores": self._no_scores},
             lambda site: {"heads": {"values": heads_for(site)}} if heads_for else {},
         )
         replies = federation.each(query, sites)
         return {name: own for name, each in replies.items() if (own := each.get("left_out_scores"))}
 
+    def _figures(
+        self, solver: HeadSolver, scores: Iterable[Channel], heads: Tensor
+    ) -> list[Figure]:
+        """Return each head's figure, or none if these scores define none."""
+        total = _added(self._no_scores, scores)
+        found = [solver.figure(_of_head(total, at), head) for at, head in enumerate(heads)]
+        return list(filter(None, found)) if all(found) else []
 
-def _validation(scores: dict[str, Channel], choice: int, all_but_test: bool) -> Notes:
-    """A head that has seen the validation images is validated by its folds."""
-    if not all_but_test:
-        return {}
-    total = Channel()
-    for each in scores.values():
+
+def _solver(federation: Federation) -> HeadSolver:
+    return cast(WholeImageTask, federation.task).solver
+
+
+def _added(start: Channel, channels: Iterable[Channel]) -> Channel:
+    total = dict(start)
+    for each in channels:
         add_into(total, each)
-    if not (total and total["images"].any()):
-        return {"validation": {"accuracy": None}}
-    images, right = total["images"], total["right"][choice]
-    balanced = float((right / images)[images > 0].mean())
-    accuracy = float(right.sum() / images.sum())
-    return {"validation": {"accuracy": accuracy, "balanced_accuracy": balanced}}
+    return total
 
 
-def new_site_estimate(recalls: dict[str, tuple[Tensor, Tensor]], choice: int) -> Notes | None:
-    """Return the folds' mean balanced accuracy, and an interval for one more fold's."""
-    if len(recalls) < 2:
+def _of_head(scores: Channel, at: int) -> Channel:
+    return {name: each[at] for name, each in scores.items()}
+
+
+def new_site_estimate(folds: dict[str, Figure], metric: str) -> Notes | None:
+    """Return the folds' mean score, and an interval for one more fold's."""
+    if len(folds) < 2:
         return None
-    scores = torch.stack([shares[choice].mean() for shares, _ in recalls.values()])
+    scores = [each.value for each in folds.values()]
     # A few folds may agree by luck, so their spread is at least what their sizes imply.
-    sampling = [
-        (shares[choice] * (1 - shares[choice]) / images).sum() / len(images) ** 2
-        for shares, images in recalls.values()
-    ]
-    variance = max(float(scores.var()), float(torch.stack(sampling).mean()))
+    spread = max(variance(scores), fmean(each.variance for each in folds.values()))
     reach = stats.t.ppf((1 + CONFIDENCE) / 2, len(scores) - 1)
-    margin, mean = float(reach * (variance * (1 + 1 / len(scores))) ** 0.5), float(scores.mean())
+    margin, mean = float(reach * (spread * (1 + 1 / len(scores))) ** 0.5), fmean(scores)
     return {
-        "metric": "balanced_accuracy",
+        "metric": metric,
         "estimate": mean,
-        "low": max(0.0, mean - margin),
+        "low": mean - margin if metric == "r2" else max(0.0, mean - margin),
         "high": min(1.0, mean + margin),
-        "sites": dict(zip(recalls, scores.tolist(), strict=True)),
+        "sites": dict(zip(folds, scores, strict=True)),
     }
 
 
@@ -177,20 +204,9 @@ def _folds(sites: Sequence[Participant]) -> Folds:
     return {", ".join(own): [site for name in own for site in domains[name]] for own in shared}
 
 
-def _recalls(scores: list[Channel], heads: Tensor) -> tuple[Tensor, Tensor]:
-    """Return each head's recalls, and the classes' sizes, for the classes that both sides have."""
-    total = {"images": torch.zeros(heads.shape[1]), "right": torch.zeros(heads.shape[:2])}
-    for each in scores:
-        add_into(total, each)
-    judged = (total["images"] > 0) & (heads[0, :, -1] > RULED_OUT)
-    return (total["right"] / total["images"])[:, judged], total["images"][judged]
-
-
-def _best(recalls: dict[str, tuple[Tensor, Tensor]]) -> int:
-    if not recalls:
-        return 0
-    means = torch.stack([shares.mean(dim=1) for shares, _ in recalls.values()]).mean(dim=0)
-    return int(means.argmax()) if means.max() >= means[0] + CLEAR_GAIN else 0
+def _best(folds: list[list[Figure]]) -> int:
+    means = [fmean(each.value for each in own) for own in zip(*folds, strict=True)] or [0.0]
+    return means.index(max(means)) if max(means) >= means[0] + CLEAR_GAIN else 0
 
 
 def stages(options: ClosedFormOptions, model_spec: ModelSpec, seed: int) -> list[Stage]:

@@ -1,12 +1,12 @@
 """Scores each round's model on the sites' validation images, and keeps the one that earns it."""
 
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
-import torch
-
+from fedwild.config.schema import Need
 from fedwild.messages.wire import Channel, scalars
 from fedwild.methods.early_stopping import STEP, EarlyStoppingOptions
 from fedwild.model_spec import ModelSpec
+from fedwild.tasks.whole_image import WholeImageTask
 from strategies.contracts import Federation, Query, Release, Stage
 
 FINAL = -1
@@ -14,7 +14,7 @@ FINAL = -1
 
 
 class Validation(NamedTuple):
-    """A balanced accuracy with its standard error. Both are 0 without validation images."""
+    """A score with its standard error. Both are 0 without validation images."""
 
     score: float
     error: float
@@ -88,15 +88,19 @@ class EarlyStopping(Stage):
 
 def validate(federation: Federation, weights: Channel, number: int = FINAL) -> Validation:
     """Return the score, at all sites together, of the model that a round left."""
-    none = torch.zeros(federation.model_spec.classes, dtype=torch.float64)
+    task = cast(WholeImageTask, federation.task)
+    none = task.no_truths()
     query = Query(
         STEP,
-        {"validation": {"images": none, "right": none}},
+        {"validation": task.solver.scores(none, none, 1)},
         Query.to_all({"weights": weights}),
         {"after_round": number},
     )
-    total = federation.total(query, federation.full_model_members())
-    return validation_of(total.sums["validation"])
+    counts = federation.total(query, federation.full_model_members()).sums["validation"]
+    if Need.LABELS in task.options.meets():
+        return validation_of(counts)
+    figure = task.solver.figure(counts, none)
+    return Validation(figure.value, figure.variance**0.5 + 1e-6) if figure else Validation(0.0, 0.0)
 
 
 def stages(options: EarlyStoppingOptions, model_spec: ModelSpec, seed: int) -> list[Stage]:

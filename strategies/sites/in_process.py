@@ -4,6 +4,7 @@ import itertools
 import multiprocessing
 import os
 import signal
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterable
@@ -11,6 +12,7 @@ from concurrent.futures import Future, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import ExitStack, suppress
 from multiprocessing.connection import Connection
+from types import ModuleType
 from typing import Any
 
 from flwr.app import Message, RecordDict
@@ -93,7 +95,12 @@ class InProcessGrid(Grid, ExitStack):
     def _begin(self, message: Message) -> Future[bytes] | None:
         if self._pool is None:
             return None
-        return self._pool.submit(self._respond, from_records(message.content))
+        # A new worker would first run the user's script again, and so start the run again.
+        script, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
+        try:
+            return self._pool.submit(self._respond, from_records(message.content))
+        finally:
+            sys.modules["__main__"] = script
 
     def _reply(self, message: Message, begun: Future[bytes] | None) -> Message:
         started = time.monotonic()

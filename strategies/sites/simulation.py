@@ -9,9 +9,10 @@ from fedwild.config.schema import Config, Trait
 from fedwild.data.classes import merge_classes
 from fedwild.data.demo import DEMO_HOLDOUT
 from fedwild.data.files import existing_path
+from fedwild.data.groups import title_key
 from fedwild.data.sites import simulate
 from fedwild.data.sources import absolute_source
-from fedwild.errors import InputError
+from fedwild.errors import InputError, suggest
 from fedwild.levels import FULL_LEVEL
 from fedwild.privacy.accounting import epsilon_of
 from fedwild.runs.folder import RunFolder
@@ -75,6 +76,7 @@ def check_data(config: Config) -> SimulatedData:
     simulation = simulate(config.data, config.data_seed, config.task_options.reader())
     training = [site for site in simulation.sites if not site.held_out]
     require_suitable_sites(config, list(islice(cycle(config.sites.levels), len(training))))
+    _require_columns(config.report.by, simulation.columns)
     holders = [*simulation.sites, *filter(None, [simulation.server])]
     stamp = hashlib.sha256("".join(each.fingerprint for each in holders).encode())
     return SimulatedData(
@@ -84,6 +86,12 @@ def check_data(config: Config) -> SimulatedData:
         stamp.hexdigest(),
         training[0].median_side(),
     )
+
+
+def _require_columns(wanted: list[str], columns: tuple[str, ...]) -> None:
+    for title in (each for each in wanted if title_key(each) not in map(title_key, columns)):
+        hint = suggest(title, columns) if columns else "Add it to a manifest.csv of the images."
+        raise InputError(f"report.by: the data's table has no free column '{title}'. {hint}")
 
 
 def _require_accountable_partition(config: Config) -> None:

@@ -9,7 +9,7 @@ from fedwild.data.classes import class_key, tidy_name
 from fedwild.data.files import Files, Folder, existing_path, is_leftover, open_files
 from fedwild.data.formats import suffix_of
 from fedwild.data.groups import NONE
-from fedwild.data.listing import Listing, some_of
+from fedwild.data.listing import LabelKind, Listing, some_of
 from fedwild.data.options import DataOptions
 from fedwild.data.sources import manifest
 from fedwild.data.sources.datasets import list_dataset
@@ -34,13 +34,9 @@ def list_source(
     cache_dir: Path,
     own_domain: str | None = None,
     options: DataOptions | None = None,
-    *,
-    are_classes: bool = True,
+    labels: LabelKind = "class",
 ) -> Listing:
-    """List a data set. With `own_domain`, it is one site's data, and gives that one domain.
-
-    Unless its labels `are_classes`, they may be any text.
-    """
+    """List a data set. With `own_domain`, it is one site's data, and gives that one domain."""
     kind, rest = _parse(source)
     if kind == "hub":
         listing = list_hub(rest, cache_dir)
@@ -49,7 +45,7 @@ def list_source(
     elif kind:
         listing = list_preset(kind, existing_path(rest), cache_dir)
     else:
-        listing = _list_path(existing_path(rest), own_domain, options or DataOptions(), are_classes)
+        listing = _list_path(existing_path(rest), own_domain, options or DataOptions(), labels)
     if own_domain is not None:
         keep_only(listing, own_domain)
     return listing
@@ -89,12 +85,14 @@ def _parse(source: str | Path) -> tuple[str, str]:
     return match[1], match[2]
 
 
-def _list_path(path: Path, own_domain: str | None, options: DataOptions, classes: bool) -> Listing:
+def _list_path(
+    path: Path, own_domain: str | None, options: DataOptions, labels: LabelKind
+) -> Listing:
     if is_table(path):
         name = path.parent.name if path.stem.lower() == "manifest" else path.stem
         beside = [each.name for each in sorted(path.parent.glob("*"))]
         domain = tidy_name(own_domain or name) or "data"
-        return _list_manifest(Folder(path.parent), path.name, beside, domain, options, classes)
+        return _list_manifest(Folder(path.parent), path.name, beside, domain, options, labels)
     if not path.is_dir() and suffix_of(path.name) != "zip":
         raise InputError(
             f"{path} is not a folder, a zip, or a CSV, TSV or xlsx manifest. Give one of those, "
@@ -102,25 +100,24 @@ def _list_path(path: Path, own_domain: str | None, options: DataOptions, classes
         )
     files = open_files(path)
     paths = list(files.walk())
-    listing = _list_files(files, paths, own_domain, options, classes)
+    listing = _list_files(files, paths, own_domain, options, labels)
     if options.checks_layout and options.split_column != NONE:
         manifest.split_by_lists(listing, paths)
     return listing
 
 
 def _list_files(
-    files: Files, paths: list[str], own_domain: str | None, options: DataOptions, classes: bool
+    files: Files, paths: list[str], own_domain: str | None, options: DataOptions, labels: LabelKind
 ) -> Listing:
     path, inside = files.location, manifest_inside(files, paths)
     name = PurePosixPath(inside or "").parent.name or (path.name if path.is_dir() else path.stem)
     domain = tidy_name(own_domain or name) or "data"
     if inside:
-        return _list_manifest(files, inside, paths, domain, options, classes)
+        return _list_manifest(files, inside, paths, domain, options, labels)
     tables = manifest.tables_near_the_top(paths) if options.checks_layout else []
-    by_tables = partial(
-        manifest.list_by_tables, files, tables, domain, options, are_classes=classes
-    )
-    if (options.label_column or options.path_column) and (listing := by_tables()):
+    by_tables = partial(manifest.list_by_tables, files, tables, domain, options, labels)
+    wants_table = options.label_column or options.path_column or labels in ("findings", "number")
+    if wants_table and (listing := by_tables()):
         return listing
     try:
         listing = list_folders(files, paths, own_domain, checks_layout=options.checks_layout)
@@ -142,9 +139,9 @@ def _list_files(
 
 
 def _list_manifest(
-    files: Files, path: str, paths: list[str], domain: str, options: DataOptions, classes: bool
+    files: Files, path: str, paths: list[str], domain: str, options: DataOptions, labels: LabelKind
 ) -> Listing:
-    listing = manifest.Manifest(files, path, options).listing(domain, are_classes=classes)
+    listing = manifest.Manifest(files, path, options).listing(domain, labels)
     if options.checks_layout and not any(
         e.group for d in listing.domains.values() for e in d.entries
     ):

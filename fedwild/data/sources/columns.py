@@ -31,7 +31,7 @@ _LIKE_A_PATH = re.compile(
 _LIKE_A_LABEL = re.compile(
     r"(finding|class|category|diagnosis)?(labels?|name|id)?|classes|findings|dx|target|pathology|y"
 )
-_LIKE_A_SPLIT = re.compile(
+LIKE_A_SPLIT = re.compile(
     r".*(split|partition)s?(id|name)?|(data|sub)?set|usage|(is|in|for)?(train|test|val)"
     r"(ing|id|idation)?(or)?(val|test)*(set|image|flag)?"
 )
@@ -67,8 +67,8 @@ class Columns:
     """A whole table. Each method gives one value for each row."""
 
     def __init__(self, table: Table, name: str, options: DataOptions) -> None:
-        self.name, self.titles, self._options = name, list(map(tidy_name, table.header)), options
-        self._keys = list(map(title_key, self.titles))
+        self.name, self.titles, self.options = name, list(map(tidy_name, table.header)), options
+        self.keys = list(map(title_key, self.titles))
         self.notes = [table.note] if table.note else []
         self.settings_used: set[str] = set()
         self.numbers: list[int] = []
@@ -87,7 +87,7 @@ class Columns:
     @property
     def has_boxes(self) -> bool:
         """Whether its rows are objects, and not images."""
-        return any(map(_LIKE_A_BOX.fullmatch, self._keys))
+        return any(map(_LIKE_A_BOX.fullmatch, self.keys))
 
     def refuse(self, row: int, fault: str) -> NoReturn:
         """Stop at a row, which is counted from the first below the header."""
@@ -95,102 +95,117 @@ class Columns:
 
     def attributes(self) -> dict[str, list[str]]:
         """Return the columns that have no role, by title."""
-        key = cache(class_key)  # So that a million rows share one copy of each value.
-        return {self.titles[at]: list(map(key, self._cells(at))) for at in self._others()}
+        tidy = cache(tidy_name)  # So that a million rows share one copy of each value.
+        return {self.titles[at]: list(map(tidy, self.cells(at))) for at in self.others()}
 
     def images(self, names_a_file: Callable[[str], bool]) -> list[str]:
         """Return each row's path or id. Of several columns, the one that finds files counts."""
-        if "{" in (pattern := self._options.path_column or ""):
+        if "{" in (pattern := self.options.path_column or ""):
             parts = re.split(r"\{(.+?)\}", pattern)
-            places = {n: self._named(parts[n], "path_column") for n in range(1, len(parts), 2)}
+            places = {n: self.named(parts[n], "path_column") for n in range(1, len(parts), 2)}
             return [
                 "".join(row[places[n]] if n in places else part for n, part in enumerate(parts))
                 for row in self._rows
             ]
         if pattern:
-            self._roles["path"] = self._named(pattern, "path_column")
+            self._roles["path"] = self.named(pattern, "path_column")
         elif "path" not in self._roles:
             self._roles["path"] = max(
                 self._matching(_LIKE_A_PATH),
                 key=lambda at: (
-                    sum(map(names_a_file, self._cells(at)[:20])),
-                    self._keys[at] != "id",
+                    sum(map(names_a_file, self.cells(at)[:20])),
+                    self.keys[at] != "id",
                 ),
             )
-        return self._cells(self._roles["path"])
+        return self.cells(self._roles["path"])
 
     def owners(self, role: str) -> list[str]:
         """Return each row's domain or site."""
-        title = self._options.domain_column if role == "domain" else None
+        title = self.options.domain_column if role == "domain" else None
         if title == NONE:
-            return self._cells(None)
-        return self._cells(self._named(title, "domain_column") if title else self._roles.get(role))
+            return self.cells(None)
+        return self.cells(self.named(title, "domain_column") if title else self._roles.get(role))
 
-    def labels(self, *, are_classes: bool = True) -> list[str | None]:
-        """Return each row's label: '' if it has none, and None if a setting leaves it out."""
-        if self._options.label_column:
-            self._roles["label"] = self._named(self._options.label_column, "label_column")
-        elif "label" not in self._roles:
-            if not (likely := self._label_columns()):
-                return [*self._one_hot()]
+    def assign(self, role: str, at: int) -> None:
+        """Note what a column is used for, so that it is taken for nothing else."""
+        self._roles[role] = at
+
+    @property
+    def label_title(self) -> str:
+        """The title of the column that gave the labels, if one did."""
+        return self.titles[self._roles["label"]] if "label" in self._roles else ""
+
+    def label_column(self) -> int | None:
+        """Return the column that the settings name as the label's, or whose title says so."""
+        if self.options.label_column:
+            self._roles["label"] = self.named(self.options.label_column, "label_column")
+        elif "label" not in self._roles and (likely := self._label_columns()):
             if len(likely) > 1:
                 raise InputError(
                     f"{self.name} has several columns that could be the label: "
-                    f"{self._listed(likely)}. Choose one with data.label_column."
+                    f"{self.listed(likely)}. Choose one with data.label_column."
                 )
             self._roles["label"] = likely[0]
-            self.notes.append(f"{self.name}: the column {self._listed(likely)} gives the labels.")
-        cells = self._cells(self._roles["label"])
-        meanings = _meanings(self._options.label_values)
+            self.notes.append(f"{self.name}: the column {self.listed(likely)} gives the labels.")
+        return self._roles.get("label")
+
+    def labels(self, *, are_classes: bool = True) -> list[str | None]:
+        """Return each row's label: '' if it has none, and None if a setting leaves it out."""
+        if self.label_column() is None:
+            return [*self._one_hot()]
+        cells = self.cells(self._roles["label"])
+        meanings = meanings_of(self.options.label_values)
         if meanings:
             self.settings_used.add("label_values")
-        as_written = {_value(c): tidy_name(c) for c in cells[::-1] if _value(c) not in meanings}
-        if are_classes and self._options.checks_layout:
+        as_written = {
+            cell_value(c): tidy_name(c) for c in cells[::-1] if cell_value(c) not in meanings
+        }
+        if are_classes and self.options.checks_layout:
             self._refuse_doubtful_labels(cells, set(as_written.values()) - {""})
             if meanings and self._holds_flags(self._roles["label"]):
                 self._refuse_words(self._roles["label"], meanings)
 
         @cache
         def label(cell: str) -> str | None:
-            if (meant := meanings.get(_value(cell))) is None:
+            if (meant := meanings.get(cell_value(cell))) is None:
                 return tidy_name(cell)
-            return None if meant == NONE else as_written.get(_value(meant), meant)
+            return None if meant == NONE else as_written.get(cell_value(meant), meant)
 
         return list(map(label, cells))
 
     def agrees_with(self, classes: Iterable[str | None]) -> bool:
         """Say whether the first rows' labels, if any, are these classes under whatever names."""
         at = self._roles.get("label", next(iter(self._label_columns()), None))
-        pairs = {pair for pair in zip(self._cells(at)[:2000], classes, strict=False) if all(pair)}
+        pairs = {pair for pair in zip(self.cells(at)[:2000], classes, strict=False) if all(pair)}
         return len(pairs) == len(dict(pairs)) == len({name for _, name in pairs})
 
     def _holds_flags(self, at: int) -> bool:
         """Say whether a column is one of 1, 0 and -1, but for some stray cells."""
-        counts = Counter(filter(None, self._cells(at)))
-        numbers = Counter({c: n for c, n in counts.items() if isinstance(_value(c), float)})
-        flags = sum(n for cell, n in numbers.items() if _value(cell) in (1, 0, -1))
+        counts = Counter(filter(None, self.cells(at)))
+        numbers = Counter({c: n for c, n in counts.items() if isinstance(cell_value(c), float)})
+        flags = sum(n for cell, n in numbers.items() if cell_value(cell) in (1, 0, -1))
         return 2 * flags > counts.total() and numbers.total() - flags <= 1
 
     def _refuse_words(self, at: int, known: Container[float | str] = ()) -> None:
-        for row, cell in enumerate(self._cells(at)):
-            if (value := _value(cell)) not in (1, 0, -1, "blank") and value not in known:
+        for row, cell in enumerate(self.cells(at)):
+            if (value := cell_value(cell)) not in (1, 0, -1, "blank") and value not in known:
                 self.refuse(row, f"'{cell}' is no 1 or 0, as '{self.titles[at]}' needs. Correct it")
 
     def _label_columns(self) -> list[int]:
         found = self._matching(_LIKE_A_LABEL)
-        is_y_a_label = "y" in map(str.lower, self.titles) and "x" not in self._keys
+        is_y_a_label = "y" in map(str.lower, self.titles) and "x" not in self.keys
         no_labels = ("id", "name", "" if is_y_a_label else "y")
-        return [at for at in found if self._keys[at] not in no_labels]
+        return [at for at in found if self.keys[at] not in no_labels]
 
     def _one_hot(self) -> list[str]:
         flags = {
-            at: [*map(_value, self._cells(at))]
-            for at in self._others()
-            if self._holds_flags(at) and not _LIKE_A_SPLIT.fullmatch(self._keys[at])
+            at: [*map(cell_value, self.cells(at))]
+            for at in self.others()
+            if self._holds_flags(at) and not LIKE_A_SPLIT.fullmatch(self.keys[at])
         }
         if len(flags) < 2:
             raise NoLabels(
-                f"{self.name} has no 'label' column among {self._listed(range(len(self.titles)))}. "
+                f"{self.name} has no 'label' column among {self.listed(range(len(self.titles)))}. "
                 "Name the column of classes with data.label_column."
             )
         for at in flags:
@@ -200,20 +215,20 @@ class Columns:
             if set(values) != {"blank"} and (values.count(1.0) != 1 or -1.0 in values):
                 self.refuse(
                     row,
-                    f"it has no single 1 among {self._listed(flags)}, so this is a table of "
-                    "findings, in which rows have several labels or none. Choose one finding with "
-                    "data.label_column, and say what any -1 and blank mean with data.label_values, "
-                    "as in [-1:none,blank:0]",
+                    f"it has no single 1 among {self.listed(flags)}, so this is a table of "
+                    "findings, in which rows have several labels or none. Set task=multilabel. Or "
+                    "choose one finding with data.label_column, and say what any -1 and blank mean "
+                    "with data.label_values, as in [-1:none,blank:0]",
                 )
             labels.append(self.titles[[*flags][values.index(1.0)]] if 1.0 in values else "")
-        self.notes.append(f"{self.name}: the 1 among {self._listed(flags)} gives each row's class.")
+        self.notes.append(f"{self.name}: the 1 among {self.listed(flags)} gives each row's class.")
         return labels
 
     def _refuse_doubtful_labels(self, cells: list[str], labels: set[str]) -> None:
-        values = set(map(_value, labels))
+        values = set(map(cell_value, labels))
         if -1.0 in values and (0.0 in values or "" in cells):
             self.refuse(
-                [*map(_value, cells)].index(-1.0),
+                [*map(cell_value, cells)].index(-1.0),
                 "-1 may mean uncertain or unlabelled. Say what it and any blank mean with "
                 "data.label_values: [-1:none,blank:0] leaves it out, and [-1:unsure] is a class",
             )
@@ -222,17 +237,17 @@ class Columns:
             self.refuse(
                 row,
                 f"'{cells[row]}' is several labels, and classification takes one for each image. "
-                "Give each row one label, or add a column of 0 and 1 for one finding and name it "
-                "with data.label_column. If it is one class, rename it with data.label_values",
+                "Give each row one label, or set task=multilabel. If it is one class, rename it "
+                "with data.label_values",
             )
 
     def splits(self) -> list[Split | str | None]:
         """Return each row's split: None if it has none, and NONE if a setting leaves it out."""
-        at, meanings = self._split_column(), _meanings(self._options.split_values)
-        cells = self._cells(at)
+        at, meanings = self._split_column(), meanings_of(self.options.split_values)
+        cells = self.cells(at)
         if meanings and at is not None:
             self.settings_used.add("split_values")
-        named = {cell: meanings.get(_value(cell)) or _split_in(cell) for cell in set(cells)}
+        named = {cell: meanings.get(cell_value(cell)) or _split_in(cell) for cell in set(cells)}
         for row, cell in enumerate(cells):
             if at is not None and cell and not named[cell]:
                 self.refuse(
@@ -244,34 +259,34 @@ class Columns:
         return [named[cell] for cell in cells]
 
     def _split_column(self) -> int | None:
-        if title := self._options.split_column:
-            return None if title == NONE else self._named(title, "split_column")
-        if "split" in self._roles or not self._options.checks_layout:
+        if title := self.options.split_column:
+            return None if title == NONE else self.named(title, "split_column")
+        if "split" in self._roles or not self.options.checks_layout:
             return self._roles.get("split")
-        found = [at for at in self._others() if self._is_like_a_split(at)]
+        found = [at for at in self.others() if self._is_like_a_split(at)]
         if len(found) > 1:
             raise InputError(
-                f"{self.name} has several columns that could be the split: {self._listed(found)}. "
+                f"{self.name} has several columns that could be the split: {self.listed(found)}. "
                 "Choose one with data.split_column, or set it to none."
             )
         if found:
-            self.notes.append(f"{self.name}: the column {self._listed(found)} gives the splits.")
+            self.notes.append(f"{self.name}: the column {self.listed(found)} gives the splits.")
         elif folds := self._matching(re.compile(r".*fold(id)?")):
             self.notes.append(
-                f"{self.name}: the column {self._listed(folds)} is not used. To test on a fold, "
+                f"{self.name}: the column {self.listed(folds)} is not used. To test on a fold, "
                 "set data.split_column and data.split_values."
             )
         return found[0] if found else None
 
     def _is_like_a_split(self, at: int) -> bool:
-        counts = Counter(filter(None, self._cells(at)))
+        counts = Counter(filter(None, self.cells(at)))
         if not 0 < len(counts) <= 12:
             return False
         named = {cell: split for cell in counts if (split := _split_in(cell))}
-        is_titled = bool(_LIKE_A_SPLIT.fullmatch(self._keys[at]))
-        if is_titled and (named or (len(counts) > 1 and self._keys[at] != "dataset")):
+        is_titled = bool(LIKE_A_SPLIT.fullmatch(self.keys[at]))
+        if is_titled and (named or (len(counts) > 1 and self.keys[at] != "dataset")):
             return True
-        if is_titled and len(counts) > 1 and all(_value(c) in (0, 1, 2, 3) for c in counts):
+        if is_titled and len(counts) > 1 and all(cell_value(c) in (0, 1, 2, 3) for c in counts):
             return True
         trained = {cell for cell in counts if title_key(cell).startswith("train")}
         if trained and any(_LIKE_SCORED.search(title_key(c)) for c in counts.keys() - trained):
@@ -283,23 +298,23 @@ class Columns:
     def groups(self, labels: Sequence[str | None] = ()) -> list[tuple[str, str]]:
         """Return each row's group and its column: the coarsest one that the row fills."""
         groups, spelt = [("", "")] * len(self._rows), cache(group_id)
-        if not self._options.checks_layout:
+        if not self.options.checks_layout:
             spelt = cache(lambda cell: class_key(cell.removesuffix(".0")))
         for rank, at in enumerate(self._group_columns(labels)):
-            prefix, title = f"{self._keys[at]} " if rank else "", self.titles[at]
+            prefix, title = f"{self.keys[at]} " if rank else "", self.titles[at]
             self._refuse_ids_given_once(at)
-            for row, cell in enumerate(self._cells(at)):
+            for row, cell in enumerate(self.cells(at)):
                 if not groups[row][0] and spelt(cell):
                     groups[row] = prefix + spelt(cell), title
         return groups
 
     def _refuse_ids_given_once(self, at: int) -> None:
         """Merged cells, once saved as text, leave an id on the first of its rows alone."""
-        cells = self._cells(at)
+        cells = self.cells(at)
         gaps = [row for row, pair in enumerate(pairwise(cells), 1) if pair[0] and not pair[1]]
         ids = [cell for cell in cells if cell]
         is_sparse = len(gaps) > max(1, len(ids) / 2) and len(ids) == len(set(ids))
-        if is_sparse and cells[0] and self._options.checks_layout:
+        if is_sparse and cells[0] and self.options.checks_layout:
             self.refuse(
                 gaps[0],
                 f"its blank '{self.titles[at]}' may mean the one above. Repeat the id on each of "
@@ -307,17 +322,17 @@ class Columns:
             )
 
     def _group_columns(self, labels: Sequence[str | None]) -> list[int]:
-        if title := self._options.group_by:
-            return [] if title == NONE else [self._named(title, "group_by")]
+        if title := self.options.group_by:
+            return [] if title == NONE else [self.named(title, "group_by")]
         given = [self._roles["group"]] if "group" in self._roles else []
-        if not self._options.checks_layout:
+        if not self.options.checks_layout:
             return given
         found = []
-        for at in self._others():
-            patient = PATIENT_TITLE.fullmatch(self._keys[at])
-            if not (match := patient or FINER_TITLE.fullmatch(self._keys[at])):
+        for at in self.others():
+            patient = PATIENT_TITLE.fullmatch(self.keys[at])
+            if not (match := patient or FINER_TITLE.fullmatch(self.keys[at])):
                 continue
-            cells = self._cells(at)
+            cells = self.cells(at)
             if not (ids := set(map(group_id, set(cells))) - {""}):
                 continue
             # A plain 'eye' or 'lesion' may hold a side or a kind, and a 'person' be the class.
@@ -331,8 +346,8 @@ class Columns:
                 )
             else:
                 found.append((not patient, -sum(map(bool, cells)) / len(ids), at))
-        if found and given and not any(re.search(r"\d", c) for c in set(self._cells(given[0]))):
-            kinds = set(map(group_id, set(self._cells(given[0])))) - {""}
+        if found and given and not any(re.search(r"\d", c) for c in set(self.cells(given[0]))):
+            kinds = set(map(group_id, set(self.cells(given[0])))) - {""}
             given = given if _are_ids(kinds) or not kinds else []  # A study's arms, say.
         if not (given or found):
             self._note_repeated_ids(labels)
@@ -340,7 +355,7 @@ class Columns:
 
     def _note_repeated_ids(self, labels: Sequence[str | None]) -> None:
         for at in self._matching(_LIKE_AN_ID):
-            cells = [cell for cell in self._cells(at) if cell]
+            cells = [cell for cell in self.cells(at) if cell]
             count = len(set(cells))
             if max(2, len(set(labels)), len(cells) / 100) < count < len(cells):
                 self.notes.append(
@@ -348,36 +363,40 @@ class Columns:
                     "patients or the like, keep each in one split with data.group_by."
                 )
 
-    def _cells(self, at: int | None) -> list[str]:
+    def cells(self, at: int | None) -> list[str]:
+        """Return a column. None is a blank one."""
         return [""] * len(self._rows) if at is None else [row[at] for row in self._rows]
 
-    def _others(self) -> list[int]:
-        return [at for at, key in enumerate(self._keys) if key and at not in self._roles.values()]
+    def others(self) -> list[int]:
+        """Return the columns that have no role so far."""
+        return [at for at, key in enumerate(self.keys) if key and at not in self._roles.values()]
 
     def _matching(self, pattern: re.Pattern[str]) -> list[int]:
-        return [at for at in self._others() if pattern.fullmatch(self._keys[at])]
+        return [at for at in self.others() if pattern.fullmatch(self.keys[at])]
 
-    def _listed(self, columns: Iterable[int]) -> str:
+    def listed(self, columns: Iterable[int]) -> str:
+        """Return some columns' titles, for a message."""
         return some_of((f"'{self.titles[at]}'" for at in columns if self.titles[at]), 8)
 
     def _titled(self, role: str) -> int | None:
-        key = next((name for name in _NAMES[role] if name in self._keys), None)
-        if key and self._keys.count(key) > 1:
+        key = next((name for name in _NAMES[role] if name in self.keys), None)
+        if key and self.keys.count(key) > 1:
             raise InputError(f"{self.name} has two '{role}' columns. Rename or remove one.")
-        return self._keys.index(key) if key else None
+        return self.keys.index(key) if key else None
 
-    def _named(self, title: str, setting: str) -> int:
-        if title_key(title) not in self._keys:
+    def named(self, title: str, setting: str) -> int:
+        """Return the column that a setting names."""
+        if title_key(title) not in self.keys:
             error = NoLabels if setting == "label_column" else InputError
             raise error(
                 f"data.{setting}: {self.name} has no column '{title}'. "
                 + suggest(title, filter(None, self.titles))
             )
         self.settings_used.add(setting)
-        return self._keys.index(title_key(title))
+        return self.keys.index(title_key(title))
 
 
-def _value(cell: str) -> float | str:
+def cell_value(cell: str) -> float | str:
     """Return what is equal for a cell however a spreadsheet wrote it: 1, 1.0, '1,0' and TRUE."""
     key = class_key(cell).replace("\N{MINUS SIGN}", "-")
     if re.fullmatch(r"[-+]?\d+([.,]\d+)?(e[-+]\d+)?", key) and " " not in cell.strip():
@@ -389,9 +408,10 @@ def _are_ids(values: set[str]) -> bool:
     return len(values) > 12 or (len(values) > 2 and all(re.search(r"\d", v) for v in values))
 
 
-def _meanings(pairs: Sequence[str]) -> dict[float | str, str]:
+def meanings_of(pairs: Sequence[str]) -> dict[float | str, str]:
+    """Return what settings such as `-1:none` say that each `cell_value` means."""
     parts = (pair.rpartition(":") for pair in pairs)
-    return {_value(cell): tidy_name(meaning) for cell, _, meaning in parts}
+    return {cell_value(cell): tidy_name(meaning) for cell, _, meaning in parts}
 
 
 def _split_in(cell: str) -> Split | None:
@@ -407,7 +427,7 @@ def _joined(labels: set[str]) -> set[str]:
     return {
         label
         for label, parts in listed.items()
-        if isinstance(_value(label), str)
+        if isinstance(cell_value(label), str)
         and (
             re.search(r"[^|;][|;]+[^|;]|^\[.*,.*\]$", label)
             or (len(parts) > 1 and (parts & whole or min(uses[part] for part in parts) > 1))

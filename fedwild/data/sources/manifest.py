@@ -13,11 +13,12 @@ from fedwild.data.contract import Split
 from fedwild.data.files import Files, Unreadable, is_leftover, loosely
 from fedwild.data.formats import IMAGE_SUFFIXES, is_image, suffix_of
 from fedwild.data.groups import NONE, group_id, title_key
-from fedwild.data.listing import Entry, Listing, Problem, some_of, split_named
+from fedwild.data.listing import Entry, LabelKind, Listing, Problem, some_of, split_named
 from fedwild.data.options import DataOptions
 from fedwild.data.sources.columns import Columns, NoLabels, header_tests
 from fedwild.data.sources.folders import masks_among, note_masks
 from fedwild.data.sources.tables import Table, read_table
+from fedwild.data.sources.targets import Findings, findings_in, numbers_in
 from fedwild.errors import InputError
 from fedwild.text import counted
 
@@ -148,37 +149,60 @@ class Manifest:
                 found.setdefault(name, []).append(path)
         return found
 
-    def listing(self, default_domain: str, *, are_classes: bool = True) -> Listing:
-        """List its images. Unless the labels `are_classes`, they may be any text."""
+    def listing(self, default_domain: str, kind: LabelKind = "class") -> Listing:
+        """List its images."""
         columns, name = self.columns, self.columns.name
-        labels = columns.labels(are_classes=are_classes)
+        labels, targets = self._labels(kind)
         splits, groups, attributes = columns.splits(), columns.groups(labels), columns.attributes()
         listing = Listing(self.files, attributes=tuple(attributes), notes=[*columns.notes])
-        if not (rows := self._usable_rows(listing, labels, splits)):
+        listing.label_title = columns.label_title
+        if not (rows := self._usable_rows(listing, labels, targets, splits)):
             raise InputError(f"{name} has no row with both a path and a label. Add some.")
         names = {role: _Spellings() for role in ("label", "domain", "site")}
         domains, sites = (self._owners(role, rows, names[role]) for role in ("domain", "site"))
-        listed: dict[tuple[str, str, str | None], str] = {}
+        listed: dict[tuple[str, str, str | None], int] = {}
         for row, owner, site in zip(rows, domains, sites, strict=True):
             path, label, (group, title) = self.paths[row], labels[row] or "", groups[row]
-            domain, same = listing.domain(owner or default_domain), names["label"].unify(label)
-            if (key := (path, domain.name, splits[row])) not in listed:
-                listed[key] = same
-                own = tuple(each[row] for each in attributes.values())
-                split = cast(Split, splits[row])
-                domain.entries.append(Entry(path, label, split, site, group, own, grouped_by=title))
-                domain.classes.add(label)
-            elif listed[key] == same:
-                listing.problems.append(self._problem(row, "repeats an earlier row"))
+            domain, split = listing.domain(owner or default_domain), cast(Split, splits[row])
+            own = tuple(each[row] for each in attributes.values())
+            entry = Entry(path, label, split, site, group, own, targets[row], grouped_by=title)
+            names["label"].unify(label)
+            place = listed.setdefault((path, domain.name, split), len(domain.entries))
+            if place == len(domain.entries):
+                domain.entries.append(entry)
+                domain.classes |= {label} - {""}
             else:
-                both = f"{path} is both '{listed[key]}' and '{label}'"
-                columns.refuse(row, f"{both}, so it has several labels. Keep one")
+                domain.entries[place] = self._merged(domain.entries[place], entry, row, listing)
         listing.notes += _about_names(name, names, listing)
         listing.settings_used |= columns.settings_used
         return listing
 
+    def _labels(self, kind: LabelKind) -> tuple[Sequence[str | None], Sequence[object]]:
+        """Return each row's class, and each row's findings or number."""
+        rows = len(self.columns.numbers)
+        if kind in ("class", "text"):
+            return self.columns.labels(are_classes=kind == "class"), [None] * rows
+        return [""] * rows, (findings_in if kind == "findings" else numbers_in)(self.columns)
+
+    def _merged(self, first: Entry, again: Entry, row: int, listing: Listing) -> Entry:
+        """Return the entry of an image that two rows list. Each may name one of its findings."""
+        old, new = first.details, again.details
+        if (class_key(first.label), old) == (class_key(again.label), new):
+            listing.problems.append(self._problem(row, "repeats an earlier row"))
+            return first
+        if isinstance(old, Findings) and old.absent is None:
+            return first._replace(details=Findings(tuple(sorted({*old.present, *new.present}))))
+        both = f"is both '{first.label}' and '{again.label}', so it has several labels"
+        fault = f"{both}. Keep one, or set task=multilabel"
+        fault = fault if old is None else "is labelled otherwise in an earlier row. Keep one"
+        return self.columns.refuse(row, f"{first.path} {fault}")
+
     def _usable_rows(
-        self, listing: Listing, labels: Sequence[str | None], splits: Sequence[str | None]
+        self,
+        listing: Listing,
+        labels: Sequence[str | None],
+        targets: Sequence[object],
+        splits: Sequence[str | None],
     ) -> list[int]:
         """Return the rows that are examples, and note the others in the listing."""
         masks = masks_among(self.files, self.paths) if self._options.checks_layout else set()
@@ -188,7 +212,7 @@ class Manifest:
                 listing.ignored.append(path)
             elif label is None or split == NONE:
                 unwanted += 1
-            elif path and class_key(label):
+            elif path and (class_key(label) or targets[row] is not None):
                 usable.append(row)
             else:
                 listing.problems.append(self._problem(row, f"has no {'label' if path else 'path'}"))
@@ -260,7 +284,7 @@ def tables_near_the_top(paths: Iterable[str]) -> list[str]:
 
 
 def list_by_tables(
-    files: Files, tables: Sequence[str], domain: str, options: DataOptions, *, are_classes: bool
+    files: Files, tables: Sequence[str], domain: str, options: DataOptions, kind: LabelKind
 ) -> Listing | None:
     """List the images that one of these tables labels, or one for each split."""
     listings, unlabelled = {}, []
@@ -275,7 +299,7 @@ def list_by_tables(
             )
         try:
             if table.names_images:
-                listings[path] = table.listing(domain, are_classes=are_classes)
+                listings[path] = table.listing(domain, kind)
         except NoLabels as error:
             unlabelled.append(error)
     if unlabelled and not listings:
@@ -304,6 +328,7 @@ def _joined_splits(files: Files, listings: dict[str, Listing]) -> Listing:
         for name, own in part.domains.items():
             whole.domain(name).entries += [e._replace(split=e.split or split) for e in own.entries]
             whole.domain(name).classes |= own.classes
+        whole.label_title = part.label_title
         whole.ignored += part.ignored
         whole.problems += part.problems
         whole.notes += part.notes

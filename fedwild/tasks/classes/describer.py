@@ -1,13 +1,12 @@
 """One class for the whole image or point cloud."""
 
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 from PIL import Image
 from torch import Tensor
 
-from fedwild.tasks.describer import Answer, Describer, Fields, Row
+from fedwild.tasks.describer import Answer, Describer, Fields, Row, joined_names
 from fedwild.tasks.drawing import draw
 from fedwild.text import percent
 
@@ -17,7 +16,6 @@ class LabelsDescriber(Describer):
 
     keys = ("probabilities",)
     is_spatial = False
-    last_columns = ("epistemic",)
 
     @classmethod
     def takes(cls, key: str, values: Tensor) -> bool:
@@ -57,13 +55,17 @@ class LabelsDescriber(Describer):
     def columns(self) -> list[str]:
         return ["label", "probability", "prediction_set"]
 
+    def last_columns(self) -> list[str]:
+        return ["epistemic", *(f"probability_{name}" for name in self.task.classes)]
+
     def rows(self, prediction: Fields) -> list[Row]:
         return [
             {
                 "label": prediction["label"],
                 "probability": prediction["probabilities"][prediction["label"]],
-                "prediction_set": _joined(prediction["prediction_set"] or ()),
+                "prediction_set": joined_names(prediction["prediction_set"] or ()),
                 "epistemic": prediction.get("epistemic"),
+                **{f"probability_{name}": p for name, p in prediction["probabilities"].items()},
             }
         ]
 
@@ -71,7 +73,3 @@ class LabelsDescriber(Describer):
         order = answer.verdict.probabilities.argsort(descending=True, stable=True).tolist()
         listed = values.tolist()
         return {self.task.classes[index]: listed[index] for index in order}
-
-
-def _joined(names: Iterable[str]) -> str:
-    return "|".join(name.replace("\\", "\\\\").replace("|", "\\|") for name in names)

@@ -24,7 +24,7 @@ class ClassificationOptions(TaskOptions):
         return LabelledImages()
 
     def meets(self) -> set[Need]:
-        return {Need.LABELS, Need.IMAGES, Need.RESTYLING, Need.PLAIN_LOSS}
+        return {Need.LABELS, Need.WHOLE_IMAGE, Need.IMAGES, Need.RESTYLING, Need.PLAIN_LOSS}
 
 
 class RepresentationOptions(TaskOptions):

@@ -22,4 +22,4 @@ class PointCloudOptions(TaskOptions):
         return Clouds()
 
     def meets(self) -> set[Need]:
-        return {Need.LABELS, Need.PLAIN_LOSS}
+        return {Need.LABELS, Need.WHOLE_IMAGE, Need.PLAIN_LOSS}

@@ -9,7 +9,7 @@ from fedwild.text import counted
 from fedwild.trust.estimates import Estimate
 from server_app.report.blocks import Block, Name, Row, Rows, Share, Table, Text, note
 from server_app.report.record import Record
-from server_app.report.sections.classes import group_title
+from server_app.report.sections.clinical import group_title
 
 COUNTED = {"ap50": "object", "iou": "pixel", "pck": "joint"}
 """What a class's `n` counts, by its first metric."""

@@ -8,7 +8,7 @@ from fedwild.trust.estimates import Estimate, pool
 from server_app.report.blocks import Block, Name, Row, Rows, Table, Text, note
 from server_app.report.plot import SEEN, UNSEEN, Axis, Plot, Series
 from server_app.report.record import Record
-from server_app.report.sections.classes import group_title
+from server_app.report.sections.clinical import group_title
 from server_app.report.wording import role
 
 Bins = list[tuple[float, Estimate]]

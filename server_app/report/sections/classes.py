@@ -11,6 +11,7 @@ from fedwild.trust.estimates import Estimate, pool
 from server_app.report.blocks import Block, Name, Row, Rows, Share, Table, Text, note
 from server_app.report.heatmap import Heatmap
 from server_app.report.record import Record
+from server_app.report.sections.clinical import class_tables, group_title
 from server_app.report.wording import listed
 
 Rates = dict[str, tuple[Estimate | None, Estimate | None]]
@@ -26,7 +27,9 @@ def blocks(record: Record) -> Iterator[Block]:
         yield note("There are no results by class: the sites did not send such counts in this run.")
         return
     yield Text(" ".join(_weakest(each, _where(record, seen)) for seen, each in rates.items()))
-    yield Row([_table(each, group_title(record, seen), seen) for seen, each in rates.items()])
+    yield from class_tables(record) or [
+        Row([_table(each, group_title(record, seen), seen) for seen, each in rates.items()])
+    ]
     yield note(
         "Sensitivity: of a class's images, the share that the model named as that class. "
         "Specificity: of all other images, the share that it did not. The lowest sensitivity "
@@ -35,6 +38,12 @@ def blocks(record: Record) -> Iterator[Block]:
     if matrices := [each for seen in rates if (each := _confusion(record, seen))]:
         yield Row(matrices)
         yield note("A row is the true class, and a column the model's answer.")
+
+
+def findings(record: Record) -> Iterator[Block]:
+    """Yield the same figures for findings, of which an image may have several."""
+    if not record.has_labels:
+        yield from class_tables(record)
 
 
 def class_rates(record: Record, scores: Sequence[Score]) -> Rates:
@@ -50,11 +59,6 @@ def class_rates(record: Record, scores: Sequence[Score]) -> Rates:
         for label in record.summary["classes"]
     }
     return rates if any(sensitivity for sensitivity, _ in rates.values()) else {}
-
-
-def group_title(record: Record, seen: bool) -> str:
-    """Return what a page calls the trained domains together, or the unseen ones."""
-    return "Training domains" if seen else f"Unseen: {listed(list(record.domains(seen=False)), 3)}"
 
 
 def class_scores(record: Record, seen: bool) -> list[Score]:

@@ -10,7 +10,8 @@ from fedwild.text import counted, percent
 from fedwild.trust.estimates import Estimate, pool, share_of
 from server_app.report.blocks import Block, Name, Row, Rows, Share, Table, Text, note
 from server_app.report.record import Record
-from server_app.report.sections.classes import class_scores, group_title
+from server_app.report.sections.classes import class_scores
+from server_app.report.sections.clinical import group_title
 from server_app.report.wording import REVIEW, role, with_interval
 
 

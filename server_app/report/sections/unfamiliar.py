@@ -11,7 +11,7 @@ from fedwild.trust.estimates import Estimate, pool, share_of
 from server_app.report.blocks import Block, Name, Row, Share, Table, Text, note
 from server_app.report.plot import SEEN, STYLES, UNSEEN, Axis, Plot, Point, Series, Style
 from server_app.report.record import Record
-from server_app.report.sections.classes import group_title
+from server_app.report.sections.clinical import group_title
 from server_app.report.wording import role
 
 FOREIGN_STYLES = (STYLES[2], STYLES[4], STYLES[3])

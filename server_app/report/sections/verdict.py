@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 
-from fedwild.runs.summary import balanced_of, better_than_guessing
+from fedwild.runs.summary import balanced_of
+from fedwild.tasks.metric_names import metric_named
 from fedwild.text import counted, percent
 from fedwild.trust.estimates import Estimate, difference
 from server_app.report.blocks import Block, Bullets, Name, Row, Rows, Share, Table, Text, Tile, note
 from server_app.report.cautions import cautions
-from server_app.report.quality import Quality, guessing_verdict, paragraphs, qualities
+from server_app.report.quality import Quality, paragraphs, qualities
 from server_app.report.record import Record
 from server_app.report.wording import REVIEW, for_review, interval, points, role, with_interval
 
@@ -17,17 +18,19 @@ BALANCED_NOTE = (
     "classes that have test images. Always giving the commonest answer does not raise it."
 )
 INTERVAL_NOTE = (
-    "Ranges are 95% intervals for the luck of which images were tested. They take images to be "
-    "independent, so they are too narrow if many come from one patient or scene. They do not "
+    "Ranges are 95% intervals for the luck of which images were tested. {patients} They do not "
     "show how another training run, or another new domain, would differ."
+)
+BY_PATIENT = "They allow for several images of one patient, where the data says whose they are."
+BY_IMAGE = (
+    "They take images to be independent, so they are too narrow if many come from one patient or "
+    "scene."
 )
 
 
 def blocks(record: Record) -> Iterator[Block]:
     """Yield the verdict in words, in a few large figures, and by domain."""
     summary, limits = record.summary, cautions(record)
-    if verdict := guessing_verdict(summary):
-        yield Text(verdict, "lead" if better_than_guessing(summary) else "caution")
     yield from map(Text, paragraphs(summary))
     balanced = [each for each in qualities(summary) if each.balanced.estimate]
     if balanced:
@@ -37,7 +40,7 @@ def blocks(record: Record) -> Iterator[Block]:
         yield Row(list(_tiles(record)))
     if limits:
         yield Bullets(limits, "caution", "Before you rely on this")
-    if balanced:
+    if balanced and record.has_labels:
         yield Text(f"Plain accuracy counts every image alike. {in_words(record)}")
     yield (table := _domain_table(record))
     yield note(" ".join(_small_print(record, REVIEW in table.header)))
@@ -55,7 +58,9 @@ def _small_print(record: Record, reviews: bool) -> Iterator[str]:
     yield DOMAIN_NOTE
     if record.has_labels:
         yield BALANCED_NOTE
-        yield INTERVAL_NOTE
+    if record.has_labels or "against_guessing" in record.summary["all_seen"]:
+        knows_patients = record.summary["all_seen"].keys() & {"design_effect", "values"}
+        yield INTERVAL_NOTE.format(patients=BY_PATIENT if knows_patients else BY_IMAGE)
     else:
         yield (
             f"{record.metric.title} is not a count of right and wrong images, so it has no "
@@ -126,9 +131,10 @@ def _quality_tiles(quality: Quality) -> Iterator[Tile]:
     (estimate, guessing, _), unseen = quality.balanced, not quality.seen
     if estimate:
         details = [interval(estimate), f"Guessing: {percent(guessing)}"]
-        label = f"Balanced accuracy, {role(quality.seen)}"
+        label = f"{metric_named(quality.metric).title}, {role(quality.seen)}"
         yield Tile(label, percent(estimate.value), list(filter(None, details)), unseen)
-    for kind, weakest in (("class", quality.weakest_class), ("site", quality.weakest_site)):
+    noun = "class" if quality.metric == "balanced_accuracy" else "finding"
+    for kind, weakest in ((noun, quality.weakest_class), ("site", quality.weakest_site)):
         if weakest:
             name, rate = weakest
             details = list(filter(None, [interval(rate), counted(rate.n, "test image")]))
