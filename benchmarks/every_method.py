@@ -22,7 +22,7 @@ LEFT_OUT = {"calibration", "mahalanobis", "temperature", "drift", "dp_descriptor
 LEFT_OUT |= {"sliced_wasserstein", "dp_sgd", "dp_statistics", "deep_ensemble", "quantise"}
 LEFT_OUT |= {"fedmtl", "one_by_one", "fixmatch", "semifl", "byol", "continual", "target", "lora"}
 LEFT_OUT |= {"fedicon", "bn_adapt", "split", "mocosfl", "ifca", "fedrep", "fedbn", "finetune"}
-LEFT_OUT |= {"closed_form", "private_head", "early_stopping"}
+LEFT_OUT |= {"closed_form", "private_head", "early_stopping", "target_scale"}
 VARIANTS = {
     "fedavg": PLAIN,
     **{

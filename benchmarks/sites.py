@@ -21,11 +21,11 @@ from client_app.context import feature_cache
 from fedwild.data.cache import cache_root
 from fedwild.data.sites import simulate
 from fedwild.model_spec import ModelSpec
-from fedwild.planning.compose import compose_config
 from fedwild.runs.folder import RunFolder
 from fedwild.tasks.classes.reader import LABELLED_IMAGES
 from fedwild.text import percent, table
 from fedwild_cli.launch.simulation import run_in_process
+from server_app.launching import config_for
 from server_app.reporting import Reporter
 
 SETS = ("digits", "pacs", "office_caltech10", "clothing", "skin_ham", "breast_us", "wbc_classify")
@@ -84,7 +84,7 @@ def pooled_probe(folder: RunFolder) -> float:
 
 
 def finished(out: Path, overrides: list[str]) -> RunFolder:
-    folder, config = RunFolder(out), compose_config(overrides)
+    folder, config = RunFolder(out), config_for(overrides)
     resume = folder.summary_file.exists()
     if not resume or folder.summary()["status"] != "completed":
         run_in_process(config, folder, Reporter(lambda event: None), resume=resume)

@@ -109,6 +109,22 @@ def write_clouds(root):
             np.savetxt(folder / name / f"{index}.xyz", rng.normal(size=(80, 3)) * sides)
 
 
+def write_tabled(root):
+    """Each finding is a patch of its colour, and the value is the size of a grey square."""
+    rows = [["path", "domain", "label", "value", "patient", "sex"]]
+    for folder, index, image, rng in examples(root, 60):
+        present, side = [name for name in LIMBS if rng.random() < 0.4], int(rng.integers(4, 20))
+        pen = ImageDraw.Draw(image)
+        pen.rectangle([0, HEIGHT - side, 2 * side, HEIGHT], "white")
+        for place, name in enumerate(LIMBS):
+            if name in present:
+                pen.rectangle([16 * place, 0, 16 * place + 14, 14], LIMBS[name])
+        save(image, file := folder / "images" / f"{index}.png")
+        cells = ["|".join(present) or "No Finding", 1000 + 10 * side, f"{folder.name}{index // 2}"]
+        rows.append([file.relative_to(root).as_posix(), folder.name, *cells, "FM"[index // 2 % 2]])
+    (root / "manifest.csv").write_text("".join(f"{','.join(map(str, row))}\n" for row in rows))
+
+
 DENSE = ("segmentation", "depth", "normals", "keypoints2d", "edge_texture", "edge_occlusion")
 DENSE += ("reshading", "curvature", "autoencoder", "multitask")
 KINDS = {
@@ -117,6 +133,8 @@ KINDS = {
     "face": write_identities,
     "reid": write_identities,
     "pointcloud": write_clouds,
+    "multilabel": write_tabled,
+    "regression": write_tabled,
     **dict.fromkeys(DENSE, write_scenes),
 }
 SETTINGS = {
@@ -125,6 +143,8 @@ SETTINGS = {
     "pose": ["model.backbone=small_cnn", "model.width=0.15", "random_geometry.flip=false"],
     "face": ["data.image_size=16", "train.batch_size=16"],
     "reid": ["data.image_size=16", "train.batch_size=16"],
+    "multilabel": ["data.image_size=16", "model.width=0.5"],
+    "regression": ["data.image_size=16", "model.width=0.5"],
     "pointcloud": ["data.image_size=8"],
     **{name: ["model.width=0.5", "data.image_size=24"] for name in DENSE},
 }

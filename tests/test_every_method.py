@@ -8,7 +8,7 @@ from fedwild.discovery import part_names
 
 # These need a task, a model or data of their own, and have the same checks in tests/scenarios.
 OF_SCENARIOS = {"byol", "closed_form", "lora", "mocosfl", "semifl", "split", "target"}
-OF_SCENARIOS |= {"private_head"}
+OF_SCENARIOS |= {"private_head", "target_scale"}
 # The methods for several targets have them in tests/fedwild/tasks.
 METHODS = [
     n

@@ -55,8 +55,8 @@ class CalibrationClient(ClientMethod[CalibrationOptions]):
         confusion = context.config.channels().get("confusion")
         by_class = confusion is not None and context.site.policy.permits(confusion)
         counts["conformal"] = sendable_rows(counts["conformal"], least, by_class)
-        if confusion is not None and not by_class and "questions" in counts:
-            counts["questions"] = torch.zeros_like(counts["questions"])
+        if confusion is not None and not by_class and "positive" in counts:
+            counts["positive"] = torch.zeros_like(counts["positive"])
         return {"histograms": counts}
 
     def _counts(

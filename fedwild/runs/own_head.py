@@ -191,7 +191,7 @@ def with_decision(
     counts = task.decision_counts(scores, truths, config, 1)
     new = task.decision_channel(counts, config, warn)
     if "finding_thresholds" in old:
-        has_cases = counts["questions"][:-1].sum(dim=2).amin(dim=1) > 0
+        has_cases = counts["findings"].sum(dim=2).amin(dim=1) > 0
         new["finding_thresholds"] = new["finding_thresholds"].where(
             has_cases, old["finding_thresholds"]
         )

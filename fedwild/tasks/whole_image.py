@@ -24,6 +24,7 @@ from fedwild.trust.quantiles import conformal_rank
 from models.network import RULED_OUT
 
 Warn = Callable[[str], None]
+FEWEST_POSITIVES = 19
 
 
 def outputs_of(heads: Tensor, features: Tensor) -> Tensor:
@@ -235,17 +236,23 @@ class YesNoTask(WholeImageTask):
     def decision_counts(
         self, scores: Tensor, truths: Tensor, config: Config, least: int
     ) -> Channel:
-        histograms = diagnostics.score_histograms(
-            *self._with_positive(scores, truths, self.members(config))
-        )
-        needed = histograms[-1:] if self.are_exclusive else histograms
-        is_needed = config.decision.positive or not self.are_exclusive
-        return {"questions": diagnostics.banded(needed, least).double()} if is_needed else {}
+        """`positive` has two rows: for heads that know every positive class, and for the rest."""
+        if not config.decision.positive:
+            return {}
+        members = self.members(config)
+        is_whole = (scores[:, members] > 0).all(dim=1, keepdim=True)
+        probability, truth = (each[:, -1:] for each in self._with_positive(scores, truths, members))
+        both = truth.where(torch.cat([is_whole, ~is_whole], dim=1), torch.nan)
+        histograms = diagnostics.score_histograms(probability.expand_as(both), both)
+        return {"positive": diagnostics.banded(histograms, least).double()}
 
     def decision_channel(self, counts: Channel, config: Config, warn: Warn) -> Channel:
         if not config.decision.positive:
             return {}
-        histogram, wanted = counts["questions"][-1], config.decision.sensitivity_or_default
+        histogram, wanted = counts["positive"][0], config.decision.sensitivity_or_default
+        # A head that lacks one of the classes puts their sum too low, so it counts only if it must.
+        if histogram[1].sum() < FEWEST_POSITIVES:
+            histogram = counts["positive"].sum(dim=0)
         if not (positives := round(float(histogram[1].sum()))):
             warn(
                 "No image that could set the operating point is positive, so the model has none. "

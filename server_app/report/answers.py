@@ -53,7 +53,8 @@ def _misses(record: Record) -> Iterator[str]:
             f"{_opening(where)}, it missed {_missed(point)} positive images ({positive}), and "
             f"raised a false alarm on {alarms:,} of {point['negatives']:,} others."
         )
-    elif rows:
+        where = "by name"
+    if rows:
         ranked = sorted(rows, key=lambda name: (rows[name]["sensitivity"], -rows[name]["n"]))
         worst = [
             f"{_missed(rows[k])} images of “{k}”" for k in ranked if rows[k]["sensitivity"] < 1

@@ -18,6 +18,7 @@ from fedwild.planning.compose import compose_config
 from fedwild.runs.predictor import Predictor
 from fedwild.runs.trained_model import TrainedModel
 from fedwild.tasks.classes.reader import LABELLED_IMAGES
+from fedwild.tasks.whole_image import Figure
 from fedwild.training.discriminant import (
     LOGIT_SCALE,
     feature_sums,
@@ -91,10 +92,8 @@ def test_the_interval_holds_a_new_sites_score_as_often_as_it_says():
     rng, inside = np.random.default_rng(0), 0
     for _ in range(1000):
         *known, new = rng.normal(0.6, 0.05, 5)
-        folds = {
-            str(n): (torch.tensor([[each]]), torch.tensor([1e6])) for n, each in enumerate(known)
-        }
-        estimate = new_site_estimate(folds, 0)
+        folds = {str(n): Figure(each, 1e-7) for n, each in enumerate(known)}
+        estimate = new_site_estimate(folds, "balanced_accuracy")
         inside += estimate["low"] <= new <= estimate["high"]
     assert inside == pytest.approx(800, abs=35)
 

@@ -180,7 +180,11 @@ class Multilabel(YesNoTask):
     def decision_counts(
         self, scores: Tensor, truths: Tensor, config: Config, least: int
     ) -> Channel:
-        return super().decision_counts(scores, _judged(scores, truths), config, least)
+        truths = _judged(scores, truths)
+        histograms = diagnostics.banded(diagnostics.score_histograms(scores, truths), least)
+        return {"findings": histograms.double()} | super().decision_counts(
+            scores, truths, config, least
+        )
 
     def decision_channel(self, counts: Channel, config: Config, warn: Warn) -> Channel:
         """A finding is named from its prevalence up, which weighs both kinds of error alike."""
@@ -189,7 +193,7 @@ class Multilabel(YesNoTask):
             diagnostics.threshold_for(own, wanted)
             if wanted and own[1].any()
             else (float(own[1].sum()) + 0.5) / (float(own.sum()) + 1)
-            for own in counts["questions"][:-1]
+            for own in counts["findings"]
         ]
         channel = {"finding_thresholds": torch.tensor(thresholds, dtype=torch.float64)}
         return channel | super().decision_channel(counts, config, warn)

@@ -28,13 +28,14 @@ def blocks(record: Record) -> Iterator[Block]:
         return
     yield Text(" ".join(_weakest(each, _where(record, seen)) for seen, each in rates.items()))
     yield from class_tables(record) or [
-        Row([_table(each, group_title(record, seen), seen) for seen, each in rates.items()])
+        Row([_table(each, group_title(record, seen), seen) for seen, each in rates.items()]),
+        note(
+            "Sensitivity: of a class's images, the share that the model named as that class. "
+            "Specificity: of all other images, the share that it did not. A class with no test "
+            "image has none."
+        ),
     ]
-    yield note(
-        "Sensitivity: of a class's images, the share that the model named as that class. "
-        "Specificity: of all other images, the share that it did not. The lowest sensitivity "
-        f"comes first. A class with no test image has none.{_rare(rates)}"
-    )
+    yield note(f"The lowest sensitivity comes first.{_rare(rates)}")
     if matrices := [each for seen in rates if (each := _confusion(record, seen))]:
         yield Row(matrices)
         yield note("A row is the true class, and a column the model's answer.")

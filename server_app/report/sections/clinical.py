@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from fedwild.documents import Notes
+from fedwild.runs.summary import SiteScore
 from fedwild.tasks.metric_names import CLINICAL, metric_named
 from fedwild.text import counted, percent
 from server_app.report.answers import group_figure
@@ -55,6 +56,12 @@ def _by_class(rows: Mapping[str, Notes], detail: str = "") -> Named:
     return [(Name(label, detail), row) for label, row in ranked if "intervals" in row]
 
 
+def _single_sites(record: Record) -> dict[str, SiteScore]:
+    """A site that is the only one of its kind is already shown as the whole."""
+    kinds = record.summary["held_out_sites"], record.summary["sites"]
+    return {name: site for sites in kinds if len(sites) > 1 for name, site in sites.items()}
+
+
 def class_tables(record: Record) -> list[Block]:
     """Return every class's figures: in all, by patient, and at each site."""
     noun, groups = record.task_options.class_nouns[0].capitalize(), record.groups()
@@ -66,11 +73,11 @@ def class_tables(record: Record) -> list[Block]:
     ]
     at_sites = [
         (name, row)
-        for site, score in record.scorers().items()
+        for site, score in _single_sites(record).items()
         for name, row in _by_class(score.get("by_class", {}), site)
         if row["n"]
     ]
-    if at_sites and len(record.scorers()) > len(groups):
+    if at_sites:
         tables.append(figure_table(at_sites, noun, "At each site", shown=3))
     small_print = (
         "Below each name stands the number of positives among all. Ranges are 95% intervals, which "
@@ -101,7 +108,7 @@ def operating_point(record: Record) -> Iterator[Block]:
         for kind, own in (("images", score), ("patients", score.get("by_patient", {})))
         if "decision" in own
     ]
-    sites = record.scorers().items() if len(record.scorers()) > len(record.groups()) else ()
+    sites = _single_sites(record).items()
     rows += [(Name(k, role(record.trained(k))), s["decision"]) for k, s in sites if "decision" in s]
     if rows:
         yield figure_table(rows, "On the test images of")
