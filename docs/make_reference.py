@@ -71,6 +71,9 @@ def is_sound(methods: frozenset[str], *overrides: str) -> bool:
     elif any(Need.NO_LOSS in method_options_type(name).task_needs for name in methods):
         methods |= {"mahalanobis"} if "calibration" in methods else set()
         overrides = ("task=representation", *overrides)
+    elif any(Need.NUMBER in method_options_type(name).task_needs for name in methods):
+        methods |= {"mahalanobis"} if "calibration" in methods else set()
+        overrides = ("task=regression", *overrides)
     if "lora" in methods:
         overrides = ("model=pretrained", *overrides)
     if "private_head" in methods:
