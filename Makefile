@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint install
+.PHONY: demo test lint install wheels server-wheels
 
 demo: .venv/base
 	$(BIN)/fedwild run $(ARGS)
@@ -17,6 +17,16 @@ lint: .venv/all
 	$(BIN)/lint-imports
 
 install: .venv/all
+
+# Folders of wheels, from which a site or the server installs with no internet.
+wheels: | $(BIN)/python
+	rm -rf wheels
+	$(BIN)/python -m pip wheel --quiet --wheel-dir wheels --requirement docker/edge-requirements.txt
+	$(BIN)/python -m pip wheel --quiet --wheel-dir wheels --no-deps .
+
+server-wheels: | $(BIN)/python
+	rm -rf wheels
+	$(BIN)/python -m pip wheel --quiet --wheel-dir wheels --constraint constraints.txt '.[dicom,heic,export]'
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "FedWild needs Python 3.11 or later. Name one: make PYTHON=python3.11")'

@@ -2,11 +2,12 @@
 
     python benchmarks/fault_drill.py [FAULT...]
 
-It needs Linux with user namespaces. It exits with 1 if a check fails.
+It needs Linux with user namespaces, and `fedwild download`. It exits with 1 if a check fails.
 """
 
 import json
 import re
+import shutil
 import sys
 import tempfile
 import time
@@ -14,7 +15,17 @@ from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
-from fault_drill_rig import SERVICE, SITES, VICTIM, Rig, Run, enter_own_mount_namespace, small_disk
+from fault_drill_rig import (
+    SERVICE,
+    SITES,
+    SOLVED,
+    VICTIM,
+    Rig,
+    Run,
+    enter_own_mount_namespace,
+    small_disk,
+)
+from safetensors.numpy import load
 
 OTHERS = [site for site in SITES if site != VICTIM]
 
@@ -133,6 +144,53 @@ def server_disk_full(rig: Rig) -> str:
     return resumes_unharmed(rig, run, ending, "No space left on device")
 
 
+@cache
+def untroubled_head(rig: Rig) -> list[bytes]:
+    finishes(run := Run(rig, "untroubled-head", kind=SOLVED), 0)
+    return solved_model(run)
+
+
+def solved_model(run: Run) -> list[bytes]:
+    return [(run.folder / f"{name}.safetensors").read_bytes() for name in ("model", "guard")]
+
+
+def same_model(first: list[bytes], second: list[bytes]) -> bool:
+    """A file's metadata is in no fixed order."""
+    pairs = zip(map(load, first), map(load, second), strict=True)
+    return all(a.keys() == b.keys() and all((a[k] == b[k]).all() for k in a) for a, b in pairs)
+
+
+def site_killed_while_encoding(rig: Rig) -> str:
+    shutil.rmtree(rig.disks["site"] / "cache", ignore_errors=True)
+    run = Run(rig, "encoding-cut", kind=SOLVED)
+    rig.wait_for(lambda: re.match("[1-9]", rig.victims_activity().get("reason") or ""))
+    reached = rig.victims_activity()["reason"]
+    rig.kill(SERVICE)
+    kept = list(rig.disks["site"].glob("cache/features/*/*.safetensors"))
+    rig.bring_up()
+    said = finishes(run, 0)
+    require(kept and all(each.exists() for each in kept), "its finished features to be kept")
+    require(f"{VICTIM} was lost" in said and "went without" not in said, f"a wait, not: {said}")
+    require(same_model(solved_model(run), untroubled_head(rig)), "the model of an untroubled run")
+    return f"killed after {reached}; the run waited, and gave the same model"
+
+
+def server_killed_after_planning(rig: Rig) -> str:
+    run = Run(rig, "plan-cut", kind=SOLVED)
+    rig.wait_for((run.folder / "config.yaml").exists)
+    rig.kill("superlink")
+    plan = (run.folder / "plan.json").read_bytes()
+    require(run.end()[0] == 1 and not (run.folder / "model.safetensors").exists(), "no model yet")
+    rig.bring_up()
+    rig.wait_for(lambda: '"interrupted"' in (run.folder / "summary.json").read_text(), 30)
+    run.resume()
+    finishes(run, 0)
+    choices = json.loads((run.folder / "summary.json").read_text())["plan"]
+    require(choices == json.loads(plan)["choices"], "the stored plan to be followed")
+    require(same_model(solved_model(run), untroubled_head(rig)), "the model of an untroubled run")
+    return "its summary said interrupted; resumed on the stored plan to the same model"
+
+
 FAULTS: dict[str, Callable[[Rig], str]] = {
     "nan": site_scales_its_update("nan", "NaN"),
     "huge-update": site_scales_its_update("1000", "times the size|dwarfs"),
@@ -140,6 +198,8 @@ FAULTS: dict[str, Callable[[Rig], str]] = {
     "server-disk-full": server_disk_full,
     "superlink-killed": superlink_killed,
     "site-killed": site_killed,
+    "encoding-cut": site_killed_while_encoding,
+    "plan-cut": server_killed_after_planning,
     "site-slow": site_ten_times_too_slow,
     "upload-cut": site_killed_while_uploading,
 }

@@ -2,9 +2,7 @@
 
 import json
 import os
-import select
 import shutil
-import socket
 import subprocess
 import threading
 import time
@@ -14,21 +12,19 @@ from pathlib import Path
 from typing import Any
 
 import psutil
-from loopback import Loopback, provision_trial
+from loopback import Cable, Loopback, provision_trial
 
+from client_app.activity import Activity
 from fedwild.data.demo import demo_data
 
 SITES = ["blended", "fonts", "mnist"]
 VICTIM = "blended"
 """First in order, so that the others' replies wait behind its own."""
 SERVICE = f"site-{VICTIM}"
-OVERRIDES = [
-    "recipe=fedavg",
-    "without=[mahalanobis,calibration]",
-    "data.max_per_site=200",
-    "sites.expected=3",
-    "round.deadline=120",
-]
+OVERRIDES = ["data.max_per_site=200", "sites.expected=3", "round.deadline=120"]
+ROUNDS = ("recipe=fedavg", "without=[mahalanobis,calibration]")
+SOLVED = ("data.image_size=112", "rounds=0", "methods=[closed_form]")
+"""The default's plan for photographs, which these thumbnails would not get by themselves."""
 
 
 class Rig(Loopback):
@@ -44,8 +40,7 @@ class Rig(Loopback):
         self.factor_file = folder / "factor"
         self.disks = {"server": self.path("superlink"), "site": self.path(SERVICE) / "state"}
         self.cable = Cable(self.fleet_port)
-        command = self.services[SERVICE]["command"]
-        command[command.index("--superlink") + 1] = f"127.0.0.1:{self.cable.port}"
+        self.point_at(SERVICE, f"127.0.0.1:{self.cable.port}")
 
     def bring_up(self) -> None:
         """Start whatever is not running, and keep trying as a restart policy would."""
@@ -69,6 +64,10 @@ class Rig(Loopback):
         """Return once the victim has taken a request to train, after the first round."""
         self.wait_for(rounds_done)
         self.wait_for(self._victim_is_answering)
+
+    def victims_activity(self) -> dict[str, Any]:
+        """Return what the victim would tell `fedwild status`."""
+        return Activity(self.disks["site"]).read()
 
     def _victim_is_answering(self) -> bool:
         return self.log(SERVICE).rstrip().endswith("Received successfully")
@@ -120,10 +119,10 @@ class Rig(Loopback):
 
 @contextmanager
 def small_disk(folder: Path) -> Iterator[None]:
-    """Move a folder's contents onto a tmpfs of 200 MB."""
+    """Move a folder's contents onto a tmpfs of 600 MB."""
     kept = folder.rename(folder.with_name(f"{folder.name}.kept"))
     folder.mkdir()
-    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=200m", "drill", folder], check=True)
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=600m", "drill", folder], check=True)
     try:
         shutil.copytree(kept, folder, dirs_exist_ok=True)
         yield
@@ -131,37 +130,15 @@ def small_disk(folder: Path) -> Iterator[None]:
         subprocess.run(["umount", "--lazy", folder], check=True)
 
 
-class Cable:
-    """Carries the victim's traffic, and can go dead partway through an upload."""
-
-    def __init__(self, server_port: int) -> None:
-        self._listener = socket.create_server(("127.0.0.1", 0))
-        self.port = self._listener.getsockname()[1]
-        self.bytes_left: float = float("inf")
-        """How much more it carries to the server. Past that, it drops all."""
-        self._server_port = server_port
-        threading.Thread(target=self._accept, daemon=True).start()
-
-    def _accept(self) -> None:
-        while site := self._listener.accept()[0]:
-            threading.Thread(target=self._carry, args=(site,), daemon=True).start()
-
-    def _carry(self, site: socket.socket) -> None:
-        address = ("127.0.0.1", self._server_port)
-        with suppress(OSError), site, socket.create_connection(address) as server:
-            while data := (ready := select.select([site, server], [], [])[0][0]).recv(2**14):
-                self.bytes_left -= len(data) * (ready is site)
-                if self.bytes_left > 0:
-                    (server if ready is site else site).sendall(data)
-
-
 class Run:
     """A followed `fedwild run` on the rig."""
 
-    def __init__(self, rig: Rig, name: str, *overrides: str) -> None:
+    def __init__(
+        self, rig: Rig, name: str, *overrides: str, kind: tuple[str, ...] = ROUNDS
+    ) -> None:
         self._rig, self._out = rig, f"runs/{name}"
         self.folder = rig.path("superlink") / self._out
-        self._start(*OVERRIDES, *overrides)
+        self._start(*kind, *OVERRIDES, *overrides)
 
     def _start(self, *arguments: str) -> None:
         command = ["fedwild", "run", *arguments, "--superlink", "deployment", "--out", self._out]

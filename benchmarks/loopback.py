@@ -6,9 +6,11 @@ becomes loopback, and each port becomes a free one.
 
 import os
 import re
+import select
 import socket
 import subprocess
 import sysconfig
+import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
@@ -21,15 +23,16 @@ import yaml
 
 from fedwild_cli.provisioning.changes import Request, apply
 from fedwild_cli.provisioning.keys import write_own_keys
+from fedwild_cli.provisioning.services import start_script
 
 PATIENCE = 300
 REPOSITORY = Path(__file__).resolve().parent.parent
 FILES_IN_IMAGES = {"/opt/prepare_demo.py": REPOSITORY / "docker" / "prepare_demo.py"}
 
 
-def provision_trial(sites: Iterable[str], out: Path) -> None:
+def provision_trial(sites: Iterable[str], out: Path, host: str = "localhost") -> None:
     """Write a deployment whose sites have made their keys here, and are registered."""
-    apply(Request(host="localhost", sites=list(sites)), out)
+    apply(Request(host=host, sites=list(sites)), out)
     write_own_keys(sorted((out / "sites").iterdir()))
     apply(Request(), out)
 
@@ -70,6 +73,22 @@ class Loopback:
     def command(self, name: str) -> list[str]:
         """Return a service's own command."""
         return [*self.services[name].get("entrypoint", ()), *self.services[name].get("command", ())]
+
+    def own_port(self, name: str) -> int:
+        """Return the port on which a service's Flower takes commands."""
+        command = self.command(name)
+        return self._ports[name, command[command.index("--port") + 1]]
+
+    def point_at(self, name: str, server: str) -> None:
+        """Have a site connect to another address than the server's on loopback."""
+        command = self.services[name]["command"]
+        command[command.index("--superlink") + 1] = server
+
+    def write_start_script(self, name: str) -> Path:
+        """Give a service's kit the ports that it has here, and return the kit."""
+        words = [self._translated(name, word) for word in self.command(name)]
+        (self.path(name) / "start.sh").write_text(start_script(words))
+        return self.path(name)
 
     def launch(
         self,
@@ -143,7 +162,7 @@ class Loopback:
     def _mount(self, volume: str | dict[str, Any]) -> tuple[str, Path]:
         if isinstance(volume, dict):
             return volume["target"], self._folder / volume["source"] / volume["volume"]["subpath"]
-        source, target, *_ = volume.split(":")
+        source, target, *_ = re.sub(r"\$\{\w+:-(.*)\}", r"\1", volume).split(":")
         return target, (self._project if source.startswith(".") else self._folder) / source
 
     def _translated(self, name: str, word: str) -> str:
@@ -176,6 +195,58 @@ class Loopback:
             "TMPDIR": str(self._folder),
             **own,
         }
+
+
+class Cable:
+    """Carries traffic to a port on loopback, and can go dead partway through an upload."""
+
+    def __init__(self, server_port: int) -> None:
+        self._listener = socket.create_server(("127.0.0.1", 0))
+        self.port = self._listener.getsockname()[1]
+        self.bytes_left: float = float("inf")
+        """How much more it carries to the server. Past that, it drops all."""
+        self.bytes_carried = 0
+        self._server_port = server_port
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def _accept(self) -> None:
+        while site := self._listener.accept()[0]:
+            threading.Thread(target=self._carry, args=(site,), daemon=True).start()
+
+    def _admits(self, site: socket.socket) -> bool:
+        return True
+
+    def _carry(self, site: socket.socket) -> None:
+        address = ("127.0.0.1", self._server_port)
+        with suppress(OSError), site, socket.create_connection(address) as server:
+            is_open = self._admits(site)
+            while is_open and (
+                data := (ready := select.select([site, server], [], [])[0][0]).recv(2**16)
+            ):
+                self.bytes_left -= len(data) * (ready is site)
+                self.bytes_carried += len(data)
+                if self.bytes_left > 0:
+                    (server if ready is site else site).sendall(data)
+
+
+class Proxy(Cable):
+    """A hospital's HTTP proxy. It alone knows the server's name, and it refuses all else."""
+
+    HOST = "fl.test"
+
+    def __init__(self, server_port: int) -> None:
+        super().__init__(server_port)
+        self.url, self.server = f"http://127.0.0.1:{self.port}", f"{self.HOST}:{server_port}"
+        self.refused: list[bytes] = []
+
+    def _admits(self, site: socket.socket) -> bool:
+        request = b""
+        while not request.endswith(b"\r\n\r\n") and (byte := site.recv(1)):
+            request += byte
+        is_allowed = request.startswith(f"CONNECT {self.server} ".encode())
+        self.refused += [request] * (not is_allowed)
+        site.sendall(b"HTTP/1.1 %s\r\n\r\n" % (b"200 OK" if is_allowed else b"403 Forbidden"))
+        return is_allowed
 
 
 def _free_port() -> int:

@@ -22,7 +22,7 @@ from fedwild.data.domain import first
 from fedwild.discovery import classes_in, part_names
 from fedwild.encoders import store
 from fedwild.encoders.features import EncodedExamples, FeatureCache
-from fedwild.errors import Refusal
+from fedwild.errors import InputError, Refusal
 from fedwild.machine import peak_memory_mb, prepare_device, reuse_freed_memory, usable_cores
 from fedwild.messages import wire
 from fedwild.messages.protocol import Request
@@ -153,8 +153,14 @@ class SiteContext:
         self.model_spec = ModelSpec.of(self.config, len(self.request.classes), self.site.cache)
         self.weights = self.inbox.get("weights", {})
         """Those that were sent, until a method adopts others."""
-        threads = self.site.policy.device.threads or self.config.threads
-        self.device = prepare_device(self.config.device, threads)
+        own = self.site.policy.device
+        choice = self.config.device if own.use == "auto" else own.use
+        try:
+            self.device = prepare_device(choice, own.threads or self.config.threads)
+        except InputError:
+            raise Refusal(
+                "It cannot use the GPU that its policy names. See `fedwild doctor`."
+            ) from None
         reuse_freed_memory()
         self._splits: dict[Split, Examples] = {}
 
@@ -255,7 +261,7 @@ class SiteContext:
         at_once = min(self.config.workers or shares, MOST_IMAGES_AT_ONCE)
         at_once = 1 if self.site.policy.device.threads else at_once
         cache = feature_cache(encoder, self.model_spec, self.site.cache, self.device, at_once)
-        return EncodedExamples(images, cache)
+        return EncodedExamples(images, cache, self.site.activity.encoding)
 
     def memory(self, name: str) -> Memory:
         """Return what a method keeps at this site from round to round."""

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from client_app.context import ClientMethod, SiteContext, sendable_metric_state
 from client_app.own_data import OwnData, keep_personal, personal_folder
+from client_app.policy import RESULTS
 from fedwild.adaptation import Adaptation, sample_of
 from fedwild.config.schema import Need, Trait
 from fedwild.data.contract import Examples, Split
@@ -24,17 +25,19 @@ from fedwild.messages.channels import (
     SHARED_METRICS,
 )
 from fedwild.messages.wire import Channel, Payload, nest, scalars, stamp_of, weights_of
+from fedwild.runs.assessment import described
 from fedwild.runs.folder import RunFolder
 from fedwild.runs.trained_model import TrainedModel
+from fedwild.storage import write_json
 from fedwild.tasks.evidence import evidence_counts, no_cases
 from fedwild.tasks.samples import Sheet, draw_samples
 from fedwild.tasks.whole_image import WholeImageTask
 from fedwild.training.task import batches, measure_batch_norm
 from fedwild.trust.estimates import balanced
-from fedwild.trust.guard import Guard
+from fedwild.trust.guard import STAMPS, Guard
 from fedwild.trust.metrics import SCORES, rank_counts
 from fedwild.trust.readings import Probe
-from fedwild.trust.scoring import class_rates, confusion_counts, score, trust_counts
+from fedwild.trust.scoring import Scored, class_rates, confusion_counts, score, trust_counts
 from models.network import Network
 
 
@@ -80,7 +83,8 @@ def evaluate(context: SiteContext, methods: Sequence[ClientMethod[Any]]) -> Payl
     is_exact = not (context.site.held_out or config.providers(Trait.NOISES_STATISTICS))
     if is_exact and config.holds_full_model(context.request.level):
         reply["membership"] = _membership(context, Probe(shared), Guard.of(config, context.inbox))
-    test, reading, labels, scores = score(probe, guard, context.task, context.as_inputs(images))
+    scored = score(probe, guard, context.task, context.as_inputs(images))
+    test, reading, labels, scores = scored
     verdict = guard(reading)
     trust = trust_counts(guard, verdict, labels)
     trust["reliability"] = _without_lone_confidences(trust["reliability"], context.min_images)
@@ -100,8 +104,30 @@ def evaluate(context: SiteContext, methods: Sequence[ClientMethod[Any]]) -> Payl
         reply |= {name: each for name, each in found.items() if name in config.channels()}
     if (spec := config.channels().get(SAMPLES)) and context.site.policy.permits(spec):
         reply[SAMPLES] = draw_samples(Sheet.of(config), probe.network, context.task, images)
+    if not context.site.is_simulated:
+        _keep_result(context, guard, scored)
     context.forget_run()
     return reply
+
+
+def _keep_result(context: SiteContext, guard: Guard, scored: Scored) -> None:
+    """Leave the site its exact figures and, unless it was sent only a slice, the shared model."""
+    config, task, request = context.config, context.task, context.request
+    folder = RunFolder(context.site.policy.state / RESULTS / request.run)
+    folder.path.mkdir(parents=True, exist_ok=True)
+    if config.holds_full_model(request.level):
+        channels = {
+            name: context.inbox[name]
+            for name in (STAMPS, *context.inbox.get(STAMPS, ()))
+            if name in context.inbox
+        }
+        trained = TrainedModel(config, request.classes, context.inbox["weights"], channels)
+        trained.save_alone(folder, request.run, context.site.cache, site=context.site.policy.name)
+    images, counts = context.all_images("test"), []
+    if isinstance(task, WholeImageTask) and isinstance(images, CachedExamples):
+        counts.append(evidence_counts(task, guard.decision, scored.scores, images, (), 1))
+    figures = described(task, guard, scored, counts, ()) if len(images) else {"n": 0, "metrics": {}}
+    write_json(folder.path / "results.json", {"format": 1, "headline": task.headline, **figures})
 
 
 def _evidence(context: SiteContext, guard: Guard, scores: Tensor) -> Payload:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from client_app import gate
+from client_app.activity import Activity
 from client_app.context import (
     ClientMethod,
     SiteContext,
@@ -20,7 +21,7 @@ from client_app.context import (
 )
 from client_app.evaluation import evaluate
 from client_app.policy import Policy, load_policy
-from client_app.resources import fingerprint, measure_device
+from client_app.resources import fingerprint, measure_device, survey
 from client_app.site import NO_POLICY, NodeConfig, SimulatedSite, Site
 from fedwild.config.schema import Config, Trait
 from fedwild.data.classes import class_key
@@ -34,7 +35,7 @@ from fedwild.errors import (
     is_out_of_memory,
 )
 from fedwild.messages import batching, wire
-from fedwild.messages.channels import CORE_CHANNELS, FINGERPRINT
+from fedwild.messages.channels import CORE_CHANNELS, FINGERPRINT, SURVEY
 from fedwild.messages.protocol import ENCODER_STEP, PROTOCOL, Profile, Request
 from fedwild.messages.wire import Payload, pack_json, scalars, unpack_json, weights_of
 from fedwild.planning.soundness import require_sound
@@ -56,10 +57,13 @@ def answer_for(context: SiteContext, methods: Methods) -> Callable[[], Payload]:
         # A deployed site's images may change from one round to the next.
         if step in ("enrol", "evaluate") or (step == "train" and not site.is_simulated):
             record_use(site.policy.state, context.request.run, site.data)
-        if step not in (*steps, "enrol"):
+        if step in (FINGERPRINT.step, SURVEY.step):  # The run may have no classes yet.
+            _require_enough(context, len(site.data.without_labels()))
+        elif step not in (*steps, "enrol"):
             _require_enough(context, _training_images(context))
         steps["enrol"] = lambda: _enrol(context)
         steps[FINGERPRINT.step] = lambda: {FINGERPRINT.name: fingerprint(context)}
+        steps[SURVEY.step] = lambda: {SURVEY.name: survey(context)}
         steps["train"] = lambda: with_usage(context.config, lambda: _train(context, methods))
         if step not in steps:
             steps |= {name: own for method in methods for name, own in method.steps().items()}
@@ -71,7 +75,11 @@ def answer_for(context: SiteContext, methods: Methods) -> Callable[[], Payload]:
 def _hello(context: SiteContext) -> Payload:
     site, policy = context.site, context.site.policy
     profile = Profile(
-        name=policy.name, domain=policy.domain, held_out=site.held_out, level=policy.device.level
+        name=policy.name,
+        domain=policy.domain,
+        held_out=site.held_out,
+        level=policy.device.level,
+        device=context.device.type,
     )
     if not (site.is_simulated or site.held_out):
         profile = profile.model_copy(update=measure_device(context))
@@ -176,8 +184,8 @@ BAD_DATA = "Its data or records cannot be used. The reason is in the site's own 
 
 
 def respond_to_all(body: bytes, node_config: NodeConfig) -> bytes:
-    """Answer a message or, on a simulated node, a batch of them."""
-    if _is_simulated(node_config) and body.startswith(batching.MARK):
+    """Answer a message or a batch of them."""
+    if body.startswith(batching.MARK):
         return batching.pack([respond(each, node_config) for each in batching.unpack(body)])
     return respond(body, node_config)
 
@@ -199,9 +207,10 @@ def respond(body: bytes, node_config: NodeConfig) -> bytes:
         policy = site.policy
         with policy.private_state():
             policy.admit(site.config)
-            context = SiteContext(request, inbox, site)
-            methods = client_methods(context)
-            return gate.release(context, methods, answer_for(context, methods))
+            with site.activity.working(request):
+                context = SiteContext(request, inbox, site)
+                methods = client_methods(context)
+                return gate.release(context, methods, answer_for(context, methods))
     except Refusal as refusal:
         reason = str(refusal)
     except InputError as error:
@@ -265,6 +274,8 @@ def _refusal(reason: str, policy: Policy | None, request: Request | None, simula
     if policy and request:
         # With a damaged log or a full disk, the server must still learn why the site is silent.
         with suppress(Refusal, OSError), policy.private_state():
+            if not simulated:
+                Activity(policy.state).refused(request, reason)
             specs = {spec.name: spec for spec in CORE_CHANNELS}
             return gate.send(policy, request, reply, specs, {}, simulated)
     return wire.encode(reply)

@@ -35,18 +35,11 @@ from fedwild.plugins.loading import load_plugins
 from fedwild.storage import private_folder
 
 ALWAYS_PERMITTED = ("profile", "refusal", "budget")
-NOISE_SECRET = "noise.key"
+NOISE_SECRET, RESULTS = "noise.key", "results"
 STATE_FILES = (
     *("cache", "drift", "egress.*", ".egress.lock", "ledger", "markers", "personal"),
-    *(
-        "secure_sum",
-        "used",
-        "work",
-        NOISE_SECRET,
-        "suspects.csv",
-        "near_duplicates.csv",
-        "outliers.csv",
-    ),
+    *("secure_sum", "used", "work", NOISE_SECRET, RESULTS, "activity.json"),
+    *("suspects.csv", "near_duplicates.csv", "outliers.csv"),
 )
 APPS_CHECKED = "FEDWILD_APPS_CHECKED"
 """Set in the environment by `fedwild serve`, which is what enforces `apps`."""
@@ -79,6 +72,11 @@ class DevicePolicy(Options):
     """`device.*`"""
 
     level: Level = Field(default=FULL_LEVEL, description="The widest level that the site trains.")
+    use: str = Field(
+        default="auto",
+        pattern=r"^(auto|cpu|cuda(:[0-9]+)?)$",
+        description="`cpu`, `cuda` or `cuda:N`. `auto` takes a GPU that works, if the run does.",
+    )
     memory_mb: PositiveInt | None = Field(
         default=None, description="The memory that training may use. Unset: all of it."
     )

@@ -4,7 +4,7 @@ import math
 import time
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, cast, get_args
 
 import psutil
 import torch
@@ -13,6 +13,8 @@ from torch import Tensor
 from client_app.context import SiteContext
 from fedwild.config.schema import Trait
 from fedwild.data.contract import Split
+from fedwild.data.domain import Site
+from fedwild.data.outline import class_sizes, outline
 from fedwild.errors import Refusal
 from fedwild.levels import FULL_LEVEL, PRUNING_RATIOS
 from fedwild.machine import usable_cores
@@ -40,6 +42,14 @@ def fingerprint(context: SiteContext) -> Channel:
         has_gpu=matrix.is_cuda,
         gigaflops=2 * len(matrix) ** 3 / min(seconds) / 1e9,
     )
+
+
+def survey(context: SiteContext) -> Channel:
+    """Return what `fedwild inspect --superlink` shows. Secure sums hide the classes' sizes."""
+    data = cast(Site, context.site.data)
+    sizes = torch.from_numpy(class_sizes(data, context.request.classes, context.min_images))
+    is_hidden = context.config.providers(Trait.MASKS_SUMS)
+    return scalars(**outline(data)) | {"per_class": sizes * (not is_hidden)}
 
 
 def measure_device(context: SiteContext) -> dict[str, Any]:

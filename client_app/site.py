@@ -9,6 +9,7 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 from urllib.parse import quote
 
+from client_app.activity import Activity
 from client_app.policy import NOISE_SECRET, DevicePolicy, Policy, PrivacyPolicy
 from fedwild.config.schema import Config, Trait
 from fedwild.config.sections import MIN_IMAGES
@@ -42,6 +43,7 @@ class Site:
             policy = policy.model_copy(update={"device": device})
         self.policy = policy
         self.config = config
+        self.activity = Activity(None if self.is_simulated else policy.state)
 
     @property
     def held_out(self) -> bool:

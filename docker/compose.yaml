@@ -38,7 +38,7 @@ x-site: &site
       - CMD
       - python
       - -c
-      - from urllib.request import urlopen; urlopen('http://127.0.0.1:9094/health')
+      - import httpx; httpx.get('http://127.0.0.1:9094/health', trust_env=False).raise_for_status()
     start_period: 60s
   restart: unless-stopped
   stop_grace_period: 30s
@@ -73,16 +73,15 @@ services:
       - state/superlink.db
       - --enable-supernode-auth
       - --disable-runtime-dependency-installation
-    environment: {FLWR_HOME: /kit/state}
+    environment: {FLWR_HOME: /kit/state, XDG_CACHE_HOME: /kit/state/cache}
     healthcheck:
       test:
         - CMD
         - python
         - -c
         - >-
-          import ssl; from urllib.request import urlopen;
-          urlopen('https://127.0.0.1:8000/health',
-          context=ssl.create_default_context(cafile='ca.crt'))
+          import httpx; httpx.get('https://127.0.0.1:8000/health', trust_env=False,
+          verify='ca.crt').raise_for_status()
       start_period: 60s
     restart: unless-stopped
     stop_grace_period: 30s

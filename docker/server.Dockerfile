@@ -12,7 +12,7 @@ COPY constraints.txt ./
 RUN pip install --no-deps --constraint constraints.txt \
     ${TORCH_INDEX:+--index-url "$TORCH_INDEX"} torch torchvision
 COPY . .
-RUN pip install --constraint constraints.txt .
+RUN pip install --constraint constraints.txt ".[dicom,heic,export]"
 
 FROM ${BASE}
 RUN useradd --uid 10001 --user-group fedwild && install -d -o fedwild -g fedwild /kit /demo

@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from fedwild.environment import flower_variables
 from fedwild.errors import InputError
 from fedwild.runs.folder import RunFolder
 from fedwild.runs.loaded_model import LoadedModel
@@ -68,6 +69,6 @@ def run(overrides: Sequence[str], out: str | os.PathLike[str] | None, resume: bo
         )
     if resume and out is None:
         raise InputError("Resuming needs the run's folder. Add out=DIR.")
-    os.environ.update(FLWR_TELEMETRY_ENABLED="0", FLWR_DISABLE_UPDATE_CHECK="1")
+    os.environ.update(flower_variables())
     folder = simulate_as_asked(overrides, None if out is None else Path(out), resume=resume)
     return FinishedRun(folder.path)

@@ -1,10 +1,11 @@
 """All that FedWild takes from Flower beyond its public API. Each is imported when it is used.
 
 Flower has no public way to submit and queue runs from Python, to vet an app before a site runs
-it, to name an error's code, or to tell a simulation from a deployment.
+it, to try a site's key, to name an error's code, or to tell a simulation from a deployment.
 """
 
 from importlib import import_module
+from importlib.metadata import version
 from typing import Any
 
 NAMES = {
@@ -15,12 +16,13 @@ NAMES = {
     "flwr.common.config": ["parse_config_args"],
     "flwr.common.constant": ["ErrorCode", "SubStatus"],
     "flwr.common.serde": ["user_config_to_proto"],
-    "flwr.proto": ["control_pb2", "runtime_pb2"],
+    "flwr.proto": ["control_pb2", "fleet_pb2", "runtime_pb2"],
     "flwr.supercore.app_utils": ["start_parent_process_monitor"],
     "flwr.supercore.constant": ["NodeStatus", "TaskType"],
     "flwr.supercore.heartbeat": ["HeartbeatSender", "make_task_heartbeat_fn_http"],
     "flwr.supercore.interceptors": ["RuntimeTokenHttpInterceptor"],
     "flwr.supercore.object_ref": ["load_app"],
+    "flwr.supercore.primitives.asymmetric": ["public_key_to_bytes", "sign_message"],
     "flwr.supercore.retry": ["make_simple_http_retry_invoker"],
     "flwr.supercore.runtime": ["RuntimeHttpClient"],
     "flwr.supercore.task_identity": ["TaskIdentity"],
@@ -35,6 +37,11 @@ def __getattr__(name: str) -> Any:
         if name in names:
             return getattr(import_module(module), name, None) or import_module(f"{module}.{name}")
     raise AttributeError(name)
+
+
+def fleet_is_http() -> bool:
+    """Say whether the installed Flower's sites speak HTTP, on the port of the Control API."""
+    return tuple(map(int, version("flwr").split(".")[:2])) >= (1, 40)
 
 
 def is_flowers_simulation(grid: object) -> bool:

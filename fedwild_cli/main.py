@@ -11,6 +11,7 @@ import typer
 import typer.core
 
 from fedwild import __version__
+from fedwild.environment import flower_variables
 from fedwild.errors import OUT_OF_MEMORY, FedWildError, InputError, is_disk_full, is_out_of_memory
 from fedwild.text import printable
 from fedwild_cli.commands import (
@@ -18,6 +19,7 @@ from fedwild_cli.commands import (
     cache,
     catalog,
     causal,
+    doctor,
     evaluate,
     export,
     holdout,
@@ -30,6 +32,7 @@ from fedwild_cli.commands import (
     report,
     run,
     serve,
+    status,
     tune,
 )
 
@@ -64,16 +67,17 @@ app.command()(provision.provision)
 app.command()(provision.keygen)
 app.command()(provision.peers)
 app.command(context_settings=serve.CONTEXT)(serve.serve)
+app.command()(doctor.doctor)
+app.command()(status.status)
 app.command()(queue.runs)
 app.command()(queue.stop)
 
 
 def _print_version(asked: bool) -> None:
     if asked:
-        from fedwild_cli.launch.app_folder import bundle_app
-        from fedwild_cli.serving.app_runner import App
+        from fedwild_cli.launch.app_folder import installed_app
 
-        print(f"fedwild {__version__}\napp {App.read(bundle_app()).hash}")
+        print(f"fedwild {__version__}\napp {installed_app().hash}")
         raise typer.Exit
 
 
@@ -125,7 +129,7 @@ def _run_command() -> None:
 
 def main() -> None:
     """Run a command. Exit with 2 for wrong input, and with 1 for any other failure."""
-    os.environ.update(FLWR_TELEMETRY_ENABLED="0", FLWR_DISABLE_UPDATE_CHECK="1")
+    os.environ.update(flower_variables())
     # Python would otherwise start a worker process with modules from the working folder.
     os.environ["PYTHONSAFEPATH"] = "1"
     try:

@@ -31,6 +31,12 @@ def main(grid: Grid, context: Context) -> None:
             report_alarms(RunFolder(Path(str(watched))), link_over(grid), reporter)
             return
         config, folder, resume = _read_run_config(context, is_flowers_simulation(grid))
+        if context.run_config.get("inspect"):
+            from server_app.survey import report_survey
+            from strategies.sites.link import link_over
+
+            report_survey(config, link_over(grid), reporter)
+            return
         # Imported here so that a wrong config is answered before torch loads.
         preload("server_app.run")
         from server_app.run import execute

@@ -1,10 +1,10 @@
 """Asks the sites for their fingerprints, plans from them, and keeps the plan with the run."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from fedwild.config.schema import Config, Trait
-from fedwild.documents import Notes, leaves
+from fedwild.documents import Choice, Notes, leaves
 from fedwild.machine import usable_cores
 from fedwild.messages.channels import FINGERPRINT
 from fedwild.messages.wire import scalars
@@ -15,12 +15,11 @@ from fedwild.storage import write_json
 from fedwild.text import duration
 from server_app.report.wording import setting
 from strategies.contracts import Query
-from strategies.sites.exchange import SiteRegistry
-from strategies.sites.federation import connect
-from strategies.sites.link import Link
+from strategies.sites.federation import SiteFederation
 from strategies.sites.simulation import SimulatedData
 
 EXPECTED = scalars(images=0, side=0, has_gpu=0, gigaflops=0)
+FINGERPRINTS = Query(FINGERPRINT.step, {FINGERPRINT.name: EXPECTED})
 DEADLINE_MARGIN = 4
 """How many times its expected computing a deployed site is given, as the estimate is rough."""
 
@@ -33,23 +32,28 @@ def takes_fingerprints(asked: Config, *, simulated: bool) -> bool:
 
 def gather_statistics(
     asked: Config,
-    link: Link,
-    run: str,
-    folder: RunFolder,
-    registry: SiteRegistry,
+    connect: Callable[[], SiteFederation],
     data: SimulatedData | None,
+    *,
+    simulated: bool,
 ) -> list[SiteStatistics]:
     """Return what the plan needs of each training site."""
-    if not needs_statistics(asked) or (link.is_simulated and asked.data.path is None):
+    if not needs_statistics(asked) or (simulated and asked.data.path is None):
         return []
-    if not takes_fingerprints(asked, simulated=link.is_simulated):
+    if not takes_fingerprints(asked, simulated=simulated):
         # No DP covers a fingerprint. As with class names, the operator is taken to know the size.
         level = max(asked.sites.levels) if data else 1
         return [SiteStatistics(1, data.side if data else None, level)]
-    federation = connect(link, run, asked, folder, registry, lambda warning: None, data)
-    federation.gather()
+    federation = connect()
+    with federation.asking_ahead([(FINGERPRINTS, None)]):
+        federation.gather()
+    return statistics_of(federation)
+
+
+def statistics_of(federation: SiteFederation) -> list[SiteStatistics]:
+    """Return what the fingerprints of the sites that have joined say."""
     members = federation.members()
-    replies = federation.each(Query(FINGERPRINT.step, {FINGERPRINT.name: EXPECTED}), members)
+    replies = federation.each(FINGERPRINTS, members)
     found = []
     for site in members:
         own = replies.get(site.name, {}).get(FINGERPRINT.name) or EXPECTED
@@ -97,10 +101,10 @@ def made_ready(plan: Plan, sites: Sequence[SiteStatistics], *, simulated: bool) 
     return replace(plan, config=ready(plan.config), first=plan.first and ready(plan.first))
 
 
-def plan_lines(plan: Plan, seconds: float | None) -> Iterator[str]:
+def plan_lines(choices: Mapping[str, Choice], seconds: float | None) -> Iterator[str]:
     """Yield the plan as the terminal shows it."""
     yield "The plan, which any override beats:"
-    for key, choice in plan.choices.items():
+    for key, choice in choices.items():
         yield f"  {key}={setting(choice['value'])}: {choice['reason']}"
     if seconds:
         yield f"Expect about {duration(seconds)}, or less where features are cached."

@@ -42,10 +42,13 @@ class Reporter:
     def __init__(self, show: Callable[[Event], None]) -> None:
         self._show = show
         self.warnings: list[str] = []
+        self.step = ""
+        """The last thing that it said was going on."""
 
     def progress(self, text: str, done: int = 0, total: int = 0) -> None:
         """Say what is going on and, in a long step, that `done` of `total` parts are done."""
-        self._show(Event("progress", printable(text), done, total))
+        self.step = printable(text)
+        self._show(Event("progress", self.step, done, total))
 
     def warn(self, text: str, kept_as: str | None = None) -> None:
         """Say, once, something that the user should act on or know."""

@@ -39,6 +39,7 @@ from server_app.planning import (
 from server_app.report import write_report
 from server_app.reporting import Reporter
 from server_app.samples import keep_samples
+from server_app.status import Status
 from server_app.summary import channels_used, result_lines, summarise
 from server_app.tracking import Tracking, require_trackers
 from strategies.contracts import Release
@@ -112,7 +113,9 @@ def execute(
             for left in (folder.checkpoint_file, folder.plan_file, folder.model_file):
                 left.unlink(missing_ok=True)
         try:
-            federate(Run(run, config, folder, reporter), link)
+            going = Run(run, config, folder, reporter)
+            with going.status.kept_in(folder):
+                federate(going, link)
         except OSError as error:
             failure = FedWildError(
                 f"Cannot write the run to {folder.path}: {error.strerror or error}. Finished "
@@ -135,6 +138,7 @@ class Run:
 
     def __init__(self, id: str, config: Config, folder: RunFolder, reporter: Reporter) -> None:
         self.id, self.config, self.folder, self.reporter = id, config, folder, reporter
+        self.status = Status(reporter)
         self._is_new = not folder.checkpoint_file.exists()
         self.checkpoint = Checkpoint() if self._is_new else Checkpoint.load(folder.checkpoint_file)
         kept = [*self.checkpoint.warnings, *reporter.warnings]
@@ -155,22 +159,34 @@ class Run:
             if needs_statistics(asked):
                 folder.write_summary(self.id, "running")
                 self.reporter.progress("Asking the sites about their images and devices.")
-            sites = gather_statistics(asked, link, self.id, folder, self.checkpoint.registry, data)
-            plan = plan_for(asked, sites)
+            to_sites = partial(self._federation, link, asked, data)
+            sites = gather_statistics(asked, to_sites, data, simulated=link.is_simulated)
+            plan = made_ready(plan_for(asked, sites), sites, simulated=link.is_simulated)
+            if sites and not link.is_simulated:  # From here on, a killed server can resume.
+                store_plan(plan, asked, folder)
+                folder.write_config(plan.config)
             seconds = expected_seconds(plan, sites, simulated=link.is_simulated)
-            for line in plan_lines(plan, seconds) if sites else ():
+            for line in plan_lines(plan.choices, seconds) if sites else ():
                 self.reporter.progress(line)
-            plan = made_ready(plan, sites, simulated=link.is_simulated)
+            self.status.expect(seconds)
         self._asked, self._plan, self.config = asked, plan, plan.config
         return plan
+
+    def _federation(self, link: Link, config: Config, data: SimulatedData | None) -> SiteFederation:
+        registry, earlier = self.checkpoint.registry, self.status.federation
+        federation = connect(link, self.id, config, self.folder, registry, self.reporter.warn, data)
+        # Rounds need a second hello, in which each site times the planned model.
+        if earlier and not (config.rounds or link.is_simulated):
+            federation.keep_sites_of(earlier)
+        self.status.federation = federation
+        return federation
 
     def connect(self, link: Link) -> SiteFederation:
         """Check the data and any parent run, mark the folder as this run's, and enrol the sites."""
         config, checkpoint, reporter = self.config, self.checkpoint, self.reporter
         parent = self._parent(link.is_simulated) if self._is_new else None
         data = self._simulated_data(parent) if link.is_simulated else None
-        registry, warn = checkpoint.registry, reporter.warn
-        federation = connect(link, self.id, config, self.folder, registry, warn, data)
+        federation = self._federation(link, config, data)
         federation.round = checkpoint.round
         self.folder.write_summary(self.id, "running")
         if self._plan.choices:
@@ -239,6 +255,7 @@ class Run:
         pace = (time.monotonic() - self._began[1]) / (number - self._began[0])
         headline = strategy.federation.task.headline
         rounds = self.config.rounds
+        self.status.expect((rounds - number) * pace)
         self.reporter.progress(round_text(line, rounds, headline, pace), number, rounds)
         self._round_meter = Meter(checkpoint.registry)
 

@@ -60,6 +60,7 @@ def summarise(
             "parameters": _parameters(federation, site.level),
             "bytes_up": site.bytes_up,
             "bytes_down": site.bytes_down,
+            "exchanges": site.exchanges,
             "weight": site.weight,
             "epsilon": site.epsilon,
             "delta": site.delta,

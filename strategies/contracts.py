@@ -31,6 +31,10 @@ class Query:
         return lambda site: payload
 
 
+Ask = tuple[Query, Sequence[Participant] | None]
+"""A query, and the sites that it is for. None: any site."""
+
+
 @dataclass(frozen=True)
 class Total:
     """The sum of some sites' replies."""
@@ -149,6 +153,10 @@ class Stage:
     def meet(self, federation: Federation) -> None:
         """Act before the first round that some site takes part in, and on resuming."""
 
+    def first_asks(self, federation: Federation) -> list[Ask]:
+        """Return what `meet` or `prepare` will ask, so that it can go with an earlier request."""
+        return []
+
     def before_round(self, federation: Federation) -> None:
         """Act once the round's newcomers have joined."""
 
@@ -189,3 +197,7 @@ class Stage:
 
     def release(self, federation: Federation, release: Release) -> None:
         """Add to the finished model."""
+
+    def release_asks(self, federation: Federation, release: Release) -> list[Ask]:
+        """Return what `release` will ask whatever the stages before it find."""
+        return []

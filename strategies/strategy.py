@@ -203,9 +203,11 @@ class FedWildStrategy(Strategy):
 
     def release(self, weights: Channel) -> Release:
         """Give the final weights their detectors and thresholds."""
-        release = Release(weights)
-        for stage in self.aggregation.stages:
-            stage.release(self.federation, release)
+        release, federation, stages = Release(weights), self.federation, self.aggregation.stages
+        for at, stage in enumerate(stages, start=1):
+            later = (ask for each in stages[at:] for ask in each.release_asks(federation, release))
+            with federation.asking_ahead(later):
+                stage.release(federation, release)
         return release
 
     def evaluation(self, release: Release, expect: Payload) -> Query:
@@ -241,10 +243,13 @@ class FedWildStrategy(Strategy):
         return weights
 
     def _meet_newcomers(self) -> None:
-        if self._sites_met < (joined := len(self.federation.everyone())):
+        federation, stages = self.federation, self.aggregation.stages
+        if self._sites_met < (joined := len(federation.everyone())):
             self._sites_met = joined
-            for stage in self.aggregation.stages:
-                stage.meet(self.federation)
+            for at, stage in enumerate(stages, start=1):
+                later = (ask for each in stages[at:] for ask in each.first_asks(federation))
+                with federation.asking_ahead(later):
+                    stage.meet(federation)
 
     def _take_round(self, number: int, weights: Channel, grid: Grid) -> "_Round":
         federation, stages = self.federation, self.aggregation.stages

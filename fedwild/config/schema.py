@@ -48,6 +48,7 @@ from fedwild.messages.channels import (
     SAMPLES,
     SHARED_METRICS,
     SUBGROUP_COUNTS,
+    SURVEY,
     ChannelSpec,
 )
 from fedwild.messages.protocol import Name, Participant
@@ -483,7 +484,7 @@ class Config(Options):
         specs = [*core_channels(self.task_options, self.report.samples)]
         specs += [spec for method in self.methods.values() for spec in method.sends()]
         if self.plan_around is not None:
-            specs.append(FINGERPRINT)
+            specs += [FINGERPRINT, SURVEY]
         if any(own & {Trait.PERSONALISES, Trait.ADAPTS} for own in traits.values()):
             specs.append(SHARED_METRICS)
         specs += self._of_evidence(set().union(*traits.values()))

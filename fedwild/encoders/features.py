@@ -1,6 +1,7 @@
 """A frozen encoder's features, computed once for each image and kept on disk."""
 
 import hashlib
+import time
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
@@ -19,10 +20,12 @@ from fedwild.data.annotations import Annotations
 from fedwild.data.contract import Examples
 from fedwild.storage import private_folder, write_atomically
 
-CHUNK = 256
+CHUNK = 128
 """Features are written this many at a time, so that an interrupted site loses little."""
 
 Vectors = NDArray[np.float32]
+Progress = Callable[[int, int, float], None]
+"""Is told how many images are done, of how many, and in how many seconds."""
 
 
 class FeatureCache:
@@ -35,7 +38,7 @@ class FeatureCache:
         self._folder, self._encode, self._size = folder, encode, size
         self._root = folder.parent.parent
 
-    def features_of(self, examples: Examples) -> Tensor:
+    def features_of(self, examples: Examples, progress: Progress | None = None) -> Tensor:
         """Return each example's features, computing only those that are not on disk."""
         keys = [_key(examples.pixels(np.array([row]))) for row in range(len(examples))]
         known: dict[int, Vectors] = {}
@@ -43,7 +46,10 @@ class FeatureCache:
         for path in sorted(self._folder.glob("*.safetensors")):
             known |= _chunk(path)
         missing = list({key: row for row, key in enumerate(keys) if key not in known}.items())
+        began = time.monotonic()
         for start in range(0, len(missing), CHUNK):
+            if progress:
+                progress(start, len(missing), time.monotonic() - began)
             known |= self._compute(examples, dict(missing[start : start + CHUNK]))
         vectors = np.array([known[key] for key in keys], np.float32)
         return torch.from_numpy(vectors.reshape(len(keys), self._size))
@@ -60,8 +66,10 @@ class FeatureCache:
 class EncodedExamples:
     """Examples that give a model their features, in place of their pixels."""
 
-    def __init__(self, images: Examples, cache: FeatureCache) -> None:
-        self._images, self._cache = images, cache
+    def __init__(
+        self, images: Examples, cache: FeatureCache, progress: Progress | None = None
+    ) -> None:
+        self._images, self._cache, self._progress = images, cache, progress
         self.labels = images.labels
 
     def __len__(self) -> int:
@@ -78,14 +86,14 @@ class EncodedExamples:
     @cached_property
     def features(self) -> Tensor:
         """A vector for each example."""
-        return self._cache.features_of(self._images)
+        return self._cache.features_of(self._images, self._progress)
 
 
 def _key(pixels: NDArray[np.uint8]) -> int:
     return int.from_bytes(hashlib.sha256(pixels.tobytes()).digest()[:8], signed=True)
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=512)
 def _chunk(path: Path) -> dict[int, Vectors]:
     """A chunk never changes. A damaged one is as good as none."""
     with suppress(OSError, SafetensorError, KeyError):

@@ -105,6 +105,15 @@ FINGERPRINT = ChannelSpec(
     counts=("*",),
 )
 """It is asked for only before a run is planned."""
+SURVEY = ChannelSpec(
+    "survey",
+    "how many images the site has in each split and in each large class, how many patients or "
+    "other groups, and how many files are damaged, blank or nearly the same",
+    "survey",
+    optional=True,
+    counts=("*",),
+)
+"""It is asked for only by `fedwild inspect --superlink`."""
 SHARED_METRICS = ChannelSpec(
     "shared_metrics",
     "the same counts as `metrics` on the test images, for the model before the site fitted it",

@@ -1,5 +1,6 @@
 """The JSON parts of the conversation between server and site."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any
 
@@ -32,6 +33,22 @@ ENCODER_STEP = "encoder"
 LEFT_OUT = "left_out"
 """Tells a site to calibrate on all but its test images. The weights never saw them, or else it is
 alone, and solves heads for folds of its own at the shrinkage `own_folds_at`."""
+
+LATE = "it missed the deadline"
+ACTIVITIES = {
+    "train": "training",
+    ENCODER_STEP: "encoding",
+    "closed_form.sum": "encoding",
+    "private_head.mean": "encoding",
+    "evaluate": "scoring",
+    "enrol": "reading",
+}
+
+
+def doing(steps: Sequence[str]) -> str:
+    """Return the word for a site that is answering these steps."""
+    return next((word for step, word in ACTIVITIES.items() if step in steps), "computing")
+
 
 Name = Annotated[str, Field(min_length=1, max_length=255, pattern=r"^[^\x00-\x1f\x7f-\x9f]+$")]
 
@@ -66,6 +83,8 @@ class Profile(Options):
     held_out: bool = False
     level: Level = FULL_LEVEL
     """The widest model that the site agrees to train."""
+    device: str | None = Field(default=None, pattern=r"^[a-z]{1,16}$")
+    """What it computes on: `cpu` or `cuda`."""
     memory_mb: PositiveInt | None = None
     cores: PositiveInt | None = None
     speeds: dict[Level, PositiveFloat] = {}

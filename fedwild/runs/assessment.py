@@ -20,6 +20,7 @@ from fedwild.messages.wire import Channel, Payload, add_into
 from fedwild.runs.predictor import Predictor
 from fedwild.tasks.evidence import evidence_counts, with_evidence
 from fedwild.tasks.whole_image import WholeImageTask
+from fedwild.training.task import Task
 from fedwild.trust.corruptions import CORRUPTIONS, SEVERITIES, Corrupted
 from fedwild.trust.guard import Guard
 from fedwild.trust.metrics import auroc, fpr95
@@ -57,10 +58,10 @@ def assess(
     result = {
         "format": FORMAT,
         "headline": predictor.task.headline,
-        **_described(predictor, everything, list(counts.values()), by),
+        **described(task, predictor.guard, everything, list(counts.values()), by),
     }
     result["domains"] = {
-        name: _described(predictor, each, [counts.get(name, {})], by)
+        name: described(task, predictor.guard, each, [counts.get(name, {})], by)
         for name, each in scored.items()
     }
     result["detector"] = predictor.guard.detector
@@ -111,20 +112,21 @@ def separation(guard: Guard, familiar: Reading, foreign: Reading) -> dict[str, d
     }
 
 
-def _described(
-    predictor: Predictor, scored: Scored, counts: Sequence[Payload], by: Sequence[str]
+def described(
+    task: Task[Any], guard: Guard, scored: Scored, counts: Sequence[Payload], by: Sequence[str]
 ) -> dict[str, Any]:
-    task, verdict, labels = predictor.task, predictor.guard(scored.reading), scored.labels
-    trust, confusion = trust_counts(predictor.guard, verdict, labels), empty_confusion(0)
-    if predictor.gives_labels:
-        confusion = confusion_counts(predictor.guard, verdict, labels)
+    """Return all the figures of some scored images."""
+    verdict, labels = guard(scored.reading), scored.labels
+    trust, confusion = trust_counts(guard, verdict, labels), empty_confusion(0)
+    if Need.LABELS in task.options.meets():
+        confusion = confusion_counts(guard, verdict, labels)
     score: dict[str, Any] = {
         "n": len(labels),
         "metrics": all_metrics(task, scored.metric_state, trust),
     }
     if by_class := task.by_class(scored.metric_state):
         score["by_class"] = by_class
-    score |= breakdown(trust, confusion, predictor.classes)
+    score |= breakdown(trust, confusion, task.classes)
     return with_evidence(score, task, counts, by) if isinstance(task, WholeImageTask) else score
 
 

@@ -66,7 +66,8 @@ class TrainingSite(SiteScore):
     weight: float
     cpu_seconds: float | None
     peak_memory_mb: float | None
-    device: NotRequired[dict[str, float | None]]  # A deployed site measures it.
+    device: NotRequired[dict[str, float | str | None]]  # A deployed site also measures it.
+    exchanges: NotRequired[int]
     alone: NotRequired[float | None]
     joined: NotRequired[float | None]
     joining: NotRequired[Notes]

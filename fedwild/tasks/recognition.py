@@ -35,14 +35,14 @@ def reader_of(task: str) -> Reader:
     return task_options_type(task)().reader()
 
 
-def task_of(source: str, options: DataOptions) -> str:
+def task_of(source: str, options: DataOptions, cache: Path | None = None) -> str:
     """Return the task that the data was made for. Where that is unclear, it is classification."""
     if not Path(source).expanduser().exists():
         return CLASSIFICATION
 
     def listed(task: str) -> Listing | None:
         with suppress(InputError):
-            return reader_of(task).using(options).list(source, cache_root())
+            return reader_of(task).using(options).list(source, cache or cache_root())
         return None
 
     if (classes := listed(CLASSIFICATION)) is None:

@@ -88,6 +88,6 @@ def plan(
     if as_json:
         print(json.dumps(planned.choices, indent=2))
     elif planned.choices:
-        print(*map(printable, plan_lines(planned, seconds)), sep="\n")
+        print(*map(printable, plan_lines(planned.choices, seconds)), sep="\n")
     else:
         print(f"Nothing is planned: recipe={config.recipe} runs as it stands, with your settings.")

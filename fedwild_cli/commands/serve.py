@@ -21,12 +21,13 @@ def serve(
 ) -> None:
     """Run a deployment's server or one of its sites. Every kit has the whole command."""
     from fedwild_cli.launch.flower_run import flower_environment
-    from fedwild_cli.serving.flower_command import SUPERLINK, FlowerCommand
+    from fedwild_cli.serving.flower_command import FlowerCommand, load_kit_variables
 
     flower = FlowerCommand.parse(command)
+    load_kit_variables()
     os.environ.update(flower_environment(os.environ))
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-    if command[0] == SUPERLINK:
+    if flower.is_server:
         from fedwild_cli.serving.server_service import serve_server
 
         serve_server(flower, registry)

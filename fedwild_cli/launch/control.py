@@ -5,6 +5,7 @@ import io
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import click
@@ -46,6 +47,8 @@ class Control:
                 connection = flower.read_superlink_connection(name)
                 if (connection.address or ":local:").startswith(":local"):
                     raise InputError(f"'{name}' is no deployment. To simulate, omit --superlink.")
+                self.kit = Path(connection.root_certificates or "ca.crt").parent
+                """The folder that the SuperLink runs in, which its runs' folders start from."""
                 self._client = flower.init_http_client_from_connection(connection)
         except click.ClickException as error:
             raise InputError(
@@ -88,11 +91,17 @@ class Control:
 
     def registered_keys(self) -> dict[bytes, int]:
         """Return the node of each key that may connect."""
+        return {node.public_key: node.node_id for node in self._nodes()}
+
+    def sites_online(self) -> dict[str, bool]:
+        """Say of each registered site whether it is connected."""
+        nodes = sorted(self._nodes(), key=lambda node: node.name)
+        return {node.name: node.status == flower.NodeStatus.ONLINE for node in nodes}
+
+    def _nodes(self) -> list[Any]:
         with self._errors_explained():
             nodes = self._client.ListNodes(requests.ListNodesRequest()).nodes_info
-        return {
-            n.public_key: n.node_id for n in nodes if n.status != flower.NodeStatus.UNREGISTERED
-        }
+        return [node for node in nodes if node.status != flower.NodeStatus.UNREGISTERED]
 
     def register(self, site: str, key: bytes) -> None:
         """Let a key connect, as this site and no other."""

@@ -2,8 +2,9 @@
 
 import json
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from fedwild.config.schema import Config
 from fedwild.errors import FedWildError
@@ -44,6 +45,25 @@ def run_deployed(
             display.show(Event("result", run))
         else:
             _follow(control, run, settings["out"], display)
+
+
+def answer_to(control: Control, settings: Mapping[str, str | bool]) -> dict[str, Any]:
+    """Queue a run that only asks the sites something, and return its one result."""
+    results = []
+
+    def keep_or_show(event: Event) -> None:
+        if event.kind == "result":
+            results.append(event.text)
+        else:
+            display.show(event)
+
+    with Display() as display:
+        ahead = sum(each.status in ("queued", "running") for each in control.runs())
+        check = control.submit(bundle_app(), settings)
+        if ahead:
+            display.show(Event("progress", f"The check, run {check}, is behind {ahead} more."))
+        follow(control.log(check), keep_or_show)
+    return dict(json.loads("".join(results)))
 
 
 def _settings(config: Config, out: Path | None, display: Display) -> dict[str, str]:

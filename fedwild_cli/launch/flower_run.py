@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import tomli_w
 
+from fedwild.environment import flower_variables
 from fedwild.errors import FedWildError, InputError
 from fedwild_cli.launch.app_folder import write_app_folder
 from fedwild_cli.launch.supervisor import supervised
@@ -39,8 +40,7 @@ def flower_environment(base: Mapping[str, str]) -> dict[str, str]:
         "PATH": os.pathsep.join([*scripts, base.get("PATH", os.defpath)]),
         "PYTHONUNBUFFERED": "1",
         "PYTHONUTF8": "1",
-        "FLWR_TELEMETRY_ENABLED": "0",
-        "FLWR_DISABLE_UPDATE_CHECK": "1",
+        **flower_variables(base),
     }
 
 

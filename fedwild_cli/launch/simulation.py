@@ -4,6 +4,7 @@ import json
 import sys
 import uuid
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -12,6 +13,7 @@ from fedwild.planning.compose import with_encoder
 from fedwild.planning.rules import Plan, plan_for
 from fedwild.preloading import preload
 from fedwild.runs.folder import RunFolder
+from fedwild.text import print_warning
 from fedwild_cli.launch.capacity import core_shares, usable_gpus, worker_count
 from fedwild_cli.launch.display import Display
 from fedwild_cli.launch.flower_run import submit
@@ -100,6 +102,7 @@ def simulated_plan(config: Config) -> tuple[Plan, float | None]:
     from client_app.handlers import respond_as_simulated
     from server_app.planning import expected_seconds, gather_statistics
     from strategies.sites.exchange import SiteRegistry
+    from strategies.sites.federation import connect
     from strategies.sites.in_process import InProcessGrid
     from strategies.sites.link import link_over
 
@@ -110,7 +113,9 @@ def simulated_plan(config: Config) -> tuple[Plan, float | None]:
         )
         asked = settle(with_encoder(config), folder)
         data = check_data(asked)
-        sites = gather_statistics(asked, link_over(grid), uuid.uuid4().hex, folder, registry, data)
+        link, run = link_over(grid), uuid.uuid4().hex
+        to_sites = partial(connect, link, run, asked, folder, registry, print_warning, data)
+        sites = gather_statistics(asked, to_sites, data, simulated=True)
     plan = plan_for(asked, sites)
     return plan, expected_seconds(plan, sites, simulated=True)
 

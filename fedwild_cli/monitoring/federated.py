@@ -1,6 +1,5 @@
 """Asks a run's sites for their alarms: simulated ones here, deployed ones through a SuperLink."""
 
-import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -8,7 +7,7 @@ from fedwild.planning.overrides import parse_overrides
 from fedwild.runs.folder import RunFolder
 from fedwild_cli.launch.display import Display
 from server_app.launching import config_for, starting_from
-from server_app.reporting import Event, Reporter
+from server_app.reporting import Reporter
 
 if TYPE_CHECKING:
     from server_app.monitoring import SiteAlarms
@@ -45,23 +44,7 @@ def _ask_simulated(folder: RunFolder) -> "SiteAlarms":
 
 
 def _ask_deployed(run: Path, superlink: str) -> "SiteAlarms":
-    from fedwild_cli.launch.app_folder import bundle_app
     from fedwild_cli.launch.control import Control
-    from fedwild_cli.launch.flower_run import follow
+    from fedwild_cli.launch.deployment import answer_to
 
-    control, results = Control(superlink), []
-
-    def keep_or_show(event: Event) -> None:
-        if event.kind == "result":
-            results.append(event.text)
-        else:
-            display.show(event)
-
-    with Display() as display:
-        ahead = sum(each.status in ("queued", "running") for each in control.runs())
-        check = control.submit(bundle_app(), {"monitor": str(run)})
-        if ahead:
-            display.show(Event("progress", f"The check, run {check}, is behind {ahead} more."))
-        follow(control.log(check), keep_or_show)
-    sites: SiteAlarms = json.loads("".join(results))
-    return sites
+    return answer_to(Control(superlink), {"monitor": str(run)})

@@ -1,17 +1,31 @@
 """A deployment's folder: the CA, and a kit for each party. A site's kit holds no secret."""
 
+import json
 import os
 import re
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from jinja2 import Environment, PackageLoader
+
+from fedwild import __version__
 from fedwild.storage import write_atomically, write_json
+from fedwild_cli.launch.app_folder import installed_app
 from fedwild_cli.provisioning import services
 from fedwild_cli.provisioning.certificates import CA_CERTIFICATE, create_authority
 from fedwild_cli.provisioning.policy_file import POLICY, first_policy, peers_text, write_peers
 from fedwild_cli.provisioning.registry import REGISTRY, Registry
 
+SERVER_VERSION = "server-version.json"
+"""Tells `fedwild doctor` at a site which code the server's runs will bring."""
+VARIABLES = """\
+# Settings for this machine. Remove the # before those that you need, and restart the site.
+# https_proxy=http://proxy.example.org:3128
+# no_proxy=.example.org
+# With Docker, the folder that the container sees as data/:
+# FEDWILD_DATA=/mnt/share/images
+"""
 SERVER_HOME = 'FLWR_HOME="${FLWR_HOME:-$PWD/state}"'
 
 
@@ -36,8 +50,9 @@ class DeploymentFolder:
             "start.sh": services.start_script(services.server_command(port), SERVER_HOME),
             "fedwild-server.service": services.systemd_unit("server", ["state", "runs"]),
             "compose.yaml": services.compose_file("The server alone.", service, "fedwild-server"),
+            "README.md": _readme(port=port),
         }
-        _make_private_folder(self.server, "state", "runs")
+        _make_private_folder(self.server, "state", "runs", services.ENCODERS)
         _write(self.server, files | {CA_CERTIFICATE: (self.authority / CA_CERTIFICATE).read_text()})
 
     def create_site(self, name: str, registry: Registry, number: int) -> None:
@@ -51,6 +66,12 @@ class DeploymentFolder:
             "start.sh": services.start_script(services.site_command(registry.address, port)),
             "fedwild-site.service": services.systemd_unit("site", ["state"]),
             "compose.yaml": services.compose_file("This site alone.", service, project),
+            "compose.gpu.yaml": services.compose_file(
+                "Gives the site the machine's GPUs.", {"site": services.WITH_GPU}, project
+            ),
+            "README.md": _readme(name=name, address=registry.address),
+            ".env": VARIABLES,
+            SERVER_VERSION: _own_version(),
         }
         _make_private_folder(kit, "state", "data")
         _write(kit, files)
@@ -71,9 +92,12 @@ class DeploymentFolder:
         peers = "# Each site runs `fedwild peers` on this file.\nsecure_sum:\n  peers: "
         files = {
             self.compose_file.name: services.compose_file(comment, everyone, "fedwild"),
+            SERVER_VERSION: _own_version(),
             self.peers_file.name: f"{peers}{peers_text(registry.peers())}\n",
         }
         _write(self.path, files)
+        for file in self.sites.glob(f"*/{SERVER_VERSION}"):
+            file.write_text(files[SERVER_VERSION])
 
     def update_peers(self, site: str, registry: Registry) -> None:
         """Bring the peers in a site's policy up to date, if its kit is still here."""
@@ -86,6 +110,16 @@ def hand_to_container_user(kit: Path) -> None:
         # Root in a user namespace may have no other user to give them to.
         with suppress(OSError):
             os.chown(path, *services.container_owner())
+
+
+def _readme(**about: object) -> str:
+    pages = Environment(loader=PackageLoader(__package__, ""), trim_blocks=True)
+    return pages.get_template("readme.md.jinja").render(version=__version__, **about)
+
+
+def _own_version() -> str:
+    app = installed_app()
+    return json.dumps({"format": 1, "version": app.version, "app": app.hash}, indent=2) + "\n"
 
 
 def _own_port(number: int, registry: Registry) -> int:

@@ -29,12 +29,14 @@ name: {name}
 # domain: scanner-a   # shared by sites whose images are alike
 state: state
 data:
-  default: data       # a folder of <class>/<image>, a zip or a manifest
+  default: data       # a folder of <class>/<image>, a zip or a manifest; here or on a share
 device:
   level: 1            # 1 trains the full model; 5 trains a fifth of it
+  use: auto           # or cpu, cuda or cuda:1. auto takes a GPU if one works
 min_images: {min_images}        # nothing that is computed from fewer images leaves
 apps: installed       # the code that may run here. Or a list of hashes, or: any
 # methods: []         # the methods that runs may use. Unset: all
+# report_by: [sex]    # the columns of your table by which a run may ask for figures
 # opt_in: []          # consent to channels that show single images or reach other sites
 send_samples: false   # true lets pictures of a few test images out, for the report
 privacy:

@@ -14,6 +14,7 @@ from fedwild_cli.provisioning.policy_file import POLICY
 
 CONTROL_PORT, FIRST_NODE_PORT = 8000, 9094
 IMAGE_USER = 10001
+ENCODERS = "encoders"
 
 Service = dict[str, Any]
 
@@ -21,6 +22,7 @@ SCRIPT = """\
 #!/bin/sh
 set -eu
 cd "$(dirname "$0")"
+PATH="$PWD/venv/bin:$PATH"
 {setting}exec {command}
 """
 
@@ -29,7 +31,7 @@ UNIT = """\
 [Unit]
 Description=FedWild {role}
 Wants=network-online.target time-sync.target
-After=network-online.target time-sync.target
+After=network-online.target time-sync.target remote-fs.target
 StartLimitIntervalSec=0
 
 [Service]
@@ -50,12 +52,12 @@ ReadWritePaths={writable}
 WantedBy=multi-user.target
 """
 
-SITE_HEALTH = "from urllib.request import urlopen; urlopen('http://127.0.0.1:{}/health')"
-SERVER_HEALTH = (
-    "import ssl; from urllib.request import urlopen; "
-    f"urlopen('https://127.0.0.1:{CONTROL_PORT}/health', "
-    f"context=ssl.create_default_context(cafile='{CA_CERTIFICATE}'))"
-)
+# Docker may give a container a proxy, which its own loopback must not go through.
+HEALTH = "import httpx; httpx.get('{}/health', trust_env=False{}).raise_for_status()"
+SITE_HEALTH = HEALTH.format("http://127.0.0.1:{}", "")
+SERVER_HEALTH = HEALTH.format(f"https://127.0.0.1:{CONTROL_PORT}", f", verify='{CA_CERTIFICATE}'")
+GPU = {"driver": "nvidia", "count": "all", "capabilities": ["gpu"]}
+WITH_GPU: Service = {"deploy": {"resources": {"reservations": {"devices": [GPU]}}}}
 
 
 def server_command(port: int) -> list[str]:
@@ -100,16 +102,17 @@ def systemd_unit(role: str, writable: list[str]) -> str:
 def server_service(kit: str, port: int) -> Service:
     """Return the server as a Compose service. Only the Fleet API's port is published."""
     return _service("server", server_command(port), SERVER_HEALTH) | {
-        "environment": {"FLWR_HOME": "/kit/state"},
+        "environment": {"FLWR_HOME": "/kit/state", "XDG_CACHE_HOME": "/kit/state/cache"},
         "ports": [f"{port}:{port}"],
         "volumes": [f"{kit}:/kit:ro", f"{kit}/state:/kit/state", f"{kit}/runs:/kit/runs"],
     }
 
 
 def site_service(kit: str, server: str, port: int) -> Service:
-    """Return a site as a Compose service."""
+    """Return a site as a Compose service. One that stands alone may have its data on a share."""
+    data = "${FEDWILD_DATA:-./data}" if kit == "." else f"{kit}/data"
     return _service("edge", site_command(server, port), SITE_HEALTH.format(port)) | {
-        "volumes": [f"{kit}:/kit:ro", f"{kit}/state:/kit/state", f"{kit}/data:/kit/data:ro"]
+        "volumes": [f"{kit}:/kit:ro", f"{kit}/state:/kit/state", f"{data}:/kit/data:ro"]
     }
 
 

@@ -5,18 +5,12 @@ that the server gives.
 """
 
 import hashlib
-import json
-import re
 import signal
 import sys
-import tempfile
-import tomllib
 import traceback
 from dataclasses import dataclass
-from io import BytesIO
 from pathlib import Path
-from typing import Any, Self
-from zipfile import ZipFile
+from typing import Any
 
 from flwr.app import Context, Error, Message
 
@@ -34,53 +28,7 @@ from fedwild.flower_internals import (
     push_task_output,
     start_parent_process_monitor,
 )
-
-PROJECT, MANIFEST = "pyproject.toml", ".info/CONTENT"
-LARGEST_APP = 64 * 2**20
-
-
-@dataclass(frozen=True)
-class App:
-    """A bundle, as far as it can act at a site: its files, and which object in them is started."""
-
-    version: str
-    files: dict[str, bytes]
-    entry: str
-
-    @classmethod
-    def read(cls, bundle: bytes) -> Self:
-        """Read a bundle in memory. Of its pyproject.toml, which varies, nothing else is used."""
-        with ZipFile(BytesIO(bundle)) as archive:
-            entries = [each for each in archive.infolist() if not each.is_dir()]
-            if sum(each.file_size for each in entries) > LARGEST_APP:
-                raise ValueError("The app is too large.")
-            files = {each.filename: archive.read(each) for each in entries}
-        files.pop(MANIFEST, None)
-        project = tomllib.loads(files.pop(PROJECT).decode())
-        if any(Path(name).is_absolute() or ".." in Path(name).parts for name in files):
-            raise ValueError("The app has a file outside its own folder.")
-        version = re.sub(r"[^\w.+-]", "?", str(project["project"]["version"]))[:32]
-        return cls(version, files, project["tool"]["flwr"]["app"]["components"]["clientapp"])
-
-    @property
-    def hash(self) -> str:
-        """The same for the same code, however it was bundled."""
-        digests = {name: hashlib.sha256(each).hexdigest() for name, each in self.files.items()}
-        content = json.dumps([self.entry, digests], sort_keys=True)
-        return hashlib.sha256(content.encode()).hexdigest()
-
-    def __str__(self) -> str:
-        return f"version {self.version} (app {self.hash})"
-
-    def unpacked(self, parent: Path) -> Path:
-        """Return a folder with exactly the files that were hashed."""
-        if not (folder := parent / self.hash).exists():
-            draft = Path(tempfile.mkdtemp(dir=parent))
-            for name, content in self.files.items():
-                (draft / name).parent.mkdir(parents=True, exist_ok=True)
-                (draft / name).write_bytes(content)
-            draft.rename(folder)
-        return folder
+from fedwild_cli.launch.app_folder import App
 
 
 @dataclass(frozen=True)

@@ -3,14 +3,24 @@
 import os
 import sys
 import time
+from contextlib import ExitStack
 from pathlib import Path
 
+from fedwild.encoders.hub import CARRIED
 from fedwild.errors import FedWildError, InputError
-from fedwild.flower_internals import SuperLinkConnection, TaskType, write_superlink_connection
-from fedwild.text import printable
+from fedwild.flower_internals import (
+    SuperLinkConnection,
+    TaskType,
+    fleet_is_http,
+    write_superlink_connection,
+)
+from fedwild.runs.folder import RunFolder
+from fedwild.text import print_warning, printable
 from fedwild_cli.launch.control import Control, Unreachable
 from fedwild_cli.provisioning.registry import Registry, load_registry
-from fedwild_cli.serving.flower_command import FlowerCommand, RuntimeApi, child
+from fedwild_cli.provisioning.services import ENCODERS
+from fedwild_cli.serving.fleet_proxy import fleet_proxy
+from fedwild_cli.serving.flower_command import Complaints, FlowerCommand, RuntimeApi, child
 
 CONNECTION = "deployment"
 POLL_SECONDS = 1.0
@@ -23,22 +33,53 @@ def serve_server(command: FlowerCommand, registry_file: Path) -> None:
     _name_connection(command)
     # At its default level, the SuperLink logs every poll.
     os.environ.setdefault("FLWR_LOG_LEVEL", "WARNING")
-    registrar, api = Registrar(registry_file, Control(CONNECTION)), RuntimeApi(command)
-    with child(command.words) as superlink:
+    use_kit_folders()
+    control, api = Control(CONNECTION), RuntimeApi(command)
+    registrar = Registrar(registry_file, control)
+    with ExitStack() as stack:
+        parts = {"nginx": stack.enter_context(fleet_proxy(command))} if fleet_is_http() else {}
+        parts["The SuperLink"] = stack.enter_context(child(command.words))
 
         def keep_going() -> bool:
             time.sleep(POLL_SECONDS)
             registrar.catch_up()
-            return superlink.poll() is None
+            return all(each.poll() is None for each in parts.values())
 
+        while keep_going() and not registrar.has_reached_superlink:
+            pass
+        _note_interruptions(_run_folders(control))
         while keep_going():
             if task := api.take(TaskType.SERVER_APP):
-                with child(["flwr-serverapp", *api.arguments_for(task)]) as run:
+                with ExitStack() as running:
+                    running.callback(_note_interruptions, _run_folders(control))
+                    run = running.enter_context(child(["flwr-serverapp", *api.arguments_for(task)]))
                     while keep_going() and run.poll() is None:
                         pass
+        ended = next(name for name, each in parts.items() if each.poll() is not None)
     raise FedWildError(
-        "The SuperLink ended. Start it again, then continue any run that it cut off with --resume."
+        f"{ended} ended. Restart the server, then continue any run that it cut off with --resume."
     )
+
+
+def use_kit_folders() -> None:
+    """Take encoders from the kit if it has any, and cache in it if the home is read-only."""
+    if any(Path(ENCODERS).glob("*/")):
+        os.environ.setdefault(CARRIED, str(Path(ENCODERS).absolute()))
+    if not os.access(Path.home(), os.W_OK):
+        os.environ.setdefault("XDG_CACHE_HOME", str(Path("state/cache").absolute()))
+
+
+def _run_folders(control: Control) -> list[RunFolder]:
+    try:
+        return [RunFolder(Path(run.out)) for run in control.runs() if run.out]
+    except FedWildError as error:
+        print_warning(f"The summaries of interrupted runs may still say `running`. {error}")
+        return []
+
+
+def _note_interruptions(folders: list[RunFolder]) -> None:
+    for folder in folders:
+        folder.note_interruption()
 
 
 class Registrar:
@@ -47,20 +88,22 @@ class Registrar:
     def __init__(self, registry_file: Path, control: Control) -> None:
         self._file, self._control = registry_file, control
         self._applied: Registry | None = None
-        self._last_complaint = ""
+        self._complaints = Complaints()
+
+    @property
+    def has_reached_superlink(self) -> bool:
+        return self._applied is not None
 
     def catch_up(self) -> None:
         """Apply the file if it has changed. A damaged file changes nothing."""
         try:
             if (registry := load_registry(self._file)) != self._applied:
                 self._apply(registry)
-                self._applied, self._last_complaint = registry, ""
-        except Unreachable:
-            pass
+                self._applied = registry
+                self._complaints.clear()
         except FedWildError as error:
-            if str(error) != self._last_complaint:
-                _say(f"Warning: the registrations are out of date. {error}")
-            self._last_complaint = str(error)
+            text = f"the registrations are out of date. {error}"
+            self._complaints.note(text, may_be_starting=isinstance(error, Unreachable))
 
     def _apply(self, registry: Registry) -> None:
         registered = self._control.registered_keys()

@@ -10,35 +10,39 @@ from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
 
-import click
-
 from client_app.policy import APPS_CHECKED, load_policy
 from fedwild.errors import FedWildError, InputError
-from fedwild.flower_internals import TaskType, parse_config_args
-from fedwild.text import printable
-from fedwild_cli.launch.app_folder import bundle_app
+from fedwild.flower_internals import TaskType
+from fedwild.text import print_warning, printable
+from fedwild_cli.launch.app_folder import App, installed_app
 from fedwild_cli.serving import warm_start
-from fedwild_cli.serving.app_runner import App, Rule
+from fedwild_cli.serving.app_runner import Rule
+from fedwild_cli.serving.connection import Connection, first_fault
 from fedwild_cli.serving.flower_command import Child, FlowerCommand, RuntimeApi, Task, child
+from fedwild_cli.serving.proxies import drop_proxies, through
 
 POLL_SECONDS = 0.5
 
 
 def serve_site(command: FlowerCommand) -> None:
     """Answer the server's messages until the SuperNode ends, then raise."""
-    policy_file = _policy_file(command)
+    policy_file, key = command.policy_file, command.options.auth_supernode_private_key
     load_policy(policy_file).require_known_channels()
-    if command.node_key and not command.node_key.exists():
+    if key and not key.exists():
         raise InputError(
-            f"There is no {command.node_key}. Run `fedwild keygen .` in the kit, and send "
+            f"There is no {key}. Run `fedwild keygen .` in the kit, and send "
             "public-keys.json to the operator."
         )
     command.require_free_port()
-    installed = App.read(bundle_app())
+    installed, link = installed_app(), Connection(command.options)
+    drop_proxies()
     with ExitStack() as stack:
         home = stack.enter_context(tempfile.TemporaryDirectory(prefix="fedwild-apps-"))
         os.environ.update({"FLWR_HOME": home, APPS_CHECKED: "1"})
-        node = stack.enter_context(child(command.words))
+        node = stack.enter_context(child(command.words, subprocess.DEVNULL, **through(link.proxy)))
+        # Flower would only say, for ever, that a connection attempt failed.
+        if fault := first_fault(link.network_checks()):
+            print_warning(f"The site cannot reach the server yet. {fault}")
         api = RuntimeApi(command)
         apps = _Apps(command.address, home, stack)
         while node.poll() is None:
@@ -47,10 +51,11 @@ def serve_site(command: FlowerCommand) -> None:
                 time.sleep(POLL_SECONDS)
             else:
                 apps.start(task, rule_for(task, policy_file, installed))
-    raise FedWildError(
-        "The SuperNode ended; its reason is above. If it could not be activated, either its key "
-        "is not registered, or it was killed less than a minute ago and may start again shortly."
+    cause = first_fault(link.checks()) or (
+        "If it could not be activated, its key is in use elsewhere, or it was killed less than a "
+        "minute ago and may start again shortly."
     )
+    raise FedWildError(f"The SuperNode ended. {cause}")
 
 
 def rule_for(task: Task, policy_file: Path, installed: App) -> Rule:
@@ -88,10 +93,3 @@ class _Apps:
         # The SuperNode would wait for ever for the reply to a message that nobody took.
         if self._launcher is not None and self._launcher.poll() is not None:
             raise FedWildError("The process that starts apps has died. Start the site again.")
-
-
-def _policy_file(command: FlowerCommand) -> Path:
-    try:
-        return Path(str(parse_config_args([command.node_config])["policy"]))
-    except (KeyError, OSError, click.ClickException):
-        raise InputError("The site has no policy. Add --node-config 'policy=\"FILE\"'.") from None

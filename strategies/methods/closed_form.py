@@ -23,7 +23,7 @@ from fedwild.methods.closed_form import (
 )
 from fedwild.model_spec import ModelSpec
 from fedwild.tasks.whole_image import Figure, HeadSolver, WholeImageTask
-from strategies.contracts import Federation, Query, Release, Stage
+from strategies.contracts import Ask, Federation, Query, Release, Stage
 
 MOST_FOLDS = 12
 """Each holds a square matrix of the features' size, so further domains share folds."""
@@ -41,14 +41,20 @@ class ClosedFormHead(Stage):
         super().__init__()
         self._shrinkages, self._size = options.shrinkages, model_spec.skeleton().latent_size
 
+    def first_asks(self, federation: Federation) -> list[Ask]:
+        return [] if "solved" in self.state else [(self._sums(federation), federation.members())]
+
+    def _sums(self, federation: Federation) -> Query:
+        none = cast(WholeImageTask, federation.task).no_truths()
+        layout = _solver(federation).sums(torch.zeros(0, self._size), none, 1)
+        return Query(SUM_STEP, {"feature_sums": layout})
+
     def prepare(self, federation: Federation, weights: Channel) -> Channel:
         if "solved" in self.state:
             return weights
         config, folds, solver = federation.config, _folds(federation.members()), _solver(federation)
         none = cast(WholeImageTask, federation.task).no_truths()
-        self._query = Query(
-            SUM_STEP, {"feature_sums": solver.sums(torch.zeros(0, self._size), none, 1)}
-        )
+        self._query = self._sums(federation)
         self._no_scores = {
             name: each.expand(len(self._shrinkages), *each.shape)
             for name, each in solver.scores(none, none, 1).items()
@@ -89,7 +95,8 @@ class ClosedFormHead(Stage):
 
     def _leaving_each_out(self, federation: Federation, folds: Folds, all_but_test: bool) -> Tensor:
         fold_of = {site.name: name for name, sites in folds.items() for site in sites}
-        total = federation.total_by(self._query, federation.members(), fold_of)
+        members = federation.members()
+        total = federation.total_by(self._query, members, fold_of)
         sums, solver = {k: each["feature_sums"] for k, each in total.items()}, _solver(federation)
         if len(sums) < 2:
             raise FedWildError("Only one domain sent its sums. Mend the cause, then use --resume.")
@@ -98,7 +105,7 @@ class ClosedFormHead(Stage):
             name: self._solve(federation, {key: everything[key] - own[key] for key in own})
             for name, own in sums.items()
         }
-        sites = [site for site in federation.members() if fold_of[site.name] in heads]
+        sites = [site for site in members if fold_of[site.name] in heads]
         scores = self._scores(federation, sites, lambda site: heads[fold_of[site.name]])
         by_fold = {
             name: self._figures(solver, [scores.get(s.name, {}) for s in folds[name]], heads[name])

@@ -11,7 +11,7 @@ from fedwild.messages.wire import scalars
 from fedwild.methods.dp_descriptors import STEP, DPDescriptorsOptions
 from fedwild.model_spec import ModelSpec
 from fedwild.privacy.descriptor import SENSITIVITY, Estimate, empty_descriptor
-from strategies.contracts import Federation, Query, Release, Stage
+from strategies.contracts import Ask, Federation, Query, Release, Stage
 
 NOISE_ALLOWANCE = 3.3
 """The 99.9% point of a chi-squared over 8 features, as a multiple of its mean."""
@@ -83,11 +83,14 @@ class Descriptors(Stage):
         super().__init__()
         self._options = options
 
+    def first_asks(self, federation: Federation) -> list[Ask]:
+        query = Query(STEP, expect={"descriptor": empty_descriptor(federation.model_spec.labels)})
+        return [(query, [site for site in federation.members() if site.name not in self.state])]
+
     def meet(self, federation: Federation) -> None:
-        newcomers = [site for site in federation.members() if site.name not in self.state]
+        [(query, newcomers)] = self.first_asks(federation)
         if not newcomers:
             return
-        query = Query(STEP, expect={"descriptor": empty_descriptor(federation.model_spec.labels)})
         replies = federation.each(query, newcomers)
         multiplier = self._options.mechanism(federation.config).noise_multiplier
         for site in newcomers:

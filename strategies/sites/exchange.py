@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,8 +14,9 @@ from fedwild.config.schema import Config, Trait
 from fedwild.data.classes import class_key, merge_classes
 from fedwild.levels import FULL_LEVEL, PRUNING_RATIOS
 from fedwild.machine import peak_memory_mb
+from fedwild.messages import batching
 from fedwild.messages.channels import ChannelSpec
-from fedwild.messages.protocol import Name, Participant, Profile
+from fedwild.messages.protocol import LATE, Name, Participant, Profile
 from fedwild.messages.wire import (
     BadPayload,
     Payload,
@@ -27,6 +28,7 @@ from fedwild.messages.wire import (
     unpack_json,
 )
 from strategies.contracts import Query
+from strategies.sites.ahead import Question
 from strategies.sites.link import Failure, Messenger, message_type, read_reply
 from strategies.sites.presence import Presence
 
@@ -48,7 +50,9 @@ class SiteRecord(Participant):
     cpu_seconds: float = 0.0
     """What its training has taken so far, by its own account. 0 if it does not say."""
     peak_memory_mb: float = 0.0
-    device: dict[str, float | None] = field(default_factory=dict)
+    device: dict[str, float | str | None] = field(default_factory=dict)
+    exchanges: int = 0
+    """How many messages it has been sent, its hellos included."""
 
     def fit_to(self, profile: Profile, config: Config) -> None:
         """Take the widest level that suits both the site's budget and the round's deadline."""
@@ -57,8 +61,9 @@ class SiteRecord(Participant):
             self.level, self.seconds = level, self._training_seconds(profile, config, level)
             if self.seconds <= TRAINING_SHARE_OF_DEADLINE * config.round.deadline:
                 break
+        self.device = {"type": profile.device} if profile.device else {}
         if profile.speeds:
-            self.device = {
+            self.device |= {
                 "memory_mb": profile.memory_mb,
                 "cores": profile.cores,
                 "images_per_second": profile.speeds.get(self.level),
@@ -133,6 +138,21 @@ LARGEST_USAGE = 1e9
 """No true figure is larger, and a sum of false ones must not overflow."""
 
 
+LOOK_SECONDS, MOST_BYTES_HELD = 3.0, 2**28
+"""While it waits for one site, the server takes others' replies, to show who is still at work."""
+SECOND_CHANCES = 2
+
+
+@dataclass
+class _Pending:
+    message: Message
+    query: Query
+    until: float
+    ticket: str = ""
+    further: Sequence[Question] = ()
+    outcome: bytes | Failure | None = None
+
+
 class SiteExchange:
     """Asks sites, and hands their replies on one at a time in the sites' order."""
 
@@ -143,14 +163,17 @@ class SiteExchange:
         members: Mapping[str, SiteRecord],
         specs: Mapping[str, ChannelSpec],
         needed: int,
+        comes_back: Callable[[str, str], bool] | None = None,
     ) -> None:
+        """`comes_back` waits for a site that was lost in a step, which is then asked again."""
         self.specs = specs
         self.needed = needed
         self.invited: dict[str, None] = {}
         """The names of the sites that were asked, in order."""
         self.failures: dict[str, Failure] = {}
         self._messenger, self._presence, self._members = messenger, presence, members
-        self._lifetime, self._step = messenger.lifetime, ""
+        self._lifetime, self._query = messenger.lifetime, Query("")
+        self._comes_back, self._chances = comes_back, Counter[str]()
 
     def ask(
         self, query: Query, sites: Sequence[Participant]
@@ -160,7 +183,7 @@ class SiteExchange:
 
     def messages(self, query: Query, sites: Sequence[Participant]) -> Iterator[Message]:
         """Yield a message for each site within reach, only when it is about to be sent."""
-        self._step = query.step
+        self._query = query
         for site in sites:
             if (node := self._presence.node_of(site.name)) is None:
                 reason = self._presence.absent.get(site.name, "it is not connected")
@@ -173,22 +196,24 @@ class SiteExchange:
     def send_and_receive(self, messages: Iterable[Message]) -> Iterator[Message]:
         """As a Grid's, but replies come one at a time and in order, so memory stays flat."""
         link, window, unsent = self._messenger.link, 1, iter(messages)
-        pending: deque[tuple[Message, str, float]] = deque()
+        pending: deque[_Pending] = deque()
         while True:
             while len(pending) < window and (message := next(unsent, None)):
                 window = link.window(len(from_records(message.content)))
-                ticket = self._send(message)
-                pending.append((message, ticket, time.monotonic() + (self._lifetime or math.inf)))
+                pending.append(self._send(message))
             if not pending:
                 return
-            message, ticket, until = pending.popleft()
-            if (outcome := link.collect(ticket, until)) is None:
-                link.abandon(ticket)
-                outcome = Failure(f"it missed the deadline of {self._lifetime:g} s", may_pass=True)
-            if isinstance(outcome, Failure):
-                self._fail(message.metadata.group_id, outcome)
-            else:
-                yield Message(to_records(outcome), reply_to=message)
+            request = pending.popleft()
+            name = request.message.metadata.group_id
+            if not isinstance(outcome := self._await(request, pending), Failure):
+                yield Message(to_records(outcome), reply_to=request.message)
+                continue
+            self._fail(name, outcome)
+            if outcome.may_pass and self._is_back(self._members[name], request.query):
+                del self.failures[name]
+                pending.extendleft(
+                    map(self._send, self.messages(request.query, [self._members[name]]))
+                )
 
     def read(self, replies: Iterable[Message]) -> Iterator[tuple[Participant, Payload]]:
         """Yield each reply that is no refusal, and note what it says of the site's budget."""
@@ -200,7 +225,8 @@ class SiteExchange:
                 continue
             self._note_budget(site, reply)
             self._note_usage(site, reply)
-            if self._step == "train":
+            self._messenger.refusals.pop(site.name, None)
+            if self._query.step == "train":
                 self._presence.note_training(site.name)
             yield site, reply
 
@@ -210,26 +236,77 @@ class SiteExchange:
 
     def reject(self, site: Participant, reason: str) -> None:
         """Record that a site's reply could not be used."""
-        self.failures[site.name] = Failure(f"rejected: {reason}")
+        self._fail(site.name, Failure(f"rejected: {reason}"))
 
     def reasons(self) -> dict[str, str]:
         """Return why each site that did not contribute did not."""
         return {name: failure.reason for name, failure in self.failures.items()}
 
-    def _send(self, message: Message) -> str:
-        """Return the ticket for the reply."""
+    def _send(self, message: Message) -> _Pending:
         site, body = self._members[message.metadata.group_id], from_records(message.content)
-        site.bytes_down += len(body)
+        messenger, query = self._messenger, self._query
         self.invited[site.name] = None
         message.content = RecordDict()  # Only its address is needed until the reply comes.
+        request = _Pending(message, query, time.monotonic() + (self._lifetime or math.inf))
+        if reply := messenger.ahead.reply_to(query, site):
+            request.outcome = reply
+            return request
+        if further := messenger.ahead.to_go_with(query, site):
+            body = batching.pack([body, *(messenger.encode(e, site) for e in further.values())])
+        site.bytes_down, site.exchanges = site.bytes_down + len(body), site.exchanges + 1
+        messenger.at_work[site.name] = [each.step for each in (query, *further.values())]
         work = max(1, site.count) * (1 - PRUNING_RATIOS[site.level] / 2)
-        node = message.metadata.dst_node_id
-        return self._messenger.link.send(node, self._step, body, self._lifetime, work)
+        node, request.further = message.metadata.dst_node_id, list(further)
+        request.ticket = messenger.link.send(node, query.step, body, self._lifetime, work)
+        return request
+
+    def _await(self, request: _Pending, others: Sequence[_Pending]) -> bytes | Failure:
+        start = time.monotonic()
+        looks = math.ceil((request.until - start) / LOOK_SECONDS) if self._lifetime else 0
+        for look in range(1, looks):
+            if self._collect(request, start + look * LOOK_SECONDS) is not None:
+                break
+            held = sum(len(each.outcome) for each in others if isinstance(each.outcome, bytes))
+            for each in others:
+                if held < MOST_BYTES_HELD and each.outcome is None:
+                    held += len(self._collect(each, time.monotonic()) or b"")
+        if (outcome := self._collect(request, request.until)) is not None:
+            return outcome
+        self._messenger.link.abandon(request.ticket)
+        return Failure(f"{LATE} of {self._lifetime:g} s", may_pass=True)
+
+    def _collect(self, request: _Pending, until: float) -> bytes | Failure | None:
+        messenger = self._messenger
+        if request.outcome is not None:
+            return request.outcome
+        if (outcome := messenger.link.collect(request.ticket, until)) is None:
+            return None
+        messenger.at_work.pop(request.message.metadata.group_id, None)
+        if request.further and isinstance(outcome, bytes):
+            try:
+                outcome, *others = batching.unpack(outcome, 1 + len(request.further))
+                messenger.ahead.replies |= zip(request.further, others, strict=True)
+            except BadPayload as fault:
+                outcome = Failure(f"rejected: {fault}")
+        request.outcome = outcome
+        return outcome
+
+    def _is_back(self, site: Participant, query: Query) -> bool:
+        self._chances[site.name] += 1
+        # Masked sums have their own way to go on without a site.
+        if not self._comes_back or query.delivery(site):
+            return False
+        return self._chances[site.name] <= SECOND_CHANCES and self._comes_back(
+            site.name, query.step
+        )
 
     def _fail(self, site: str, failure: Failure) -> None:
         self.failures[site] = failure
+        self._messenger.at_work.pop(site, None)
         if failure.may_pass:
             self._presence.lose(site, failure.reason)
+        else:
+            self._messenger.refusals[site] = failure.reason
 
     def _note_budget(self, site: Participant, reply: Payload) -> None:
         if not (budget := reply.pop("budget", None)):
@@ -311,7 +388,7 @@ def enrol(
         )
     for profile, size in arrivals:
         if member := registry.members.get(profile.name):
-            member.bytes_up += size
+            member.bytes_up, member.exchanges = member.bytes_up + size, member.exchanges + 1
             member.fit_to(profile, config)
     return exchange
 

@@ -3,7 +3,8 @@
 import copy
 import math
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, Self, TypeVar
 
 from fedwild.config.schema import Config, Trait
@@ -15,7 +16,7 @@ from fedwild.model_spec import ModelSpec
 from fedwild.runs.folder import RunFolder
 from fedwild.training.task import Task, load_task
 from strategies.aggregation import Collect, screened
-from strategies.contracts import Query, Total
+from strategies.contracts import Ask, Query, Total
 from strategies.server_training import ServerImages
 from strategies.sites.exchange import SiteExchange, SiteRecord, SiteRegistry, enrol, list_reasons
 from strategies.sites.link import Failure, Link, Messenger
@@ -151,6 +152,29 @@ class SiteFederation:
             )
         )
 
+    @contextmanager
+    def asking_ahead(self, asks: Iterable[Ask]) -> Iterator[None]:
+        """Let queries that will follow go with those of the block. A masked sum must go alone."""
+        ahead, specs = self._messenger.ahead, self.channels()
+        is_masked = self.config.providers(Trait.MASKS_SUMS)
+        ahead.expected = [
+            (query, sites)
+            for query, sites in (() if self.is_simulated else asks)
+            if not (is_masked and any(specs[name].summed for name in query.expect))
+        ]
+        try:
+            yield
+        finally:
+            ahead.expected = ()
+
+    def at_work(self) -> dict[str, list[str]]:
+        """Return the steps that each site has yet to answer. Any thread may ask."""
+        return dict(self._messenger.at_work)
+
+    def troubles(self) -> dict[str, str]:
+        """Return why each site is out of reach, or gave no usable reply. Any thread may ask."""
+        return self._messenger.refusals | self._not_enrolled | self.presence.absent
+
     def each(self, query: Query, sites: Sequence[Participant]) -> dict[str, Payload]:
         exchange = self._exchange(self.registry.members, needed=0)
         replies = {site.name: reply for site, reply in screened(exchange, query, sites)}
@@ -227,7 +251,16 @@ class SiteFederation:
         self._wait_until(lambda here: is_enough(here - len(self.present(held_out))))
         return self.is_simulated or is_enough(len(self.present(self.members())))
 
-    def _wait_until(self, is_enough: Callable[[int], bool]) -> None:
+    def _comes_back(self, site: str, step: str) -> bool:
+        """Without rounds a site has no later turn, so it is worth waiting for."""
+        self.warn(
+            f"{site} was lost in '{step}', as {self.presence.absent.get(site, 'it left')}. Waiting "
+            f"up to {self.config.round.patience:g} s for it."
+        )
+        self._wait_until(lambda here: self.presence.node_of(site) is not None, admits=False)
+        return self.presence.node_of(site) is not None
+
+    def _wait_until(self, is_enough: Callable[[int], bool], *, admits: bool = True) -> None:
         """Take in arrivals until the number of sites within reach will do, or patience ends."""
         until = time.monotonic() + self.config.round.patience
         arrivals = self.presence.arrivals(urgent=True)
@@ -238,6 +271,10 @@ class SiteFederation:
                 break
             time.sleep(POLL_SECONDS)
             arrivals += self.presence.arrivals(urgent=True)
+        if not admits:
+            for name in {profile.name for profile, _ in arrivals} - self.registry.members.keys():
+                self.presence.lose(name, "it came after the others had begun")
+            arrivals = [each for each in arrivals if each[0].name in self.registry.members]
         # Enrolled together, so that the class list does not depend on who was quickest.
         self._enrol(arrivals)
 
@@ -252,7 +289,15 @@ class SiteFederation:
             del self._not_enrolled[name]
 
     def _exchange(self, members: Mapping[str, SiteRecord], needed: int) -> SiteExchange:
-        return SiteExchange(self._messenger, self.presence, members, self.config.channels(), needed)
+        waits = members is self.registry.members and not (self.config.rounds or self.is_simulated)
+        comes_back = self._comes_back if waits else None
+        return SiteExchange(
+            self._messenger, self.presence, members, self.channels(), needed, comes_back
+        )
+
+    def keep_sites_of(self, earlier: "SiteFederation") -> None:
+        """Go on with the sites that said hello under another config, and do not greet them anew."""
+        self.presence, self._not_enrolled = earlier.presence, earlier._not_enrolled
 
 
 def connect(

@@ -30,6 +30,7 @@ from fedwild.messages.wire import (
 )
 from fedwild.text import printable
 from strategies.contracts import Query
+from strategies.sites.ahead import AskedAhead
 from strategies.sites.in_process import InProcessGrid
 
 
@@ -261,7 +262,9 @@ class BatchingLink:
             if (outcome := self._link.collect(batch.ticket, until)) is None:
                 return None
             failed = [outcome] * len(batch.contents)
-            replies = batching.unpack(outcome) if isinstance(outcome, bytes) else failed
+            replies = (
+                batching.unpack(outcome, len(failed)) if isinstance(outcome, bytes) else failed
+            )
             self._answered |= zip(batch.contents, replies, strict=True)
         del self._sent[ticket]
         return self._answered.pop(ticket)
@@ -303,6 +306,11 @@ class Messenger:
             config if link.is_simulated else config.for_deployed_sites()
         ).to_document()
         self._document.pop("trackers", None)
+        self.ahead = AskedAhead()
+        self.at_work: dict[str, list[str]] = {}
+        """The steps that each site has been sent, and has yet to answer."""
+        self.refusals: dict[str, str] = {}
+        """Why each site's last reply was of no use, if it was not."""
         self._query: Query | None = None
         self._frames: dict[str, tuple[Channel, bytes]] = {}
 
@@ -334,7 +342,7 @@ class Messenger:
     def for_config(self, config: Config) -> "Messenger":
         """Return a messenger of the same run under another config."""
         other = Messenger(self.link, self._run, config)
-        other.classes = self.classes
+        other.classes, other.at_work, other.refusals = self.classes, self.at_work, self.refusals
         return other
 
     def _frame(self, query: Query, name: str, channel: Channel) -> bytes:

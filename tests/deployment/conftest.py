@@ -29,14 +29,20 @@ def newest_flower():
 
 
 @pytest.fixture(scope="session")
+def tools():
+    """The folder of the linters."""
+    return prepared("TOOLS") or pytest.skip("needs .ci/prepare-deployment")
+
+
+@pytest.fixture(scope="session")
 def compose_config():
     """Return Compose's own reading of a file. It needs no Docker engine."""
-    program = prepared("COMPOSE") or shutil.which("docker-compose")
+    program = shutil.which("docker-compose", path=prepared("TOOLS"))
     if program is None:
         pytest.skip("docker-compose is not installed")
 
-    def read(file):
-        command = [program, "--file", file, "config", "--format", "json"]
+    def read(*files):
+        command = [program, *(f"--file={each}" for each in files), "config", "--format", "json"]
         return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
 
     return read

@@ -1,6 +1,8 @@
 """The demo's Compose file, and those that `fedwild provision` writes, as Compose reads them."""
 
 import re
+import shutil
+import subprocess
 import tomllib
 from itertools import chain
 
@@ -57,6 +59,25 @@ def test_the_demo_runs_the_commands_that_are_provisioned(compose_config, deploym
     assert wanted <= set(own["superlink"]["command"])
 
 
+def test_a_sites_data_can_lie_on_a_share_and_it_can_have_gpus(compose_config, deployment, tmp_path):
+    kit = shutil.copytree(deployment / "sites" / "no", tmp_path / "kit")
+    (kit / ".env").write_text((kit / ".env").read_text().replace("# FEDWILD_DATA", "FEDWILD_DATA"))
+    site = compose_config(kit / "compose.yaml", kit / "compose.gpu.yaml")["services"]["site"]
+    [data] = [each for each in site["volumes"] if each["target"] == "/kit/data"]
+    assert (data["source"], data["read_only"]) == ("/mnt/share/images", True)
+    assert site["deploy"]["resources"]["reservations"]["devices"][0]["capabilities"] == ["gpu"]
+
+
+def test_the_dockerfiles_and_the_workflow_pass_their_linters(tools):
+    dockerfiles, workflows = (
+        REPOSITORY.glob("docker/*.Dockerfile"),
+        REPOSITORY.glob(".github/workflows/*"),
+    )
+    for command in ([tools / "hadolint", *dockerfiles], [tools / "actionlint", *workflows]):
+        linted = subprocess.run(command, capture_output=True, text=True, cwd=REPOSITORY)
+        assert (linted.returncode, len(command) > 1) == (0, True), linted.stdout
+
+
 def test_the_demo_builds_from_files_that_exist(compose_config):
     for service in compose_config(DEMO)["services"].values():
         assert service["build"]["context"] == str(REPOSITORY)
@@ -76,7 +97,9 @@ def test_a_site_gets_every_dependency_but_the_simulations_and_each_is_pinned():
 
     project = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())["project"]
     edge = names((REPOSITORY / "docker" / "edge-requirements.txt").read_text().splitlines())
-    assert edge == names(project["dependencies"]) - {"matplotlib", "mlxtend", "scikit-learn"}
+    extras = project["optional-dependencies"]
+    wanted = names([*project["dependencies"], *extras["dicom"], *extras["heic"]])
+    assert edge == wanted - {"matplotlib", "mlxtend", "pandas", "scikit-learn"}
     pinned = names((REPOSITORY / "constraints.txt").read_text().splitlines())
     assert (
         names(chain(project["dependencies"], *project["optional-dependencies"].values())) <= pinned

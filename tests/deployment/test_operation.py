@@ -54,11 +54,11 @@ def ends_without_joining(project, site):
 
 
 def test_a_node_with_an_unregistered_key_is_refused(project):
-    assert "Failed to activate SuperNode" in ends_without_joining(project, "stranger")
+    assert "does not know this site's key" in ends_without_joining(project, "stranger")
 
 
 def test_a_node_with_the_wrong_ca_does_not_connect(project):
-    assert "SSL/TLS handshake error" in ends_without_joining(project, "misled")
+    assert "The server's certificate is refused" in ends_without_joining(project, "misled")
 
 
 def test_revoking_a_connected_site_takes_effect_without_a_restart(project):
@@ -96,6 +96,7 @@ def test_runs_go_in_order_can_be_stopped_and_reach_only_sites_that_accept_the_ap
     project.wait_for(lambda: statuses(project)[third] == "completed")
     assert list(statuses(project).values()) == ["stopped", "stopped", "completed"]
     assert not (runs / "second").exists()
+    assert json.loads((runs / "first" / "summary.json").read_text())["status"] == "interrupted"
 
     line = json.loads((runs / "third" / "metrics.jsonl").read_text())
     assert line["contributed"] == ["good"]

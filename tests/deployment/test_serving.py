@@ -18,16 +18,20 @@ from flwr.supercore.task_identity import TaskIdentity
 from loopback import provision_trial
 
 from client_app.policy import channel_names
+from fedwild.data.cache import cache_root
+from fedwild.environment import flower_variables
 from fedwild.errors import InputError
 from fedwild.installation import ROOT
-from fedwild_cli.launch.app_folder import bundle_app
+from fedwild_cli.launch.app_folder import App, bundle_app
 from fedwild_cli.provisioning.changes import Request, apply
 from fedwild_cli.provisioning.keys import write_own_keys
 from fedwild_cli.provisioning.services import site_command
-from fedwild_cli.serving import warm_start
-from fedwild_cli.serving.app_runner import App, reply_to
-from fedwild_cli.serving.flower_command import FlowerCommand, Task
-from fedwild_cli.serving.server_service import Registrar
+from fedwild_cli.serving import flower_command, warm_start
+from fedwild_cli.serving.app_runner import reply_to
+from fedwild_cli.serving.connection import seconds_ahead
+from fedwild_cli.serving.flower_command import FlowerCommand, RuntimeApi, Task
+from fedwild_cli.serving.proxies import proxy_for
+from fedwild_cli.serving.server_service import Registrar, use_kit_folders
 from fedwild_cli.serving.site_service import rule_for
 from strategies.sites.link import LONGEST_REASON
 
@@ -246,3 +250,51 @@ def test_a_wrong_command_starts_nothing_and_says_why(
     monkeypatch.setattr(signal, "signal", lambda *handler: None)
     code, output, errors = command(*arguments.split())
     assert (code, output, words in errors) == (2, "", True), errors
+
+
+PROXY = "http://proxy.test:3128"
+
+
+@pytest.mark.parametrize(
+    ("variables", "server", "expected"),
+    [
+        ({"http_proxy": PROXY}, "fl.test:9092", PROXY),
+        ({"HTTPS_PROXY": "proxy.test:3128", "http_proxy": "http://other"}, "fl.test:9092", PROXY),
+        ({"https_proxy": PROXY}, "localhost:9092", None),
+        ({"https_proxy": PROXY, "NO_PROXY": "intra, .test"}, "fl.test:9092", None),
+        ({"https_proxy": PROXY, "no_proxy": "10.0.0.0/8"}, "10.1.2.3:9092", None),
+        ({"https_proxy": PROXY, "no_proxy": "10.0.0.0/8"}, "11.1.2.3:9092", PROXY),
+        ({"https_proxy": PROXY, "no_proxy": "*"}, "fl.test:9092", None),
+        ({"grpc_proxy": PROXY}, "localhost:9092", PROXY),
+    ],
+)
+def test_the_link_takes_the_proxy_that_people_set(variables, server, expected, monkeypatch):
+    monkeypatch.setattr(os, "environ", variables | flower_variables(variables))
+    assert proxy_for(server) == expected
+
+
+def test_a_runtime_api_that_does_not_answer_is_logged_once_it_should_have_started(
+    monkeypatch, capsys
+):
+    command = FlowerCommand.parse(["flower-supernode", "--port", "9"])
+    assert RuntimeApi(command).take("any") is None
+    assert not capsys.readouterr().err
+    monkeypatch.setattr(flower_command, "SECONDS_TO_START", 0)
+    api = RuntimeApi(command)
+    assert [api.take("any"), api.take("any")] == [None, None]
+    assert capsys.readouterr().err.count("Flower does not answer at 127.0.0.1:9") == 1
+
+
+@pytest.mark.parametrize("ahead", [0, 6, 10, 90, 3600, -400, -5 * 3600])
+def test_a_clocks_error_is_found_from_what_the_server_accepts(ahead):
+    found = seconds_ahead(lambda set_back: -5 < set_back - ahead < 305)
+    assert found == pytest.approx(ahead, abs=0.51)
+
+
+def test_a_server_without_a_writable_home_uses_its_kit(tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "environ", {"HOME": str(tmp_path / "none")})
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "encoders" / "dinov2-small").mkdir(parents=True)
+    use_kit_folders()
+    assert cache_root().is_relative_to(tmp_path / "state")
+    assert os.environ["FEDWILD_ENCODERS"] == str(tmp_path / "encoders")

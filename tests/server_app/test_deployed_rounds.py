@@ -7,9 +7,9 @@ from collections import Counter
 import pytest
 from safetensors.torch import load_file
 
-from client_app.handlers import respond
+from client_app.handlers import respond_to_all
 from fedwild.errors import FedWildError
-from fedwild.messages import wire
+from fedwild.messages import batching, wire
 from fedwild.messages.wire import unpack_json
 from fedwild.planning.compose import compose_config
 from fedwild.runs.folder import RunFolder
@@ -68,11 +68,12 @@ class Sites:
         return 1000
 
     def send(self, node, step, body, lifetime, work):
-        site, inbox, ticket = self._policies[node].stem, wire.decode(body), next(self._tickets)
+        first = batching.unpack(body)[0] if body.startswith(batching.MARK) else body
+        site, inbox, ticket = self._policies[node].stem, wire.decode(first), next(self._tickets)
         number = unpack_json(inbox["request"])["round"]
         self.asked.append((site, step, number, inbox))
         fault = self.fault(site, step, number)
-        self._replies[ticket] = fault or respond(body, {"policy": str(self._policies[node])})
+        self._replies[ticket] = fault or respond_to_all(body, {"policy": str(self._policies[node])})
         return ticket
 
     def collect(self, ticket, until):

@@ -1,0 +1,85 @@
+"""Keeps what each site is doing in the run's folder, for `fedwild status`."""
+
+import json
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from fedwild.documents import Notes
+from fedwild.messages.protocol import LATE, doing
+from fedwild.runs.folder import RunFolder
+from fedwild.storage import write_json
+from server_app.reporting import Reporter
+
+if TYPE_CHECKING:
+    from strategies.sites.federation import SiteFederation
+
+FILE = ".status.json"
+REFRESH_SECONDS = 1.0
+
+
+class Status:
+    """The run sets these as it goes."""
+
+    def __init__(self, reporter: Reporter) -> None:
+        self.federation: SiteFederation | None = None
+        self._reporter = reporter
+        self.ends_at: float | None = None
+
+    def expect(self, seconds: float | None) -> None:
+        """Note how long the rest of the run should take."""
+        self.ends_at = None if seconds is None else time.time() + seconds
+
+    def now(self) -> Notes:
+        """Return the run's step, when it should end, and each site's state."""
+        sites = {}
+        if federation := self.federation:
+            sites = {name: _site("connected") for name in list(federation.registry.members)}
+            sites |= {name: _troubled(why) for name, why in federation.troubles().items()}
+            sites |= {name: _site(doing(steps)) for name, steps in federation.at_work().items()}
+        step = self._reporter.step
+        return {"step": step, "ends_at": self.ends_at, "sites": dict(sorted(sites.items()))}
+
+    @contextmanager
+    def kept_in(self, folder: RunFolder) -> Iterator[None]:
+        """Keep the folder's file up to date for the length of the block."""
+        file, over = folder.path / FILE, threading.Event()
+
+        def refresh() -> None:
+            written = None
+            while not over.wait(REFRESH_SECONDS):
+                try:
+                    if written != (written := self.now()):
+                        write_json(file, written)
+                except OSError as error:
+                    print(f"Warning: cannot write {file}: {error.strerror}.", file=sys.stderr)
+
+        (thread := threading.Thread(target=refresh, daemon=True)).start()
+        try:
+            yield
+        finally:
+            over.set()
+            thread.join()
+            file.unlink(missing_ok=True)
+
+
+def read_status(folder: RunFolder) -> Notes:
+    """Return what a run that is under way last said."""
+    try:
+        return dict(json.loads((folder.path / FILE).read_bytes()))
+    except FileNotFoundError:
+        return {"step": "", "ends_at": None, "sites": {}}
+
+
+def _site(state: str, reason: str | None = None) -> Notes:
+    return {"state": state, "reason": reason}
+
+
+def _troubled(reason: str) -> Notes:
+    kind, _, rest = reason.partition(": ")
+    if kind in ("refused", "rejected"):
+        return _site("refusing" if kind == "refused" else kind, rest)
+    return _site("late" if reason.startswith(LATE) else "offline", reason)
