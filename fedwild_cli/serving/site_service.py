@@ -18,7 +18,7 @@ from fedwild_cli.launch.app_folder import App, installed_app
 from fedwild_cli.serving import warm_start
 from fedwild_cli.serving.app_runner import Rule
 from fedwild_cli.serving.connection import Connection, first_fault
-from fedwild_cli.serving.flower_command import Child, FlowerCommand, RuntimeApi, Task, child
+from fedwild_cli.serving.flower_command import FlowerCommand, RuntimeApi, Task, child
 from fedwild_cli.serving.proxies import drop_proxies, through
 
 POLL_SECONDS = 0.5
@@ -46,11 +46,10 @@ def serve_site(command: FlowerCommand) -> None:
         api = RuntimeApi(command)
         apps = _Apps(command.address, home, stack)
         while node.poll() is None:
-            apps.require_alive()
-            if (task := api.take(*TaskType)) is None:
-                time.sleep(POLL_SECONDS)
-            else:
+            if apps.is_ready() and (task := api.take(*TaskType)):
                 apps.start(task, rule_for(task, policy_file, installed))
+            else:
+                time.sleep(POLL_SECONDS)
     cause = first_fault(link.checks()) or (
         "If it could not be activated, its key is in use elsewhere, or it was killed less than a "
         "minute ago and may start again shortly."
@@ -76,20 +75,23 @@ def rule_for(task: Task, policy_file: Path, installed: App) -> Rule:
 
 
 class _Apps:
-    """Starts each task's process. A site that has had no message does not hold torch in memory."""
+    """Starts each task's process."""
 
     def __init__(self, address: str, home: str, stack: ExitStack) -> None:
-        self._places, self._stack = {"address": address, "home": home}, stack
-        self._launcher: Child | None = None
+        self._places, self._ready = {"address": address, "home": home}, Path(home, "ready")
+        script, variables = (
+            [sys.executable, "-P", warm_start.__file__],
+            {warm_start.READY: str(self._ready)},
+        )
+        self._launcher = stack.enter_context(child(script, subprocess.PIPE, **variables))
+
+    def is_ready(self) -> bool:
+        """A task expires 30 s after it is taken, which is sooner than a slow device has torch."""
+        # The SuperNode would wait for ever for the reply to a message that nobody took.
+        if self._launcher.poll() is not None:
+            raise FedWildError("The process that starts apps has died. Start the site again.")
+        return self._ready.exists()
 
     def start(self, task: Task, rule: Rule) -> None:
-        if self._launcher is None:
-            script = [sys.executable, "-P", warm_start.__file__]
-            self._launcher = self._stack.enter_context(child(script, subprocess.PIPE))
         arguments = {"token": task.token, "rule": asdict(rule), "parent": self._launcher.pid}
         print(json.dumps(arguments | self._places), file=self._launcher.stdin, flush=True)
-
-    def require_alive(self) -> None:
-        # The SuperNode would wait for ever for the reply to a message that nobody took.
-        if self._launcher is not None and self._launcher.poll() is not None:
-            raise FedWildError("The process that starts apps has died. Start the site again.")

@@ -10,9 +10,12 @@ import logging
 import os
 import sys
 import traceback
+from pathlib import Path
 from typing import Any, NoReturn
 
 RUNNER = "fedwild_cli.serving.app_runner"
+READY = "FEDWILD_READY_FILE"
+"""The variable that names a file to make once the imports are done."""
 # Optimisers import torch._dynamo on first use.
 PRELOADED = ("torch", "torch._dynamo", "torch_pruning", "opacus.accountants", RUNNER)
 
@@ -31,6 +34,8 @@ def _launch_forever() -> None:
     gc.enable()
     # Opacus installs a root handler, which would repeat Flower's log, debug lines included.
     logging.getLogger().handlers.clear()
+    if ready := os.environ.get(READY):
+        Path(ready).touch()
     for line in sys.stdin:
         if process := os.fork():
             os.waitpid(process, 0)
