@@ -128,12 +128,12 @@ def adapting(data: Path, out: Path) -> Rows:
             if not (copy := out / f"{domain}{draw}").exists():
                 command("adapt", run.path, file, "--out", copy)
             rest = [each for each in own if each not in labelled]
-            scores.append([_balanced_accuracy(each, rest) for each in (run.path, copy)])
+            scores.append([balanced_accuracy(each, rest) for each in (run.path, copy)])
         before, after = np.mean(scores, axis=0)
         yield from [(f"{domain}: before", before), (f"{domain}: with 50 labels", after)]
 
 
-def _balanced_accuracy(run: Path, images: list[Path]) -> float:
+def balanced_accuracy(run: Path, images: list[Path]) -> float:
     said = [each["label"] for each in fedwild.load(run).predict(images)]
     truths = np.array([each.parent.name for each in images])
     return mean((truths == said)[truths == name].mean() for name in set(truths))

@@ -18,10 +18,13 @@ from fedwild.levels import FULL_LEVEL, PRUNING_RATIOS
 from fedwild.messages.wire import Channel
 from fedwild.seeding import seeded_initialisation
 from fedwild.training.task import task_type
+from models.channel_groups import plan_channels
 from models.halves import Front, block_ends
 from models.network import Backbone, BackboneShape, Network, Parts, twin_of
-from models.pruning import ChannelPlan, load_resized, narrow_model, plan_channels
+from models.pruning import ChannelPlan, count_parameters, load_resized, narrow_model
 
+MOST_UNPRUNABLE = 0.22
+"""About what the weakest level keeps."""
 _OWN_BACKBONES = {PRETRAINED, *part_names(BACKBONES)} - added_parts(BACKBONES).keys()
 
 
@@ -154,6 +157,16 @@ def _skeleton(model_spec: ModelSpec, cache: Path | None) -> Network:
 @lru_cache(maxsize=4)
 def _plan(model_spec: ModelSpec) -> ChannelPlan:
     size = model_spec.image_size, model_spec.input.channels
+    if encoder := model_spec.options.resolved:
+        plan = plan_channels(model_spec.stand_in(), *size)
+        least = count_parameters(plan, dict.fromkeys(plan.widths, 1))
+        if (share := least / count_parameters(plan, plan.widths)) > MOST_UNPRUNABLE:
+            raise InputError(
+                f"{encoder.architecture} cannot be pruned to a weak device's size: {share:.0%} of "
+                "its weights are in layers of fixed width. Add without=[dapperfl], or choose "
+                "another model.encoder."
+            )
+        return plan
     if model_spec.options.backbone_name not in added_parts(BACKBONES):
         return plan_channels(model_spec.stand_in(), *size)
     try:

@@ -1,6 +1,7 @@
 """Pretrained timm encoders as backbones, fine-tuned or frozen."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -71,12 +72,21 @@ def _in_threes(images: Tensor) -> list[Tensor]:
     return [images.narrow(1, min(first, last), 3) for first in range(0, last + 3, 3)]
 
 
+def _subsampled(stride: tuple[int, ...], layer: nn.Module, inputs: tuple[Tensor]) -> Tensor:
+    return functional.avg_pool2d(inputs[0], 1, stride)
+
+
 class TunedBackbone(Backbone):
     """An encoder whose weights are trained, sent and averaged like any others."""
 
     def __init__(self, encoder: Encoder, out_channels: int) -> None:
         super().__init__(out_channels=out_channels)
         self.encoder = encoder
+        for layer in (each for each in encoder.modules() if isinstance(each, nn.Conv2d)):
+            # oneDNN's strided 1 x 1 backward pass corrupts memory at the widths that pruning gives.
+            if layer.kernel_size == (1, 1) and layer.stride != (1, 1) and layer.padding == (0, 0):
+                layer.register_forward_pre_hook(partial(_subsampled, layer.stride))
+                layer.stride = (1, 1)
 
     def features(self, inputs: Tensor) -> Tensor:
         with self.precision(inputs):

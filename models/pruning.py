@@ -1,18 +1,15 @@
-"""Structured pruning: which channels belong together, which are strongest, and slicing by them."""
+"""Structured pruning: which of a model's channels are strongest, and slicing it by them."""
 
 import math
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
 from types import EllipsisType
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from models.network import Backbone, Network
-
-PRODUCERS = (nn.Conv2d, nn.Linear)
-NORMS = (nn.BatchNorm2d, nn.GroupNorm)
+from models.network import Network
 
 
 @dataclass(frozen=True)
@@ -28,112 +25,21 @@ class ChannelPlan:
     parameter_shapes: dict[str, tuple[int, ...]]
     steps: dict[str, int] = field(default_factory=dict)
     """A group whose width is a multiple of its step stays one when it is narrowed."""
+    heads: dict[tuple[str, int], tuple[int, int]] = field(default_factory=dict)
+    """For a tensor's axis whose group is of attention heads: its parts, and each head's size."""
 
-
-def plan_channels(model: nn.Module, image_size: int, colours: int = 3) -> ChannelPlan:
-    """Trace the model, on the CPU, for its channel groups. Its weights are left as they are.
-
-    A plain module keeps its last layer whole, and any group that cannot simply be sliced.
-    """
-    images = torch.zeros(2, colours, image_size, image_size)
-    order = list(model.state_dict())
-    found = sorted(_coupled_axes(model, images), key=lambda group: _first(group[0], order))
-    shapes = {name: tuple(tensor.shape) for name, tensor in model.named_parameters()}
-    plan, steps = ChannelPlan({}, {}, {}, shapes), _channel_steps(model)
-    for producers, members in found:
-        group = order[_first(producers, order)].removesuffix(".weight")
-        plan.widths[group] = shapes[producers[0]][0]
-        plan.producers[group] = sorted(producers, key=order.index)
-        plan.steps[group] = steps.get(group, 1)
-        for name, axis in members:
-            plan.axes.setdefault(name, {})[axis] = group
-    return plan
-
-
-def _channel_steps(model: nn.Module) -> dict[str, int]:
-    return {
-        name: backbone.channel_step
-        for path, backbone in model.named_modules()
-        if isinstance(backbone, Backbone)
-        for name, _ in backbone.named_modules(prefix=path)
-    }
-
-
-def _first(names: list[str], order: list[str]) -> int:
-    return min(map(order.index, names))
-
-
-def _coupled_axes(
-    model: nn.Module, images: torch.Tensor
-) -> Iterable[tuple[list[str], set[tuple[str, int]]]]:
-    from torch_pruning import DependencyGraph
-
-    was_training = model.training
-    with torch.enable_grad():
-        graph = DependencyGraph().build_dependency(
-            model, example_inputs=images, forward_fn=_traced_outputs
+    def only(self, groups: Collection[str]) -> "ChannelPlan":
+        """Return the plan that leaves all other groups whole."""
+        axes = {
+            name: {axis: group for axis, group in own.items() if group in groups}
+            for name, own in self.axes.items()
+        }
+        return replace(
+            self,
+            widths={group: self.widths[group] for group in groups},
+            steps={group: self.steps[group] for group in groups},
+            axes={name: own for name, own in axes.items() if own},
         )
-    is_plain = not isinstance(model, Network)
-    whole = model.fixed_width_layers() if isinstance(model, Network) else _last_layer(model, images)
-    model.train(was_training)
-    names = {module: name for name, module in model.named_modules()}
-    for group in graph.get_all_groups(ignored_layers=whole):
-        producers, members = _read_group(graph, group, names)
-        if not is_plain or (producers and _can_be_sliced(model, group, members)):
-            yield producers, members
-
-
-def _traced_outputs(model: nn.Module, images: torch.Tensor) -> Any:
-    return model.traced_outputs(images) if isinstance(model, Network) else model(images)
-
-
-@torch.no_grad()
-def _last_layer(model: nn.Module, images: torch.Tensor) -> list[nn.Module]:
-    """Return the producer that runs last, which need not be the last one defined."""
-    called: list[nn.Module] = []
-    hooks = [
-        layer.register_forward_hook(lambda each, *_: called.append(each))
-        for layer in model.modules()
-        if isinstance(layer, PRODUCERS)
-    ]
-    model.eval()(images)
-    for hook in hooks:
-        hook.remove()
-    return called[-1:]
-
-
-def _can_be_sliced(model: nn.Module, group: Any, members: set[tuple[str, int]]) -> bool:
-    """A flattened or concatenated map gives axes of unlike sizes, which share no indices."""
-    weights = model.state_dict()
-    sizes = {weights[name].shape[axis] for name, axis in members}
-    return len(sizes) == 1 and all(_takes_any_width(each.target.module) for each, _ in group)
-
-
-def _takes_any_width(layer: Any) -> bool:
-    if isinstance(layer, PRODUCERS + NORMS):
-        return getattr(layer, "groups", getattr(layer, "num_groups", 1)) == 1
-    return not isinstance(layer, nn.Parameter) and not (
-        isinstance(layer, nn.Module) and layer.state_dict()
-    )
-
-
-def _read_group(
-    graph: Any, group: Any, names: dict[nn.Module, str]
-) -> tuple[list[str], set[tuple[str, int]]]:
-    producers: list[str] = []
-    members: set[tuple[str, int]] = set()
-    for dependency, _ in group:
-        layer = dependency.target.module
-        if not isinstance(layer, PRODUCERS + NORMS):
-            continue
-        if isinstance(layer, NORMS) or graph.is_out_channel_pruning_fn(dependency.handler):
-            own = layer.state_dict()
-            members |= {(f"{names[layer]}.{key}", 0) for key in own if own[key].ndim}
-            if isinstance(layer, PRODUCERS):
-                producers.append(f"{names[layer]}.weight")
-        else:
-            members.add((f"{names[layer]}.weight", 1))
-    return sorted(set(producers)), members
 
 
 SHARE_TOLERANCE = 0.005
@@ -162,7 +68,10 @@ def narrow_shape(
     """Return the shape that a tensor has at these group widths."""
     groups = plan.axes.get(name, {})
     return tuple(
-        widths[groups[axis]] if axis in groups else size for axis, size in enumerate(shape)
+        widths[groups[axis]] * math.prod(plan.heads.get((name, axis), ()))
+        if axis in groups
+        else size
+        for axis, size in enumerate(shape)
     )
 
 
@@ -172,7 +81,16 @@ def strongest_channels(
     """Return, sorted, each group's channels of largest L1 norm. Ties go to the lower index."""
     kept = {}
     for group, width in narrow_widths(plan, ratio).items():
-        filters = [weights[name].detach().cpu().flatten(1) for name in plan.producers[group]]
+        filters = [
+            weights[name]
+            .detach()
+            .cpu()
+            .reshape(parts, plan.widths[group], -1)
+            .transpose(0, 1)
+            .flatten(1)
+            for name in plan.producers[group]
+            for parts, _ in [plan.heads.get((name, 0), (1, 1))]
+        ]
         strength = torch.cat(filters, dim=1).double().abs().sum(dim=1)
         kept[group] = strength.argsort(descending=True, stable=True)[:width].sort().values
     return kept
@@ -212,8 +130,16 @@ def kept_region(
     groups = plan.axes.get(name)
     if not groups:
         return WHOLE
-    rows = kept[groups[0]] if 0 in groups else torch.arange(shape[0])
-    return (rows[:, None], kept[groups[1]]) if 1 in groups else (rows,)
+
+    def indices(axis: int) -> Tensor:
+        if (heads := plan.heads.get((name, axis))) is None:
+            return kept[groups[axis]]
+        return (
+            torch.arange(shape[axis]).view(heads[0], -1, heads[1])[:, kept[groups[axis]]].flatten()
+        )
+
+    rows = indices(0) if 0 in groups else torch.arange(shape[0])
+    return (rows[:, None], indices(1)) if 1 in groups else (rows,)
 
 
 def slice_weights(
@@ -240,7 +166,7 @@ def load_resized(
     for name, tensor in weights.items():
         path, _, attribute = name.rpartition(".")
         if tensor.shape != own[name].shape:
-            resized.add(layers[path])
+            resized |= {layers[path], layers[path.rpartition(".")[0]]}
         form = torch.channels_last if tensor.ndim == 4 else torch.preserve_format
         copy = tensor.to(device, memory_format=form, copy=True)
         if isinstance(own[name], nn.Parameter):
@@ -253,8 +179,16 @@ def load_resized(
         model.to(device)  # Buffers that are not among the weights.
 
 
-def _restate_size(layer: nn.Module) -> None:
+def is_depthwise(layer: object) -> bool:
+    """Say whether a layer is a convolution that filters each channel by itself."""
+    return (
+        isinstance(layer, nn.Conv2d) and 1 < layer.groups == layer.in_channels == layer.out_channels
+    )
+
+
+def _restate_size(layer: Any) -> None:
     if isinstance(layer, nn.Conv2d):
+        layer.groups = len(layer.weight) if is_depthwise(layer) else layer.groups
         layer.out_channels = len(layer.weight)
         layer.in_channels = layer.weight.shape[1] * layer.groups
     elif isinstance(layer, nn.Linear):
@@ -263,18 +197,19 @@ def _restate_size(layer: nn.Module) -> None:
         layer.num_features = len(layer.weight)
     elif isinstance(layer, nn.GroupNorm) and layer.affine:
         layer.num_channels = len(layer.weight)
+    elif isinstance(layer, nn.LayerNorm):
+        layer.normalized_shape = tuple(layer.weight.shape)
+    elif hasattr(layer, "qkv") and hasattr(layer, "attn_dim"):
+        layer.attn_dim = len(layer.qkv.weight) // 3
+        layer.num_heads = layer.attn_dim // layer.head_dim
 
 
 def narrow_model(
     model: Network, plan: ChannelPlan, ratio: float, image_size: int, colours: int = 3
 ) -> None:
     """Keep each group's first channels. The model may be on the meta device."""
-    widths = narrow_widths(plan, ratio)
-    weights = {
-        name: each[tuple(map(slice, narrow_shape(plan, name, each.shape, widths)))]
-        for name, each in model.state_dict().items()
-    }
-    load_resized(model, weights)
+    kept = {group: torch.arange(width) for group, width in narrow_widths(plan, ratio).items()}
+    load_resized(model, slice_weights(plan, model.state_dict(), kept))
     # Without a neck, the latents narrow with the backbone.
     images = torch.zeros(1, colours, image_size, image_size, device=next(model.parameters()).device)
     with torch.no_grad():

@@ -19,7 +19,8 @@ from fedwild.levels import FULL_LEVEL, PRUNING_RATIOS
 from fedwild.messages.channels import ChannelSpec
 from fedwild.messages.protocol import Participant
 from fedwild.messages.wire import BadPayload, Payload
-from models.pruning import ChannelPlan, plan_channels, slice_weights, strongest_channels
+from models.channel_groups import plan_channels
+from models.pruning import ChannelPlan, slice_weights, strongest_channels
 from strategies.contracts import Query
 
 FAULTS = (RuntimeError, ValueError, LookupError, ArithmeticError, TypeError, AssertionError)

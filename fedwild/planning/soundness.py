@@ -180,17 +180,15 @@ def _about_encoder(config: Config) -> Iterator[str]:
             f"nothing to change. Add without=[{','.join(restylers)}], or set "
             "model.frozen=false. recipe=pretrained is a set of methods that suit it."
         )
-    is_resnet = model.resolved is None or model.resolved.architecture.startswith("resnet")
-    if model.level != FULL_LEVEL and (model.frozen or not is_resnet):
+    if model.level != FULL_LEVEL and model.frozen:
         yield (
-            "Of pretrained encoders, only a fine-tuned ResNet can be narrowed. Keep level 1, or "
+            "A frozen encoder cannot be narrowed. Keep level 1, or "
             "train a new run with the devices' levels, such as sites.levels=[1,5]."
         )
-    if pruners and (model.frozen or not is_resnet):
+    if pruners and model.frozen:
         yield (
-            "Of pretrained encoders, only a fine-tuned ResNet can be pruned. Set "
-            f"model.frozen=false model.encoder=timm/resnet18.a1_in1k, "
-            f"or add without=[{pruners[0]}]."
+            "A frozen encoder cannot be pruned. Set model.frozen=false, or add "
+            f"without=[{pruners[0]}]."
         )
     if not model.frozen:
         for name in config.providers(Trait.TRAINS_PRIVATELY):

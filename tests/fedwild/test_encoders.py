@@ -129,6 +129,29 @@ def test_fine_tuning_starts_from_the_checkpoint_and_moves_it_gently(train, resne
     torch.testing.assert_close(moves[1], moves[0] / 10, atol=1e-7, rtol=1e-3)
 
 
+def test_a_weak_site_gets_and_trains_only_its_slice_of_a_transformer(
+    train, tiny_encoder, monkeypatch
+):
+    settings = [
+        *TUNED,
+        f"model.encoder={tiny_encoder}",
+        "without=[mahalanobis,calibration]",
+        "rounds=1",
+    ]
+    settings += ["methods=[dapperfl]", "dapperfl.prune_at=server", "sites.levels=[1,3]"]
+    with pytest.raises(InputError, match="49% of its weights are in layers of fixed width"):
+        train(*settings)
+    monkeypatch.setattr("fedwild.model_spec.MOST_UNPRUNABLE", 0.5)
+    run = train(*settings)
+    name = "backbone.encoder.network.blocks.0.attn.qkv.weight"
+    shapes = [
+        [each["weights"][name].shape for each in (got, sent)]
+        for _, got, sent in run.messages("train")
+    ]
+    assert shapes[:2] == [[(48, 16)] * 2, [(24, 16)] * 2]
+    assert run.summary["sites"]["paper-0"]["rounds_joined"] == 1
+
+
 def test_a_fine_tuned_resnet_is_pruned(train, tmp_path):
     about = {"architecture": "resnet10t"}
     save_file(timm.create_model("resnet10t").state_dict(), tmp_path / "model.safetensors")
@@ -184,9 +207,8 @@ def test_a_config_that_cannot_be_followed_is_refused(resnet, tmp_path, stated, m
     ("overrides", "message"),
     [
         (["methods=[random_conv]"], "sees each image once"),
-        (["methods=[dapperfl]"], "only a fine-tuned ResNet"),
-        (["methods=[dapperfl]", "model.frozen=false"], "only a fine-tuned ResNet"),
-        (["model.level=3"], "only a fine-tuned ResNet can be narrowed"),
+        (["methods=[dapperfl]"], "frozen encoder cannot be pruned"),
+        (["model.level=3"], "frozen encoder cannot be narrowed"),
         (["data.image_size=13"], "Try 16"),
         (["model=small_cnn"], "apply to a pretrained encoder"),
         (["model.encoder=/no/such/folder"], "there is no folder"),
