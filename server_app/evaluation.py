@@ -39,7 +39,8 @@ from fedwild.trust.guard import Guard
 from fedwild.trust.metrics import SCORES, membership_auroc, no_ranks
 from fedwild.trust.quantiles import histogram
 from fedwild.trust.scoring import all_metrics, breakdown, empty_confusion, empty_trust_counts
-from server_app.shortcuts import shortcut_text, site_shortcut
+from server_app.report.sections.own_sites import shortcut_text
+from server_app.shortcuts import site_shortcut
 from strategies.contracts import Release, Total
 from strategies.sites.exchange import SiteRecord
 from strategies.strategy import FedWildStrategy

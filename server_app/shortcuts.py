@@ -51,20 +51,3 @@ def _of_values(domains: Mapping[str, Notes]) -> Iterator[Notes]:
     if is_clear and (r2 := float(between / (between + within))) >= TELLING_R2:
         by_domain = dict(zip(known, means.tolist(), strict=True))
         yield {"label": None, "metric": "r2", "score": r2, "domains": by_domain}
-
-
-def shortcut_text(found: Notes) -> str:
-    """Return the warning."""
-    ranked = sorted(found["domains"].items(), key=lambda each: each[1])
-    (low, least), (high, most) = ranked[0], ranked[-1]
-    fact = (
-        f"“{found['label']}” is {most:.0%} of the test images at {high} and {least:.0%} at {low}, "
-        f"so the site alone gives an AUROC of {found['score']:.0%}"
-        if found["label"]
-        else f"the mean value is {most:.3g} at {high} and {least:.3g} at {low}, so the site alone "
-        f"explains {found['score']:.0%} of the variance"
-    )
-    return (
-        f"The site alone predicts the label: {fact}. The model may have learnt the scanner in "
-        "place of the condition. Go by the results at single sites and at unseen ones."
-    )

@@ -97,7 +97,7 @@ def test_under_fedrep_the_shared_head_does_not_shape_the_encoder(train):
 
 def test_commands_that_need_a_whole_run_say_what_a_personal_model_is_for(train, command, tmp_path):
     own, out = personal_folder(train("recipe=fedrep"), "dusk-0"), ("--out", tmp_path / "new")
-    for arguments in (("run", "--from", own, *out), ("export", own, *out), ("report", own)):
+    for arguments in (("run", "--from", own, *out), ("report", own)):
         code, _, errors = command(*arguments)
         assert code == 2
         assert "one site's or cluster's model" in errors

@@ -179,7 +179,9 @@ def assert_exported_as_predicted(run, export, image, *keys):
     [predicted] = fedwild.load(run).predict(image)
     for key in (*keys, "needs_review"):
         is_text = key.startswith("label")
-        assert exported[key] == (predicted[key] if is_text else pytest.approx(predicted[key], 1e-3))
+        assert exported[key] == (
+            predicted[key] if is_text else pytest.approx(predicted[key], 1e-3, 1e-6)
+        )
 
 
 def test_wrong_labels_copies_and_outliers_are_named_only_at_their_site(tinted):

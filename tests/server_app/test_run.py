@@ -80,7 +80,7 @@ def test_the_held_out_domain_shapes_nothing(train, stripes, tmp_path, write_stri
     ) == (5, 7)
 
 
-def test_statistics_merged_from_unequal_sites_equal_those_of_the_pooled_images(default_run):
+def test_statistics_merged_from_unequal_sites_equal_those_of_the_weighted_images(default_run):
     trained, config = TrainedModel.load(default_run.folder), default_run.folder.config()
     model, task = (
         trained.model_spec.loaded(trained.weights, CPU).eval(),
@@ -94,9 +94,14 @@ def test_statistics_merged_from_unequal_sites_equal_those_of_the_pooled_images(d
     shares = [site.examples("train", trained.classes) for site in sites]
 
     features = torch.cat([b.images for each in shares for b in batches(task, each, CPU)]) * 2 - 1
+    weights = [default_run.summary["sites"][site.name]["weight"] for site in sites]
+    of_images = torch.cat(
+        [torch.full([len(e)], w / len(e)) for e, w in zip(shares, weights, strict=True)]
+    )
     for layer in model.backbone:
         if isinstance(layer, torch.nn.BatchNorm2d):
-            variance, mean = torch.var_mean(features, dim=(0, 2, 3), correction=0)
+            mean = of_images @ features.mean(dim=(2, 3))
+            variance = of_images @ (features - mean[:, None, None]).square().mean(dim=(2, 3))
             torch.testing.assert_close((layer.running_var, layer.running_mean), (variance, mean))
         features = layer(features)
 

@@ -43,7 +43,7 @@ def blocks(record: Record) -> Iterator[Block]:
 
 def findings(record: Record) -> Iterator[Block]:
     """Yield the same figures for findings, of which an image may have several."""
-    if not record.has_labels:
+    if record.summary.get("task") == "multilabel":
         yield from class_tables(record)
 
 

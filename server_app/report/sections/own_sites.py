@@ -9,7 +9,6 @@ from fedwild.text import percent
 from server_app.report.blocks import Block, Name, Ranged, Rows, Table, Text, note
 from server_app.report.record import Record
 from server_app.report.wording import listed
-from server_app.shortcuts import shortcut_text
 
 PROBLEMS = {
     "likely_wrong": "Likely wrong labels",
@@ -95,3 +94,20 @@ def problems(record: Record) -> Iterator[Block]:
             "near_duplicates.csv and outliers.csv. They are for a person to look at: a label that "
             "the model doubts may be right, and about 1 familiar image in 20 counts as an outlier."
         )
+
+
+def shortcut_text(found: Notes) -> str:
+    """Return the warning that the site alone predicts the label."""
+    ranked = sorted(found["domains"].items(), key=lambda each: each[1])
+    (low, least), (high, most) = ranked[0], ranked[-1]
+    fact = (
+        f"“{found['label']}” is {most:.0%} of the test images at {high} and {least:.0%} at {low}, "
+        f"so the site alone gives an AUROC of {found['score']:.0%}"
+        if found["label"]
+        else f"the mean value is {most:.3g} at {high} and {least:.3g} at {low}, so the site alone "
+        f"explains {found['score']:.0%} of the variance"
+    )
+    return (
+        f"The site alone predicts the label: {fact}. The model may have learnt the scanner in "
+        "place of the condition. Go by the results at single sites and at unseen ones."
+    )

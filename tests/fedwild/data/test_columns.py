@@ -101,7 +101,7 @@ def test_labels_that_only_look_joined_are_classes(manifest, listed):
 
 def test_labels_of_a_users_task_may_be_any_text(manifest, tmp_path):
     path = manifest("label", [["-1"], ["0"], ["2;3"]])
-    assert list_source(path, tmp_path, are_classes=False).domains["list"].classes == {
+    assert list_source(path, tmp_path, labels="text").domains["list"].classes == {
         "-1",
         "0",
         "2;3",

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from fedwild.config.schema import Config
 from fedwild.errors import FedWildError
 from fedwild.installation import ROOT
 from fedwild.runs.folder import RunFolder
@@ -116,7 +117,7 @@ def test_epsilon_adds_up_over_runs_that_shared_no_ledger(export, same_ledgers, t
     record = Record.load(RunFolder(export / "run"))
     record.summary["sites"]["dusk-0"]["epsilon"] = 1.5
     record.summary["parent"]["same_ledgers"] = same_ledgers
-    card = model_card(json.loads((export / "model.json").read_text()), record)
+    card = model_card(json.loads((export / "model.json").read_text()), Config(), record)
     assert f"at most epsilon {total} " in card
 
 
@@ -125,7 +126,7 @@ def test_names_stay_text_in_the_card(export):
 
     about = json.loads((export / "model.json").read_text())
     about["classes"] = ["<script>", "a|b\n# c", "![x](http://y)"]
-    card = model_card(about, Record.load(RunFolder(export / "run")))
+    card = model_card(about, Config(), Record.load(RunFolder(export / "run")))
     assert r"\<script\>, a\|b\\n# c and !\[x\](http:\//y)" in card
 
 
@@ -134,7 +135,7 @@ def test_the_card_credits_a_public_encoder(export):
 
     about = json.loads((export / "model.json").read_text())
     about["encoder"] = {"name": "facebook/dinov2-small", "frozen": True}
-    card = model_card(about, Record.load(RunFolder(export / "run")))
+    card = model_card(about, Config(), Record.load(RunFolder(export / "run")))
     assert "| Encoder | facebook/dinov2-small, frozen (DINOv2-small, by Oquab" in card
 
 

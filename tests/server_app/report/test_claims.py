@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+from fedwild.config.schema import Config
 from fedwild.text import percent
 from fedwild_cli.exporting.card import model_card
 from fedwild_cli.monitoring.wording import federation_lines
@@ -48,7 +49,7 @@ def test_the_card_and_the_report_give_it_too(unsure, read):
     record, about = Record.load(unsure.folder), {"guard": unsure.summary["guard"]}
     about |= dict.fromkeys(("fedwild", "level", "run", "weights_hash", "parameters"), 1)
     about |= {"classes": [], "outputs": ["is_ood"], "input": {"image_size": 12}}
-    method = model_card(about | {"agreement": {"is_ood": 0.0}}, record).splitlines()
+    method = model_card(about | {"agreement": {"is_ood": 0.0}}, Config(), record).splitlines()
     assert cell(method, "rust", "Needs review", r" \| ") == review(unsure.summary, "rust")
     verdict = read(record)["verdict"]
     assert f"need a person's review is {review(unsure.summary, 'zoo')} on zoo" in verdict

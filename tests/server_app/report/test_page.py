@@ -28,7 +28,7 @@ def test_the_verdict_gives_plain_accuracy_with_interval_and_support(made_up, rea
         "On new, a domain that it never trained on, the model got 52.0% of 1,500 test "
         f"images right (95% interval: {low:.1%} to {high:.1%}). That is 33.0 points below its "
         "85.0% where it was trained. Of the 3 training domains, b scored lowest: 80.0%"
-    ) in next(iter(read(record).values()))
+    ) in read(record)["verdict"]
 
 
 def test_a_sound_run_has_no_cautions(made_up, read):

@@ -7,6 +7,7 @@ import pytest
 from scipy.stats import binomtest
 from sklearn.metrics import balanced_accuracy_score
 
+from fedwild.config.schema import Config
 from fedwild.runs.summary import better_than_guessing
 from fedwild_cli.exporting.card import model_card
 from server_app.report.quality import quality_lines
@@ -34,8 +35,7 @@ def from_confusion(matrix):
 def card_of(record):
     about = dict.fromkeys(("fedwild", "level", "run", "weights_hash", "parameters", "guard"), 1)
     about |= {"classes": [], "outputs": [], "input": {"image_size": 12}, "agreement": {"a": 0.0}}
-    record.config.setdefault("model.name", "small_cnn")
-    return model_card(about, record)
+    return model_card(about, Config(), record)
 
 
 def set_classes(score, **counts):
@@ -60,11 +60,11 @@ def test_every_score_has_scikit_learns_balanced_accuracy(train, lopsided):
 def test_high_accuracy_on_lopsided_classes_is_called_useless_everywhere(made_up, read):
     record = made_up()
     set_classes(record.summary["all_unseen"], cat=(940, 950), dog=(1, 50))
-    assert read(record)["verdict"].startswith(f"Verdict {USELESS} new")
+    assert read(record)["brief"].startswith(f"In brief {USELESS} new")
     assert f"**{USELESS} new" in card_of(record).partition("| Classes")[0]
     set_classes(record.summary["all_unseen"], cat=(940, 950), dog=(10, 50))
     assert better_than_guessing(record.summary) is True
-    assert "no better" not in read(record)["verdict"] + card_of(record)
+    assert "no better" not in read(record)["brief"] + card_of(record)
 
 
 def test_the_words_keep_the_unseen_domain_apart_and_name_the_weakest(made_up, read):
