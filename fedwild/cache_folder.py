@@ -4,7 +4,6 @@ An entry is one data set's images, or one encoder's features. A process holds a 
 entry that it has used until it ends, and an entry is removed only under an exclusive one.
 """
 
-import fcntl
 import math
 import os
 import re
@@ -15,9 +14,10 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import NamedTuple
 
 from fedwild.errors import InputError
+from fedwild.locks import ByteLocks, FolderLocks, numbered_locks
 from fedwild.storage import is_private, private_folder, tighten
 
 CAP_VARIABLE = "FEDWILD_CACHE_GB"
@@ -65,7 +65,7 @@ class Entry(NamedTuple):
 
 @dataclass
 class _Usage:
-    locks: BinaryIO
+    locks: ByteLocks | FolderLocks
     held: set[int] = field(default_factory=set)
     unchecked_bytes: float = math.inf
 
@@ -82,7 +82,7 @@ def use(root: Path, entry: Path) -> None:
     """Call this before reading or writing an entry. It then stays until this process ends."""
     cap_bytes()  # A mistake in it is named before the work is done.
     usage = _usage(root)
-    fcntl.lockf(usage.locks, fcntl.LOCK_SH, 1, _lock_of(entry))
+    usage.locks.share(_lock_of(entry))
     usage.held.add(_lock_of(entry))
     if not entry.parent.is_dir():
         with private_folder(entry.parent):
@@ -131,24 +131,21 @@ def _files_of(path: Path, kind: Kind) -> list[Path] | None:
         return None
     files = [each for each in path.rglob("*") if not each.is_dir()]
     own = re.compile(rf"{kind.files}|\.({kind.files})\.\w+\.tmp")
-    return files if all(own.fullmatch(str(each.relative_to(path))) for each in files) else None
+    return files if all(own.fullmatch(e.relative_to(path).as_posix()) for e in files) else None
 
 
 def _remove(root: Path, path: Path) -> bool:
-    locks = _usage(root).locks
+    locks, whole = _usage(root).locks, path.with_name(path.name.removesuffix(PARTIAL))
     try:
-        fcntl.lockf(locks, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, _lock_of(path))
-        whole = path.with_name(path.name.removesuffix(PARTIAL))
-        if path.is_dir():
-            # Renamed first, so that a crash leaves no entry that looks whole and is not.
-            shutil.rmtree(path.rename(f"{whole}{PARTIAL}"))
-        else:
-            path.unlink()
-        Path(f"{whole}.lock").unlink(missing_ok=True)
+        with locks.exclusive(_lock_of(path)):
+            if path.is_dir():
+                # Renamed first, so that a crash leaves no entry that looks whole and is not.
+                shutil.rmtree(path.rename(f"{whole}{PARTIAL}"))
+            else:
+                path.unlink()
+            Path(f"{whole}.lock").unlink(missing_ok=True)
     except OSError:
         return False
-    finally:
-        fcntl.lockf(locks, fcntl.LOCK_UN, 1, _lock_of(path))
     return True
 
 
@@ -173,7 +170,7 @@ def _opened(root: Path, inode: int) -> _Usage:
     """Open the lock file once, since closing any descriptor of it drops this process's locks."""
     if not is_private(root):
         _tighten_own(root)
-    return _Usage((root / LOCK_FILE).open("r+b"))
+    return _Usage(numbered_locks(root / LOCK_FILE))
 
 
 def _tighten_own(root: Path) -> None:

@@ -3,7 +3,6 @@
 import ctypes
 import os
 import platform
-import resource
 import sys
 from functools import cache
 from typing import TYPE_CHECKING, Literal
@@ -43,5 +42,12 @@ def reuse_freed_memory() -> None:
 
 def peak_memory_mb() -> float:
     """Return the most RAM that the process has held since it started. GPU memory is left out."""
+    try:
+        import resource
+    except ImportError:  # Windows.
+        import psutil
+
+        memory = psutil.Process().memory_info()
+        return round(getattr(memory, "peak_wset", memory.rss) / 1e6, 1)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return round(peak * (1 if sys.platform == "darwin" else 1024) / 1e6, 1)

@@ -89,6 +89,8 @@ def write_json(path: Path, document: Any) -> None:
 
 def sync_folder(folder: Path) -> None:
     """Make a folder's list of files durable."""
+    if not hasattr(os, "O_DIRECTORY"):  # Windows cannot open a folder.
+        return
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         os.fsync(descriptor)

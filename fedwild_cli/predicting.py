@@ -131,7 +131,7 @@ class ResultFolder:
             self._note(prediction, [picture, self._save(name, heat.astype(np.float16))])
 
     def _note(self, prediction: Prediction, written: list[str]) -> None:
-        with (self.path / "predictions.jsonl").open("a") as file:
+        with (self.path / "predictions.jsonl").open("a", encoding="utf-8") as file:
             print(json.dumps(prediction | {"files": written}), file=file)
 
     def _free_name(self, path: str) -> str:

@@ -40,7 +40,7 @@ def preset_summaries(group: str) -> dict[str, str]:
     """Return each preset's first comment, by name."""
     summaries = {}
     for name in preset_names(group):
-        lines = (CONF / group / f"{name}.yaml").read_text().splitlines()
+        lines = (CONF / group / f"{name}.yaml").read_text("utf-8").splitlines()
         summaries[name] = next(line[2:] for line in lines if not line.startswith("# @"))
     return summaries
 

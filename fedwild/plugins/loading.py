@@ -132,9 +132,16 @@ def _load_known(entry: str, copy: Path | None) -> str:
 def _origins(code: bytes) -> list[Path]:
     """Return the paths by which the user has named these bytes."""
     with suppress(OSError):
-        if (mark := _mark(code)).stat().st_uid == os.geteuid():
+        if _is_own(mark := _mark(code)):
             return [Path(os.fsdecode(each)) for each in mark.read_bytes().split(b"\0")]
     return []
+
+
+def _is_own(file: Path) -> bool:
+    if hasattr(os, "geteuid"):
+        return file.stat().st_uid == os.geteuid()
+    # Windows tells no owner, and keeps other users out of a home folder.
+    return file.resolve().is_relative_to(Path.home().resolve())
 
 
 def _remember(source: Source) -> None:

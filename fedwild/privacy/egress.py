@@ -4,7 +4,6 @@ The lines are in `egress.jsonl`. A separate head says where the log ends, which 
 tail, and a marker says that there is a log, which exposes the loss of both.
 """
 
-import fcntl
 import math
 import os
 from collections.abc import Sequence
@@ -12,6 +11,8 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, BinaryIO, Literal, get_args
+
+from filelock import FileLock
 
 from fedwild.errors import Refusal
 from fedwild.storage import (
@@ -106,8 +107,7 @@ class EgressLog:
         if not entries:
             return
         make_folder(self._state_dir)
-        with (self._state_dir / ".egress.lock").open("ab") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
+        with FileLock(self._state_dir / ".egress.lock"):
             try:
                 self._extend(self._start(), entries)
             except Damaged as damage:

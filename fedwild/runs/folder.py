@@ -1,6 +1,5 @@
 """A run's folder: its files, and the rule that nothing overwrites a finished run."""
 
-import fcntl
 import json
 import uuid
 from collections.abc import Iterator
@@ -16,6 +15,7 @@ from pydantic import TypeAdapter, ValidationError
 from fedwild.config.schema import Config
 from fedwild.documents import UniqueKeyLoader, leaves
 from fedwild.errors import InputError
+from fedwild.locks import is_locked
 from fedwild.plugins.loading import config_with_plugins, load_stored, store_copies
 from fedwild.runs.summary import Summary
 from fedwild.storage import private_folder, write_atomically, write_json
@@ -170,9 +170,9 @@ class RunFolder:
         A server that is killed cannot say so, but its lock goes with it.
         """
         # In this order, or a run that finishes in between would seem interrupted.
-        was_locked = self._is_locked()
+        was_locked = is_locked(self._lock_file)
         summary = self._stored_summary()
-        if summary.get("status") == "running" and not (was_locked or self._is_locked()):
+        if summary.get("status") == "running" and not (was_locked or is_locked(self._lock_file)):
             summary["status"] = "interrupted"
         return summary
 
@@ -219,15 +219,6 @@ class RunFolder:
             if (summary := self._stored_summary()).get("status") == "running":
                 write_json(self.summary_file, summary | {"status": "interrupted"})
 
-    def _is_locked(self) -> bool:
-        # Not through FileLock, which needs a folder that can be written to.
-        try:
-            with self._lock_file.open("rb") as file:
-                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except OSError as error:
-            return isinstance(error, BlockingIOError)
-        return False
-
     def _stored_summary(self) -> dict[str, Any]:
         try:
             summary: dict[str, Any] = json.loads(self.summary_file.read_bytes())
@@ -248,7 +239,7 @@ class RunFolder:
 
     def metrics(self) -> list[dict[str, Any]]:
         """Return each round's line, without the fragment that a crash may have left."""
-        text = self.metrics_file.read_text() if self.metrics_file.exists() else ""
+        text = self.metrics_file.read_text("utf-8") if self.metrics_file.exists() else ""
         return [json.loads(line) for line in text.split("\n")[:-1]]
 
 

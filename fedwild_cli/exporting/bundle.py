@@ -134,7 +134,7 @@ def write_export(
         model=graph.SerializeToString(),
         description=json.dumps(about, indent=2) + "\n",
         card=model_card(about, trained.config, record),
-        example=Path(__file__).with_name("example.py").read_text(),
+        example=Path(__file__).with_name("example.py").read_text("utf-8"),
     )
     return about
 

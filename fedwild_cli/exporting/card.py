@@ -56,7 +56,7 @@ def model_card(about: dict[str, Any], config: Config, record: Record | None) -> 
         keep_trailing_newline=True,
     )
     environment.filters |= {"percent": percent, "listed": listed, "counted": counted}
-    template = environment.from_string(Path(__file__).with_name("card.md.jinja").read_text())
+    template = environment.from_string(Path(__file__).with_name("card.md.jinja").read_text("utf-8"))
     encoder = about.get("encoder")
     return template.render(
         about=about,

@@ -113,7 +113,7 @@ def train(job: Job, show: Callable[[Event], None]) -> str | None:
         return str(error)
     except Exception as error:  # A fault in one method must not cost the study its other runs.
         with suppress(OSError):
-            trace.write_text(traceback.format_exc())
+            trace.write_text(traceback.format_exc(), "utf-8")
         return f"{type(error).__name__}: {error}"
     finally:
         record()
