@@ -29,7 +29,8 @@ server-wheels: | $(BIN)/python
 	$(BIN)/python -m pip wheel --quiet --wheel-dir wheels --constraint constraints.txt '.[dicom,heic,export]'
 
 $(BIN)/python:
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "FedWild needs Python 3.11 or later. Name one: make PYTHON=python3.11")'
+	@$(PYTHON) -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 15) and "FedWild needs Python 3.11 to 3.14. Name one: make PYTHON=python3.11")'
+	@$(PYTHON) -c 'import platform, sys; sys.exit(sys.platform == "darwin" and platform.machine() != "arm64" and "PyTorch has no build for Intel Macs. On Apple silicon, name an arm64 Python: make PYTHON=PATH")'
 	$(PYTHON) -m venv .venv
 
 .venv/base: pyproject.toml constraints.txt | $(BIN)/python
