@@ -22,6 +22,9 @@ def generator_for(seed: int, *labels: str | int) -> torch.Generator:
 @contextmanager
 def seeded_initialisation(seed: int, *labels: str | int) -> Iterator[None]:
     """Seed the global generator, which layers draw their first weights from, then restore it."""
-    with torch.random.fork_rng(devices=[]):
+    gpus = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
+    with torch.random.fork_rng(devices=gpus):
         torch.default_generator.manual_seed(derive_seed(seed, *labels))
+        if gpus:  # Dropout there draws from the GPU's own.
+            torch.cuda.manual_seed(derive_seed(seed, *labels))
         yield
