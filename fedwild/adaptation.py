@@ -19,6 +19,7 @@ from fedwild.training.contrast import contrastive_loss
 from fedwild.training.task import Batch, batch_size, to_images
 from fedwild.training.views import two_views
 from fedwild.trust.readings import Probe, Reading
+from models.devices import to_device
 from models.network import Forward, Network
 
 Pixels = NDArray[np.uint8]
@@ -150,7 +151,7 @@ def _tune(options: FedICONOptions, model: Network, pixels: Pixels) -> None:
     for _ in range(options.test_steps):
         rows = torch.randperm(len(pixels), generator=generator)[:BATCH_SIZE]
         images = to_images(pixels[rows.numpy()], parameters[0].device)
-        views = two_views(Batch(images, rows.to(images.device)), options, generator)
+        views = two_views(Batch(images, to_device(rows, images.device)), options, generator)
         loss = contrastive_loss(model(views.images).latents, views.labels, options.temperature)
         drift = sum((a - b).square().sum() for a, b in zip(parameters, anchors, strict=True))
         optimizer.zero_grad()

@@ -4,6 +4,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from models.devices import to_device
+
 EDGE_CHANNELS = 4
 # Floors, so that a blank image's noise is not raised to full contrast.
 MIN_VARIANCE = 4e-3
@@ -41,7 +43,9 @@ class Contours(nn.Module):
         if not self.window:
             return values.mean(dim=(2, 3), keepdim=True)
         # As products with banded matrices, which is many times faster than pooling.
-        down, across = (_band(side, self.window // 2).to(values) for side in values.shape[2:])
+        down, across = (
+            to_device(_band(side, self.window // 2), values) for side in values.shape[2:]
+        )
         return down @ values @ across.T
 
     def _power(self, values: Tensor) -> Tensor:

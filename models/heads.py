@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from models.devices import to_device
+
 
 class DropoutHead(nn.Module):
     """Draws use fixed masks, so an image's prediction depends on nothing but the image."""
@@ -19,7 +21,9 @@ class DropoutHead(nn.Module):
 
     def forward(self, latents: Tensor) -> Tensor:
         if self.training:
-            latents = latents * self._masks(latents.shape, self.generator).to(latents.device)
+            latents = latents * to_device(
+                self._masks(latents.shape, self.generator), latents.device
+            )
         outputs: Tensor = self.head(latents)
         return outputs
 

@@ -12,6 +12,7 @@ from fedwild.training.sketches import group_means
 from fedwild.training.task import Batch
 from fedwild.training.trainer import Trainer
 from fedwild.trust.gaussians import class_moments, fit_gaussians
+from models.devices import to_device
 from models.network import Forward
 from models.score_network import on_sphere
 
@@ -63,11 +64,13 @@ class AdversarialAlignClient(ClientMethod[AdversarialAlignOptions]):
     def penalty(self, trainer: Trainer, batch: Batch, forward: Forward) -> Tensor | None:
         if not (self.options.weight and self._gaussians):
             return None
-        means, known, cholesky = (each.to(trainer.device) for each in self._gaussians)
+        means, known, cholesky = (to_device(each, trainer.device) for each in self._gaussians)
         if not (usable := known[batch.labels]).any():
             return None
         labels = batch.labels[usable]
-        noise = torch.randn(len(labels), len(cholesky), generator=self.generator).to(cholesky)
+        noise = to_device(
+            torch.randn(len(labels), len(cholesky), generator=self.generator), cholesky
+        )
         drawn = (means[labels] + noise @ cholesky.T).float()
         own = reversed_gradient(forward.latents[usable], self.options.weight)
         # Both on the sphere, or the critic would need only their lengths.

@@ -10,6 +10,7 @@ from fedwild.methods.amplitude_mix import ROWS, AmplitudeMixOptions
 from fedwild.training.augmentation import draw_subset
 from fedwild.training.task import BATCH_SIZE, Batch
 from fedwild.training.trainer import Trainer
+from models.devices import to_device
 
 
 class AmplitudeMixClient(ClientMethod[AmplitudeMixOptions]):
@@ -21,9 +22,9 @@ class AmplitudeMixClient(ClientMethod[AmplitudeMixOptions]):
             return batch
         rows = torch.randint(len(peers["counts"]), (len(chosen),), generator=self.generator)
         shares = torch.rand(len(chosen), generator=self.generator)
-        images = batch.images.clone()
+        images, chosen = batch.images.clone(), to_device(chosen, batch.images.device)
         images[chosen] = mix_window(
-            images[chosen], peers["amplitudes"][rows].to(images), shares.to(images)
+            images[chosen], to_device(peers["amplitudes"][rows], images), to_device(shares, images)
         ).clamp(0, 1)
         return batch._replace(images=images)
 
@@ -38,13 +39,13 @@ class AmplitudeMixClient(ClientMethod[AmplitudeMixOptions]):
         radius, parts = self.options.radius(self.context.model_spec.image_size), []
         for indices in group.split(BATCH_SIZE):
             images = trainer.task.collate(trainer.examples, indices, trainer.device).images
-            parts.append(torch.fft.rfft2(images)[_window(radius)].abs())
+            parts.append(torch.fft.rfft2(images)[_window(radius, images.device)].abs())
         return torch.cat(parts).mean(dim=0)
 
 
 def mix_window(images: Tensor, amplitudes: Tensor, shares: Tensor) -> Tensor:
     """Move each image's low amplitudes a share of the way to those given. Unclipped."""
-    spectrum, window = torch.fft.rfft2(images), _window(amplitudes.shape[-1] - 1)
+    spectrum, window = torch.fft.rfft2(images), _window(amplitudes.shape[-1] - 1, images.device)
     low = spectrum[window]
     phase = torch.where(low == 0, 1, low.sgn())
     spectrum[window] = torch.lerp(low.abs(), amplitudes, shares.view(-1, 1, 1, 1)) * phase
@@ -52,6 +53,11 @@ def mix_window(images: Tensor, amplitudes: Tensor, shares: Tensor) -> Tensor:
     return mixed
 
 
-def _window(radius: int) -> tuple[slice, slice, Tensor, slice]:
+def _window(radius: int, device: torch.device) -> tuple[slice, slice, Tensor, slice]:
     """A real image's spectrum is symmetric, so half of the window stands for all of it."""
-    return slice(None), slice(None), torch.arange(-radius, radius + 1), slice(radius + 1)
+    return (
+        slice(None),
+        slice(None),
+        torch.arange(-radius, radius + 1, device=device),
+        slice(radius + 1),
+    )

@@ -11,6 +11,7 @@ from fedwild.methods.cross_mixup import ROWS, CrossMixupOptions
 from fedwild.training.augmentation import draw_beta
 from fedwild.training.task import Batch
 from fedwild.training.trainer import Trainer
+from models.devices import to_device
 from models.network import Forward
 
 
@@ -25,9 +26,11 @@ class CrossMixupClient(ClientMethod[CrossMixupOptions]):
             return None
         count, latents = len(batch.labels), forward.latents
         rows = torch.randint(len(peers["counts"]), (count,), generator=self.generator)
-        own = draw_beta(count, self.options.concentration, self.generator).to(latents)[:, None]
-        blends = peers["latents"][rows].to(latents).lerp(latents, own)
-        labels = peers["labels"][rows].to(latents).lerp(self._one_hot(batch.labels), own)
+        own = to_device(draw_beta(count, self.options.concentration, self.generator), latents)[
+            :, None
+        ]
+        blends = to_device(peers["latents"][rows], latents).lerp(latents, own)
+        labels = to_device(peers["labels"][rows], latents).lerp(self._one_hot(batch.labels), own)
         return self.options.weight * functional.cross_entropy(trainer.model.head(blends), labels)
 
     def export(self, trainer: Trainer) -> Payload:

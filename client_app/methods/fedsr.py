@@ -8,6 +8,7 @@ from client_app.context import ClientMethod
 from fedwild.methods.fedsr import FedSROptions
 from fedwild.training.task import Batch
 from fedwild.training.trainer import Trainer
+from models.devices import to_device
 from models.network import Forward
 
 MIN_SPREAD = 1e-3
@@ -21,7 +22,7 @@ class FedSRClient(ClientMethod[FedSROptions]):
             return forward
         self._mean = forward.latents
         self._spread = _positive(trainer.model.branches["spread"](forward.features))
-        noise = torch.randn(self._mean.shape, generator=self.generator).to(self._mean)
+        noise = to_device(torch.randn(self._mean.shape, generator=self.generator), self._mean)
         drawn = self._mean + self._spread * noise
         return forward._replace(latents=drawn, outputs=trainer.model.head(drawn))
 

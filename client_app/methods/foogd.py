@@ -17,6 +17,7 @@ from fedwild.training.task import Batch, infer
 from fedwild.training.trainer import Trainer
 from fedwild.trust.readings import Probe
 from fedwild.trust.score_mixture import ScoreMixture, corrections, solve_mixture, stopped
+from models.devices import to_device
 from models.network import Forward, Network
 from models.score_network import ScoreNetwork, on_sphere
 
@@ -97,12 +98,14 @@ def squared_distances(points: Tensor) -> Tensor:
 
 
 def _median_off_diagonal(distances: Tensor) -> Tensor:
-    off_diagonal = ~torch.eye(len(distances), dtype=torch.bool, device=distances.device)
-    return distances.detach()[off_diagonal].median().clamp_min(MIN_BANDWIDTH)
+    # Not by a mask, for which the host would wait on a GPU.
+    count = len(distances)
+    off_diagonal = distances.detach().flatten()[1:].view(count - 1, count + 1)[:, :-1]
+    return off_diagonal.median().clamp_min(MIN_BANDWIDTH)
 
 
 def _normal(like: Tensor, generator: torch.Generator) -> Tensor:
-    return torch.randn(like.shape, generator=generator, dtype=like.dtype).to(like.device)
+    return to_device(torch.randn(like.shape, generator=generator, dtype=like.dtype), like.device)
 
 
 SCORE_LR = 1e-3

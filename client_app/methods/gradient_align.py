@@ -9,6 +9,7 @@ from fedwild.messages.wire import Payload, weighted_by
 from fedwild.methods.gradient_align import GradientAlignOptions
 from fedwild.training.task import Batch
 from fedwild.training.trainer import Trainer
+from models.devices import to_device
 from models.network import Forward
 
 
@@ -26,7 +27,7 @@ class GradientAlignClient(ClientMethod[GradientAlignOptions]):
         if not (self.options.weight and (shared := self.context.inbox.get("head_gradient"))):
             return None
         own = head_gradient(trainer.model.head, trainer.task_loss(forward, batch))
-        return self.options.weight * (own - shared["gradient"].to(own)).square().sum()
+        return self.options.weight * (own - to_device(shared["gradient"], own)).square().sum()
 
     def export(self, trainer: Trainer) -> Payload:
         return {"head_gradient": self._reply}

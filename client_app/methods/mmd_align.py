@@ -11,6 +11,7 @@ from fedwild.methods.mmd_align import MMDAlignOptions
 from fedwild.training.sketches import Sketcher, group_means, group_sums, unbiased_distance
 from fedwild.training.task import Batch
 from fedwild.training.trainer import Trainer
+from models.devices import to_device
 from models.network import Forward
 
 
@@ -37,7 +38,7 @@ class MMDAlignClient(ClientMethod[MMDAlignOptions]):
         means, known = group_means(self._pool.others)
         sketches, groups = self._sketch(forward.latents), self._groups(batch.labels)
         distances = [
-            unbiased_distance(members, means[group].to(sketches))
+            unbiased_distance(members, to_device(means[group], sketches))
             for group in known.nonzero().flatten().tolist()
             if len(members := sketches[groups == group]) > 1
         ]

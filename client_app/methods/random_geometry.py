@@ -9,6 +9,7 @@ from client_app.context import ClientMethod
 from fedwild.methods.random_geometry import RandomGeometryOptions
 from fedwild.training.augmentation import Warp
 from fedwild.training.task import Batch
+from models.devices import to_device
 
 
 class RandomGeometryClient(ClientMethod[RandomGeometryOptions]):
@@ -31,4 +32,4 @@ def draw_warp(images: Tensor, options: RandomGeometryOptions, generator: torch.G
     room = (1 - span).abs() + 2 * options.shift
     cos, sin = angle.cos() * span, angle.sin() * span
     entries = [cos * sign, -sin, right * room, sin * sign, cos, down * room]
-    return Warp(torch.stack(entries, dim=1).view(-1, 2, 3).to(images.device), size)
+    return Warp(to_device(torch.stack(entries, dim=1).view(-1, 2, 3), images.device), size)

@@ -10,6 +10,7 @@ from client_app.context import ClientMethod
 from fedwild.methods.random_optics import RandomOpticsOptions
 from fedwild.training.augmentation import change_some
 from fedwild.training.task import Batch
+from models.devices import to_device
 
 LIGHT_PATCHES = 5
 MOST_LIGHT = 0.6
@@ -22,21 +23,21 @@ MOST_NOISE = 0.03
 def random_light(images: Tensor, generator: torch.Generator) -> Tensor:
     """Blend each image with its own smooth field of colours."""
     patches = torch.rand(*images.shape[:2], LIGHT_PATCHES, LIGHT_PATCHES, generator=generator)
-    down, across = (_enlarging(side).to(images) for side in images.shape[2:])
-    field = down @ (patches.to(images) @ across.T)
+    down, across = (to_device(_enlarging(side), images) for side in images.shape[2:])
+    field = down @ (to_device(patches, images) @ across.T)
     return images.lerp(field.clamp(0, 1), MOST_LIGHT * _strengths(images, generator))
 
 
 def random_lens(images: Tensor, generator: torch.Generator) -> Tensor:
     """Blur, fade, brighten or darken, and add noise to each image, each by its own amount."""
-    down, across = (_blurring(side).to(images) for side in images.shape[2:])
+    down, across = (to_device(_blurring(side), images) for side in images.shape[2:])
     blurred = down @ (images @ across.T)
     images = images.lerp(blurred, _strengths(images, generator))
     grey = images.mean(dim=(1, 2, 3), keepdim=True)
     fading = (1 - LEAST_CONTRAST) * _strengths(images, generator)
     brightening = MOST_BRIGHTNESS * (2 * _strengths(images, generator) - 1)
     images.mul_(1 - fading).add_(fading * grey + brightening)
-    noise = torch.randn(images.shape, generator=generator).to(images)
+    noise = to_device(torch.randn(images.shape, generator=generator), images)
     return images.addcmul_(noise, _strengths(images, generator), value=MOST_NOISE).clamp_(0, 1)
 
 
@@ -57,7 +58,7 @@ def _blurring(side: int) -> Tensor:
 
 
 def _strengths(images: Tensor, generator: torch.Generator) -> Tensor:
-    return torch.rand(len(images), 1, 1, 1, generator=generator).to(images)
+    return to_device(torch.rand(len(images), 1, 1, 1, generator=generator), images)
 
 
 class RandomOpticsClient(ClientMethod[RandomOpticsOptions]):

@@ -14,6 +14,7 @@ from fedwild.training.augmentation import draw_beta
 from fedwild.training.styles import early_layers, restyled, style_of
 from fedwild.training.task import BATCH_SIZE
 from fedwild.training.trainer import Trainer
+from models.devices import to_device
 
 MOST_IMAGES = 256
 
@@ -50,7 +51,9 @@ class StyleMixClient(ClientMethod[StyleMixOptions]):
             return maps
         rows = torch.randint(len(mean), (len(maps),), generator=self.generator)
         shares = draw_beta(len(maps), self.options.concentration, self.generator)
-        return restyled(maps, mean[rows].to(maps), std[rows].to(maps), shares.to(maps))
+        return restyled(
+            maps, to_device(mean[rows], maps), to_device(std[rows], maps), to_device(shares, maps)
+        )
 
     @torch.no_grad()
     def _measure(self, trainer: Trainer, group: Tensor) -> Channel:

@@ -9,6 +9,7 @@ from fedwild.methods.target import TARGETOptions
 from fedwild.training.contrast import divergences
 from fedwild.training.task import Batch
 from fedwild.training.trainer import Stepper, Trainer
+from models.devices import to_device
 from models.network import RULED_OUT, Forward
 
 
@@ -30,7 +31,9 @@ class RehearsingStepper(Stepper):
     def loss(self, trainer: Trainer, batch: Batch) -> Tensor:
         count, made = len(batch.images), self._rehearsal
         rows = torch.randint(len(made["pixels"]), (count,), generator=self._generator)
-        images, wanted = (made[key][rows].to(trainer.device) for key in ("pixels", "logits"))
+        images, wanted = (
+            to_device(made[key][rows], trainer.device) for key in ("pixels", "logits")
+        )
         forward = trainer.model(torch.cat([batch.images, images / 255]))
         real = Forward(*(each[:count] for each in forward))
         real = real._replace(outputs=real.outputs.masked_fill(self._is_missed, RULED_OUT))

@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from fedwild.data.annotations import NO_CLASS
+from models.devices import to_device
 
 CORNERS = ((0, 1), (2, 1), (0, 3), (2, 3))
 """Which of a box's numbers make each corner."""
@@ -28,7 +29,8 @@ class Warp:
     @cached_property
     def linear(self) -> Tensor:
         """What each map does to a direction, from the source to the result."""
-        inverse: Tensor = torch.linalg.inv(self.matrices[:, :, :2])
+        # Unlike `inv`, it does not wait for a GPU to say that there is an inverse.
+        inverse: Tensor = torch.linalg.inv_ex(self.matrices[:, :, :2]).inverse
         return inverse
 
     @property
@@ -61,7 +63,8 @@ class Warp:
 
     def boxes(self, boxes: Tensor) -> Tensor:
         """Return the upright boxes around moved ones, shaped (count, n, 4) and unclipped."""
-        corners = torch.stack([self.points(boxes[..., list(each)]) for each in CORNERS])
+        pairs = (torch.stack([boxes[..., x], boxes[..., y]], dim=-1) for x, y in CORNERS)
+        corners = torch.stack([self.points(each) for each in pairs])
         return torch.cat([corners.amin(dim=0), corners.amax(dim=0)], dim=-1)
 
     def directions(self, vectors: Tensor) -> Tensor:
@@ -74,7 +77,7 @@ class Warp:
     @cached_property
     def _grid(self) -> Tensor:
         # As `affine_grid`, in a tenth of its time.
-        centres = (torch.arange(self.size).to(self.matrices) * 2 + 1) / self.size - 1
+        centres = (to_device(torch.arange(self.size), self.matrices) * 2 + 1) / self.size - 1
         across, down, shift = self.matrices[..., None].unbind(dim=2)
         planes = (across * centres + shift)[:, :, None, :] + (down * centres)[..., None]
         return planes.permute(0, 2, 3, 1)
@@ -86,7 +89,9 @@ def small_warp(images: Tensor, bound: float, generator: torch.Generator) -> Warp
     angle, shear, zoom, stretch, right, down = draws
     cos, sin, wide, tall = angle.cos(), angle.sin(), (2 * zoom + stretch).exp(), (2 * zoom).exp()
     entries = [cos * wide, (shear - sin) * wide, right, sin * tall, cos * tall, down]
-    return Warp(torch.stack(entries, dim=1).view(-1, 2, 3).to(images.device), images.shape[-1])
+    return Warp(
+        to_device(torch.stack(entries, dim=1).view(-1, 2, 3), images.device), images.shape[-1]
+    )
 
 
 KERNEL_SIZES = (1, 3, 5, 7)
@@ -99,8 +104,8 @@ def random_filter(images: Tensor, generator: torch.Generator) -> Tensor:
     size = KERNEL_SIZES[int(torch.randint(len(KERNEL_SIZES), (), generator=generator))]
     filters = torch.randn(count, channels, channels, size, size, generator=generator)
     padded = functional.pad(images * 2 - 1, [size // 2] * 4, mode="replicate")
-    restyled = _stretch(_convolve_each(padded, filters.to(images)))
-    original_share = torch.rand(count, 1, 1, 1, generator=generator).to(images.device)
+    restyled = _stretch(_convolve_each(padded, to_device(filters, images)))
+    original_share = to_device(torch.rand(count, 1, 1, 1, generator=generator), images.device)
     return torch.lerp(restyled, images, original_share)
 
 
@@ -124,8 +129,8 @@ def fourier_augment(images: Tensor, probability: float, generator: torch.Generat
         return images
     partners = torch.randint(len(images), (len(chosen),), generator=generator)
     shares = torch.rand(len(chosen), generator=generator)
-    partners = torch.arange(len(images)).index_copy_(0, chosen, partners).to(images.device)
-    shares = torch.zeros(len(images)).index_copy_(0, chosen, shares).to(images.device)
+    partners = to_device(torch.arange(len(images)).index_copy_(0, chosen, partners), images.device)
+    shares = to_device(torch.zeros(len(images)).index_copy_(0, chosen, shares), images.device)
     mixed = mix_amplitudes(images.contiguous(), partners, shares).clamp_(0, 1)
     return (
         mixed if len(chosen) == len(images) else mixed.where(shares.view(-1, 1, 1, 1) > 0, images)
@@ -139,7 +144,9 @@ def change_some(
     # In planes, on which filters and FFTs are faster than with channels last.
     images = images.clone(memory_format=torch.contiguous_format)
     for change in changes:
-        if len(chosen := draw_subset(len(images), probability, generator).to(images.device)):
+        if len(
+            chosen := to_device(draw_subset(len(images), probability, generator), images.device)
+        ):
             images.index_copy_(0, chosen, change(images.index_select(0, chosen), generator))
     return images
 

@@ -6,6 +6,7 @@ from torch.nn import functional
 
 from fedwild.messages.wire import Channel
 from fedwild.seeding import generator_for
+from models.devices import to_device
 
 
 class Sketcher:
@@ -16,7 +17,7 @@ class Sketcher:
         self._frequencies = draws * (2 / bandwidth) ** 0.5
 
     def __call__(self, points: Tensor) -> Tensor:
-        angles = points @ self._frequencies.to(points)
+        angles = points @ to_device(self._frequencies, points)
         sketches: Tensor = torch.cat([angles.cos(), angles.sin()], dim=1) / angles.shape[1] ** 0.5
         return sketches
 

@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import chain, pairwise
 from pkgutil import resolve_name
 from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar, cast
 
@@ -17,6 +19,7 @@ from fedwild.data.options import InputSpec
 from fedwild.encoders.features import EncodedExamples
 from fedwild.messages.wire import Channel, add_into
 from fedwild.training.augmentation import Warp
+from models.devices import to_device
 from models.network import Forward, Network, Parts
 
 
@@ -34,6 +37,7 @@ class Batch(NamedTuple):
 
     def rows(self, which: slice | Tensor) -> "Batch":
         """Return some of the examples."""
+        which = which if isinstance(which, slice) else to_device(which, self.images.device)
         annotations = {name: each[which] for name, each in self.annotations.items()}
         return Batch(self.images[which], self.labels[which], annotations)
 
@@ -43,7 +47,7 @@ def to_images(pixels: NDArray[np.uint8], device: torch.device) -> Tensor:
     if pixels.ndim == 3:  # A cloud's points go through 1 x 1 convolutions, so any grid will do.
         side = math.isqrt(pixels.shape[1])
         pixels = pixels.reshape(len(pixels), side, side, pixels.shape[2])
-    return torch.from_numpy(pixels).to(device).permute(0, 3, 1, 2).float() / 255
+    return to_device(torch.from_numpy(pixels), device).permute(0, 3, 1, 2).float() / 255
 
 
 OptionsType = TypeVar("OptionsType", bound=TaskOptions)
@@ -82,13 +86,13 @@ class Task(Generic[OptionsType]):
     def collate(self, examples: Examples, indices: Tensor, device: torch.device) -> Batch:
         """Return those examples as a batch."""
         rows = indices.numpy()
-        labels = torch.from_numpy(examples.labels[rows]).to(device)
+        labels = to_device(torch.from_numpy(examples.labels[rows]), device)
         annotations = {
-            name: torch.from_numpy(each).to(device)
+            name: to_device(torch.from_numpy(each), device)
             for name, each in examples.annotations(rows).items()
         }
         if isinstance(examples, EncodedExamples):
-            return Batch(examples.features[indices].to(device), labels, annotations)
+            return Batch(to_device(examples.features[indices], device), labels, annotations)
         return Batch(to_images(examples.pixels(rows), device), labels, annotations)
 
     def moved(self, batch: Batch, warp: Warp) -> Batch:
@@ -193,9 +197,22 @@ def batch_size(image_size: int) -> int:
 
 def batches(task: Task[Any], examples: Examples, device: torch.device) -> Iterator[Batch]:
     """Yield all examples in order."""
-    size = batch_size(task.image_size)
-    for start in range(0, len(examples), size):
-        yield task.collate(examples, torch.arange(start, min(start + size, len(examples))), device)
+    rows = torch.arange(len(examples)).split(batch_size(task.image_size)) if len(examples) else ()
+    return prefetched(task, examples, rows, device)
+
+
+def prefetched(
+    task: Task[Any], examples: Examples, rows: Iterable[Tensor], device: torch.device
+) -> Iterator[Batch]:
+    """Yield a batch for each of the `rows`. For a GPU, a thread reads and copies the next one."""
+    if device.type == "cpu":
+        yield from (task.collate(examples, each, device) for each in rows)
+        return
+    with ThreadPoolExecutor(1) as reader:
+        started = (reader.submit(task.collate, examples, each, device) for each in rows)
+        for current, _ in pairwise(chain(started, [None])):
+            assert current is not None
+            yield current.result()
 
 
 @torch.no_grad()

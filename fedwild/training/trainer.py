@@ -15,7 +15,7 @@ from fedwild.data.contract import Examples
 from fedwild.messages.wire import Channel, Payload
 from fedwild.preloading import preload
 from fedwild.seeding import seeded_initialisation
-from fedwild.training.task import Answers, Batch, Task, infer
+from fedwild.training.task import Answers, Batch, Task, infer, prefetched
 from models.network import Backbone, Forward, Network
 from models.winograd import use_winograd
 
@@ -168,7 +168,8 @@ class Stepper:
 
     def epoch(self, trainer: "Trainer") -> Iterator[Tensor]:
         """Yield the indices of an epoch's batches."""
-        return epoch_batches(len(trainer.examples), trainer.options, trainer.generator)
+        count = len(trainer.examples)
+        return trainer.prefetching(list(epoch_batches(count, trainer.options, trainer.generator)))
 
     def loss(self, trainer: "Trainer", batch: Batch) -> Tensor:
         """Return what a step descends."""
@@ -200,6 +201,7 @@ class Trainer:
     """The received model's channels that the current one has. Empty: all."""
     stepped_on: set[int] = field(default_factory=set)
     """The examples that a step has used so far."""
+    _ready: tuple[Tensor, Batch] | None = field(default=None, init=False)
 
     def fit(self) -> Payload:
         """Train for the round's epochs, and return what the methods export."""
@@ -254,9 +256,20 @@ class Trainer:
         for hooks in self.hooks:
             hooks.attach(self)
 
+    def prefetching(self, rows: Sequence[Tensor]) -> Iterator[Tensor]:
+        """Yield each batch's indices, with its examples ready for the next call of `batch`."""
+        ahead = prefetched(self.task, self.examples, rows, self.device)
+        for indices, batch in zip(rows, ahead, strict=True):
+            self._ready = indices, batch
+            yield indices
+
     def batch(self, indices: Tensor) -> Batch:
         """Return these examples as the methods transform them."""
-        batch = self.task.collate(self.examples, indices, self.device)
+        ready, self._ready = self._ready, None
+        if ready and ready[0] is indices:
+            batch = ready[1]
+        else:
+            batch = self.task.collate(self.examples, indices, self.device)
         for hooks in self.hooks:
             batch = hooks.transform(batch)
         return batch

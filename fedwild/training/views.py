@@ -8,6 +8,7 @@ from torch import Tensor
 from fedwild.methods import ViewOptions
 from fedwild.training.augmentation import Warp
 from fedwild.training.task import Batch
+from models.devices import to_device
 
 WEAK_SHIFT = 0.2
 """Of half the side."""
@@ -49,7 +50,7 @@ def _framed(
     sign = torch.where((side < 0) & options.flip, -1.0, 1.0)
     cos, sin = angle.cos() * span, angle.sin() * span
     entries = [cos * sign, -sin, right * room, sin * sign, cos, down * room]
-    matrices = torch.stack(entries, dim=1).view(-1, 2, 3).to(images.device)
+    matrices = to_device(torch.stack(entries, dim=1).view(-1, 2, 3), images.device)
     return Warp(matrices, images.shape[-1]).images(images)
 
 
@@ -67,12 +68,14 @@ def _recoloured(images: Tensor, strength: float, generator: torch.Generator) -> 
     )
     values = images.flatten(2)
     mean = values.mean(dim=(1, 2), keepdim=True)
-    mixed = torch.baddbmm(mean + brightness.to(mean) / 2, mixing.to(values), values - mean)
+    mixed = torch.baddbmm(
+        mean + to_device(brightness, mean) / 2, to_device(mixing, values), values - mean
+    )
     return mixed.clamp(0, 1).view(images.shape)
 
 
 def _cut_out(images: Tensor, generator: torch.Generator) -> Tensor:
     centres = torch.rand(2, len(images), 1, generator=generator)
     rows, columns = (torch.linspace(0, 1, images.shape[-1]) - centres).abs() < CUTOUT_SIDE / 2
-    hidden = (rows[:, None, :, None] & columns[:, None, None, :]).to(images.device)
+    hidden = to_device(rows[:, None, :, None] & columns[:, None, None, :], images.device)
     return images.masked_fill(hidden, 0.5).contiguous(memory_format=torch.channels_last)

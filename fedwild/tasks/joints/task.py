@@ -14,6 +14,7 @@ from fedwild.tasks.joints.options import PoseOptions
 from fedwild.tasks.maps.targets import mean_where
 from fedwild.training.augmentation import Warp
 from fedwild.training.task import Batch, Metrics, Predictions, Task, ratio, zeros
+from models.devices import to_device
 from models.network import Forward, Network, Parts
 
 SPREAD = 1 / 32
@@ -40,7 +41,7 @@ class Pose(Task[PoseOptions]):
     def moved(self, batch: Batch, warp: Warp) -> Batch:
         joints = warp.points(batch.annotations["joints"])
         classes = batch.annotations["joint_classes"]
-        swapped = self._mirror_images.to(classes)[classes.long()]
+        swapped = to_device(self._mirror_images, classes)[classes.long()]
         classes = torch.where(warp.mirrors[:, None], swapped, classes)
         classes = classes.masked_fill(((joints < 0) | (joints > 1)).any(dim=-1), NO_CLASS)
         annotations = batch.annotations | {"joints": joints, "joint_classes": classes}
@@ -110,13 +111,13 @@ class Pose(Task[PoseOptions]):
     def _truth(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """Return the place of each class's joint, and whether it is marked."""
         joints, classes = batch.annotations["joints"], batch.annotations["joint_classes"]
-        is_class = torch.arange(len(self.classes)).to(classes)[:, None] == classes[:, None]
+        is_class = to_device(torch.arange(len(self.classes)), classes)[:, None] == classes[:, None]
         return is_class.to(joints) @ joints, is_class.any(dim=-1)
 
 
 def _places(heatmaps: Tensor) -> Tensor:
     """Return the x and y of each cell's centre, row by row."""
-    centres = (torch.arange(side := heatmaps.shape[-1]).to(heatmaps) + 0.5) / side
+    centres = (to_device(torch.arange(side := heatmaps.shape[-1]), heatmaps) + 0.5) / side
     return torch.cartesian_prod(centres, centres).flip(-1)
 
 

@@ -12,6 +12,7 @@ from fedwild.data.classes import is_background
 from fedwild.messages.wire import Channel, scalars
 from fedwild.training.augmentation import Warp
 from fedwild.training.task import Batch, Metrics, mean_of, ratio, zeros
+from models.devices import to_device
 
 OUTCOMES = ("hits", "false", "missed")
 
@@ -97,7 +98,7 @@ class Segmentation(Target):
     def losses(self, outputs: Tensor, truth: Tensor) -> Tensor:
         # Classes first: a softmax over a short last axis is several times slower.
         logs, is_known = outputs.movedim(-1, 1).contiguous().log_softmax(dim=1), truth != NO_CLASS
-        is_class = truth[:, None] == torch.arange(self.channels).to(truth)[:, None, None]
+        is_class = truth[:, None] == to_device(torch.arange(self.channels), truth)[:, None, None]
         surprise = mean_where(-logs.gather(1, truth.clamp_min(0)[:, None])[:, 0], is_known)
         shares, areas = logs.exp() * is_known[:, None], is_class.sum(dim=(2, 3))
         overlap = (shares * is_class).sum(dim=(2, 3))
