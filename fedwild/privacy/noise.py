@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from fedwild.privacy.keystream import KEY_BYTES, Keystream
 from fedwild.storage import write_atomically
 
-_BLOCK = 8192  # Values drawn at a time, so that the temporaries stay in the processor's cache.
+BLOCK = 8192  # Values drawn at a time, so that the temporaries stay in the processor's cache.
 
 
 class Noise:
@@ -40,20 +40,21 @@ class Noise:
 
     def uniform(self, count: int) -> NDArray[np.float64]:
         """Return `count` draws from [0, 1)."""
-        return _uniform(self._stream(), count)
+        return _uniform(self.stream(), count)
 
     def normal(self, shape: int | Sequence[int], std: float) -> NDArray[np.float64]:
         """Return independent draws from N(0, std²)."""
         if not 0 <= std < math.inf:
             raise ValueError(f"A standard deviation must be finite and not negative, got {std}.")
-        draws, stream = np.empty(shape, dtype=np.float64), self._stream()
+        draws, stream = np.empty(shape, dtype=np.float64), self.stream()
         flat = draws.reshape(-1)
-        for start in range(0, flat.size, _BLOCK):
-            block = flat[start : start + _BLOCK]
+        for start in range(0, flat.size, BLOCK):
+            block = flat[start : start + BLOCK]
             block[:] = std * _standard_normal(stream, block.size)
         return draws
 
-    def _stream(self) -> Keystream:
+    def stream(self) -> Keystream:
+        """Return the key stream for one call's draws."""
         # A new key for each call: a forked process then cannot repeat its parent's noise.
         return self._seeded_stream or Keystream(os.urandom(KEY_BYTES))
 

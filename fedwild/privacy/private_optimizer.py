@@ -3,6 +3,7 @@
 import torch
 from opacus.optimizers import DPOptimizer
 
+from fedwild.privacy.device_noise import normal_on
 from fedwild.privacy.noise import Noise
 
 
@@ -47,8 +48,9 @@ class PrivateOptimizer(DPOptimizer):
 
     def add_noise(self) -> None:
         sizes = [parameter.numel() for parameter in self.params]
-        draws = self._noise.normal(sum(sizes), self.noise_multiplier * self.max_grad_norm)
-        for parameter, noise in zip(self.params, torch.from_numpy(draws).split(sizes), strict=True):
+        std = self.noise_multiplier * self.max_grad_norm
+        draws = normal_on(self.params[0].device, self._noise, sum(sizes), std)
+        for parameter, noise in zip(self.params, draws.split(sizes), strict=True):
             total = parameter.summed_grad
-            noised = total.double() + noise.view(total.shape).to(total.device)
+            noised = total.double() + noise.view(total.shape)
             parameter.grad = torch.empty_like(parameter).copy_(noised)
