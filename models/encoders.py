@@ -134,7 +134,7 @@ class FrozenBackbone(Backbone):
 
     def embed(self) -> None:
         """Make the encoder a part of the model, as tracing for export needs."""
-        self.embedded = self.encoder()
+        self.embedded = self.encoder().cpu()  # It is shared, and may have been on a GPU.
 
 
 def _has_fixed_size(architecture: str) -> bool:

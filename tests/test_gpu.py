@@ -15,6 +15,7 @@ from fedwild.privacy import device_noise
 from fedwild.privacy.keystream import Keystream
 from fedwild.privacy.noise import BLOCK, Noise
 from fedwild.runs.folder import RunFolder
+from fedwild.runs.trained_model import TrainedModel
 from fedwild.training import augmentation, trainer
 from fedwild.training.task import Task
 from server_app.launching import config_for
@@ -47,6 +48,7 @@ def explain(command, run, image, out):
 
 
 def test_the_planned_default(waits, monkeypatch, tiny_encoder, two_domains, command, tmp_path):
+    from fedwild_cli.exporting.graph import Deployed
     from fedwild_cli.launch.simulation import run_in_process
 
     monkeypatch.setenv("FEDWILD_CACHE", str(tmp_path / "cache"))  # So that it encodes.
@@ -62,6 +64,8 @@ def test_the_planned_default(waits, monkeypatch, tiny_encoder, two_domains, comm
     assert (run.path / "sites/dusk-0/suspects.csv").exists()
     assert any(place.startswith("fedwild/encoders/features.py") for place in waits)
     explain(command, run, two_domains / "zoo/down/0.png", tmp_path / "said")
+    # An export is traced on the CPU, though the process's one encoder was last on the GPU.
+    assert not any(each.is_cuda for each in Deployed(TrainedModel.load(run)).parameters())
 
 
 @pytest.mark.parametrize("task", ["multilabel", "regression"])
