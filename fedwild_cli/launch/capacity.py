@@ -5,7 +5,7 @@ import shutil
 import psutil
 
 from fedwild.config.schema import Config
-from fedwild.machine import usable_cores
+from fedwild.machine import prepare_device, usable_cores
 
 BYTES_PER_WORKER = 3 * 2**30
 
@@ -27,4 +27,5 @@ def usable_gpus(config: Config) -> int:
         return 0
     import torch
 
-    return torch.cuda.device_count()
+    is_usable = prepare_device(config.device, torch.get_num_threads()).type == "cuda"
+    return torch.cuda.device_count() if is_usable else 0
