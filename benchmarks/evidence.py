@@ -139,7 +139,7 @@ def balanced_accuracy(run: Path, images: list[Path]) -> float:
     return mean((truths == said)[truths == name].mean() for name in set(truths))
 
 
-def heatmaps(data: Path, out: Path, photos: int = 50) -> Rows:
+def heatmaps(data: Path, out: Path, photos: int = 100) -> Rows:
     sample = capped(data / "pacs.zip", CAPS["pacs"], out / "pacs.zip")
     run = finished(out / "run", [f"data.path={sample}", "data.holdout=photo"]).path
     files = [each for each in unpacked(data, "pacs", out) if each.parts[-3] == "photo"]

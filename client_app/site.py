@@ -16,6 +16,7 @@ from fedwild.config.sections import MIN_IMAGES
 from fedwild.data.cache import cache_root
 from fedwild.data.classes import class_key
 from fedwild.data.contract import SiteData
+from fedwild.data.findings import SizeFinding
 from fedwild.data.options import DataOptions
 from fedwild.data.reader import Reader
 from fedwild.data.sites import Simulation, local_site, simulate
@@ -76,7 +77,8 @@ class Site:
     def report_data_problems(self) -> None:
         """Name damaged and ignored files in the site's own log, and nowhere else."""
         for warning in getattr(self.data, "warnings", ()):
-            self.warn(warning)
+            if self.config.plan_around is None or not isinstance(warning, SizeFinding):
+                self.warn(warning)
 
     def warn(self, text: str) -> None:
         """Tell the site's own administrator."""

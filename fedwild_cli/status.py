@@ -65,7 +65,7 @@ def _of_site(command: FlowerCommand) -> Notes:
             "Its service is not running. Start it, as with start.sh.",
             {},
         )
-    elif fault := first_fault(Connection(command.options).checks()):
+    elif fault := first_fault(Connection(command.options).network_checks()):
         state, reason, now = "offline", fault, {}
     results = [each.parent for each in (policy.state / RESULTS).glob("*/results.json")]
     latest = max(results, key=lambda each: each.stat().st_mtime, default=None)

@@ -30,6 +30,10 @@ class Finding(str):
         return finding
 
 
+class SizeFinding(Finding):
+    """One that does not hold if a plan has yet to choose the image size."""
+
+
 def without_names(sentence: str) -> str:
     """Return what a run's summary and report, which get passed around, may say in its place."""
     if isinstance(sentence, Finding):
@@ -123,7 +127,7 @@ def about_size(domains: Sequence[DomainImages], image_size: int) -> Iterator[str
     facts = np.concatenate([images.cache.facts[images.rows] for images in domains])
     typical = int(np.median(np.minimum(facts["width"], facts["height"])))
     if typical >= _MUCH_LARGER * image_size:
-        yield Finding(
+        yield SizeFinding(
             f"Images of about {typical} px are shrunk to {image_size} px. "
             "If fine detail matters, raise data.image_size."
         )

@@ -15,15 +15,32 @@ from models.encoders import FrozenBackbone
 from models.network import Network
 
 LEAST_SIDE = 4
+PASSES, COVERED_SHARE, FADING = 4, 0.025, 0.08
 MOST_OPACITY = 0.65
 
 
 def heatmap(model: Network, image: Tensor, towards: Tensor, against: Tensor | None) -> Tensor:
     """Return each pixel's part in some outputs, from 0 to 1, for a batch of one image.
 
-    It is the gradient times the activation at each place (HiResCAM: Draelos and Carin, 2020),
-    summed over the later half of the layers, whose sum locates the evidence better than any one.
-    `towards` and `against` mask the outputs whose log odds are explained.
+    A model leans on its best evidence, and has more in reserve. So the hottest places are covered
+    in grey, and it is asked again. `towards` and `against` mask the outputs that are explained.
+    """
+    heat = latest = _evidence(model, image, towards, against)
+    covered = torch.zeros_like(heat, dtype=torch.bool)
+    for turn in range(1, PASSES):
+        left = latest.masked_fill(covered, 0)
+        covered |= left > left.flatten().kthvalue(round(left.numel() * (1 - COVERED_SHARE))).values
+        latest = _evidence(
+            model, image.masked_fill(covered.to(image.device), 0.5), towards, against
+        )
+        heat = heat.maximum(latest * (1 - FADING * turn))
+    return heat
+
+
+def _evidence(model: Network, image: Tensor, towards: Tensor, against: Tensor | None) -> Tensor:
+    """Return the log odds' gradient times the activation (HiResCAM: Draelos and Carin, 2020).
+
+    It is summed over the later half of the layers, whose sum locates evidence better than any one.
     """
     with torch.enable_grad(), _recorded_maps(model, image.device) as maps:
         outputs = model.eval()(image.clone().requires_grad_()).outputs[0]

@@ -76,7 +76,7 @@ class Connection:
         if not (self._authority and self._key_file):
             return
         stranger = ec.generate_private_key(ec.SECP384R1())
-        if self._knock(stranger, 0) not in (UNKNOWN, MISTIMED):
+        if (answer := self._knock(stranger, 0)) not in (UNKNOWN, MISTIMED):
             yield Check(
                 "version",
                 f"{self._server} does not answer as Flower {version('flwr')} would. Flower 1.39 "
@@ -84,7 +84,7 @@ class Connection:
                 "Install the operator's version of Flower, and ask whether the SuperLink is up.",
             )
             return
-        ahead = seconds_ahead(lambda by: self._knock(stranger, by) == UNKNOWN)
+        ahead = seconds_ahead(lambda by: (self._knock(stranger, by) if by else answer) == UNKNOWN)
         yield _clock(ahead)
         if ahead is not None:
             yield self._key(ahead)

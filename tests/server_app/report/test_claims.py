@@ -48,7 +48,7 @@ def test_the_terminal_gives_the_share_that_needs_review(unsure, command, stripes
 def test_the_card_and_the_report_give_it_too(unsure, read):
     record, about = Record.load(unsure.folder), {"guard": unsure.summary["guard"]}
     about |= dict.fromkeys(("fedwild", "level", "run", "weights_hash", "parameters"), 1)
-    about |= {"classes": [], "outputs": ["is_ood"], "input": {"image_size": 12}}
+    about |= {"classes": [], "positive": [], "outputs": ["is_ood"], "input": {"image_size": 12}}
     method = model_card(about | {"agreement": {"is_ood": 0.0}}, Config(), record).splitlines()
     assert cell(method, "rust", "Needs review", r" \| ") == review(unsure.summary, "rust")
     verdict = read(record)["verdict"]

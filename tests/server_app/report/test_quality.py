@@ -34,7 +34,13 @@ def from_confusion(matrix):
 
 def card_of(record):
     about = dict.fromkeys(("fedwild", "level", "run", "weights_hash", "parameters", "guard"), 1)
-    about |= {"classes": [], "outputs": [], "input": {"image_size": 12}, "agreement": {"a": 0.0}}
+    about |= {
+        "classes": [],
+        "positive": [],
+        "outputs": [],
+        "input": {"image_size": 12},
+        "agreement": {"a": 0.0},
+    }
     return model_card(about, Config(), record)
 
 
