@@ -90,6 +90,12 @@ def _review(record: Record) -> Iterator[str]:
     if not shares:
         yield "That was not measured, so a person should check every answer."
         return
+    if record.summary.get("task") == "multilabel":
+        yield (
+            "Every answer, since it cannot say when it is unsure of a finding. It flags "
+            f"{listed(shares)} as unfamiliar."
+        )
+        return
     unsure = ", or cannot narrow down to one class" if record.has_labels else ""
     yield f"{listed(shares)}. These are the ones that it finds unfamiliar{unsure}."
     if "half_width" in (decision := record.guard.get("decision", {})):
