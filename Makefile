@@ -7,8 +7,9 @@ PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 demo: .venv/base
 	$(BIN)/fedwild run $(ARGS)
 
+# One more process than two cores, since the tests of deployments mostly wait.
 test: .venv/all
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadgroup -m "not slow" $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 3 --dist loadgroup -m "not slow" $(ARGS)
 
 lint: .venv/all
 	$(BIN)/ruff check .

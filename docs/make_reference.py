@@ -41,6 +41,7 @@ says what a method means in each task, and which ones a task adds to a recipe or
 """
 TASKS = task_names()
 METHODS = part_names("fedwild.methods")
+OF_FEDAVG = set(compose_config(["recipe=fedavg"]).methods)
 SETTINGS = {
     "`dapperfl.prune_at=server`": (["dapperfl"], "dapperfl.prune_at=server"),
     "pruning without a neck": (["dapperfl"], "model.neck=null"),
@@ -78,7 +79,7 @@ def is_sound(methods: frozenset[str], *overrides: str) -> bool:
         overrides = ("model=pretrained", *overrides)
     if "private_head" in methods:
         overrides = ("rounds=0", *overrides)
-    unwanted = sorted(compose_config(["recipe=fedavg"]).methods.keys() - methods)
+    unwanted = sorted(OF_FEDAVG - methods)
     chosen = [f"methods=[{','.join(sorted(methods))}]", f"without=[{','.join(unwanted)}]"]
     try:
         return bool(compose_config(["recipe=fedavg", *chosen, *overrides]))

@@ -42,7 +42,8 @@ def _of_run(folder: RunFolder) -> Notes:
 
 
 def _of_deployment(control: Control) -> Notes:
-    runs, found = control.runs(), NOTHING | {"sites": {}}
+    found: Notes = NOTHING | {"sites": {}}
+    runs = control.runs()
     for run in (each for each in runs if each.status == "running" and each.out):
         if (folder := RunFolder(control.kit / run.out)).summary_file.exists():
             found = _of_run(folder) | {"id": run.id}

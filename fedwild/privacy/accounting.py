@@ -10,12 +10,8 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import TYPE_CHECKING
 
 from fedwild.errors import InputError
-
-if TYPE_CHECKING:
-    import numpy as np
 
 # Opacus's own orders end at 63, which is loose below epsilon 0.3 and cannot reach 0.1.
 # Above 1024 its binomial coefficients overflow.
@@ -128,20 +124,42 @@ def _bisect(cost: Callable[[float], float], epsilon: float, short: float, enough
 
 @lru_cache(maxsize=4096)
 def _epsilon(history: tuple[Mechanism, ...], delta: float) -> float:
-    from opacus.accountants.analysis.rdp import get_privacy_spent
+    """Return the least bound over all orders, of which Opacus is slow to compute each.
 
-    costs = sum(
-        each.steps * _step_costs(each.noise_multiplier, each.sample_rate) for each in history
-    )
-    with warnings.catch_warnings():
-        # The bound holds at every order; the warning only says that another might be tighter.
-        warnings.filterwarnings("ignore", "Optimal order is the")
-        return max(0.0, float(get_privacy_spent(orders=_ORDERS, rdp=costs, delta=delta)[0]))
+    The Rényi cost grows with the order, so one order's cost rules out many above it.
+    """
+    best, least_costs = math.inf, dict.fromkeys(_ORDERS, 0.0)
+    while open_orders := [
+        a for a, cost in least_costs.items() if cost + _conversion(a, delta) < best
+    ]:
+        order = open_orders[len(open_orders) // 2]
+        cost = sum(e.steps * _step_cost(e.noise_multiplier, e.sample_rate, order) for e in history)
+        best = min(best, _bound(order, cost, delta))
+        least_costs = {
+            a: max(cost, least_costs[a]) if a > order else least_costs[a]
+            for a in open_orders
+            if a != order
+        }
+    return max(0.0, best)
 
 
 @lru_cache(maxsize=4096)
-def _step_costs(noise_multiplier: float, sample_rate: float) -> "np.ndarray":
-    """One step's Rényi cost at each order. It is slow, and every later debit needs it again."""
+def _conversion(order: float, delta: float) -> float:
+    return _bound(order, 0.0, delta)
+
+
+def _bound(order: float, cost: float, delta: float) -> float:
+    from opacus.accountants.analysis.rdp import get_privacy_spent
+
+    with warnings.catch_warnings():
+        # The bound holds at every order; the warning only says that another might be tighter.
+        warnings.filterwarnings("ignore", "Optimal order is the")
+        return float(get_privacy_spent(orders=order, rdp=cost, delta=delta)[0])
+
+
+@lru_cache(maxsize=2**16)
+def _step_cost(noise_multiplier: float, sample_rate: float, order: float) -> float:
     from opacus.accountants.analysis.rdp import compute_rdp
 
-    return compute_rdp(q=sample_rate, noise_multiplier=noise_multiplier, steps=1, orders=_ORDERS)
+    [cost] = compute_rdp(q=sample_rate, noise_multiplier=noise_multiplier, steps=1, orders=[order])
+    return float(cost)

@@ -1,11 +1,12 @@
 import math
 
 import pytest
+from opacus.accountants.analysis.rdp import compute_rdp, get_privacy_spent
 from scipy.optimize import brentq
 from scipy.stats import norm
 
 from fedwild.errors import InputError
-from fedwild.privacy.accounting import Mechanism, calibrate_noise, epsilon_of, merge
+from fedwild.privacy.accounting import _ORDERS, Mechanism, calibrate_noise, epsilon_of, merge
 
 DELTA = 1e-5
 
@@ -68,3 +69,14 @@ def test_equal_mechanisms_merge():
 def test_impossible_requests_say_why(call, message):
     with pytest.raises(InputError, match=message):
         call()
+
+
+@pytest.mark.filterwarnings("ignore:Optimal order")
+@pytest.mark.parametrize(
+    "mechanism", [(0.4, 0.2, 6), (1.1, 0.01, 2000), (4, 0.4, 100), (300, 1, 1)]
+)
+def test_skipping_orders_gives_what_opacus_finds_over_all_of_them(mechanism):
+    noise, rate, steps = mechanism
+    costs = compute_rdp(q=rate, noise_multiplier=noise, steps=steps, orders=_ORDERS)
+    expected, _ = get_privacy_spent(orders=_ORDERS, rdp=costs, delta=DELTA)
+    assert epsilon_of([Mechanism(*mechanism)], DELTA) == expected
