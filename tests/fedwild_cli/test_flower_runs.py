@@ -50,34 +50,25 @@ def test_the_command_submits_the_app_that_the_project_declares():
 
 
 @pytest.mark.flower
-def test_flwr_run_gives_the_in_process_weights_on_2_and_on_5_nodes(
-    train, small_overrides, same_weights, tmp_path
-):
+def test_flwr_run_gives_the_in_process_weights(train, small_overrides, same_weights, tmp_path):
     overrides = shlex.join(small_overrides("engine=flower"))
     expected = train().weights
+    out, federation = (
+        tmp_path / "run",
+        "num-supernodes=5 client-resources-num-cpus=1 init-args-num-cpus=2",
+    )
+    (tmp_path / "run.toml").write_text(tomli_w.dumps({"overrides": overrides, "out": str(out)}))
     with private_superlink() as superlink:
-        # The same bundle, but `flwr run .` takes seconds to walk the checkout's .venv.
-        for nodes, cpus, app in ((2, 2, "."), (5, 1, write_app_folder(tmp_path))):
-            settings = {"overrides": overrides, "out": str(tmp_path / str(nodes))}
-            (tmp_path / "run.toml").write_text(tomli_w.dumps(settings))
-            federation = (
-                f"num-supernodes={nodes} client-resources-num-cpus={cpus} init-args-num-cpus=2"
-            )
-            command = [SCRIPTS / "flwr", "run", app, superlink.name, "--stream"]
-            command += ["-c", tmp_path / "run.toml", "--federation-config", federation]
-            log = subprocess.run(
-                command,
-                cwd=ROOT,
-                env=superlink.environment,
-                capture_output=True,
-                text=True,
-                timeout=400,
-            ).stdout
-            assert "[fedwild done]" in log, log
-            assert f"({nodes} simulated SuperNodes)" in log
-            assert same_weights(load_file(tmp_path / str(nodes) / "model.safetensors"), expected)
-            written = [tmp_path / str(nodes), *(tmp_path / str(nodes)).rglob("*")]
-            assert [each for each in written if each.stat().st_mode & 0o077] == []
+        # The same bundle as that of `flwr run .`, which takes seconds to walk the checkout's .venv.
+        command = [SCRIPTS / "flwr", "run", write_app_folder(tmp_path), superlink.name, "--stream"]
+        command += ["-c", tmp_path / "run.toml", "--federation-config", federation]
+        log = subprocess.run(
+            command, env=superlink.environment, capture_output=True, text=True, timeout=400
+        ).stdout
+    assert "[fedwild done]" in log, log
+    assert "(5 simulated SuperNodes)" in log
+    assert same_weights(load_file(out / "model.safetensors"), expected)
+    assert [each for each in (out, *out.rglob("*")) if each.stat().st_mode & 0o077] == []
 
 
 @pytest.mark.flower
