@@ -73,7 +73,7 @@ services:
       - state/superlink.db
       - --enable-supernode-auth
       - --disable-runtime-dependency-installation
-    environment: {FLWR_HOME: /kit/state, XDG_CACHE_HOME: /kit/state/cache}
+    environment: {FLWR_HOME: /kit/state, FEDWILD_CACHE: /kit/state/cache}
     healthcheck:
       test:
         - CMD

@@ -102,7 +102,7 @@ def systemd_unit(role: str, writable: list[str]) -> str:
 def server_service(kit: str, port: int) -> Service:
     """Return the server as a Compose service. Only the Fleet API's port is published."""
     return _service("server", server_command(port), SERVER_HEALTH) | {
-        "environment": {"FLWR_HOME": "/kit/state", "XDG_CACHE_HOME": "/kit/state/cache"},
+        "environment": {"FLWR_HOME": "/kit/state", "FEDWILD_CACHE": "/kit/state/cache"},
         "ports": [f"{port}:{port}"],
         "volumes": [f"{kit}:/kit:ro", f"{kit}/state:/kit/state", f"{kit}/runs:/kit/runs"],
     }

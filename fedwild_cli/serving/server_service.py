@@ -66,7 +66,9 @@ def use_kit_folders() -> None:
     if any(Path(ENCODERS).glob("*/")):
         os.environ.setdefault(CARRIED, str(Path(ENCODERS).absolute()))
     if not os.access(Path.home(), os.W_OK):
-        os.environ.setdefault("XDG_CACHE_HOME", str(Path("state/cache").absolute()))
+        os.environ.setdefault("FEDWILD_CACHE", str(Path("state/cache").absolute()))
+        if not (Path.home() / ".cache/huggingface").exists():
+            os.environ.setdefault("HF_HOME", str(Path("state/hub").absolute()))
 
 
 def _run_folders(control: Control) -> list[RunFolder]:
