@@ -127,7 +127,7 @@ def _keep_result(context: SiteContext, guard: Guard, scored: Scored) -> None:
     if isinstance(task, WholeImageTask) and isinstance(images, CachedExamples):
         counts.append(evidence_counts(task, guard.decision, scored.scores, images, (), 1))
     figures = described(task, guard, scored, counts, ()) if len(images) else {"n": 0, "metrics": {}}
-    write_json(folder.path / "results.json", {"format": 1, "headline": task.headline, **figures})
+    write_json(folder.own_results_file, {"format": 1, "headline": task.headline, **figures})
 
 
 def _evidence(context: SiteContext, guard: Guard, scores: Tensor) -> Payload:

@@ -11,7 +11,7 @@ from pathlib import Path
 from client_app.policy import Policy, load_policy
 from fedwild import __version__
 from fedwild.config.schema import Config, task_options_type
-from fedwild.data.outline import SPLITS
+from fedwild.data.outline import SPLITS, outline
 from fedwild.data.sites import local_site
 from fedwild.encoders import hub, store
 from fedwild.errors import FedWildError, InputError
@@ -82,7 +82,9 @@ def _version(policy: Policy) -> Check:
     except (OSError, ValueError, KeyError, TypeError):
         return Check("version", f"{file} is damaged.", "Ask the operator for a copy.")
     if policy.apps == "any" or app in ([own] if policy.apps == "installed" else policy.apps):
-        return Check("version", _installed())
+        return Check(
+            "version", _installed() + " Compare it with the server's." * (not file.exists())
+        )
     if policy.apps != "installed":
         finding = f"The policy's `apps` does not list the server's app, {app}."
         return Check("version", finding, "List it there, or write `apps: installed`.")
@@ -131,6 +133,10 @@ def _data(policy: Policy) -> tuple[Check, int]:
             return Check("data", finding, "Add images."), most
         classes = task_options_type(task)().has_classes() * f" of {len(site.classes)} classes"
         found.append(f"'{name}' has {counted(images, 'image')}{classes}, for task={task}.")
+        if damaged := outline(site)["damaged"]:
+            found.append(
+                f"{counted(damaged, 'damaged file')} would be left out; see `fedwild inspect`."
+            )
         most = max(most, images)
     return Check("data", " ".join(found)), most
 

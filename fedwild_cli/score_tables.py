@@ -67,7 +67,12 @@ def _class_lines(by_class: dict[str, Score], title: str = "Class") -> list[str]:
 def _group_lines(title: str, groups: dict[str, Score]) -> list[str]:
     keys = task_metrics(each["metrics"] for each in groups.values())
     rows = [[name, each["n"], *_values(each["metrics"], keys)] for name, each in groups.items()]
-    return table([title, "n", *_titles(keys)], rows)
+    rates = ["sensitivity", "specificity"] * all("decision" in each for each in groups.values())
+    for row, group in zip(rows, groups.values(), strict=True):
+        row += _values(group.get("decision", {}), rates)
+    return table(
+        [title, "n", *_titles(keys), *(f"{each} at the threshold" for each in _titles(rates))], rows
+    )
 
 
 def _detector_lines(detectors: dict[str, Score], in_use: str) -> list[str]:

@@ -9,6 +9,7 @@ from pathlib import Path
 from client_app.activity import Activity
 from client_app.policy import RESULTS, load_policy
 from fedwild.documents import Notes
+from fedwild.errors import InputError
 from fedwild.runs.folder import RunFolder
 from fedwild.text import duration, printable, table
 from fedwild_cli.launch.control import Control
@@ -23,8 +24,10 @@ def status_of(path: Path | None, superlink: str) -> Notes:
     """Return what `fedwild status --json` prints."""
     if path is None:
         return _of_deployment(Control(superlink))
+    if (folder := RunFolder(path)).summary_file.exists():
+        return _of_run(folder)
     if not (path / "start.sh").exists():
-        return _of_run(RunFolder(path))
+        raise InputError(f"{path} has no summary.json or start.sh. Give a run's folder, or a kit.")
     with chdir(path):
         if (command := FlowerCommand.of_kit()).is_server:
             os.environ.setdefault("FLWR_HOME", str(Path("state").absolute()))

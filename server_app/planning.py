@@ -20,6 +20,8 @@ from strategies.sites.simulation import SimulatedData
 
 EXPECTED = scalars(images=0, side=0, has_gpu=0, gigaflops=0)
 FINGERPRINTS = Query(FINGERPRINT.step, {FINGERPRINT.name: EXPECTED})
+SECONDS_OF_EXCHANGES = 45.0
+"""What a deployment spends on polling and on sending the encoder, at the least."""
 DEADLINE_MARGIN = 4
 """How many times its expected computing a deployed site is given, as the estimate is rough."""
 
@@ -75,7 +77,7 @@ def expected_seconds(
 ) -> float | None:
     """Return roughly how long the run will take. Simulated sites share this machine's cores."""
     cores = plan.config.workers or max(1, usable_cores() // plan.config.threads)
-    total, at_once = 0.0, cores if simulated else len(sites)
+    total, at_once = 0.0 if simulated else SECONDS_OF_EXCHANGES, cores if simulated else len(sites)
     for config in filter(None, [plan.first, plan.config]):
         each = [seconds for site in sites if (seconds := site_seconds(config, site))]
         if not each:

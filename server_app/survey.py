@@ -15,6 +15,7 @@ from fedwild.messages.wire import Channel, scalars
 from fedwild.planning.compose import with_encoder
 from fedwild.planning.rules import plan_for
 from fedwild.runs.folder import RunFolder
+from fedwild.tasks.whole_image import YesNoTask
 from server_app.planning import FINGERPRINTS, expected_seconds, statistics_of
 from server_app.reporting import Reporter
 from strategies.contracts import Query
@@ -41,9 +42,21 @@ def survey_sites(asked: Config, link: Link, reporter: Reporter) -> Notes:
     with federation.asking_ahead([(FINGERPRINTS, None)]):
         federation.wait_for_sites(asked.sites.expected)
     members, classes = federation.members(), registry.classes
+    if members and isinstance(task := federation.task, YesNoTask):
+        task.members(asked)  # A run would refuse a positive that no site has.
     statistics = statistics_of(federation)
     layout = scalars(**dict.fromkeys(COUNTS, 0)) | {"per_class": torch.zeros(len(classes)).double()}
+    layout["columns"] = torch.zeros(len(asked.report.by)).double()
     replies = federation.each(Query(SURVEY.step, {SURVEY.name: layout}), members)
+    for name, reply in replies.items():
+        for title, is_told in zip(
+            asked.report.by, reply.get(SURVEY.name, {}).get("columns", ()), strict=False
+        ):
+            if not is_told:
+                reporter.warn(
+                    f"{name} would give no figures by '{title}': its table lacks that column, or "
+                    "its policy does not list it under report_by."
+                )
     plan = plan_for(asked, statistics)
     return {
         "format": 1,

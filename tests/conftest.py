@@ -5,6 +5,7 @@ import gc
 import itertools
 import json
 import os
+import shutil
 import signal
 import sys
 from dataclasses import dataclass, field
@@ -118,6 +119,15 @@ def stripes(tmp_path_factory, write_stripes):
     root = tmp_path_factory.mktemp("stripes")
     for domain, pattern in itertools.product(PALETTES, CLASSES):
         write_stripes(root / domain / pattern, pattern, domain, 20)
+    return root
+
+
+@pytest.fixture(scope="session")
+def photos(stripes, tmp_path_factory):
+    """The stripes, large enough to be planned as photographs."""
+    root = shutil.copytree(stripes, tmp_path_factory.mktemp("photos") / "data")
+    for file in root.rglob("*.png"):
+        Image.open(file).resize((96, 96), Image.Resampling.NEAREST).save(file)
     return root
 
 

@@ -52,6 +52,8 @@ class RunFolder:
         self.model_file = self.path / "model.safetensors"
         self.guard_file = self.path / "guard.safetensors"
         self.report_file = self.path / "report.html"
+        self.own_results_file = self.path / "results.json"
+        """Beside the shared model that a deployed site keeps: its figures on the site's images."""
         self.samples_file = self.path / "samples.json"
         self.checkpoint_file = self.path / "checkpoint.bin"
         self.sites_folder = self.path / "sites"
@@ -180,7 +182,7 @@ class RunFolder:
         """Return the summary, unless the folder holds a model without the run that made it."""
         if (summary := self.summary()).get("model_only"):
             raise InputError(
-                f"{self.path} holds one site's or cluster's model, without the run's results. It "
+                f"{self.path} holds a model that a site or a cluster keeps, and not its run. It "
                 "serves `fedwild predict`, `evaluate`, `export` and `fedwild.load`. For anything "
                 "else, give the run's own folder."
             )

@@ -72,8 +72,12 @@ def recalibrate_run(
         )
     else:
         result = recalibrated(trained, (local.reading, local.labels), keep_detector, warn)
+    doubts: list[str] = []
     if task:
-        result = own_head.with_decision(result, task, fitted.scores, task.truths(examples), warn)
+        truths = task.truths(examples)
+        result = own_head.with_decision(result, task, fitted.scores, truths, doubts.append)
+    for doubt in doubts:
+        warn(doubt)
     absent = [name for i, name in enumerate(trained.classes) if i not in examples.labels]
     if absent and predictor.gives_labels:
         warn(
@@ -89,6 +93,7 @@ def recalibrate_run(
         "domain": site.name,
         "n": len(examples),
         "kept_detector": keep_detector,
+        "warnings": doubts,
         "before": _metrics(trained, local),
         "after": _metrics(result, fitted),
         **({"head": head} if head else {}),

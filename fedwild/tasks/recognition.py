@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 from statistics import median
 from typing import get_args
@@ -20,7 +19,7 @@ from fedwild.data.reader import Reader
 from fedwild.data.sources import manifest_inside
 from fedwild.data.sources.columns import NoLabels
 from fedwild.data.sources.manifest import Manifest
-from fedwild.data.sources.targets import QUANTITY_TITLE
+from fedwild.data.sources.targets import QUANTITY_TITLE, UnclearBlanks, measurements
 from fedwild.errors import InputError
 from fedwild.tasks.maps.folders import MASK_NAME
 from fedwild.tasks.maps.options import MADE_OF_COLOURS, TargetName
@@ -40,24 +39,29 @@ def task_of(source: str, options: DataOptions, cache: Path | None = None) -> str
     if not Path(source).expanduser().exists():
         return CLASSIFICATION
 
-    def listed(task: str) -> Listing | None:
-        with suppress(InputError):
+    def listed(task: str) -> Listing | InputError:
+        try:
             return reader_of(task).using(options).list(source, cache or cache_root())
-        return None
+        except InputError as error:
+            return error
 
-    if (classes := listed(CLASSIFICATION)) is None:
-        if fitting := tasks_that_fit(source):
-            return fitting[0]
-        if (findings := listed(MULTILABEL)) and _has_several_labels(findings):
-            return MULTILABEL
-    else:
-        names = {name for domain in classes.domains.values() for name in domain.classes}
-        if not classes.label_title or 2 * sum(name[:1] in "-.0123456789" for name in names) < len(
-            names
-        ):
-            return CLASSIFICATION
-    numbers = listed(REGRESSION)
-    return REGRESSION if numbers and _holds_a_quantity(numbers) else CLASSIFICATION
+    # A table that is clearly a task's, but for some cells, gets that task's message about them.
+    if isinstance(classes := listed(CLASSIFICATION), Listing):
+        labels = [entry.label for each in classes.domains.values() for entry in each.entries]
+        numbers = measurements(labels) if classes.label_title else []
+        is_quantity = 3 * len(numbers) > len(labels) and _is_quantity(classes.label_title, numbers)
+        return REGRESSION if is_quantity else CLASSIFICATION
+    if fitting := tasks_that_fit(source):
+        return fitting[0]
+    findings = listed(MULTILABEL)
+    if isinstance(findings, UnclearBlanks) or (
+        isinstance(findings, Listing) and _has_several_labels(findings)
+    ):
+        return MULTILABEL
+    if not isinstance(values := listed(REGRESSION), Listing):
+        return CLASSIFICATION
+    numbers = [entry.details for each in values.domains.values() for entry in each.entries]
+    return REGRESSION if _is_quantity(values.label_title, numbers) else CLASSIFICATION
 
 
 def _has_several_labels(listing: Listing) -> bool:
@@ -72,15 +76,15 @@ def _has_several_labels(listing: Listing) -> bool:
     return columns > 1 and unlike_a_class >= max(2, len(found) / 50)
 
 
-def _holds_a_quantity(listing: Listing) -> bool:
+def _is_quantity(title: str, numbers: Sequence[float]) -> bool:
     """Classes are often numbered, from 0 or 1 and without gaps, or with many images of each."""
-    counts = Counter(entry.details for each in listing.domains.values() for entry in each.entries)
-    if not listing.label_title or len(counts) <= MOST_GRADES:
+    counts = Counter(numbers)
+    if not title or len(counts) <= MOST_GRADES:
         return False
-    if QUANTITY_TITLE.fullmatch(title_key(listing.label_title)) or any(n % 1 for n in counts):
+    if QUANTITY_TITLE.fullmatch(title_key(title)) or any(n % 1 for n in counts):
         return True
     is_numbering = min(counts) in (0, 1) and max(counts) - min(counts) + 1 == len(counts)
-    is_named_a_class = title_key(listing.label_title).startswith(("class", "categ"))
+    is_named_a_class = title_key(title).startswith(("class", "categ"))
     return not (is_numbering or is_named_a_class) and median(counts.values()) < MIN_IMAGES
 
 

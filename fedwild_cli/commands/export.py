@@ -61,7 +61,7 @@ def export(
     from fedwild_cli.exporting.bundle import write_export
 
     print("Writing the model as ONNX, and checking it against PyTorch.", file=sys.stderr)
-    about = write_export(trained, folder.summary(), record, target)
+    about = write_export(trained, folder, record, target)
     print(
         f"Exported level {about['level']} to {target.path}: {about['parameters']:,} trained "
         f"parameters, {target.model_file.stat().st_size / 1e6:.1f} MB, within "

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from fedwild.data.limits import MAX_IMAGE_SIZE
-from fedwild.errors import InputError
+from fedwild.errors import FedWildError, InputError
 
 
 def inspect(
@@ -54,7 +54,11 @@ def inspect(
 
     if sheet is not None:
         check_destination(sheet)
-    found, task, others = survey_for_task(path, task, image_size, settings or ())
+    # Messages about the data say `task=NAME`, as a run takes it.
+    named = [each for each in settings or () if each.startswith("task=")]
+    task = named[-1].removeprefix("task=") if named else task
+    settings = [each for each in settings or () if each not in named]
+    found, task, others = survey_for_task(path, task, image_size, settings)
     if as_json:
         typer.echo(json.dumps(found.to_json() | {"task": task, "other_tasks": others}, indent=2))
     else:
@@ -70,3 +74,5 @@ def _inspect_deployment(superlink: str, overrides: list[str], as_json: bool) -> 
 
     found = survey_deployment(superlink, overrides)
     typer.echo(json.dumps(found, indent=2) if as_json else "\n".join(describe_sites(found)))
+    if not found["sites"]:
+        raise FedWildError("No site would take part in this run. Mend the causes above.")

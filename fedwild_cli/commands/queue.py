@@ -22,7 +22,9 @@ def runs(
     if as_json:
         print(json.dumps({"format": 1, "runs": [run._asdict() for run in submitted]}, indent=2))
         return
-    rows = [(run.id, run.status, run.submitted, run.out) for run in submitted]
+    rows = [
+        (run.id, run.status, run.submitted, run.out or "(only a question)") for run in submitted
+    ]
     print("\n".join(table(["run", "status", "submitted", "folder"], rows)))
 
 

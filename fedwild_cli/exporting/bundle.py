@@ -119,7 +119,7 @@ FORMAT = 1
 
 
 def write_export(
-    trained: TrainedModel, summary: Notes, record: Record | None, out: ExportFolder
+    trained: TrainedModel, folder: RunFolder, record: Record | None, out: ExportFolder
 ) -> dict[str, Any]:
     """Write the model once it agrees with PyTorch, and return what `model.json` says of it.
 
@@ -127,13 +127,14 @@ def write_export(
     """
     model = Deployed(trained)
     graph = to_onnx(model)
-    about = _describe(trained, summary, model)
+    about, own = _describe(trained, folder.summary(), model), folder.own_results_file
+    at_site = json.loads(own.read_bytes()) if own.exists() else None
     about["agreement"] = require_agreement(graph.SerializeToString(), model)
     onnx.helper.set_model_props(graph, {"fedwild": json.dumps(about)})
     out.write(
         model=graph.SerializeToString(),
         description=json.dumps(about, indent=2) + "\n",
-        card=model_card(about, trained.config, record),
+        card=model_card(about, trained.config, record, at_site),
         example=Path(__file__).with_name("example.py").read_text("utf-8"),
     )
     return about

@@ -1,6 +1,7 @@
 """The model card (Mitchell et al., 2019): what a model is for, and how far to trust it."""
 
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -46,8 +47,10 @@ KINDS = {
 }
 
 
-def model_card(about: dict[str, Any], config: Config, record: Record | None) -> str:
-    """Return the card as Markdown. It names no path."""
+def model_card(
+    about: dict[str, Any], config: Config, record: Record | None, at_site: Notes | None = None
+) -> str:
+    """Return the card as Markdown. It names no path. `at_site` is a site's `results.json`."""
     environment = Environment(
         undefined=StrictUndefined,
         finalize=lambda value: value if isinstance(value, Markdown) else _as_text(str(value)),
@@ -55,11 +58,17 @@ def model_card(about: dict[str, Any], config: Config, record: Record | None) -> 
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters |= {"percent": percent, "listed": listed, "counted": counted}
+    environment.filters |= {
+        "percent": percent,
+        "listed": listed,
+        "counted": counted,
+        "as_markdown": Markdown,
+    }
     template = environment.from_string(Path(__file__).with_name("card.md.jinja").read_text("utf-8"))
     encoder = about.get("encoder")
     return template.render(
         about=about,
+        at_site=at_site and at_site | {"rows": _class_rows(at_site)},
         model=config.model.name,
         kind=KINDS[config.task],
         has_sets="variance" in about["outputs"],
@@ -86,7 +95,9 @@ def _results(record: Record) -> dict[str, Any]:
         "domains": _domains(record),
         "review": record.review(summary["domains"]),
         "noised": bool(record.noise),
-        "classes": {group_title(record, k): _classes(record, k) for k in record.groups()},
+        "classes": {
+            group_title(record, k): _class_rows(each) for k, each in record.groups().items()
+        },
         "cautions": [each for each in cautions(record) if each not in first_cautions(record)],
         "privacy": _privacy(summary),
     }
@@ -120,15 +131,11 @@ def _domains(record: Record) -> list[dict[str, Any]]:
     ]
 
 
-def _classes(record: Record, seen: bool) -> list[list[str]]:
-    """Return the figures of the operating point and of each class, for one kind of domain."""
-    score = record.groups()[seen]
+def _class_rows(score: Mapping[str, Any]) -> list[list[str]]:
+    """Return the figures of the operating point and of each class."""
     rows = [("(positive)", score["decision"])] if "decision" in score else []
-    rows += (
-        score.get("by_class", {}).items()
-        if len(record.summary["classes"]) <= MOST_CLASSES_LISTED
-        else ()
-    )
+    by_class = score.get("by_class", {})
+    rows += by_class.items() if len(by_class) <= MOST_CLASSES_LISTED else ()
 
     def cell(row: Notes, name: str) -> str:
         if (value := row.get(name)) is None:

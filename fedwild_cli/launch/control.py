@@ -50,10 +50,11 @@ class Control:
                 self.kit = Path(connection.root_certificates or "ca.crt").parent
                 """The folder that the SuperLink runs in, which its runs' folders start from."""
                 self._client = flower.init_http_client_from_connection(connection)
-        except click.ClickException as error:
+        except click.ClickException:
             raise InputError(
-                f"{error.message}\nOn the server, set FLWR_HOME to the kit's state folder, and use "
-                "--superlink deployment."
+                f"{flower.get_flwr_home() / 'config.toml'} has no usable connection '{name}'. On "
+                "the server, set FLWR_HOME to the kit's state folder, and use --superlink "
+                "deployment. The server writes that connection when it first starts."
             ) from None
 
     def submit(self, app: bytes, settings: Mapping[str, str | bool]) -> str:

@@ -22,7 +22,7 @@ from cryptography.hazmat.primitives.serialization import load_ssh_private_key
 
 from fedwild import flower_internals as flower
 from fedwild.text import duration
-from fedwild_cli.serving.proxies import proxy_for
+from fedwild_cli.serving.proxies import proxy_for, proxy_variable
 
 NAMES = ("name lookup", "proxy", "port", "certificate", "clock", "key")
 PATIENCE = 8
@@ -65,7 +65,7 @@ class Connection:
         self._key_file = options.auth_supernode_private_key
         where = urlsplit(f"//{self._server}")
         self._host, self._port = where.hostname or "", where.port or 443
-        self.proxy = proxy_for(self._server)
+        self.proxy, self._variable = proxy_for(self._server), proxy_variable()
 
     def checks(self) -> Iterator[Check]:
         """Yield every check that the ones before it make possible."""
@@ -142,8 +142,8 @@ class Connection:
             yield Check(
                 "proxy",
                 f"The proxy {self._proxy_without_login} does not carry the link: {reason}.",
-                "Correct https_proxy in the kit's .env, with any user and password. Have its "
-                f"administrator allow CONNECT to {self._server}, or list {self._host} in no_proxy.",
+                f"Correct {self._variable} in the kit's .env or the environment, with any user and "
+                f"password, or remove it. Have its administrator allow CONNECT to {self._server}.",
             )
             return
         yield self._route()

@@ -2,6 +2,7 @@
 
 import argparse
 import ctypes
+import json
 import os
 import shlex
 import signal
@@ -12,6 +13,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from io import StringIO
 from pathlib import Path
 from typing import NamedTuple, Self, cast
 
@@ -131,7 +133,9 @@ class FlowerCommand:
 
 def load_kit_variables() -> None:
     """Take in the `.env` of the working folder, which Compose reads too."""
-    load_dotenv(Path(".env"), override=True, encoding="utf-8-sig")
+    if (file := Path(".env")).exists():
+        text = (content := file.read_bytes()).decode(json.detect_encoding(content), "replace")
+        load_dotenv(stream=StringIO(text), override=True)
     os.environ.update(flower_variables())
 
 

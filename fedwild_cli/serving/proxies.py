@@ -8,11 +8,18 @@ from urllib.parse import urlsplit
 from urllib.request import getproxies_environment, proxy_bypass_environment  # type: ignore[attr-defined]
 
 
+def proxy_variable() -> str:
+    """Return the variable that names the link's proxy."""
+    named = getproxies_environment()
+    return next((each for each in ("grpc", "https", "http") if each in named), "https") + "_proxy"
+
+
 def proxy_for(server: str) -> str | None:
     """Return the proxy's URL. `grpc_proxy` is for this link alone, and so beats `no_proxy`."""
     named = getproxies_environment()
     is_direct = proxy_bypass_environment(server, named) or _in_network(server, named.get("no", ""))
-    proxy = named.get("grpc") or (None if is_direct else named.get("https") or named.get("http"))
+    kind = proxy_variable().removesuffix("_proxy")
+    proxy = None if is_direct and kind != "grpc" else named.get(kind)
     return proxy and (proxy if "://" in proxy else f"http://{proxy}")
 
 

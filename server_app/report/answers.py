@@ -59,18 +59,24 @@ def _misses(record: Record) -> Iterator[str]:
         worst = [
             f"{_missed(rows[k])} images of “{k}”" for k in ranked if rows[k]["sensitivity"] < 1
         ]
-        yield (
-            f"{_opening(where)}, it missed "
-            + (f"{listed(worst[:MOST_MISSED])}." if worst else "no test image.")
-            + f" It does better on the other {record.task_options.class_nouns[1]}."
-            * (len(worst) > MOST_MISSED)
-        )
+        yield f"{_opening(where)}, it missed {listed(worst[:MOST_MISSED]) or 'no test image'}."
+        if len(worst) > MOST_MISSED:
+            others = [rows[name] for name in ranked[MOST_MISSED:]]
+            cases, found = (
+                sum(r["n"] for r in others),
+                sum(r["n"] * r["sensitivity"] for r in others),
+            )
+            rest = _missed({"n": cases, "sensitivity": found / cases})
+            yield f"It missed {rest} of the other {record.task_options.class_nouns[1]}."
+        if untested := [f"“{name}”" for name in score["by_class"] if name not in rows]:
+            yield f"It was not tested there on {listed(untested, MOST_MISSED)}."
     elif "values" in score:
         mae, bias = (
             metric_named("mae").text(abs(score["metrics"][k] or 0)) for k in ("mae", "bias")
         )
         side = "high" if (score["metrics"]["bias"] or 0) > 0 else "low"
-        yield f"{_opening(where)}, its answers are off by {mae} on average."
+        target = f" for “{title}”" if (title := record.settings.get("data.label_column")) else ""
+        yield f"{_opening(where)}, its answers{target} are off by {mae} on average."
         yield f"On the whole they are {bias} too {side}."
     else:
         value = percent(score["metrics"].get(record.headline))
@@ -107,7 +113,8 @@ def _worse_for(record: Record) -> Iterator[str]:
     lowest = next((each for each in qualities(record.summary)[::-1] if each.weakest_site), None)
     if lowest and lowest.weakest_site:
         name, result = lowest.weakest_site
-        yield f"The weakest site is {name}, with {lowest.label} {with_interval(result)}."
+        kind = "training" if lowest.seen else "unseen"
+        yield f"The weakest {kind} site is {name}, with {lowest.label} {with_interval(result)}."
     elif len(record.scored(seen=True)) > 1 and (worst := record.worst(seen=True)):
         yield f"The weakest training domain is {worst[0]}, at {with_interval(worst[1])}."
     found = [

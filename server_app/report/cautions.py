@@ -1,5 +1,6 @@
 """What limits a run's verdict, and must stand beside it."""
 
+import math
 from collections.abc import Iterator
 
 from fedwild.messages.channels import ACTIVATIONS
@@ -7,6 +8,7 @@ from fedwild.runs.summary import balanced_of, better_than_guessing
 from fedwild.tasks.metric_names import metric_named
 from fedwild.text import counted, percent
 from fedwild.trust.estimates import share_of
+from server_app.report.quality import where_of
 from server_app.report.record import Record
 from server_app.report.wording import listed
 
@@ -21,14 +23,15 @@ ACTIVATIONS_LEFT = (
 
 def cautions(record: Record) -> list[str]:
     """Return a sentence or two for each limit that applies to this run."""
-    checks = [_demo, _activations, _no_unseen, _inherited, _recalibrated, _other_models, _noise]
+    checks = [_demo, _activations, _no_unseen, _inherited, _recalibrated, _operating_point]
+    checks += [_other_models, _noise]
     checks += [_review, _guessing, _support, _missing, _coverage, _warnings]
     return [text for check in checks for text in check(record)]
 
 
 def first_cautions(record: Record) -> list[str]:
     """Return those without which the first figures would be taken for what they are not."""
-    return [text for check in (_demo, _recalibrated) for text in check(record)]
+    return [text for check in (_demo, _recalibrated, _operating_point) for text in check(record)]
 
 
 def _demo(record: Record) -> Iterator[str]:
@@ -59,6 +62,23 @@ def _inherited(record: Record) -> Iterator[str]:
         yield f"This run began from a model trained on {listed(known)}, which is thus not unseen."
 
 
+def _operating_point(record: Record) -> Iterator[str]:
+    """A threshold can always reach its sensitivity, by calling nearly everything positive."""
+    for seen, score in list(record.groups().items())[:1]:
+        if not ((point := score.get("decision")) and point["n"] and point["negatives"]):
+            continue
+        rates = [(point[k], point["intervals"][k][0]) for k in ("sensitivity", "specificity")]
+        doubt = math.hypot(*(value - low for value, low in rates))
+        is_chance = sum(value for value, _ in rates) - doubt <= 1
+        if is_chance or point["specificity"] < 0.5:
+            verdict = "is not clearly better than chance" if is_chance else "clears few images"
+            yield (
+                f"Its operating point {verdict} {where_of(record.summary, seen)}. It calls "
+                f"{point['sensitivity']:.0%} of the positive images positive, and also "
+                f"{1 - point['specificity']:.0%} of the others."
+            )
+
+
 def _recalibrated(record: Record) -> Iterator[str]:
     if notes := record.summary.get("recalibrated"):
         yield (
@@ -71,9 +91,10 @@ def _recalibrated(record: Record) -> Iterator[str]:
             yield (
                 f"Its head was fitted to them too, which took {metric_named(name).label} there "
                 f"from {percent(head['before'][name])} to {percent(after)} in cross-validation. "
-                "All other results here are of the original head. “fedwild evaluate” measures "
-                "this one."
+                f"All other results here are of the original head, to which {notes['domain']} was "
+                "new. “fedwild evaluate” measures this one."
             )
+        yield from notes.get("warnings", ())
         if notes.get("loosened_detector"):
             yield (
                 f"The detector was loosened to accept {notes['domain']}, of which it had flagged "

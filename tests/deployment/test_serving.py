@@ -298,3 +298,12 @@ def test_a_server_without_a_writable_home_uses_its_kit(tmp_path, monkeypatch):
     use_kit_folders()
     assert cache_root().is_relative_to(tmp_path / "state")
     assert os.environ["FEDWILD_ENCODERS"] == str(tmp_path / "encoders")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "cp1252", "utf-16"])
+def test_a_kits_variables_are_read_as_notepad_saves_them(encoding, tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "environ", {})
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / ".env").write_bytes(f"https_proxy={PROXY}\r\n# für die Klinik\r\n".encode(encoding))
+    flower_command.load_kit_variables()
+    assert proxy_for("fl.test:9092") == PROXY

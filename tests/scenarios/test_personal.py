@@ -100,7 +100,7 @@ def test_commands_that_need_a_whole_run_say_what_a_personal_model_is_for(train, 
     for arguments in (("run", "--from", own, *out), ("report", own)):
         code, _, errors = command(*arguments)
         assert code == 2
-        assert "one site's or cluster's model" in errors
+        assert "a model that a site or a cluster keeps" in errors
     assert not (tmp_path / "new").exists()
 
 

@@ -5,11 +5,11 @@ import shutil
 from collections import Counter
 
 import pytest
-from PIL import Image
 from safetensors.torch import load_file
 
 import fedwild
 from client_app.activity import Activity
+from fedwild.errors import InputError
 from fedwild.messages import batching
 from fedwild.planning.compose import compose_config
 from fedwild.runs.folder import RunFolder
@@ -19,21 +19,10 @@ from server_app.reporting import Reporter
 from server_app.survey import survey_sites
 from strategies.sites import federation
 from strategies.sites.ahead import AskedAhead
+from tests.conftest import PowerCut
 from tests.server_app.test_deployed_rounds import OFFLINE, SILENCE, SITES, Sites
 
 QUIET = Reporter(lambda event: None)
-
-
-class PowerCut(BaseException):
-    pass
-
-
-@pytest.fixture(scope="module")
-def photos(stripes, tmp_path_factory):
-    root = shutil.copytree(stripes, tmp_path_factory.mktemp("photos") / "data")
-    for file in root.rglob("*.png"):
-        Image.open(file).resize((96, 96), Image.Resampling.NEAREST).save(file)
-    return root
 
 
 class Hospitals(Sites):
@@ -161,6 +150,17 @@ def test_each_site_keeps_the_model_and_its_own_results(untroubled, photos):
     assert fedwild.load(own).predict(images) == fedwild.load(untroubled.run.path).predict(images)
 
 
+def test_the_card_of_the_model_that_a_site_keeps_has_its_figures(untroubled, command, tmp_path):
+    [own] = (untroubled.folder / "dusk" / "results").iterdir()
+    assert command("export", own, "--out", tmp_path)[0] == 0
+    card, results = (
+        (tmp_path / "MODEL_CARD.md").read_text(),
+        json.loads((own / "results.json").read_text()),
+    )
+    assert "It is the shared model" in card
+    assert f"\n| down | {results['by_class']['down']['n']} | " in card
+
+
 def test_the_status_says_who_works_who_is_late_and_who_refuses(deploy, monkeypatch):
     seen, runs, sites = {}, [], deploy()
     begin = server_run.Run.__init__
@@ -230,6 +230,14 @@ def test_a_survey_counts_what_each_policy_lets_out_and_trains_nothing(
     assert set(sites.sent("dusk")) == {"profile", "count", "classes", "fingerprint", "survey"}
     assert "Jane" not in text
     assert "Class down" in text
+
+
+def test_a_survey_finds_the_settings_that_a_run_would_stumble_on(deploy):
+    sites, reporter = deploy(), Reporter(lambda event: None)
+    with pytest.raises(InputError, match="no class 'acros'"):
+        survey_sites(compose_config([*sites.settings, "decision.positive=acros"]), sites, QUIET)
+    survey_sites(compose_config([*sites.settings, "report.by=[sex]"]), sites, reporter)
+    assert sum("no figures by 'sex'" in each for each in reporter.warnings) == 3
 
 
 def test_a_survey_under_secure_sums_hides_the_classes_sizes(deploy):

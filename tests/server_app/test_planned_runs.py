@@ -1,11 +1,9 @@
 """Runs that plan themselves, from the sites' fingerprints to the model that is kept."""
 
 import json
-import shutil
 
 import pytest
 import torch
-from PIL import Image
 
 import fedwild
 from client_app.handlers import respond_as_simulated
@@ -30,14 +28,6 @@ def small_plans(monkeypatch, tiny_encoder):
     """The planned encoder is the tiny one, at sizes that take no time."""
     monkeypatch.setattr("fedwild.encoders.checkpoints.fetch", lambda _, name: tiny_encoder / name)
     monkeypatch.setattr(rules, "SIZES", (12, 16, 20))
-
-
-@pytest.fixture(scope="module")
-def photos(stripes, tmp_path_factory):
-    root = shutil.copytree(stripes, tmp_path_factory.mktemp("photos") / "data")
-    for file in root.rglob("*.png"):
-        Image.open(file).resize((96, 96), Image.Resampling.NEAREST).save(file)
-    return root
 
 
 def run(out, *overrides, watch=lambda request, reply: None, resume=False):

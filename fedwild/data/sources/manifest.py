@@ -337,20 +337,37 @@ def _joined_splits(files: Files, listings: dict[str, Listing]) -> Listing:
 
 
 def complete_from_tables(listing: Listing, tables: Sequence[str], options: DataOptions) -> None:
-    """Give images the groups and splits that they lack, from tables that lie with them."""
+    """Give images the groups, splits and attributes that they lack, from tables that lie with them."""
     for path in tables:
         entries = [entry for domain in listing.domains.values() for entry in domain.entries]
-        if all(entry.group for entry in entries) and any(entry.split for entry in entries):
-            return
+        is_whole = all(entry.group for entry in entries) and any(entry.split for entry in entries)
         try:
             table = Manifest(listing.files, path, options, {entry.path for entry in entries})
         except NoLabels:
             continue
         except InputError as error:
-            listing.notes.append(f"Any patients or splits in {path} were not used. {error}")
+            if not is_whole:
+                listing.notes.append(f"Any patients or splits in {path} were not used. {error}")
             continue
         if table.names_images:
-            _complete(listing, table, entries)
+            if not is_whole:
+                _complete(listing, table, entries)
+            _add_attributes(listing, table)
+
+
+def _add_attributes(listing: Listing, table: Manifest) -> None:
+    known = set(map(title_key, listing.attributes))
+    new = {k: cells for k, cells in table.columns.attributes().items() if title_key(k) not in known}
+    told, blank = (
+        dict(zip(table.sure_paths(), zip(*new.values(), strict=True), strict=False)),
+        ("",) * len(new),
+    )
+    listing.attributes += tuple(new)
+    for domain in listing.domains.values() if new else ():
+        domain.entries = [
+            entry._replace(attributes=entry.attributes + told.get(entry.path, blank))
+            for entry in domain.entries
+        ]
 
 
 def split_by_lists(listing: Listing, paths: Iterable[str]) -> None:

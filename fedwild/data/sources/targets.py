@@ -3,6 +3,7 @@
 import math
 import re
 from collections import Counter
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from fedwild.data.classes import class_key, means_no_label, tidy_name
@@ -27,6 +28,10 @@ _ANSWERS: dict[float | str, str] = {
 _NUMBER = re.compile(r"([-+]?(?:[0-9]+(?:[.,][0-9]*)?|[.,][0-9]+)(?:e[-+]?[0-9]+)?)([^0-9.,]*)")
 _THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2},[0-9]{3}")
 LARGEST_NUMBER = 1e9
+
+
+class UnclearBlanks(InputError):
+    """A table of findings that does not say which are absent."""
 
 
 class Findings(NamedTuple):
@@ -96,7 +101,7 @@ def _of_flags(columns: Columns, places: list[int]) -> list[Findings | None]:
         columns.assign(f"finding {at}", at)
     used = {answer for own in answers.values() for answer in own}
     if "0" not in used and ("" in used or "-1" not in used):
-        raise InputError(
+        raise UnclearBlanks(
             f"{columns.name} has no 0 under {columns.listed(places)}, and a blank means unknown. "
             "If blank or -1 means that a finding is absent, say so with data.label_values, as in "
             "[blank:0] or [-1:0]."
@@ -173,6 +178,13 @@ def numbers_in(columns: Columns) -> list[float | None]:
         if abs(numbers[-1] or 0) > LARGEST_NUMBER:
             columns.refuse(row, f"{where} is beyond {LARGEST_NUMBER:g}. Use a larger unit")
     return numbers
+
+
+def measurements(cells: Iterable[str]) -> list[float]:
+    """Return the numbers of the cells that have one in the commonest unit."""
+    found = [each for cell in cells if (each := _NUMBER.fullmatch(class_key(cell)))]
+    units = [unit for unit, _ in Counter(each[2] for each in found).most_common(1)]
+    return [float(each[1].replace(",", ".")) for each in found if each[2] in units]
 
 
 def as_number(text: str) -> float | None:

@@ -17,10 +17,10 @@ MOST_CLASSES_ACROSS = 14
 def blocks(record: Record) -> Iterator[Block]:
     """Yield what a reader who goes no further must know."""
     summary = record.summary
+    yield from (Text(text, "caution") for text in first_cautions(record))
     if verdict := guessing_verdict(summary):
         yield Text(verdict, "lead" if better_than_guessing(summary) else "caution")
     yield from (Text(score_sentence(summary, each)) for each in qualities(summary)[:1])
-    yield from (Text(text, "caution") for text in first_cautions(record))
     yield Questions(answers(record))
 
 

@@ -99,8 +99,9 @@ def operating_point(record: Record) -> Iterator[Block]:
         f"An image is called positive for {' or '.join(point['positive'])} if that probability is "
         f"at least {100 * point['threshold']:.3g}%. The threshold was set to find "
         f"{point['target_sensitivity']:.0%} of {counted(point['positives'], 'positive image')}, "
-        f"{basis}. There it cleared {percent(point['calibration_specificity'])} of the others. "
-        "No test image had a part in that."
+        f"{basis}. There it cleared {percent(point['calibration_specificity'])} of the others."
+        + " No test image had a part in that."
+        * (not record.summary.get("recalibrated"))
     )
     rows = [
         (Name(group_title(record, seen), kind), own["decision"])
@@ -150,7 +151,8 @@ def subgroups(record: Record) -> Iterator[Block]:
 
 def _group_table(groups: Sequence[tuple[Name, Mapping[str, object]]], heading: str) -> Table:
     rows = [(name, _group_cells(dict(group))) for name, group in groups]
-    titles = list(dict.fromkeys(title for _, cells in rows for title in cells))
+    fullest_first = sorted((cells for _, cells in rows), key=len, reverse=True)
+    titles = list(dict.fromkeys(title for cells in fullest_first for title in cells))
     return Table(
         [heading, *titles], [(name, *(cells.get(k, "n/a") for k in titles)) for name, cells in rows]
     )

@@ -10,6 +10,7 @@ from sklearn.metrics import balanced_accuracy_score
 from fedwild.config.schema import Config
 from fedwild.runs.summary import better_than_guessing
 from fedwild_cli.exporting.card import model_card
+from server_app.report.cautions import first_cautions
 from server_app.report.quality import quality_lines
 from server_app.report.record import Record
 from server_app.summary import result_lines
@@ -143,3 +144,17 @@ def test_a_private_run_states_its_true_noise_and_no_figure_that_it_drowns(train)
     assert "class_scores" in run.summary["privacy"]["covered_by_dp"]
     assert run.summary["all_unseen"]["metrics"]["balanced_accuracy"] is None
     assert run.summary["better_than_guessing"] is False
+
+
+@pytest.mark.parametrize(
+    ("found", "cleared", "words"),
+    [(34, 24, "not clearly better than chance"), (37, 70, "clears few images"), (34, 130, None)],
+)
+def test_an_operating_point_that_flags_nearly_everything_is_said_to(made_up, found, cleared, words):
+    record, rates = made_up(), {"sensitivity": (found, 37), "specificity": (cleared, 152)}
+    point = {name: right / n for name, (right, n) in rates.items()} | {"n": 37, "negatives": 152}
+    point["intervals"] = {
+        k: binomtest(*each).proportion_ci(method="wilson") for k, each in rates.items()
+    }
+    record.summary["all_unseen"]["decision"] = point
+    assert [words in each for each in first_cautions(record)] == [True] * bool(words)

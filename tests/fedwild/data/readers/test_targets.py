@@ -151,12 +151,28 @@ def test_a_patient_column_is_kept_although_each_has_a_value_of_their_own(table):
         ("label", lambda n: 20 + n % 40, "regression"),
         ("label", lambda n: n / 7 - 1, "regression"),
         ("age", lambda n: n % 30, "regression"),
+        ("age", lambda n: ">89" if n == 7 else 20 + n, "regression"),
+        ("age", lambda n: f"{20 + n} {('years', 'yrs')[n % 2]}", "regression"),
+        ("label", lambda n: f"{3 * n:03}.bird{'x' * n}", "classification"),
+        ("a,b", lambda n: ("1,", ",1", "1,1")[n % 3], "multilabel"),
     ],
 )
 def test_the_table_shows_its_task(table, header, row, task):
     file = table(header, *map(row, range(60)))
     assert config_for([f"data.path={file}"]).task == task
     assert config_for([f"data.path={file}", "task=classification"]).task == "classification"
+
+
+def test_a_table_beside_class_folders_gives_them_its_columns(tmp_path, write_stripes):
+    for pattern in ("across", "down"):
+        write_stripes(tmp_path / pattern, pattern, "paper", 3)
+    files = sorted(tmp_path.rglob("*.png"))
+    rows = [f"{file.relative_to(tmp_path)},{'fm'[at % 2]}" for at, file in enumerate(files[:5])]
+    (tmp_path / "metadata.csv").write_text("\n".join(["path,sex", *rows]))
+    listing = reader_of("classification").list(tmp_path, tmp_path)
+    [domain] = listing.domains.values()
+    assert listing.attributes == ("sex",)
+    assert [each.attributes for each in sorted(domain.entries)] == [(e,) for e in [*"fmfmf", ""]]
 
 
 @pytest.mark.real_data
