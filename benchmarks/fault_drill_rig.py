@@ -119,10 +119,10 @@ class Rig(Loopback):
 
 @contextmanager
 def small_disk(folder: Path) -> Iterator[None]:
-    """Move a folder's contents onto a tmpfs of 600 MB."""
+    """Move a folder's contents onto a tmpfs of 1.5 GB."""
     kept = folder.rename(folder.with_name(f"{folder.name}.kept"))
     folder.mkdir()
-    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=600m", "drill", folder], check=True)
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=1500m", "drill", folder], check=True)
     try:
         shutil.copytree(kept, folder, dirs_exist_ok=True)
         yield

@@ -22,6 +22,7 @@ from fedwild.text import counted
 from fedwild_cli.launch.app_folder import installed_app
 from fedwild_cli.provisioning.certificates import SERVER_CERTIFICATE, needs_certificate
 from fedwild_cli.provisioning.kits import SERVER_VERSION
+from fedwild_cli.provisioning.registry import REGISTRY, load_registry
 from fedwild_cli.serving.connection import Check
 from fedwild_cli.serving.fleet_proxy import nginx
 from fedwild_cli.serving.server_service import use_kit_folders
@@ -29,6 +30,8 @@ from fedwild_cli.serving.server_service import use_kit_folders
 NAMES = ("policy", "version", "disk", "data", "encoder", "device")
 BYTES_TO_START, BYTES_FOR_AN_IMAGE = 5 * 10**8, 3 * 224**2 + 10**4
 """An encoder and a model; and an image's pixels and features in the cache."""
+BYTES_FOR_A_SITE = 2 * 10**8
+"""The SuperLink's database and its log each hold a site's copy of the encoder."""
 
 
 def site_checks(policy_file: Path) -> Iterator[Check]:
@@ -58,7 +61,8 @@ def server_checks() -> Iterator[Check]:
         yield Check("version", _installed() + (f" It has {nginx()}." if fleet_is_http() else ""))
     except InputError as error:
         yield Check("version", _installed(), str(error))
-    yield _disk(Path("runs"), 2 * BYTES_TO_START)
+    sites = len(load_registry(Path(REGISTRY)).sites)
+    yield _disk(Path("state"), 2 * BYTES_TO_START + sites * BYTES_FOR_A_SITE)
     try:
         for repository in hub.PINNED:
             for name in hub.FILES:

@@ -59,8 +59,7 @@ def recalibrate_run(
     for warning in (*site.warnings, *about_used_images(seen)):
         warn(warning)
     examples = CachedExamples([sample], trained.classes, site.image_size)
-    if strange := len(sample.indices) - len(examples):
-        warn(f"{site.name}: left out {strange} images of classes that the model does not know.")
+    _check_classes(sample, examples, predictor, warn)
     local = fitted = predictor.score(examples)
     result, head = trained, Notes()
     if task and fits_head:
@@ -78,12 +77,6 @@ def recalibrate_run(
         result = own_head.with_decision(result, task, fitted.scores, truths, doubts.append)
     for doubt in doubts:
         warn(doubt)
-    absent = [name for i, name in enumerate(trained.classes) if i not in examples.labels]
-    if absent and predictor.gives_labels:
-        warn(
-            f"The sample has no image of {some_of(absent)}. Coverage holds only if the site's "
-            "images come in the sample's mix of classes, so draw it at random from all of them."
-        )
     notes: Notes = {
         "run": run,
         "path": str(source.path),
@@ -114,6 +107,17 @@ def recalibrate_run(
             "folder and try again."
         ) from None
     return notes
+
+
+def _check_classes(sample: Portion, examples: CachedExamples, model: Predictor, warn: Warn) -> None:
+    if strange := len(sample.indices) - len(examples):
+        warn(f"Left out {strange} images of classes that the model does not know.")
+    absent = [name for i, name in enumerate(model.classes) if i not in examples.labels]
+    if absent and model.gives_labels:
+        warn(
+            f"The sample has no image of {some_of(absent)}. Coverage holds only if the site's "
+            "images come in the sample's mix of classes, so draw it at random from all of them."
+        )
 
 
 def recalibrated(

@@ -59,7 +59,8 @@ def task_of(source: str, options: DataOptions, cache: Path | None = None) -> str
     ):
         return MULTILABEL
     if not isinstance(values := listed(REGRESSION), Listing):
-        return CLASSIFICATION
+        has_only_numbers = isinstance(classes, NoLabels) and not isinstance(values, NoLabels)
+        return REGRESSION if has_only_numbers else CLASSIFICATION
     numbers = [entry.details for each in values.domains.values() for entry in each.entries]
     return REGRESSION if _is_quantity(values.label_title, numbers) else CLASSIFICATION
 

@@ -337,7 +337,7 @@ def _joined_splits(files: Files, listings: dict[str, Listing]) -> Listing:
 
 
 def complete_from_tables(listing: Listing, tables: Sequence[str], options: DataOptions) -> None:
-    """Give images the groups, splits and attributes that they lack, from tables that lie with them."""
+    """Give images the groups, splits and attributes that they lack, from tables beside them."""
     for path in tables:
         entries = [entry for domain in listing.domains.values() for entry in domain.entries]
         is_whole = all(entry.group for entry in entries) and any(entry.split for entry in entries)
