@@ -73,7 +73,7 @@ def _operating_point(record: Record) -> Iterator[str]:
         if is_chance or point["specificity"] < 0.5:
             verdict = "is not clearly better than chance" if is_chance else "clears few images"
             yield (
-                f"Its operating point {verdict} {where_of(record.summary, seen)}. It calls "
+                f"The model's operating point {verdict} {where_of(record.summary, seen)}. It calls "
                 f"{point['sensitivity']:.0%} of the positive images positive, and also "
                 f"{1 - point['specificity']:.0%} of the others."
             )

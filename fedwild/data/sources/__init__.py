@@ -142,11 +142,11 @@ def _list_manifest(
     files: Files, path: str, paths: list[str], domain: str, options: DataOptions, labels: LabelKind
 ) -> Listing:
     listing = manifest.Manifest(files, path, options).listing(domain, labels)
-    if options.checks_layout and not any(
-        e.group for d in listing.domains.values() for e in d.entries
-    ):
+    if options.checks_layout:
+        has_groups = any(e.group for d in listing.domains.values() for e in d.entries)
         tables = manifest.tables_near_the_top(filter(_ABOUT_IMAGES.search, paths))
-        manifest.complete_from_tables(listing, [each for each in tables if each != path], options)
+        others = [each for each in tables if each != path]
+        manifest.complete_from_tables(listing, others, options, only_attributes=has_groups)
     return listing
 
 

@@ -336,11 +336,15 @@ def _joined_splits(files: Files, listings: dict[str, Listing]) -> Listing:
     return whole
 
 
-def complete_from_tables(listing: Listing, tables: Sequence[str], options: DataOptions) -> None:
+def complete_from_tables(
+    listing: Listing, tables: Sequence[str], options: DataOptions, *, only_attributes: bool = False
+) -> None:
     """Give images the groups, splits and attributes that they lack, from tables beside them."""
     for path in tables:
         entries = [entry for domain in listing.domains.values() for entry in domain.entries]
-        is_whole = all(entry.group for entry in entries) and any(entry.split for entry in entries)
+        is_whole = only_attributes or (
+            all(e.group for e in entries) and any(e.split for e in entries)
+        )
         try:
             table = Manifest(listing.files, path, options, {entry.path for entry in entries})
         except NoLabels:
@@ -364,6 +368,7 @@ def _add_attributes(listing: Listing, table: Manifest) -> None:
     )
     listing.attributes += tuple(new)
     for domain in listing.domains.values() if new else ():
+        domain.attributes += tuple(new)
         domain.entries = [
             entry._replace(attributes=entry.attributes + told.get(entry.path, blank))
             for entry in domain.entries

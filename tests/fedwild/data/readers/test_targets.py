@@ -171,7 +171,7 @@ def test_a_table_beside_class_folders_gives_them_its_columns(tmp_path, write_str
     (tmp_path / "metadata.csv").write_text("\n".join(["path,sex", *rows]))
     listing = reader_of("classification").list(tmp_path, tmp_path)
     [domain] = listing.domains.values()
-    assert listing.attributes == ("sex",)
+    assert listing.attributes == domain.attributes == ("sex",)
     assert [each.attributes for each in sorted(domain.entries)] == [(e,) for e in [*"fmfmf", ""]]
 
 
