@@ -264,7 +264,8 @@ class SiteExchange:
         start = time.monotonic()
         looks = math.ceil((request.until - start) / LOOK_SECONDS) if self._lifetime else 0
         for look in range(1, looks):
-            if self._collect(request, start + look * LOOK_SECONDS) is not None:
+            is_over = time.monotonic() >= request.until  # A stalled download makes a look long.
+            if is_over or self._collect(request, start + look * LOOK_SECONDS) is not None:
                 break
             held = sum(len(each.outcome) for each in others if isinstance(each.outcome, bytes))
             for each in others:

@@ -180,6 +180,15 @@ def test_a_kits_site_enrols_under_its_policy(stored):
     assert "count" in wire.decode(respond(body, {"policy": str(kit / "policy.yaml")}))
 
 
+def test_doctor_and_status_read_a_kit(stored, command, monkeypatch):
+    kit = stored / "kits/sites/rust"
+    shutil.copytree(stored / "data/rust", kit / "data")
+    monkeypatch.setattr("fedwild_cli.serving.connection.Connection.checks", lambda self: iter(()))
+    checks = json.loads(command("doctor", kit, "--json")[1])["checks"]
+    assert {each["name"] for each in checks if each["ok"]} >= {"policy", "version", "data"}
+    assert json.loads(command("status", kit, "--json")[1])["sites"]["rust"]["state"] == "offline"
+
+
 def test_a_deployment_can_still_be_changed(stored, command):
     kits = stored / "kits"
     (kits / "server/server.crt").unlink()  # As good as expired, so the stored CA signs a new one.
