@@ -109,7 +109,9 @@ def _coupled_axes(model: nn.Module, images: torch.Tensor, is_timm: bool) -> Iter
     names = {id(each): name for name, each in (*model.named_modules(), *model.named_parameters())}
     for group in graph.get_all_groups(ignored_layers=whole):
         producers, members = _read_group(graph, group, names)
-        if not (is_plain or is_timm) or (producers and _can_be_sliced(model, group, members)):
+        if not (is_plain or is_timm) or (
+            producers and _can_be_sliced(model, group, members, is_timm)
+        ):
             yield producers, members
 
 
@@ -132,18 +134,25 @@ def _last_layer(model: nn.Module, images: torch.Tensor) -> list[nn.Module]:
     return called[-1:]
 
 
-def _can_be_sliced(model: nn.Module, group: Any, members: set[tuple[str, int]]) -> bool:
+def _can_be_sliced(
+    model: nn.Module, group: Any, members: set[tuple[str, int]], is_timm: bool
+) -> bool:
     """A flattened or concatenated map gives axes of unlike sizes, which share no indices."""
     weights = model.state_dict()
     sizes = {weights[name].shape[axis] for name, axis in members}
-    return len(sizes) == 1 and all(_takes_any_width(each.target.module) for each, _ in group)
+    return len(sizes) == 1 and all(
+        _takes_any_width(each.target.module, is_timm) for each, _ in group
+    )
 
 
-def _takes_any_width(layer: Any) -> bool:
+def _takes_any_width(layer: Any, can_be_resized: bool) -> bool:
+    """A plain module is given narrow tensors, and its layers' own sizes are not told of them."""
     if isinstance(layer, nn.Parameter):
-        return layer.ndim == 1
+        return can_be_resized and layer.ndim == 1
+    if is_depthwise(layer) or isinstance(layer, nn.LayerNorm):
+        return can_be_resized
     if isinstance(layer, PRODUCERS + NORMS):
-        return is_depthwise(layer) or getattr(layer, "groups", getattr(layer, "num_groups", 1)) == 1
+        return getattr(layer, "groups", getattr(layer, "num_groups", 1)) == 1
     return not (isinstance(layer, nn.Module) and layer.state_dict())
 
 

@@ -65,7 +65,8 @@ def distance(weights, plain):
 @pytest.mark.parametrize("pruned", [False, True], ids=["alone", "pruned"])
 @pytest.mark.parametrize("name", METHODS)
 def test_it_trains_and_resuming_changes_nothing(train, fedavg, tmp_path, name, pruned):
-    if pruned and Trait.PRUNES in method_options_type(name)().conflicts():
+    can_be_pruned = Trait.PRUNES not in method_options_type(name)().conflicts()
+    if pruned and not can_be_pruned:
         pytest.skip("it is refused beside pruning")
     overrides = [*settings(name, "dapperfl"), *PRUNING] if pruned else settings(name)
     if pruned and name == "quantise":
@@ -78,11 +79,11 @@ def test_it_trains_and_resuming_changes_nothing(train, fedavg, tmp_path, name, p
         if (request["step"], request["round"]) == ("train", 2) and waiting.pop() and not waiting:
             raise PowerCut
 
-    with pytest.raises(PowerCut):
-        train(*overrides, out=tmp_path, tamper=cut)
-    resumed = train(*overrides, out=tmp_path, resume=True)
-
-    assert resumed.folder.model_file.read_bytes() == unbroken.folder.model_file.read_bytes()
+    if pruned or not can_be_pruned:  # Once for each method, in the harder case.
+        with pytest.raises(PowerCut):
+            train(*overrides, out=tmp_path, tamper=cut)
+        resumed = train(*overrides, out=tmp_path, resume=True)
+        assert resumed.folder.model_file.read_bytes() == unbroken.folder.model_file.read_bytes()
     assert all(not line["absent"] for line in unbroken.folder.metrics())
     assert all(torch.isfinite(each).all() for each in unbroken.weights.values())
     if method_options_type(name).neutral and not pruned:

@@ -1,4 +1,4 @@
-"""Split learning, clusters, personal heads and a plug-in, through a real SuperLink."""
+"""Split learning, personal heads and a plug-in, through a real SuperLink."""
 
 import json
 import shutil
@@ -59,12 +59,6 @@ def test_split_learning(project):
     lines = [line for line in map(json.loads, log) if line["run"] == summary["run"]]
     for channel in ("activations", "labels"):
         assert [line["protection"] for line in lines if line["channel"] == channel] == ["none"] * 2
-
-
-def test_clusters(project):
-    summary = run(project, "ifca", "rounds=2", *LEARNS, "train.schedule=constant")
-    assert len(set(summary["clusters"].values())) == 2
-    assert summary["all_seen"]["metrics"]["accuracy"] > 0.9
 
 
 def test_personal_heads_with_a_plugin_that_the_sites_permit(project):

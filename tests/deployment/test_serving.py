@@ -237,7 +237,7 @@ def test_registrations_follow_the_registry_and_survive_its_damage(tmp_path, caps
         ("serve flower-supernode", "no policy"),
         ("serve flower-supernode --node-config policy='gone.yaml'", "gone.yaml"),
         ("run --detach", "Only a deployment has a queue"),
-        ("run --superlink elsewhere", "'elsewhere' not found"),
+        ("run --superlink elsewhere", "no usable connection 'elsewhere'"),
         ("run --superlink local", "no deployment"),
         ("runs", "FLWR_HOME"),
     ],

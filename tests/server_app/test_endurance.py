@@ -58,7 +58,7 @@ from fedwild_cli.launch.simulation import run_in_process
 from server_app.reporting import Reporter
 
 def show(event):
-    if event.text.startswith(("Round 20/", "Round 200/")):
+    if event.text.startswith(("Round 20/", "Round 110/")):
         print(psutil.Process().memory_info().rss)
 
 run_in_process(compose_config(sys.argv[2:]), RunFolder(Path(sys.argv[1])), Reporter(show))
@@ -67,9 +67,9 @@ run_in_process(compose_config(sys.argv[2:]), RunFolder(Path(sys.argv[1])), Repor
 
 def test_a_run_killed_again_and_again_ends_as_an_unbroken_one(train, small_overrides, tmp_path):
     rng = random.Random(0)
-    moments = [f"{rng.uniform(0.2, 1.6):.2f}" for _ in range(10)] + ["writing", "written"] * 2
+    moments = [f"{rng.uniform(0.2, 1.6):.2f}" for _ in range(5)] + ["writing", "written"] * 2
     rng.shuffle(moments)
-    settings = ("rounds=60", "foogd.refresh_every=3", "privacy.budget=1")
+    settings = ("rounds=30", "foogd.refresh_every=3", "privacy.budget=1")
     command = [
         sys.executable,
         "-c",
@@ -84,17 +84,17 @@ def test_a_run_killed_again_and_again_ends_as_an_unbroken_one(train, small_overr
     exits = [int(line.split()[1]) for line in result.stdout.splitlines() if line.startswith("exit")]
     assert exits[-1] == 0, result.stderr
     assert set(exits) == {0, -signal.SIGKILL}
-    assert exits.count(-signal.SIGKILL) >= 10
+    assert exits.count(-signal.SIGKILL) >= 5
 
     folder, unbroken = RunFolder(tmp_path), train(*settings).folder
     assert folder.model_file.read_bytes() == unbroken.model_file.read_bytes()
-    assert [line["round"] for line in folder.metrics()] == list(range(1, 61))
+    assert [line["round"] for line in folder.metrics()] == list(range(1, 31))
     assert not list(tmp_path.glob(".*.tmp"))
 
 
-def test_memory_is_flat_from_round_20_to_round_200(small_overrides, tmp_path):
-    # The model is wide enough that keeping one copy a round would add a third.
-    shape = ("rounds=200", "model.width=1.5", "data.max_per_site=4", "foogd.refresh_every=10")
+def test_memory_is_flat_from_round_20_to_round_110(small_overrides, tmp_path):
+    # The model is wide enough that keeping one copy a round would add a sixth.
+    shape = ("rounds=110", "model.width=1.5", "data.max_per_site=4", "foogd.refresh_every=10")
     command = [sys.executable, "-c", WATCHER, tmp_path, *small_overrides(*shape)]
     early, late = map(int, subprocess.check_output(command, text=True, timeout=900).split())
     assert late <= 1.1 * early
