@@ -37,9 +37,9 @@ class Activity:
         reason = f"{done:,} of {total:,} images"
         self._say(self._now | {"state": "encoding", "reason": reason, "ends_at": ends_at})
 
-    def refused(self, request: Request | None, reason: str) -> None:
+    def refused(self, request: Request, reason: str) -> None:
         """Say why the site declined its last request."""
-        self._say({"run": request and request.run, "state": "refusing", "reason": reason})
+        self._say({"run": request.run, "state": "refusing", "reason": reason})
 
     def read(self) -> dict[str, Any]:
         """Return what was last said, which is nothing before the site's first request."""

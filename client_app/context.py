@@ -48,6 +48,7 @@ from fedwild.training.task import (
     to_images,
 )
 from fedwild.training.trainer import Hooks, Stepper, Trainer
+from fedwild.trust.guard import STAMPS
 from fedwild.trust.readings import Probe
 from models.network import Network
 
@@ -271,6 +272,11 @@ class SiteContext:
     def model(self) -> Network:
         """Return a new model with the `weights`."""
         return self.model_spec.loaded(self.weights, self.device)
+
+    def received_guard(self) -> Payload:
+        """Return the detectors and thresholds that came with the weights, and their stamps."""
+        names = (STAMPS, *self.inbox.get(STAMPS, ()))
+        return {name: self.inbox[name] for name in names if name in self.inbox}
 
     def training_answers(self) -> Answers:
         """Return the frozen model's answers on the training images, which the site keeps.

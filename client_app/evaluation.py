@@ -13,7 +13,6 @@ from fedwild.adaptation import Adaptation, sample_of
 from fedwild.config.schema import Need, Trait
 from fedwild.data.contract import Examples, Split
 from fedwild.data.domain import CachedExamples, Selected
-from fedwild.data.groups import title_key
 from fedwild.errors import InputError
 from fedwild.messages.channels import (
     CASE_COUNTS,
@@ -34,7 +33,7 @@ from fedwild.tasks.samples import Sheet, draw_samples
 from fedwild.tasks.whole_image import WholeImageTask
 from fedwild.training.task import batches, measure_batch_norm
 from fedwild.trust.estimates import balanced
-from fedwild.trust.guard import STAMPS, Guard
+from fedwild.trust.guard import Guard
 from fedwild.trust.metrics import SCORES, rank_counts
 from fedwild.trust.readings import Probe
 from fedwild.trust.scoring import Scored, class_rates, confusion_counts, score, trust_counts
@@ -116,11 +115,7 @@ def _keep_result(context: SiteContext, guard: Guard, scored: Scored) -> None:
     folder = RunFolder(context.site.policy.state / RESULTS / request.run)
     folder.path.mkdir(parents=True, exist_ok=True)
     if config.holds_full_model(request.level):
-        channels = {
-            name: context.inbox[name]
-            for name in (STAMPS, *context.inbox.get(STAMPS, ()))
-            if name in context.inbox
-        }
+        channels = context.received_guard()
         trained = TrainedModel(config, request.classes, context.inbox["weights"], channels)
         trained.save_alone(folder, request.run, context.site.cache, site=context.site.policy.name)
     images, counts = context.all_images("test"), []
@@ -133,8 +128,7 @@ def _keep_result(context: SiteContext, guard: Guard, scored: Scored) -> None:
 def _evidence(context: SiteContext, guard: Guard, scores: Tensor) -> Payload:
     """Only the site's policy can let a column of its tables be told."""
     task, images = cast(WholeImageTask, context.task), context.all_images("test")
-    permitted = set(map(title_key, context.site.policy.report_by))
-    by = [title if title_key(title) in permitted else "" for title in context.config.report.by]
+    by = [k if context.site.policy.reports_by(k) else "" for k in context.config.report.by]
     own = cast(CachedExamples, images)
     return evidence_counts(task, guard.decision, scores, own, by, context.min_images)
 

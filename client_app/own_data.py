@@ -27,7 +27,7 @@ from fedwild.storage import write_atomically
 from fedwild.tasks.whole_image import WholeImageTask, outputs_of
 from fedwild.text import as_csv
 from fedwild.training.task import batches
-from fedwild.trust.guard import STAMPS, Guard
+from fedwild.trust.guard import Guard
 from fedwild.trust.readings import Probe, Reading, joined
 
 PERSONAL = "personal"
@@ -116,7 +116,7 @@ class OwnData:
 
     def _keep_head(self, blend: own_head.Blend) -> None:
         context, rows = self._context, self._judged
-        channels = {name: context.inbox[name] for name in context.inbox.get(STAMPS, ())}
+        channels = context.received_guard()
         trained = TrainedModel(context.config, context.request.classes, context.weights, channels)
         reading, truths = Reading(*(each[rows] for each in self._reading)), self._truths[rows]
         trained, reading, scores = own_head.with_blend(trained, self._task, blend, reading, truths)
@@ -187,7 +187,7 @@ class OwnData:
         )
 
     def _alike(self) -> list[list[Entry]]:
-        portions = [each for split in self._site.portions.values() for each in split]
+        portions = self._site.all_portions
         options, cache = self._context.config.data, self._context.site.cache
         return [
             members

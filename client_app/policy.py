@@ -21,6 +21,7 @@ from pydantic import (
 from fedwild.config.schema import Config, Trait, method_options_type
 from fedwild.config.sections import MIN_IMAGES, PrivacyOptions
 from fedwild.config.validation import validate
+from fedwild.data.groups import title_key
 from fedwild.data.options import OF_TABLES, DataOptions
 from fedwild.data.sources import source_within
 from fedwild.discovery import METHODS, PLUGIN_SUFFIX, part_names, plugin_name
@@ -205,6 +206,10 @@ class Policy(Options):
         if self.channels is not None:
             return channel.name in (*self.channels, *self.opt_in, *ALWAYS_PERMITTED)
         return not channel.opt_in or channel.name in self.opt_in
+
+    def reports_by(self, column: str) -> bool:
+        """Say whether figures may leave by the values in a column of the site's tables."""
+        return title_key(column) in map(title_key, self.report_by)
 
     def require_known_channels(self) -> None:
         """Raise InputError for a name that permits nothing, as a misspelt one does."""

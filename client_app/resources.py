@@ -14,7 +14,6 @@ from client_app.context import SiteContext
 from fedwild.config.schema import Trait
 from fedwild.data.contract import Split
 from fedwild.data.domain import Site
-from fedwild.data.groups import title_key
 from fedwild.data.outline import class_sizes, outline
 from fedwild.errors import Refusal
 from fedwild.levels import FULL_LEVEL, PRUNING_RATIOS
@@ -50,8 +49,8 @@ def survey(context: SiteContext) -> Channel:
     data = cast(Site, context.site.data)
     sizes = torch.from_numpy(class_sizes(data, context.request.classes, context.min_images))
     is_hidden = context.config.providers(Trait.MASKS_SUMS)
-    images, permitted = data.without_labels(), set(map(title_key, context.site.policy.report_by))
-    by = [title_key(k) in permitted and any(images.column(k)) for k in context.config.report.by]
+    images, policy = data.without_labels(), context.site.policy
+    by = [policy.reports_by(k) and any(images.column(k)) for k in context.config.report.by]
     lists = {"per_class": sizes * (not is_hidden), "columns": torch.tensor(by, dtype=torch.float64)}
     return scalars(**outline(data)) | lists
 

@@ -11,14 +11,12 @@ from fedwild.data.contract import Examples
 from fedwild.messages.protocol import LEFT_OUT
 from fedwild.messages.wire import Channel, Payload, add_into
 from fedwild.methods.calibration import CalibrationOptions
-from fedwild.tasks.whole_image import WholeImageTask
+from fedwild.tasks.whole_image import WholeImageTask, calibrated_channels
 from fedwild.trust.calibration import (
     calibration_counts,
     no_counts,
     sendable_rows,
-    threshold_channels,
 )
-from fedwild.trust.decision import DECISION
 from fedwild.trust.guard import Guard
 from fedwild.trust.readings import Probe
 from fedwild.trust.scoring import score
@@ -31,13 +29,9 @@ class CalibrationClient(ClientMethod[CalibrationOptions]):
         return {"calibration.count": self._count}
 
     def fit_guard(self, probe: Probe, guard: Payload) -> Payload:
-        context, task, warn = self.context, self.context.task, self.context.site.warn
+        context = self.context
         counts = self._counts([(probe, context.all_images("calibration"))], guard, least=1)
-        channels = threshold_channels(counts, self.options, warn)
-        if isinstance(task, WholeImageTask):
-            decision = task.decision_channel(counts, context.config, warn)
-            channels |= {DECISION: decision} if decision else {}
-        return channels
+        return calibrated_channels(context.task, counts, context.config, context.site.warn)
 
     def _count(self) -> Payload:
         context, least = self.context, self.context.min_images

@@ -294,21 +294,24 @@ class Site:
                 digest.update(marks[marks > 0].tobytes())
         return digest.hexdigest()
 
+    @property
+    def all_portions(self) -> list[Portion]:
+        """Those of every split."""
+        return [each for split in self.portions.values() for each in split]
+
     def count(self, split: Split) -> int:
         """Return how many readable images the split holds, whatever their class."""
         return sum(len(portion.indices) for portion in self.portions.get(split, ()))
 
     def median_side(self) -> int:
         """Return the longer side of the median image, as its file has it, to half an octave."""
-        portions = (each for split in self.portions.values() for each in split)
-        facts = [images.cache.facts[images.rows[indices]] for images, indices in portions]
+        facts = [images.cache.facts[images.rows[indices]] for images, indices in self.all_portions]
         sides = np.concatenate([np.maximum(each["width"], each["height"]) for each in facts])
         return round(2 ** (round(2 * np.log2(max(1, np.median(sides)))) / 2))
 
     def per_class(self) -> Counter[str]:
         """Return how many of the site's images show each class, by its `class_key`."""
-        portions = (each for split in self.portions.values() for each in split)
-        return sum((images.per_class(indices) for images, indices in portions), Counter())
+        return sum((images.per_class(indices) for images, indices in self.all_portions), Counter())
 
     def examples(self, split: Split, classes: Sequence[str]) -> CachedExamples:
         """Return the split's images of these classes, matched by name."""

@@ -22,7 +22,7 @@ COUNTS = (*SPLITS, "groups", *PROBLEMS)
 
 def outline(site: Site) -> dict[str, int]:
     """Return each of `COUNTS`, for a site that holds all the images of its domain."""
-    portions = [each for split in site.portions.values() for each in split]
+    portions = site.all_portions
     domains = {id(each.images): each.images for each in portions}.values()
     entries = [images.entries[at] for images, indices in portions for at in indices]
     return {split: site.count(split) for split in SPLITS} | {

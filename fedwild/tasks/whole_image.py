@@ -5,7 +5,7 @@ a matrix with a column for each of the head's rows, in which NaN is unknown.
 """
 
 from collections.abc import Callable
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor
@@ -15,10 +15,12 @@ from fedwild.data.classes import class_key
 from fedwild.data.contract import Examples
 from fedwild.documents import Notes
 from fedwild.errors import InputError, suggest
-from fedwild.messages.wire import Channel, scalars
+from fedwild.messages.wire import Channel, Payload, scalars
+from fedwild.methods.calibration import calibration_options
 from fedwild.training.task import Metrics, Task, mean_of
 from fedwild.trust import diagnostics, estimates
-from fedwild.trust.decision import Decision, positive_probability
+from fedwild.trust.calibration import threshold_channels
+from fedwild.trust.decision import DECISION, Decision, positive_probability
 from fedwild.trust.estimates import Estimate
 from fedwild.trust.quantiles import conformal_rank
 from models.network import RULED_OUT
@@ -161,6 +163,14 @@ class WholeImageTask(Task[TaskOptions]):
     def decision_channel(self, counts: Channel, config: Config, warn: Warn) -> Channel:
         """Return that decision. It is empty if the counts give none."""
         raise NotImplementedError
+
+
+def calibrated_channels(task: Task[Any], counts: Channel, config: Config, warn: Warn) -> Payload:
+    """Return a guard's thresholds and, if the task and the counts give one, its decision."""
+    channels = threshold_channels(counts, calibration_options(config), warn)
+    if isinstance(task, WholeImageTask) and (own := task.decision_channel(counts, config, warn)):
+        channels[DECISION] = own
+    return channels
 
 
 class YesNoTask(WholeImageTask):

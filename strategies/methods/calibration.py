@@ -3,19 +3,14 @@
 from fedwild.config.schema import Need
 from fedwild.methods.calibration import CalibrationOptions
 from fedwild.model_spec import ModelSpec
-from fedwild.tasks.whole_image import WholeImageTask
-from fedwild.trust.calibration import no_counts, threshold_channels
-from fedwild.trust.decision import DECISION
+from fedwild.tasks.whole_image import WholeImageTask, calibrated_channels
+from fedwild.trust.calibration import no_counts
 from fedwild.trust.guard import add_to_guard
 from strategies.contracts import Federation, Query, Release, Stage
 
 
 class Thresholds(Stage):
     """Calibrates IsOUT and the prediction sets."""
-
-    def __init__(self, options: CalibrationOptions) -> None:
-        super().__init__()
-        self._options = options
 
     def release(self, federation: Federation, release: Release) -> None:
         has_labels = Need.LABELS in federation.config.task_options.meets()
@@ -29,15 +24,10 @@ class Thresholds(Stage):
             send=lambda site: release.to_calibrate(site) | release.guard,
         )
         total = federation.total(query, release.calibrators(federation.full_model_members()))
-        counts, warn = total.sums["histograms"], federation.warn
-        channels = threshold_channels(counts, self._options, warn)
-        if isinstance(task, WholeImageTask) and (
-            own := task.decision_channel(counts, config, warn)
-        ):
-            channels[DECISION] = own
+        channels = calibrated_channels(task, total.sums["histograms"], config, federation.warn)
         add_to_guard(release.guard, channels, release.weights)
 
 
 def stages(options: CalibrationOptions, model_spec: ModelSpec, seed: int) -> list[Stage]:
     """Return the method's stages."""
-    return [Thresholds(options)]
+    return [Thresholds()]

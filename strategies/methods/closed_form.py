@@ -87,11 +87,11 @@ class ClosedFormHead(Stage):
                 "weights": solver.with_head(release.weights, head),
                 LEFT_OUT: how,
             }
+        images = sum(site.count for site in members)
         for site in members:
             others = {"others": left_out[site.name]} if site.name in left_out else {}
             if others or not joins_all_but_test(federation.config):
-                share = site.count / sum(each.count for each in members)
-                release.joining[site.name] = scalars(share=share) | others
+                release.joining[site.name] = scalars(share=site.count / images) | others
 
     def _leaving_each_out(self, federation: Federation, folds: Folds, all_but_test: bool) -> Tensor:
         fold_of = {site.name: name for name, sites in folds.items() for site in sites}

@@ -18,7 +18,8 @@ from fedwild.training.task import Task, load_task
 from strategies.aggregation import Collect, screened
 from strategies.contracts import Ask, Query, Total
 from strategies.server_training import ServerImages
-from strategies.sites.exchange import SiteExchange, SiteRecord, SiteRegistry, enrol, list_reasons
+from strategies.sites.enrolment import enrol
+from strategies.sites.exchange import SiteExchange, SiteRecord, SiteRegistry, list_reasons
 from strategies.sites.link import Failure, Link, Messenger
 from strategies.sites.presence import DeployedPresence, Presence, SimulatedPresence
 from strategies.sites.simulation import (
