@@ -22,6 +22,7 @@ from fedwild.data.domain import first
 from fedwild.discovery import classes_in, part_names
 from fedwild.encoders import store
 from fedwild.encoders.features import EncodedExamples, FeatureCache
+from fedwild.encoders.patch_maps import remember_maps
 from fedwild.errors import InputError, Refusal
 from fedwild.machine import peak_memory_mb, prepare_device, reuse_freed_memory, usable_cores
 from fedwild.messages import wire
@@ -130,7 +131,7 @@ def feature_cache(
             return torch.cat([done, *pool.map(features, others)])
 
     settings = f"{encoder.digest} {encoder.image_size} {encoder.mean} {encoder.std}"
-    settings += " with patches" * encoder.joins_patches
+    settings += " with patches" * encoder.joins_patches + " in stripes" * encoder.in_stripes
     folder = cache / "features" / store.digest_of(settings.encode())[:16]
     return FeatureCache(folder, encode, encoder.features)
 
@@ -271,7 +272,10 @@ class SiteContext:
 
     def model(self) -> Network:
         """Return a new model with the `weights`."""
-        return self.model_spec.loaded(self.weights, self.device)
+        model = self.model_spec.loaded(self.weights, self.device)
+        if self.config.caches_maps:
+            remember_maps(model, self.config.model, self.site.cache)
+        return model
 
     def received_guard(self) -> Payload:
         """Return the detectors and thresholds that came with the weights, and their stamps."""
@@ -301,6 +305,19 @@ def sendable_metric_state(context: SiteContext, model: Network, split: Split) ->
     images = context.all_images(split)
     metric_state = metric_state_of(model, context.task, context.as_inputs(images))
     return context.task.sendable(metric_state, len(images), context.min_images)
+
+
+def require_wide_update(context: SiteContext, trainer: Trainer) -> None:
+    """Refuse an update that so few images made that they could be read from it."""
+    train, stepped_on = context.config.train, len(trainer.stepped_on)
+    if context.config.providers(Trait.TRAINS_PRIVATELY):
+        # The size of a Poisson sample is secret, so the plan is judged in its place.
+        stepped_on = train.epochs * train.batch_size * (train.max_steps or context.min_images)
+    if 0 < stepped_on < context.min_images:
+        raise Refusal(
+            f"Its update would come from fewer than {context.min_images} images, which is its "
+            "policy's min_images. Raise train.max_steps or train.batch_size."
+        )
 
 
 OptionsType = TypeVar("OptionsType", bound=MethodOptions)

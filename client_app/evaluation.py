@@ -28,17 +28,17 @@ from fedwild.runs.assessment import described
 from fedwild.runs.folder import RunFolder
 from fedwild.runs.trained_model import TrainedModel
 from fedwild.storage import write_atomically, write_json
+from fedwild.tasks.cases import Cases
 from fedwild.tasks.evidence import evidence_counts, no_cases
+from fedwild.tasks.image_cases import cases_of
 from fedwild.tasks.samples import Sheet, draw_samples
-from fedwild.tasks.volumes.cases import Cases
-from fedwild.tasks.volumes.task import VolumeSegmentation
 from fedwild.tasks.whole_image import WholeImageTask
 from fedwild.training.task import batches, measure_batch_norm
 from fedwild.trust.estimates import balanced
 from fedwild.trust.guard import Guard
 from fedwild.trust.metrics import SCORES, rank_counts
 from fedwild.trust.readings import Probe
-from fedwild.trust.scoring import Scored, class_rates, confusion_counts, score, trust_counts
+from fedwild.trust.scoring import Scored, all_trust_counts, class_rates, confusion_counts, score
 from models.network import Network
 
 
@@ -84,13 +84,13 @@ def evaluate(context: SiteContext, methods: Sequence[ClientMethod[Any]]) -> Payl
     is_exact = not (context.site.held_out or config.providers(Trait.NOISES_STATISTICS))
     if is_exact and config.holds_full_model(context.request.level):
         reply["membership"] = _membership(context, Probe(shared), Guard.of(config, context.inbox))
-    if isinstance(context.task, VolumeSegmentation):
-        scored = _keep_cases(context, Cases(context.task, model, images))
+    if cases := cases_of(probe, guard, context.task, images):
+        scored = _keep_cases(context, cases)
     else:
         scored = score(probe, guard, context.task, context.as_inputs(images))
     test, reading, labels, scores = scored
     verdict = guard(reading)
-    trust = trust_counts(guard, verdict, labels)
+    trust = all_trust_counts(context.task, guard, scored, context.min_images)
     trust["reliability"] = _without_lone_confidences(trust["reliability"], context.min_images)
     val = sendable_metric_state(context, model, "val")
     reply["metrics"] = nest(
@@ -115,11 +115,11 @@ def evaluate(context: SiteContext, methods: Sequence[ClientMethod[Any]]) -> Payl
 
 
 def _keep_cases(context: SiteContext, cases: Cases) -> Scored:
-    """Leave the site each test scan's scores, and pictures of the worst."""
+    """Leave the site each test case's scores, and pictures of the worst."""
     state = context.site.policy.state
     write_atomically(state / CASES, cases.table(), mode=0o600)
     write_atomically(state / WORST_CASES, cases.sheet(), mode=0o600)
-    return cases.scored()
+    return cases.scored
 
 
 def _keep_result(context: SiteContext, guard: Guard, scored: Scored) -> None:

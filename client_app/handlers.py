@@ -16,6 +16,7 @@ from client_app.context import (
     SiteContext,
     client_methods,
     receive_encoder,
+    require_wide_update,
     sendable_metric_state,
     with_usage,
 )
@@ -157,24 +158,11 @@ def _train(context: SiteContext, methods: Methods) -> Payload:
     if context.site.data.count("val") and config.holds_full_model(request.level):
         reply["progress"] = sendable_metric_state(context, trainer.model, "val")
     reply |= trainer.fit()
-    _require_wide_update(context, trainer)
+    require_wide_update(context, trainer)
     weights = weights_of(trainer.model)
     for method in methods:
         weights = method.withhold(trainer, weights)
     return {"weights": weights, **reply}
-
-
-def _require_wide_update(context: SiteContext, trainer: Trainer) -> None:
-    """Refuse an update that so few images made that they could be read from it."""
-    train, stepped_on = context.config.train, len(trainer.stepped_on)
-    if context.config.providers(Trait.TRAINS_PRIVATELY):
-        # The size of a Poisson sample is secret, so the plan is judged in its place.
-        stepped_on = train.epochs * train.batch_size * (train.max_steps or context.min_images)
-    if 0 < stepped_on < context.min_images:
-        raise Refusal(
-            f"Its update would come from fewer than {context.min_images} images, which is its "
-            "policy's min_images. Raise train.max_steps or train.batch_size."
-        )
 
 
 DISK_FULL = "Its disk is full."

@@ -18,8 +18,10 @@ from fedwild.data.outline import class_sizes, outline
 from fedwild.errors import Refusal
 from fedwild.levels import FULL_LEVEL, PRUNING_RATIOS
 from fedwild.machine import usable_cores
+from fedwild.messages.channels import OBJECT_FINGERPRINT
 from fedwild.messages.wire import Channel, scalars
 from fedwild.model_spec import ModelSpec
+from fedwild.tasks.object_sizes import object_size
 from fedwild.tasks.volumes.fingerprint import fingerprint_of
 
 MEGABYTE = 2**20
@@ -37,12 +39,24 @@ def fingerprint(context: SiteContext) -> Channel:
         started = time.perf_counter()
         float((matrix @ matrix)[0, 0])  # Reading the result makes a GPU finish.
         seconds.append(time.perf_counter() - started)
-    return _of_volumes(context) | scalars(
-        images=sum(map(data.count, get_args(Split))),
-        side=data.median_side(),
-        has_gpu=matrix.is_cuda,
-        gigaflops=2 * len(matrix) ** 3 / min(seconds) / 1e9,
+    return (
+        _of_volumes(context)
+        | _of_objects(context)
+        | scalars(
+            images=sum(map(data.count, get_args(Split))),
+            side=data.median_side(),
+            has_gpu=matrix.is_cuda,
+            gigaflops=2 * len(matrix) ** 3 / min(seconds) / 1e9,
+        )
     )
+
+
+def _of_objects(context: SiteContext) -> Channel:
+    if context.task.options.fingerprint is not OBJECT_FINGERPRINT:
+        return {}
+    data = context.site.data  # The run may have no classes yet.
+    images = data.examples("train", data.classes)
+    return scalars(object_size=object_size(images, data.classes, context.min_images))
 
 
 def _of_volumes(context: SiteContext) -> Channel:
@@ -141,7 +155,7 @@ def _stand_in(context: SiteContext, level: int) -> ModelSpec:
 
 def _images(context: SiteContext, device: torch.device) -> Tensor:
     spec, count = context.model_spec.input, max(2, context.config.train.batch_size)
-    if encoder := context.config.model.frozen_encoder:
+    if (encoder := context.config.model.frozen_encoder) and not context.config.caches_maps:
         return torch.ones(count, encoder.features, device=device)
     if spec.is_volume:
         return torch.ones(count, spec.channels, *spec.shape, device=device)

@@ -141,7 +141,8 @@ class ModelSpec:
 
     def _build(self, *, pretrained: bool = False) -> Network:
         def plain() -> Network:
-            parts = Parts(self.backbone(pretrained=pretrained), self._shape, self.options.neck)
+            backbone, options = self.backbone(pretrained=pretrained), self.options
+            parts = Parts(backbone, self._shape, options.neck, options.tile)
             return task_type(self.task).build_model(
                 self.task, self.options.name, parts, self.classes
             )

@@ -7,7 +7,7 @@ from torch.nn import functional
 from torchvision.models.detection.image_list import ImageList
 
 from models.network import Forward, Network, Parts
-from models.trunks import Trunk
+from models.trunks import trunk_for
 
 STRIDES = (8, 16, 32)
 WIDTH = 192
@@ -29,7 +29,7 @@ class Detector(Network):
 
     def __init__(self, parts: Parts) -> None:
         super().__init__()
-        self.trunk = Trunk(parts, STRIDES[0], WIDTH)
+        self.trunk = trunk_for(parts, STRIDES[0], WIDTH)
         self.latent_size = self.trunk.latent_size
         self.branches = nn.ModuleDict()
 

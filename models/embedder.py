@@ -1,4 +1,4 @@
-"""A model that maps each image to an embedding, in parts."""
+"""Models that map each image to an embedding of the person in it."""
 
 import math
 
@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from models import encoders
 from models.network import Forward, Network, Parts
 
 STRIPES = 4
@@ -44,3 +45,27 @@ class Embedder(Network):
 
     def fixed_width_layers(self) -> list[nn.Module]:
         return [*self.necks, *self.branches.values()]
+
+
+DIRECTIONS = 64
+
+
+class WhitenedEmbedder(Network):
+    """A frozen encoder's features, damped in the directions along which one person's vary."""
+
+    def __init__(self, parts: Parts) -> None:
+        super().__init__()
+        self.backbone, size = parts.backbone, parts.backbone.out_channels
+        self._joined = math.gcd(size, encoders.STRIPES)
+        self.latent_size = size // self._joined
+        self.centre = nn.Parameter(torch.zeros(size))
+        self.directions = nn.Parameter(torch.zeros(DIRECTIONS, size))
+        self.damping = nn.Parameter(torch.zeros(DIRECTIONS))
+        self.branches = nn.ModuleDict()
+
+    def forward(self, images: Tensor) -> Forward:
+        features = self.backbone.features(images)
+        centred = features - self.centre
+        whitened = centred - (centred @ self.directions.T * self.damping) @ self.directions
+        latents = features.unflatten(1, (-1, self._joined)).mean(dim=2)
+        return Forward(latents, functional.normalize(whitened)[:, None], features)

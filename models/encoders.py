@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -12,6 +12,8 @@ from models.network import Backbone, BackboneShape
 
 LayerSizes = Mapping[str, tuple[int, int]]
 """The inputs and outputs of an encoder's layers, by path."""
+STRIPES, EARLY_MAPS = 8, 3
+"""Early layers keep the colour and texture by which people differ, and later ones discard."""
 
 
 class Encoder(nn.Module):
@@ -28,11 +30,12 @@ class Encoder(nn.Module):
         mean: Sequence[float] = (0, 0, 0),
         std: Sequence[float] = (1, 1, 1),
         joins_patches: bool = False,
+        in_stripes: bool = False,
     ) -> None:
         import timm
 
         super().__init__()
-        self._joins_patches = joins_patches
+        self._joins_patches, self._in_stripes = joins_patches, in_stripes
         sized = {"img_size": image_size} if _has_fixed_size(architecture) else {}
         settings: dict[str, Any] = {**arguments, **sized, "num_classes": 0}
         self.network = timm.create_model(architecture, **settings)
@@ -45,6 +48,8 @@ class Encoder(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         if images.shape[1] > 3:
             return torch.stack([self(each) for each in _in_threes(images)]).mean(dim=0)
+        if self._in_stripes:
+            return torch.cat([_stripes(each) for each in self.maps(images)[:EARLY_MAPS]], dim=1)
         network: Any = self.network
         if self._joins_patches and getattr(network, "num_prefix_tokens", 0) > 0:
             tokens = network.forward_features(self._standardised(images))
@@ -63,8 +68,33 @@ class Encoder(nn.Module):
         )
         return list({tuple(each.shape[2:]): each for each in stages}.values())
 
+    def patches(self, images: Tensor) -> Tensor:
+        """Return a map from halfway and the last one, joined. The first knows more of texture."""
+        if images.shape[1] > 3:
+            return torch.stack([self.patches(each) for each in _in_threes(images)]).mean(dim=0)
+        stages = self.network.forward_intermediates(  # type: ignore[operator]
+            self._standardised(images), norm=True, intermediates_only=True
+        )
+        is_flat = stages[0].shape == stages[-1].shape
+        middle = stages[(len(stages) - 1) // 2] if is_flat else self._before_last(stages)
+        last = functional.interpolate(stages[-1], middle.shape[2:], mode="nearest")
+        # One scale for all encoders, so that one learning rate suits them.
+        scaled = (functional.layer_norm(e.movedim(1, -1), [e.shape[1]]) for e in (middle, last))
+        return torch.cat([*scaled], dim=-1).movedim(-1, 1)
+
+    @staticmethod
+    def _before_last(stages: Sequence[Tensor]) -> Tensor:
+        return next((e for e in reversed(stages) if e.shape[2:] != stages[-1].shape[2:]), stages[0])
+
     def _standardised(self, images: Tensor) -> Tensor:
         return ((images + 1) / 2 - self.mean.to(images.device)) / self.std.to(images.device)
+
+
+def _stripes(maps: Tensor) -> Tensor:
+    """Return each channel's mean in each horizontal stripe. Roots keep a few from dominating."""
+    rows = functional.interpolate(maps.mean(dim=3), scale_factor=STRIPES, mode="nearest")
+    means = rows.unflatten(2, (STRIPES, -1)).mean(dim=3).flatten(1)
+    return functional.normalize(means * (means.abs() + 1e-4).rsqrt())
 
 
 def _has_lost_tables(network: nn.Module) -> bool:
@@ -144,6 +174,25 @@ class FrozenBackbone(Backbone):
     def embed(self) -> None:
         """Make the encoder a part of the model, as tracing for export needs."""
         self.embedded = self.encoder().cpu()  # It is shared, and may have been on a GPU.
+
+
+PatchMemory = Callable[[Tensor, Callable[[Tensor], Tensor]], Tensor]
+"""Is given images and what encodes them, and returns their maps, which it may know already."""
+
+
+class PatchBackbone(FrozenBackbone):
+    """A frozen encoder that gives a vector for each patch of an image."""
+
+    memory: PatchMemory | None = None
+
+    def maps(self, inputs: Tensor) -> list[Tensor]:
+        return [self.memory(inputs, self._encode) if self.memory else self._encode(inputs)]
+
+    @torch.no_grad()
+    def _encode(self, inputs: Tensor) -> Tensor:
+        if inputs.is_meta:  # Only the memory of what is trained is being measured.
+            return inputs.new_empty(len(inputs), self.out_channels, *inputs[0, 0, ::14, ::14].shape)
+        return cast(Encoder, self.loaded_encoder(inputs.device)).patches(inputs * 2 - 1)
 
 
 def _has_fixed_size(architecture: str) -> bool:

@@ -128,6 +128,8 @@ class Parts(NamedTuple):
     backbone: Backbone
     shape: BackboneShape
     neck: int | None
+    tile: int | None = None
+    """The side of the windows in which larger images are answered."""
 
 
 class Network(nn.Module):

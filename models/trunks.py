@@ -1,28 +1,132 @@
 """From an image to one feature map, on which the heads of dense tasks and detectors stand."""
 
+import math
 from collections.abc import Sequence
+from itertools import pairwise
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from models.backbones import conv_block
-from models.network import BackboneShape, Forward, Parts
+from models.backbones import conv3x3, conv_block
+from models.devices import to_device
+from models.encoders import PatchBackbone
+from models.network import Backbone, BackboneShape, Forward, Parts
 
 ATROUS_RATES = (1, 2, 3)
 """DeepLab's 6, 12 and 18 suit maps of 33 cells a side. These are for maps of 4 to 16."""
 ATROUS_WIDTH = 256
+PATCH_WIDTH, PATCH_BLOCKS, PATCH_DROPOUT = 128, 2, 0.1
+PATCH_STRIDE, LEAST_WIDTH = 4, 40
+"""A finer or a narrower map would gain little beside a frozen encoder's coarse one."""
 
 
 class Trunk(nn.Module):
-    """A backbone, its latents, and a way back up to `stride`.
+    """Gives an image's latents, and a map at `stride`.
 
-    The latents and the map are never pruned. So sites of every width share one latent space, and
-    any head fits any trunk. The map is told the latents, which is what trains them.
+    Neither is ever pruned. So sites of every width share one latent space, and any head fits any
+    trunk.
     """
+
+    backbone: Backbone
+    stride: int
+    out_channels: int
+    latent_size: int
+    tile: int | None = None
+
+    def forward(self, images: Tensor) -> Forward:
+        side, tile = images.shape[-1], self.tile
+        if tile is None or side <= tile:
+            return self.whole(images)
+        sources, cells = (
+            to_device(each, images.device) for each in windows(side, tile, self.stride)
+        )
+        count = len(sources) // tile
+        mosaic = images.index_select(2, sources).index_select(3, sources)
+        tiles = mosaic.unflatten(3, (count, tile)).unflatten(2, (count, tile))
+        latents, maps, features = self.whole(tiles.permute(0, 2, 4, 1, 3, 5).flatten(0, 2))
+        maps = maps.unflatten(0, (-1, count, count)).permute(0, 3, 1, 4, 2, 5)
+        maps = maps.flatten(4).flatten(2, 3).index_select(2, cells).index_select(3, cells)
+        latents, features = (e.unflatten(0, (-1, count**2)).mean(1) for e in (latents, features))
+        return Forward(latents, maps, features)
+
+    def whole(self, images: Tensor) -> Forward:
+        """Answer in one piece."""
+        raise NotImplementedError
+
+    def fixed_width_layers(self) -> list[nn.Module]:
+        """Return the layers whose outputs pruning must leave whole."""
+        raise NotImplementedError
+
+
+def windows(side: int, tile: int, stride: int) -> tuple[Tensor, Tensor]:
+    """Return the pixels of windows along one side, in a row, and each cell's place among theirs.
+
+    They overlap by a quarter or more, and a cell is taken from the one in which it is most central
+    (Ronneberger et al., 2015).
+    """
+    cells, span = -(-side // stride), tile // stride
+    count = 1 + math.ceil((cells - span) / (0.75 * span))
+    starts = [round(index * (cells - span) / (count - 1)) for index in range(count)]
+    pixels = [min(start * stride + at, side - 1) for start in starts for at in range(tile)]
+    places = [
+        min(
+            (abs(cell + 0.5 - start - span / 2), index * span + cell - start)
+            for index, start in enumerate(starts)
+        )[1]
+        for cell in range(cells)
+    ]
+    return torch.tensor(pixels), torch.tensor(places)
+
+
+def trunk_for(parts: Parts, stride: int, width: int, *, atrous: bool = False) -> Trunk:
+    """Return the trunk that suits the backbone."""
+    if isinstance(parts.backbone, PatchBackbone):
+        return PatchTrunk(parts, max(stride, PATCH_STRIDE), width)
+    return PyramidTrunk(parts, stride, width, atrous=atrous)
+
+
+class PatchTrunk(Trunk):
+    """A frozen encoder says what is in each patch, and a few thin layers on the pixels say where.
+
+    Its latents are the mean patch, which training leaves as it is.
+    """
+
+    def __init__(self, parts: Parts, stride: int, width: int) -> None:
+        super().__init__()
+        self.backbone, self.stride, shape = parts.backbone, stride, parts.shape
+        self.out_channels = max(LEAST_WIDTH, shape.channels(width))
+        self.latent_size = self.backbone.out_channels
+        self.reduce = nn.Sequential(
+            nn.Dropout2d(PATCH_DROPOUT), nn.Conv2d(self.latent_size, PATCH_WIDTH, 1)
+        )
+        self.blocks = nn.ModuleList(
+            nn.Sequential(*conv_block(PATCH_WIDTH, PATCH_WIDTH, shape)) for _ in range(PATCH_BLOCKS)
+        )
+        widths = [shape.inputs, *(12 * 2**level for level in range(stride.bit_length() - 1))]
+        self.stem = nn.Sequential(
+            *(
+                layer
+                for inputs, outputs in pairwise(widths)
+                for layer in (conv3x3(inputs, outputs, 2), shape.norm_layer(outputs), nn.ReLU())
+            )
+        )
+        self.rise = Rise(PATCH_WIDTH, widths[-1], self.out_channels, shape)
+
+    def whole(self, images: Tensor) -> Forward:
+        [patches] = self.backbone.maps(images)
+        coarse, latents = self.reduce(patches), patches.mean(dim=(2, 3))
+        for block in self.blocks:
+            coarse = coarse + block(coarse)
+        return Forward(latents, self.rise(coarse, self.stem(images * 2 - 1)), latents)
+
+
+class PyramidTrunk(Trunk):
+    """A way back up through a backbone's maps. It is told the latents, which trains them."""
 
     def __init__(self, parts: Parts, stride: int, width: int, *, atrous: bool = False) -> None:
         super().__init__()
-        self.backbone, shape = parts.backbone, parts.shape
+        self.backbone, self.tile, shape = parts.backbone, parts.tile, parts.shape
         self.stride, self.out_channels = stride, shape.channels(width)
         deepest = self.backbone.out_channels
         self.latent_size = parts.neck or deepest
@@ -44,7 +148,7 @@ class Trunk(nn.Module):
             self.rises.append(Rise(inputs, levels[level], outputs, shape))
             inputs = outputs
 
-    def forward(self, images: Tensor) -> Forward:
+    def whole(self, images: Tensor) -> Forward:
         maps = self.backbone.maps(images)[-self._levels :]
         features = maps[-1].mean(dim=(2, 3))
         latents = self.neck(features)
@@ -55,7 +159,6 @@ class Trunk(nn.Module):
         return Forward(latents, resized(fused, size), features)
 
     def fixed_width_layers(self) -> list[nn.Module]:
-        """Return the layers whose outputs pruning must leave whole."""
         # The pyramid's branches are joined side by side, which a channel plan cannot express.
         branches = getattr(self.atrous, "convs", nn.Identity()).modules()
         layers = [self.neck, self.rises[-1].get_submodule("blend.0"), *branches]

@@ -197,6 +197,8 @@ def evaluate_at_sites(
         raise FedWildError(
             "No site could score the model. Mend the cause above, then use --resume."
         )
+    for name in release.joined.keys() & board.replies.keys():
+        board.replies[name][JOINING.name] = release.joined[name]
     scores = {name: board.score(sites) for name, sites in _by_domain(members)}
     membership = board.membership()
     for warning in _warnings(config, scores, membership):

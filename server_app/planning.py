@@ -6,11 +6,12 @@ from dataclasses import replace
 from fedwild.config.schema import Config, Trait
 from fedwild.documents import Choice, Notes, leaves
 from fedwild.machine import usable_cores
-from fedwild.messages.channels import FINGERPRINT
+from fedwild.messages.channels import FINGERPRINT, OBJECT_FINGERPRINT
 from fedwild.messages.wire import scalars
 from fedwild.planning import rules
 from fedwild.planning.compose import with_encoder
-from fedwild.planning.rules import Plan, SiteStatistics, site_seconds
+from fedwild.planning.draft import Plan, SiteStatistics
+from fedwild.planning.duration import site_seconds
 from fedwild.planning.volumes import plan_volumes, volume_seconds
 from fedwild.runs.folder import FORMAT, MAY_CHANGE_ON_RESUME, RunFolder
 from fedwild.storage import write_json
@@ -31,7 +32,10 @@ DEADLINE_MARGIN = 4
 def fingerprints(asked: Config) -> Query:
     """Return the request for a site's fingerprint."""
     of_volumes = empty_fingerprint() if asked.input_spec.is_volume else {}
-    return Query(FINGERPRINT.step, {FINGERPRINT.name: EXPECTED | of_volumes})
+    of_objects = (
+        scalars(object_size=0) if asked.task_options.fingerprint is OBJECT_FINGERPRINT else {}
+    )
+    return Query(FINGERPRINT.step, {FINGERPRINT.name: EXPECTED | of_volumes | of_objects})
 
 
 def needs_statistics(asked: Config) -> bool:
@@ -90,6 +94,8 @@ def statistics_of(federation: SiteFederation) -> list[SiteStatistics]:
                 bool(has_gpu),
                 gigaflops or None,
                 statistics_in(own, federation.registry.classes) if "volumes" in own else None,
+                round(site.count),
+                min(1.0, float(own.get("object_size", 0))) or None,
             )
         )
     return found
@@ -117,7 +123,7 @@ def made_ready(plan: Plan, sites: Sequence[SiteStatistics], *, simulated: bool) 
     def ready(config: Config) -> Config:
         slowest = max((site_seconds(config, site) or 0 for site in sites), default=0)
         is_usual = config.round.deadline == Config().round.deadline
-        if config.caches_features and is_usual and not simulated:
+        if (config.model.is_frozen or "refits" in config.methods) and is_usual and not simulated:
             deadline = max(config.round.deadline, round(DEADLINE_MARGIN * slowest))
             config = config.model_copy(
                 update={"round": config.round.model_copy(update={"deadline": deadline})}

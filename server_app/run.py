@@ -17,7 +17,7 @@ from fedwild.machine import prepare_device, reuse_freed_memory
 from fedwild.messages.channels import SAMPLES
 from fedwild.messages.wire import Channel
 from fedwild.planning.compose import with_encoder
-from fedwild.planning.rules import Plan
+from fedwild.planning.draft import Plan
 from fedwild.runs.folder import RunFolder
 from fedwild.runs.summary import Summary
 from fedwild.runs.trained_model import TrainedModel

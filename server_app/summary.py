@@ -171,8 +171,8 @@ def remarks(summary: Summary) -> Iterator[str]:
     if groups := summary.get("fedmtl", {}).get("groups"):
         yield f"Targets that share an encoder: {' | '.join(map(', '.join, groups))}."
     yield from scenario_remarks(summary)
-    if summary["task"] == VolumeOptions.name:
-        yield "Each site's state folder has its scans' scores, in cases.csv and worst_cases.png."
+    if summary["task"] in (VolumeOptions.name, "segmentation", "detection"):
+        yield "Each site's state folder has each case's scores, in cases.csv and worst_cases.png."
     if summary.get("samples", {}).get("images"):
         yield "report.html shows real test images. `fedwild report RUN --no-samples` omits them."
     privacy = summary["privacy"]
@@ -254,6 +254,7 @@ def _privacy(
     only_dp = config.providers(Trait.NOISES_STATISTICS)
     was_sent = {SAMPLES: bool(sent_samples), "classes": bool(federation.registry.classes)}
     was_sent["left_out_scores"] = not config.providers(Trait.MASKS_SUMS)
+    was_sent |= dict.fromkeys(["left_out_weights", "left_out_score"], was_sent["left_out_scores"])
     was_sent["value_sums"] = bool(config.rounds)
     specs = {spec.name: spec for spec in [*earlier, *channels_used(config)]}
     about_records = [

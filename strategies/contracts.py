@@ -67,6 +67,8 @@ class Release:
     """For each site, what lets it score all its images with weights that never saw them."""
     joining: dict[str, Channel] = field(default_factory=dict)
     """For each site, what it needs to compare the model with a head of its own."""
+    joined: dict[str, Channel] = field(default_factory=dict)
+    """For each site that has already made such a comparison, what it found."""
 
     def to_calibrate(self, site: Participant) -> Payload:
         """Return the weights whose answers at a site stand for those on new images."""

@@ -19,6 +19,7 @@ from fedwild.trust.calibration import (
 )
 from fedwild.trust.guard import Guard
 from fedwild.trust.readings import Probe
+from fedwild.trust.risk import risk_counts
 from fedwild.trust.scoring import score
 
 
@@ -62,6 +63,9 @@ class CalibrationClient(ClientMethod[CalibrationOptions]):
         scored = [score(probe, guard, task, context.as_inputs(images)) for probe, images in parts]
         for each in scored:
             add_into(counts, calibration_counts(guard, each.reading, each.labels))
+        if Need.OBJECTS in task.options.meets():
+            curves = [each.scores for each in scored if len(each.scores)]
+            return counts | risk_counts(torch.cat([torch.zeros(0), *curves]), least)
         if not isinstance(task, WholeImageTask):
             return counts
         scores = torch.cat([task.no_truths().float(), *(each.scores for each in scored)])

@@ -73,6 +73,9 @@ class Need(Enum):
     RESTYLING = "it changes colours, which needs an image whose target does not depend on them"
     PLAIN_LOSS = "it needs a loss that follows from the forward pass on one example alone"
     TARGETS = "it divides several targets among encoders"
+    PEOPLE = "it needs several images of each person, as task=face and task=reid have"
+    PLACES = "it is for boxes, masks, joints or maps"
+    OBJECTS = "it is for the objects of task=detection and task=segmentation"
     NO_LOSS = "it learns features by a loss of its own, as task=representation does"
 
 
@@ -116,6 +119,10 @@ class TaskOptions(Options):
         """Say whether the sites name classes, as of objects, pixels or joints."""
         return True
 
+    def takes_encoder(self) -> bool:
+        """Say whether a plan should build the task's model around a pretrained encoder."""
+        return False
+
     def meets(self) -> set[Need]:
         """Return the needs of methods that the task meets, with these options."""
         raise NotImplementedError
@@ -155,6 +162,9 @@ def core_channels(task: TaskOptions, samples: int) -> tuple[ChannelSpec, ...]:
     if Need.LABELS not in task.meets():
         specs["metrics"] = replace(specs["metrics"], sensitivity=None)
         flagged = "how many test images were flagged as unfamiliar, and how many had each OOD score"
+        flagged += ", and how much of their objects the margin held" * (
+            Need.OBJECTS in task.meets()
+        )
         specs["trust"] = replace(specs["trust"], description=flagged)
         del specs["confusion"]
     if not task.has_classes():
@@ -179,6 +189,7 @@ class Trait(Enum):
     MASKS_SUMS = auto()
     SHARES_LATENTS = auto()
     CHANGES_PIXELS = auto()
+    REPEATS_VIEWS = auto()
     TRAINS_ON_WINDOWS = auto()
     REPLACES_HEAD = auto()
     OPTIMISES_AT_SERVER = auto()
@@ -469,7 +480,13 @@ class Config(Options):
     @property
     def caches_features(self) -> bool:
         """Whether sites train on features that they compute once for each image."""
-        return self.model.is_frozen and not self.providers(Trait.TUNES_ENCODER)
+        is_tuned = self.providers(Trait.TUNES_ENCODER)
+        return self.model.is_frozen and not (is_tuned or self.caches_maps)
+
+    @property
+    def caches_maps(self) -> bool:
+        """Whether sites train a decoder on maps that they compute once for each view."""
+        return self.model.is_frozen and self.model.backbone is not None
 
     def training_rounds(self) -> int:
         """Return how often a site may be asked to train, over all of the run's models."""

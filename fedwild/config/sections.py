@@ -35,6 +35,7 @@ class ResolvedEncoder(Options):
     image_size: PositiveInt
     features: PositiveInt
     joins_patches: bool = False
+    in_stripes: bool = False
     mean: tuple[float, float, float]
     std: tuple[float, float, float]
     digest: str = Field(pattern=r"^[0-9a-f]{64}$")
@@ -77,12 +78,21 @@ class ModelOptions(Options):
     frozen: bool = Field(
         default=True,
         description="`model=pretrained`: train only the layers after the encoder. "
-        "`model.backbone=pretrained` makes the default false.",
+        "`model.backbone=pretrained` makes the default false, and there true trains a decoder "
+        "on the encoder's patches.",
     )
-    pooling: Literal["own", "token_and_patches"] = Field(
+    pooling: Literal["own", "token_and_patches", "stripes"] = Field(
         default="own",
         description="`model=pretrained`: `token_and_patches` adds the mean patch to a vision "
-        "transformer's own output, which helps where texture matters. Other encoders ignore it.",
+        "transformer's own output, which helps where texture matters. Other encoders ignore it. "
+        "`stripes` gives the early layers' means in eight horizontal stripes, which suits people.",
+    )
+    tile: int | None = Field(
+        default=None,
+        ge=32,
+        multiple_of=32,
+        description="Boxes, masks and maps: larger images are answered in overlapping windows of "
+        "this side, which suits a model that trained with such a `random_geometry.crop`.",
     )
     resolved: ResolvedEncoder | None = None
 

@@ -13,6 +13,9 @@ list, or NO_CLASS. With S for `data.image_size`, and n for a length that may dif
     extent         float32 (3,)       in the file's pixels: the example's width and height, and the
                                       person's head size, or 0 if that is unknown
     pixel_classes  int16   (S, S)
+    run_classes    int16   (n,)       the same mask at the file's own size, as runs along its rows
+    run_lengths    int32   (n,)
+    mask_shape     int32   (2,)       its height and width
     identity       int64   (2,)       numbers for the person and for the camera (0: unknown)
     finding_classes  int16 (n,)       the findings that the image shows
     absent_classes   int16 (n,)       those that it is known not to show
@@ -34,6 +37,8 @@ Annotations = dict[str, NDArray[Any]]
 NO_CLASS = -1
 OF_EVERY_VOXEL = ("voxels", "mask")
 """These may take gigabytes, so they are never copied whole."""
+AT_FILE_SIZE = frozenset({"run_classes", "run_lengths", "mask_shape"})
+"""They repeat `pixel_classes`, and so have no part in digests or splits."""
 MAP_CHANNELS = {
     "depth": 1,
     "normals": 3,
@@ -54,10 +59,27 @@ def holds_classes(name: str) -> bool:
 
 def classes_present(annotations: Annotations) -> NDArray[np.int16]:
     """Return, sorted, the classes that occur in one image's annotations."""
-    shown = annotations.keys() - {"absent_classes"}
+    shown = annotations.keys() - {"absent_classes"} - AT_FILE_SIZE
     found = [np.unique(annotations[name]) for name in shown if holds_classes(name)]
     present = np.unique(np.concatenate([np.empty(0, np.int16), *found]))
     return present[present != NO_CLASS].astype(np.int16)
+
+
+def in_runs(mask: NDArray[np.int16]) -> Annotations:
+    """Return a mask as `AT_FILE_SIZE`."""
+    flat = mask.ravel()
+    starts = np.append(0, np.flatnonzero(flat[1:] != flat[:-1]) + 1)
+    return {
+        "run_classes": flat[starts],
+        "run_lengths": np.diff(starts, append=flat.size).astype(np.int32),
+        "mask_shape": np.array(mask.shape, np.int32),
+    }
+
+
+def file_mask(annotations: Annotations) -> NDArray[np.int16]:
+    """Return the mask that one image's `AT_FILE_SIZE` hold."""
+    flat = np.repeat(annotations["run_classes"], annotations["run_lengths"])
+    return flat.reshape(annotations["mask_shape"])
 
 
 def relabelled(annotations: Annotations, new_index: NDArray[np.int64]) -> Annotations:

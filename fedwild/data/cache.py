@@ -22,7 +22,7 @@ from filelock import FileLock
 from numpy.typing import NDArray
 
 from fedwild import cache_folder
-from fedwild.data.annotations import OF_EVERY_VOXEL, Annotations, classes_present
+from fedwild.data.annotations import AT_FILE_SIZE, OF_EVERY_VOXEL, Annotations, classes_present
 from fedwild.data.decoding import THUMBNAIL, Decoded, decoding_settings
 from fedwild.data.files import Files
 from fedwild.data.listing import Entry
@@ -100,7 +100,7 @@ class Ragged:
         }
 
 
-FORMAT = 4  # Raise it when the files' layout or the decoding changes.
+FORMAT = 5  # Raise it when the files' layout or the decoding changes.
 PRESENT = "present"
 """Kept beside an image's annotations: the classes that occur in them."""
 _FACTS = np.dtype(
@@ -283,7 +283,7 @@ def _write(
 
 def _digest(annotations: Annotations) -> int:
     # `crowds` covers what is difficult, and stored runs hold digests without it.
-    names = sorted(annotations.keys() - {"difficult"})
+    names = sorted(annotations.keys() - {"difficult"} - AT_FILE_SIZE)
     digest = hashlib.sha256()
     for name in names:
         digest.update(np.ascontiguousarray(annotations[name]).data)

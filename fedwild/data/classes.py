@@ -8,7 +8,8 @@ from functools import lru_cache
 from fedwild.errors import InputError
 
 _INVISIBLE = dict.fromkeys(map(ord, "\u200b\u200e\u200f\u2060\ufeff\u00ad"))
-_NO_LABEL = ("unlabelled", "unlabeled")
+UNLABELLED = "unlabelled"
+_NO_LABEL = (UNLABELLED, "unlabeled")
 _BACKGROUND = ("0", "background", "_background_", "__background__", "bg", "#000000")
 
 

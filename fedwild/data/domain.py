@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from fedwild.data.annotations import NO_CLASS, Annotations, relabelled, stacked
 from fedwild.data.cache import PRESENT, CachedImages, cached_images, short_hash
-from fedwild.data.classes import class_key, distinct_names, means_no_label
+from fedwild.data.classes import UNLABELLED, class_key, distinct_names, means_no_label
 from fedwild.data.contract import Examples, Split
 from fedwild.data.files import MISSING, Files
 from fedwild.data.groups import title_key, with_groups
@@ -63,6 +63,8 @@ class DomainImages:
 
     def has_label(self) -> NDArray[np.bool_]:
         """Say which images are not filed as unlabelled."""
+        if not self.labels_images:
+            return np.array([entry.label != UNLABELLED for entry in self.entries], bool)
         named = set(self.named_classes)
         return ~np.isin(self.labels, [i for i, n in enumerate(self.classes) if n not in named])
 

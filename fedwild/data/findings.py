@@ -104,10 +104,10 @@ def about_classes(images: DomainImages, classes: Sequence[str]) -> Iterator[str]
     counts = images.per_class()
     absent = [name for name in classes if not counts[class_key(name)]]
     if unlabelled := int((~images.has_label()).sum()):
-        yield Finding(
-            f"'{images.name}' has {counted(unlabelled, 'unlabelled image')}, which only the "
-            "recipes fixmatch, semifl, byol and mocosfl learn from."
-        )
+        learners = "the recipes fixmatch, semifl, byol and mocosfl learn"
+        learners = learners if images.labels_images else "methods=[pseudo_labels] learns"
+        count = counted(unlabelled, "unlabelled image")
+        yield Finding(f"'{images.name}' has {count}, which only {learners} from.")
     if absent and images.labels_images:
         yield Finding(
             f"'{images.name}' has no image of: {some_of(absent, 8)}. Each class keeps its index."

@@ -158,7 +158,8 @@ class DataOptions(Options):
         default=None,
         ge=0,
         description="A site uses the labels of this many training images of each class, and has "
-        "the rest as unlabelled. Unset: all labels.",
+        "the rest as unlabelled. An image of boxes or masks counts under its rarest class. Unset: "
+        "all labels.",
     )
     server_path: str | None = Field(
         default=None,

@@ -104,7 +104,7 @@ def _objects(images: DomainImages, classes: Sequence[str]) -> Contents:
 
 def _pixels(images: DomainImages, classes: Sequence[str]) -> Contents:
     totals = _totals(images, (each["pixel_classes"] for each in _annotations(images)))
-    pixels = len(images) * images.annotations(0)["pixel_classes"].size
+    pixels = sum(each["pixel_classes"].size for each in _annotations(images))
     return {
         "pixel_shares": _by_name(images, (totals / pixels).round(6), classes),
         "unlabelled_share": round(1 - int(totals.sum()) / pixels, 6),

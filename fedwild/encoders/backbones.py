@@ -11,7 +11,7 @@ from fedwild.config.sections import ModelOptions, ResolvedEncoder
 from fedwild.encoders import store
 from fedwild.errors import InputError
 from fedwild.seeding import seeded_initialisation
-from models.encoders import Encoder, FrozenBackbone, LayerSizes, TunedBackbone
+from models.encoders import Encoder, FrozenBackbone, LayerSizes, PatchBackbone, TunedBackbone
 from models.network import Backbone
 
 
@@ -22,9 +22,10 @@ def backbone_of(model: ModelOptions, cache: Path | None, *, pretrained: bool) ->
             "The config's encoder has not been looked up. Start it with `fedwild run`."
         )
     if model.frozen:
-        return FrozenBackbone(
-            partial(_shared, encoder, cache), partial(_linear_layers, encoder), encoder.features
-        )
+        lazily = partial(_shared, encoder, cache), partial(_linear_layers, encoder)
+        if model.backbone:
+            return PatchBackbone(*lazily, _patch_channels(encoder))
+        return FrozenBackbone(*lazily, encoder.features)
     return TunedBackbone(
         _loaded(encoder, cache) if pretrained else untrained(encoder), encoder.features
     )
@@ -39,6 +40,7 @@ def untrained(encoder: ResolvedEncoder) -> Encoder:
         encoder.mean,
         encoder.std,
         encoder.joins_patches,
+        encoder.in_stripes,
     )
 
 
@@ -55,6 +57,13 @@ def _linear_layers(encoder: ResolvedEncoder) -> LayerSizes:
     with seeded_initialisation(0, "encoder"):
         layers = untrained(encoder).named_modules()
     return {path: (e.in_features, e.out_features) for path, e in layers if isinstance(e, nn.Linear)}
+
+
+@lru_cache(maxsize=1)
+def _patch_channels(encoder: ResolvedEncoder) -> int:
+    with seeded_initialisation(0, "encoder"), torch.device("cpu"), torch.no_grad():
+        blank = torch.zeros(1, 3, encoder.image_size, encoder.image_size)
+        return untrained(encoder).eval().patches(blank).shape[1]
 
 
 @lru_cache(maxsize=1)

@@ -73,7 +73,9 @@ class _Stated(BaseModel, allow_inf_nan=False):
     pretrained_cfg: _Scaling = _Scaling()
 
 
-def prepare(source: str, image_size: int, joins_patches: bool = False) -> ResolvedEncoder:
+def prepare(
+    source: str, image_size: int, joins_patches: bool = False, in_stripes: bool = False
+) -> ResolvedEncoder:
     """Store the encoder's weights as they are for images of this size, and describe it."""
     about, weights = _read(source)
     if is_described_by(about):
@@ -82,7 +84,11 @@ def prepare(source: str, image_size: int, joins_patches: bool = False) -> Resolv
     stated = _stated(source, about)
     try:
         encoder = Encoder(
-            architecture, stated.model_args, image_size, joins_patches=joins_patches
+            architecture,
+            stated.model_args,
+            image_size,
+            joins_patches=joins_patches,
+            in_stripes=in_stripes,
         ).eval()
     except (TypeError, ValueError, AssertionError) as error:
         raise InputError(
@@ -100,6 +106,7 @@ def prepare(source: str, image_size: int, joins_patches: bool = False) -> Resolv
         image_size=image_size,
         features=_feature_count(encoder, image_size, source),
         joins_patches=joins_patches,
+        in_stripes=in_stripes,
         mean=settings["mean"],
         std=settings["std"],
         digest=store.put(save(weights_of(encoder.network), store.METADATA)),

@@ -1,6 +1,6 @@
 """Everything that may leave a site is a declared channel. These are in every run."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 
 @dataclass(frozen=True)
@@ -105,6 +105,11 @@ FINGERPRINT = ChannelSpec(
     counts=("*",),
 )
 """It is asked for only before a run is planned."""
+OBJECT_FINGERPRINT = replace(
+    FINGERPRINT,
+    description="how many images the site has, roughly how large most are and how large the "
+    "smaller objects in its training images, and how fast its device is",
+)
 VOLUME_FINGERPRINT = ChannelSpec(
     FINGERPRINT.name,
     "how many volumes the site has, and how fast its device is; of its training volumes, the "

@@ -36,7 +36,11 @@ class CalibrationOptions(MethodOptions):
         default=0.05, gt=0, lt=1, description="The share of familiar images to flag."
     )
     miscoverage: float = Field(
-        default=0.1, gt=0, lt=1, description="The share of a class's sets that may miss it."
+        default=0.1,
+        gt=0,
+        lt=1,
+        description="The share of a class's sets that may miss it, or of an image's objects or "
+        "their pixels that the margin may miss.",
     )
 
     def provides(self) -> set[Trait]:
@@ -45,7 +49,8 @@ class CalibrationOptions(MethodOptions):
     def sends(self) -> tuple[ChannelSpec, ...]:
         description = (
             "histograms of the final model's scores on the calibration images; by class where "
-            "`confusion` may leave, or by finding, and in wide bands where those have few images"
+            "`confusion` may leave, or by finding, and in wide bands where those have few images; "
+            "and the summed shares of objects or pixels that it misses at each threshold"
         )
         return (
             ChannelSpec("histograms", description, "calibration.count", summed=True, counts=("*",)),

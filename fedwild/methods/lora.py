@@ -25,7 +25,9 @@ class LoRAOptions(MethodOptions):
         return {Trait.TUNES_ENCODER}
 
     def objections(self, config: "Config") -> Iterator[str]:
-        if not config.model.is_frozen:
+        if config.model.backbone:
+            yield f"lora tunes a classifier's encoder, not that of {config.model.name}. Drop it."
+        elif not config.model.is_frozen:
             yield "lora tunes a frozen transformer. Use recipe=lora, or add model=pretrained."
 
     def change_model(self, inner: Callable[[], "Network"]) -> "Network":

@@ -39,9 +39,23 @@ class RandomGeometryOptions(MethodOptions):
         ge=8,
         description="Train on windows of this many pixels, which is quicker. Unset: whole images.",
     )
+    crops: int = Field(
+        default=1, ge=1, le=64, description="How many such windows a step takes of each image."
+    )
+    views: int | None = Field(
+        default=None,
+        ge=1,
+        description="Each image has only this many views, itself included, so that a frozen "
+        "encoder sees each once. Unset: a new view every time.",
+    )
 
     def provides(self) -> set[Trait]:
-        return {Trait.CHANGES_PIXELS} | ({Trait.TRAINS_ON_WINDOWS} if self.crop else set())
+        traits = {
+            Trait.TRAINS_ON_WINDOWS: self.crop,
+            Trait.COUPLES_EXAMPLES: self.crops > 1,
+            Trait.REPEATS_VIEWS: self.views,
+        }
+        return {Trait.CHANGES_PIXELS, *(trait for trait, holds in traits.items() if holds)}
 
     def needs(self) -> set[Need]:
         return {Need.IMAGES} if self.crop else set()
@@ -51,6 +65,11 @@ class RandomGeometryOptions(MethodOptions):
             yield (
                 f"random_geometry.crop={self.crop} is larger than the images. "
                 f"Lower it, or raise data.image_size from {config.data.image_size}."
+            )
+        if self.crop and (self.views or config.model.is_frozen):
+            yield (
+                "random_geometry.crop needs ever new views and an encoder that trains. Unset it, "
+                "or set random_geometry.views=null model.frozen=false."
             )
         if self.crop and (name := config.model.backbone_name) in OF_ONE_SIZE:
             yield f"model={name} takes images of one size only. Set random_geometry.crop=null."

@@ -319,10 +319,11 @@ def with_encoder(config: Config) -> Config:
     model, size = config.model, config.data.image_size
     if model.backbone_name != PRETRAINED:
         return config
-    known, wanted = model.resolved, (model.encoder, size, model.pooling == "token_and_patches")
+    known, pooling = model.resolved, model.pooling
+    wanted = model.encoder, size, pooling == "token_and_patches", pooling == "stripes"
     if (
         known
-        and (known.source, known.image_size, known.joins_patches) == wanted
+        and (known.source, known.image_size, known.joins_patches, known.in_stripes) == wanted
         and store.holds(known)
     ):
         return config

@@ -43,10 +43,10 @@ def model_misfits(task: TaskOptions, model: ModelOptions) -> Iterator[str]:
             f"model.backbone={model.backbone} cannot be the encoder of {model.name}. "
             f"{suggest(str(model.backbone), backbones)}"
         )
-    elif model.is_frozen:
+    if model.tile and (model.name not in wrappers or model.is_frozen):
         yield (
-            f"A frozen encoder gives one vector for an image, and {model.name} needs its maps. "
-            "Set model.frozen=false."
+            "model.tile is for a model of boxes, masks or maps whose encoder is trained. Set "
+            "model.tile=null."
         )
 
 
@@ -139,9 +139,10 @@ def _about_latents(config: Config) -> Iterator[str]:
 
 def _about_labels(config: Config) -> Iterator[str]:
     data = config.data
-    if (data.server_labels or data.labels_per_class is not None) and not (
-        config.task_options.reader().labels_images
-    ):
+    keeps_some = (
+        data.labels_per_class is not None and Need.OBJECTS not in config.task_options.meets()
+    )
+    if (data.server_labels or keeps_some) and not config.task_options.reader().labels_images:
         yield (
             f"task={config.task} does not give each image one label. Unset data.labels_per_class "
             "and data.server_labels."
@@ -185,6 +186,14 @@ def _about_encoder(config: Config) -> Iterator[str]:
             f"A frozen encoder sees each image once, which leaves {' and '.join(restylers)} "
             f"nothing to change. Add without=[{','.join(restylers)}], or set "
             "model.frozen=false. recipe=pretrained is a set of methods that suit it."
+        )
+    repeating = config.providers(Trait.REPEATS_VIEWS)
+    restylers = [name for name in config.providers(Trait.CHANGES_PIXELS) if name not in repeating]
+    if config.caches_maps and restylers:
+        yield (
+            f"A frozen encoder sees each view of an image once, and {' and '.join(restylers)} "
+            f"would make new ones without end. Add without=[{','.join(restylers)}], or set "
+            "model.frozen=false. random_geometry suits it with random_geometry.views=4."
         )
     if model.level != FULL_LEVEL and model.frozen:
         yield (

@@ -15,8 +15,8 @@ from fedwild.data.volumes.statistics import VolumeStatistics, Window
 from fedwild.documents import Choice, leaves
 from fedwild.errors import InputError
 from fedwild.planning.compose import compose_planned
+from fedwild.planning.draft import YOURS, Plan, SiteStatistics, about_simulation, effort_for
 from fedwild.planning.overrides import parse_overrides
-from fedwild.planning.rules import YOURS, Plan, SiteStatistics, about_simulation, effort_for
 from fedwild.tasks.volumes.layout import DIFFERENT_MODALITIES, agree
 from fedwild.tasks.volumes.options import VolumeOptions
 

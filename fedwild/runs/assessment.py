@@ -28,6 +28,7 @@ from fedwild.trust.readings import Reading, joined
 from fedwild.trust.scoring import (
     Scored,
     all_metrics,
+    all_trust_counts,
     breakdown,
     confusion_counts,
     empty_confusion,
@@ -48,10 +49,9 @@ def assess(
     by: Sequence[str] = (),
 ) -> dict[str, Any]:
     """Return what `fedwild evaluate --json` prints, apart from the corruptions."""
-    by_case = domains if predictor.task.input.is_volume else {}
-    cases = {name: predictor.cases(examples) for name, examples in by_case.items()}
+    cases = {name: own for name, each in domains.items() if (own := predictor.cases(each))}
     scored = {
-        name: cases[name].scored() if cases else predictor.score(examples)
+        name: cases[name].scored if name in cases else predictor.score(examples)
         for name, examples in domains.items()
     }
     everything, task = merged(list(scored.values())), predictor.task
@@ -124,7 +124,7 @@ def described(
 ) -> dict[str, Any]:
     """Return all the figures of some scored images."""
     verdict, labels = guard(scored.reading), scored.labels
-    trust, confusion = trust_counts(guard, verdict, labels), empty_confusion(0)
+    trust, confusion = all_trust_counts(task, guard, scored), empty_confusion(0)
     if Need.LABELS in task.options.meets():
         confusion = confusion_counts(guard, verdict, labels)
     score: dict[str, Any] = {

@@ -23,14 +23,16 @@ from fedwild.errors import InputError
 from fedwild.machine import prepare_device
 from fedwild.runs.trained_model import TrainedModel
 from fedwild.tasks.boxes.describer import BoxesDescriber
+from fedwild.tasks.cases import Cases
 from fedwild.tasks.classes.describer import LabelsDescriber
 from fedwild.tasks.describer import Answer, Describer, Fields, NumbersDescriber, PositiveDescriber
 from fedwild.tasks.findings.describer import FindingsDescriber
 from fedwild.tasks.identities.describer import EmbeddingsDescriber
+from fedwild.tasks.image_cases import cases_of
 from fedwild.tasks.joints.describer import JointsDescriber
 from fedwild.tasks.maps.describer import MapsDescriber, MasksDescriber
 from fedwild.tasks.quantities.describer import ValueDescriber
-from fedwild.tasks.volumes.cases import Cases
+from fedwild.tasks.volumes.cases import VolumeCases
 from fedwild.tasks.volumes.describer import VolumesDescriber
 from fedwild.tasks.volumes.task import VolumeSegmentation
 from fedwild.training.task import Predictions, Task, batch_size, load_task, to_images
@@ -132,13 +134,17 @@ class Predictor:
     def score(self, examples: Examples) -> Scored:
         """Return the metric state of annotated examples, with their reading."""
         if isinstance(self.task, VolumeSegmentation):
-            return self.cases(examples).scored()
-        fitted = self.adapted_to(sample_of(examples)) if self.adaptation else self
-        return score(fitted._probe, self.guard, self.task, examples)
+            return VolumeCases(self.task, self._probe.network, examples).scored
+        return score(self._probe_for(examples), self.guard, self.task, examples)
 
-    def cases(self, examples: Examples) -> Cases:
-        """Return the scores of annotated volumes, one by one."""
-        return Cases(cast(VolumeSegmentation, self.task), self._probe.network, examples)
+    def cases(self, examples: Examples) -> Cases | None:
+        """Return the scores of examples with boxes or masks, one by one."""
+        if not (self.task.input.is_volume or Need.OBJECTS in self.task.options.meets()):
+            return None
+        return cases_of(self._probe_for(examples), self.guard, self.task, examples)
+
+    def _probe_for(self, examples: Examples) -> Probe:
+        return (self.adapted_to(sample_of(examples)) if self.adaptation else self)._probe
 
     def segment(self, scan: Scan) -> NDArray[np.uint8]:
         """Return the class of each of a scan's voxels."""

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from fedwild.config.schema import Config
+from fedwild.config.schema import Config, Need
 from fedwild.config.sections import DecisionOptions
 from fedwild.data.domain import CachedExamples, Portion, Site
 from fedwild.data.listing import some_of
@@ -21,13 +21,16 @@ from fedwild.planning.soundness import about_decision
 from fedwild.runs import own_head
 from fedwild.runs.assessment import Labelled
 from fedwild.runs.folder import RunFolder
+from fedwild.runs.own_decoder import with_margin, with_own_decoder
 from fedwild.runs.predictor import Predictor
 from fedwild.runs.scored_data import about_used_images, already_seen
 from fedwild.runs.trained_model import TrainedModel
 from fedwild.tasks.whole_image import Warn, WholeImageTask
+from fedwild.training.task import load_task
 from fedwild.trust.decision import DECISION
 from fedwild.trust.guard import Guard
-from fedwild.trust.scoring import SHARES, Scored, trust_counts, trust_metrics
+from fedwild.trust.risk import margin_metrics
+from fedwild.trust.scoring import SHARES, Scored, all_trust_counts, trust_metrics
 
 FEWEST_TO_ADAPT = 10
 
@@ -62,16 +65,24 @@ def recalibrate_run(
     _check_classes(sample, examples, predictor, warn)
     local = fitted = predictor.score(examples)
     result, head = trained, Notes()
-    if task and fits_head:
-        result, fitted, head = adapted(trained, task, examples, local, warn)
+    if fits_head:
+        _require_labels(examples)
         needed = own_head.images_needed(calibration_options(trained.config).false_alarms)
         keep_detector = "thresholds" in trained.guard and (keep_detector or len(examples) < needed)
+    if task and fits_head:
+        result, fitted, head = adapted(trained, task, examples, local, warn)
         result = own_head.with_thresholds(
             result, fitted.reading, fitted.labels, keep_detector, warn
         )
+    elif fits_head:
+        result, fresh, head = with_own_decoder(trained, examples, warn)
+        result = own_head.with_thresholds(result, local.reading, local.labels, keep_detector, warn)
+        fitted = local if fresh is examples else Predictor(result).score(fresh)
     else:
         result = recalibrated(trained, (local.reading, local.labels), keep_detector, warn)
     doubts: list[str] = []
+    if Need.OBJECTS in trained.config.task_options.meets():
+        result = with_margin(result, fitted.scores, doubts.append)
     if task:
         truths = task.truths(examples)
         result = own_head.with_decision(result, task, fitted.scores, truths, doubts.append)
@@ -141,6 +152,14 @@ def recalibrated(
     return own_head.with_thresholds(trained, *local, keep_detector, warn)
 
 
+def _require_labels(examples: CachedExamples) -> None:
+    if len(examples) < FEWEST_TO_ADAPT:
+        raise InputError(
+            f"Adapting needs {FEWEST_TO_ADAPT} labelled images that are new to the model, and "
+            f"found {len(examples)}. About 50 are good."
+        )
+
+
 def adapted(
     trained: TrainedModel, task: WholeImageTask, examples: CachedExamples, local: Scored, warn: Warn
 ) -> tuple[TrainedModel, Scored, Notes]:
@@ -148,11 +167,6 @@ def adapted(
 
     With a new head, the examples' reading and scores are those of heads that never saw them.
     """
-    if len(examples) < FEWEST_TO_ADAPT:
-        raise InputError(
-            f"Adapting needs {FEWEST_TO_ADAPT} labelled images that are new to the model, and "
-            f"found {len(examples)}. About 50 are good."
-        )
     folds, truths = own_head.folds_of(examples.units()), task.truths(examples)
     if "head.weight" not in trained.weights or not folds:
         why = "This model has no single linear head" if folds else "All images are of one patient"
@@ -178,7 +192,8 @@ def sample_of(site: Site, used: UsedImages) -> tuple[Portion, dict[str, int]]:
     Images that only set the old thresholds are as good as new, since those are replaced.
     """
     [(images, scored)] = site.portions["test"]
-    others = np.flatnonzero(~np.isin(images.digests, images.digests[scored]))
+    is_usable = images.has_label() | images.labels_images  # Classes are sifted later, by name.
+    others = np.flatnonzero(~np.isin(images.digests, images.digests[scored]) & is_usable)
     fresh, left_out = used.without("calibrated").sift(images, others if len(others) else scored)
     return Portion(images, fresh), left_out
 
@@ -203,7 +218,8 @@ def _task_to_fit(
 ) -> WholeImageTask | None:
     """Return the task if it has a head and decisions, and refuse to fit what it lacks."""
     task = predictor.task if isinstance(predictor.task, WholeImageTask) else None
-    if fits_head and task is None:
+    meets = config.task_options.meets()
+    if fits_head and task is None and Need.PLACES not in meets:
         raise InputError(
             f"task={config.task} has no head that a few labels can fit. Use `fedwild recalibrate` "
             "for its detector, or train on with `fedwild run --from RUN`."
@@ -211,7 +227,7 @@ def _task_to_fit(
     for objection in about_decision(config):
         raise InputError(objection)
     predictor.require_detector("Adapting" if fits_head else "Recalibration")
-    if keep_detector and task is None:
+    if keep_detector and task is None and not (fits_head or Need.OBJECTS in meets):
         raise InputError(
             f"task={config.task} has no prediction sets, so the detector's threshold is all that "
             "can change. Drop --keep-detector."
@@ -233,8 +249,8 @@ def _chosen_site(sites: list[Site], domain: str | None) -> Site:
 
 def _metrics(trained: TrainedModel, local: Scored) -> dict[str, float | None]:
     guard = Guard.of(trained.config, trained.guard)
-    metrics = trust_metrics(trust_counts(guard, guard(local.reading), local.labels))
-    return {name: metrics[name] for name in SHARES}
+    counts = all_trust_counts(load_task(trained.config, trained.classes), guard, local)
+    return {name: trust_metrics(counts)[name] for name in SHARES} | margin_metrics(counts)
 
 
 def _write_copy(source: RunFolder, target: RunFolder, model: TrainedModel, notes: Notes) -> None:
@@ -262,6 +278,8 @@ def _without_old_thresholds(summary: Notes) -> Notes:
             for own in (score, score.get("by_patient", {}), *_subgroups(score)):
                 own.pop(key, None)
         score.get("metrics", {}).update(dict.fromkeys(SHARES))
+        for key in ("margin_recall", "margin_precision"):
+            score.get("metrics", {}).pop(key, None)
         for row in score.get("by_class", {}).values():
             row.pop("coverage", None)
             row.pop("sets", None)

@@ -8,7 +8,8 @@ corner.
 - `regression` gives `value`, and `interval` as `[low, high]`, which is made to hold 90% of values.
 - `detection` gives `boxes`, the surest first, each with `label`, `score`, and `box` as
   `[x1, y1, x2, y2]`. Boxes are given from the run's confidence threshold, or from `--threshold`.
-  FCOS keeps none below 0.1.
+  FCOS keeps none below 0.1. A calibrated model adds `margin_boxes`, the less sure ones that a
+  person must also look at if few objects are to be missed.
 - `pose` gives `joints` by name, each with `x`, `y` and `score`. It takes the whole image for one
   person, and places every joint. If it trained on COCO or MPII, crop as training did: a square
   around the person, of 1.25 times their longer side.
@@ -22,8 +23,8 @@ A model with an operating point adds `positive` and `positive_probability`. With
 `deep_ensemble`, `variance` is each probability's variance over the passes or members, and
 `epistemic` is H(mean p) − mean H(p) in nats.
 
-Masks and maps are predicted at `data.image_size` and then enlarged, masks by the nearest pixel and
-maps bilinearly. A map's summary is from before that.
+Maps and the probabilities of masks are predicted at `data.image_size`, and enlarged bilinearly to
+the file's size. A map's summary is from before that.
 """
 
 from collections.abc import Iterable

@@ -106,7 +106,7 @@ METRICS = {
     ),
     "case_dice": Metric(
         "Dice by case",
-        "Each scan's own Dice, averaged over the scans and then the classes, so that a small "
+        "Each case's own Dice, averaged over the cases and then the classes, so that a small "
         "lesion counts as much as a large one.",
     ),
     "surface_dice": Metric(
@@ -127,8 +127,40 @@ METRICS = {
         is_main=False,
         unit=" mm",
     ),
-    "failed": Metric("failed", "The share of scans whose own Dice is under 50%; lower is better."),
-    "pixel_accuracy": Metric("pixel accuracy", "The share of pixels given their true class."),
+    "failed": Metric("failed", "The share of cases whose own Dice is under 50%; lower is better."),
+    "surface_dice_px": Metric(
+        "outline within 2 px",
+        "The share of the true and the predicted outlines that lies within 2 pixels of the other.",
+        is_main=False,
+    ),
+    "hd95_px": Metric(
+        "HD95",
+        "The distance within which 95% of each outline lies from the other, in the files' own "
+        "pixels, averaged over the images with a class both true and predicted; lower is better.",
+        is_share=False,
+        is_main=False,
+        unit=" px",
+    ),
+    "mean_distance_px": Metric(
+        "mean outline distance",
+        "The mean distance between the two outlines, averaged in the same way; lower is better.",
+        is_share=False,
+        is_main=False,
+        unit=" px",
+    ),
+    "margin_recall": Metric(
+        "within margin",
+        "The share of an image's objects, or of its classes' pixels, that lies within the model's "
+        "margin, averaged over the images that have any.",
+    ),
+    "margin_precision": Metric(
+        "margin precision",
+        "Of the margin's boxes or pixels, the share that are right.",
+        is_main=False,
+    ),
+    "pixel_accuracy": Metric(
+        "pixel accuracy", "The share of pixels given their true class.", is_main=False
+    ),
     "pck": Metric(
         "PCK",
         "The share of marked joints placed within pose.tolerance of the person's size from "

@@ -68,6 +68,10 @@ def task_of(source: str, options: DataOptions, cache: Path | None = None) -> str
         is_doubtful = len(set(labels)) < 2 or any(map(is_volume, paths))
         if is_doubtful and VolumeOptions.name in tasks_that_fit(source):
             return VolumeOptions.name
+        # Folders of a few images each, whose names give their cameras, are people and not classes.
+        is_sparse = labels and median(Counter(labels).values()) < MIN_IMAGES
+        if is_sparse and not classes.label_title and "reid" in tasks_that_fit(source):
+            return "reid"
         numbers = measurements(labels) if classes.label_title else []
         is_quantity = 3 * len(numbers) > len(labels) and _is_quantity(classes.label_title, numbers)
         return REGRESSION if is_quantity else CLASSIFICATION

@@ -31,6 +31,7 @@ from fedwild.data.domain import CachedExamples
 from fedwild.messages.wire import Channel
 from fedwild.tasks.drawing import draw
 from fedwild.tasks.maps.drawing import draw_map
+from fedwild.tasks.maps.masks import likeliest
 from fedwild.tasks.maps.options import DenseOptions
 from fedwild.training.task import Task
 from models.network import Network
@@ -98,9 +99,9 @@ def draw_samples(sheet: Sheet, model: Network, task: Task[Any], examples: Exampl
             for source in (batch.annotations, predictions)
         )
         truth["autoencoder"] = pixels[row] / 255
-        width, height = size = _fitted(truth.get("extent", sizes[row])[:2], sheet.side)
+        width, height = size = fitted(truth.get("extent", sizes[row])[:2], sheet.side)
         image = shown(pixels[row]).resize(size, RESAMPLING)
-        pictures = _pictures(sheet, task, image, truth, _confident(said, task))
+        pictures = _pictures(sheet, task, image, truth, as_drawn(said, task))
         channel["pictures"][row, :, :height, :width] = torch.from_numpy(np.array(pictures))
         channel["sizes"][row] = torch.tensor(size)
     return channel
@@ -117,17 +118,20 @@ def images_in(channel: Channel) -> list[list[Image.Image]]:
     ]
 
 
-def _fitted(size: NDArray[Any], side: int) -> tuple[int, int]:
+def fitted(size: NDArray[Any], side: int) -> tuple[int, int]:
     """Return the image's own proportions, which the model's square does not keep."""
     width, height = (max(1, round(side * float(each) / float(size.max()))) for each in size)
     return width, height
 
 
-def _confident(said: Annotations, task: Task[Any]) -> Annotations:
+def as_drawn(said: Annotations, task: Task[Any]) -> Annotations:
+    """Return one image's predictions with its mask, or with only its confident boxes."""
+    if "pixel_scores" in said:
+        said |= {"pixel_classes": likeliest(torch.from_numpy(said["pixel_scores"]), (SIDE, SIDE))}
     if "box_scores" not in said:
         return said
     is_shown = (said["box_scores"] >= task.options.threshold) & (said["box_classes"] != NO_CLASS)
-    return {name: each[is_shown] for name, each in said.items()}
+    return {name: said[name][is_shown] for name in ("boxes", "box_classes", "box_scores")}
 
 
 def _pictures(

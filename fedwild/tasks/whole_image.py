@@ -23,6 +23,7 @@ from fedwild.trust.calibration import threshold_channels
 from fedwild.trust.decision import DECISION, Decision, positive_probability
 from fedwild.trust.estimates import Estimate
 from fedwild.trust.quantiles import conformal_rank
+from fedwild.trust.risk import margin_channel
 from models.network import RULED_OUT
 
 Warn = Callable[[str], None]
@@ -170,6 +171,9 @@ def calibrated_channels(task: Task[Any], counts: Channel, config: Config, warn: 
     channels = threshold_channels(counts, calibration_options(config), warn)
     if isinstance(task, WholeImageTask) and (own := task.decision_channel(counts, config, warn)):
         channels[DECISION] = own
+    if channels and "risk_cases" in counts:
+        risk = calibration_options(config).miscoverage
+        channels |= {DECISION: own} if (own := margin_channel(counts, risk, warn)) else {}
     return channels
 
 

@@ -115,6 +115,14 @@ class Task(Generic[OptionsType]):
         """Return what the model says of each image."""
         raise NotImplementedError
 
+    def guessed(self, predictions: Predictions, batch: Batch, least: float | None) -> Batch:
+        """Return the images, annotated with the predictions that are at least so sure."""
+        raise NotImplementedError
+
+    def case_scores(self, predictions: Predictions, batch: Batch) -> Tensor:
+        """Return the row that is kept of each scored image, from which decisions are fitted."""
+        return predictions[self.score_key or "probabilities"]
+
     def empty_metric_state(self) -> Channel:
         """Return the metrics' state for no examples. No entry is ever negative."""
         raise NotImplementedError

@@ -18,7 +18,7 @@ def positive_probability(probabilities: Tensor, members: Tensor, *, are_exclusiv
 
 
 class Decision(nn.Module):
-    """Uses whichever a run fitted: an operating point, findings' thresholds, or an interval."""
+    """Uses whichever a run fitted: an operating point, thresholds, an interval or a margin."""
 
     def __init__(self, channel: Channel) -> None:
         super().__init__()
@@ -40,6 +40,11 @@ class Decision(nn.Module):
         if (reach := numbers.get("half_width")) is not None:
             decided["interval"] = torch.cat([scores - reach, scores + reach], dim=1)
         return decided
+
+    @property
+    def margin(self) -> float | None:
+        """The probability from which a pixel or a box is within the margin."""
+        return self._numbers.get("margin")
 
     def describe(self) -> dict[str, Any]:
         """Return its numbers, for a summary or an export."""

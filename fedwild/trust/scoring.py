@@ -1,17 +1,19 @@
 """One pass over labelled examples, and the counts of how a guard treats them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from fedwild.config.schema import Need
 from fedwild.data.contract import Examples
 from fedwild.messages.wire import Channel, scalars
 from fedwild.training.task import Batch, Predictions, Task, batches
 from fedwild.trust.guard import EDGE_STEPS, Guard, Verdict
 from fedwild.trust.quantiles import histogram
 from fedwild.trust.readings import Probe, Reading, joined, log_probabilities
+from fedwild.trust.risk import MARGIN_COUNTS, margin_counts, margin_metrics
 
 CONFIDENCE_BINS = 15
 MOST_CLASSES_IN_MATRIX = 50
@@ -44,7 +46,7 @@ def trust_counts(guard: Guard, verdict: Verdict, labels: Tensor) -> Channel:
 def empty_trust_counts() -> Channel:
     """Return the counts for no images."""
     return {
-        **scalars(**dict.fromkeys(("judged", "left_out", *SHARES), 0)),
+        **scalars(**dict.fromkeys(("judged", "left_out", *SHARES, *MARGIN_COUNTS), 0)),
         "reliability": torch.zeros(3, CONFIDENCE_BINS, dtype=torch.float64),
         "ood_histogram": torch.zeros(len(EDGE_STEPS) + 1, dtype=torch.float64),
     }
@@ -93,7 +95,7 @@ def trust_metrics(metric_state: Channel) -> dict[str, float | None]:
 
 def all_metrics(task: Task[Any], metric_state: Channel, trust: Channel) -> dict[str, float | None]:
     """Return the task's metrics and the guard's. A task may measure a coverage of its own."""
-    own = task.metrics(metric_state)
+    own = task.metrics(metric_state) | margin_metrics(trust)
     return own | {name: each for name, each in trust_metrics(trust).items() if name not in own}
 
 
@@ -150,7 +152,7 @@ class Scored(NamedTuple):
     reading: Reading
     labels: Tensor
     scores: Tensor
-    """The predictions under the task's `score_key`, if it has one."""
+    """The task's `case_scores`."""
 
 
 @torch.no_grad()
@@ -166,8 +168,14 @@ def answer(
     return predictions, reading.on_cpu()
 
 
-def score(probe: Probe, guard: Guard, task: Task[Any], examples: Examples) -> Scored:
-    """Return the examples' metric state, reading and labels."""
+def score(
+    probe: Probe,
+    guard: Guard,
+    task: Task[Any],
+    examples: Examples,
+    watch: Callable[[Predictions, Batch], None] | None = None,
+) -> Scored:
+    """Return the examples' metric state, reading and labels. `watch` is shown each batch."""
     readings, labels, scores = [], [], []
 
     def scored() -> Iterator[tuple[Predictions, Batch]]:
@@ -175,7 +183,9 @@ def score(probe: Probe, guard: Guard, task: Task[Any], examples: Examples) -> Sc
             predictions, reading = answer(probe, guard, task, batch.images)
             readings.append(reading)
             labels.append(batch.labels.cpu())
-            scores.append(predictions[task.score_key or "probabilities"].cpu())
+            scores.append(task.case_scores(predictions, batch).cpu())
+            if watch:
+                watch(predictions, batch)
             yield predictions, batch
 
     metric_state = task.metric_state(scored())
@@ -183,3 +193,11 @@ def score(probe: Probe, guard: Guard, task: Task[Any], examples: Examples) -> Sc
         none = torch.zeros(0, max(1, len(task.classes)) * bool(task.score_key))
         return Scored(metric_state, *probe.read_labelled(task, examples), none)
     return Scored(metric_state, joined(readings), torch.cat(labels), torch.cat(scores))
+
+
+def all_trust_counts(task: Task[Any], guard: Guard, scored: Scored, least: int = 1) -> Channel:
+    """Return the counts of how the guard treated scored images, with those of any margin."""
+    counts = trust_counts(guard, guard(scored.reading), scored.labels)
+    if Need.OBJECTS in task.options.meets():
+        counts |= margin_counts(scored.scores, guard.decision.margin, least)
+    return counts

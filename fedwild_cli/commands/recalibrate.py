@@ -4,10 +4,11 @@ Both write a copy of the run, which `predict`, `evaluate`, `export` and `fedwild
 other. The original is not changed. `DATA` is a random sample of the site's images, and its `test`
 split is spared if there are other images.
 
-`fedwild adapt` is for classes, findings and numbers, and needs at least 10 labels. It blends the
-run's head with one that is solved from the sample, and keeps the blend only if cross-validation on
-the sample shows a clear gain. It then fits the thresholds, prediction sets and operating point, and
-writes a report.
+`fedwild adapt` needs at least 10 labels. For classes, findings and numbers, it blends the run's head
+with one that is solved from the sample, and keeps the blend only if cross-validation on the sample
+shows a clear gain. For boxes, masks, joints and maps, it trains the decoder on three fifths of the
+patients, and keeps it only if the others show a clear gain. It then fits the thresholds, and any
+prediction sets, operating point or margin, and writes a report.
 
 `fedwild recalibrate` works for every task, and changes only thresholds. It needs at least 19
 images, and about 200 are better. A class needs 9 images for a threshold of its own. Labels and
@@ -134,6 +135,10 @@ def _lines(notes: dict[str, Any], out: Path) -> list[str]:
     header = ["", "Coverage", "Set size", "Flagged", "Needs review"]
     if not (has_sets := notes["after"]["set_size"] is not None):
         header, *rows = ([row[0], row[header.index("Flagged")]] for row in [header, *rows])
+    if "margin_recall" in notes["before"] | notes["after"]:
+        header.append("Within margin")
+        for row, when in zip(rows, ("before", "after"), strict=True):
+            row.append(percent(notes[when].get("margin_recall")))
     answers = f"{'labels' if has_sets else 'predictions'} are unchanged, and its thresholds suit"
     if (head := notes.get("head", {})).get("own_weight"):
         answers = "head and its thresholds suit"
@@ -165,7 +170,9 @@ def _head_lines(head: dict[str, Any]) -> list[str]:
         else "That is no clear gain, so the run's head is kept."
     )
     return [
-        "By cross-validation on the site's images:",
+        f"On {head['judged_on']} of the site's images that neither had trained on:"
+        if "judged_on" in head
+        else "By cross-validation on the site's images:",
         "",
         *table(["", *titles], rows),
         "",

@@ -56,7 +56,7 @@ def _examples(images: DomainImages, classes: Sequence[str]) -> Iterator[Image.Im
         return
     index_of = {class_key(name): index for index, name in enumerate(classes)}
     new_index = np.array([index_of.get(class_key(n), NO_CLASS) for n in images.classes], np.int64)
-    for index in range(len(images)):
+    for index in np.flatnonzero(images.has_label()).tolist():
         annotations = relabelled(images.annotations(index), new_index)
         maps = [name for name in MAP_CHANNELS if name in annotations]
         photo = _photo(images, index, _SMALL_SIDE if maps else _SIDE)

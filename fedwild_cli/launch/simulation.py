@@ -26,7 +26,7 @@ from tempfile import TemporaryDirectory
 
 from fedwild.config.schema import Config
 from fedwild.planning.compose import with_encoder
-from fedwild.planning.rules import Plan
+from fedwild.planning.draft import Plan
 from fedwild.preloading import preload
 from fedwild.runs.folder import RunFolder
 from fedwild.text import print_warning

@@ -155,7 +155,7 @@ def new_site_text(summary: Summary) -> str:
     """Return what to expect at a new site, or why that is not known."""
     if not (expected := summary.get("new_site")):
         return (
-            "This run has no estimate for a new site. That takes a solved head, two training "
+            "This run has no estimate for a new site. That takes a planned run, two training "
             "domains or more, and neither secure sums nor DP."
         )
     return (

@@ -1,11 +1,14 @@
 """Sets thresholds from the sites' summed histograms of scores on their calibration images."""
 
+import torch
+
 from fedwild.config.schema import Need
 from fedwild.methods.calibration import CalibrationOptions
 from fedwild.model_spec import ModelSpec
 from fedwild.tasks.whole_image import WholeImageTask, calibrated_channels
 from fedwild.trust.calibration import no_counts
 from fedwild.trust.guard import add_to_guard
+from fedwild.trust.risk import risk_counts
 from strategies.contracts import Federation, Query, Release, Stage
 
 
@@ -18,6 +21,8 @@ class Thresholds(Stage):
         template = no_counts(len(federation.registry.classes) * has_labels)
         if isinstance(task, WholeImageTask):
             template |= task.decision_counts(task.no_truths(), task.no_truths(), config, 1)
+        if Need.OBJECTS in task.options.meets():
+            template |= risk_counts(torch.zeros(0), 1)
         query = Query(
             "calibration.count",
             expect={"histograms": template},

@@ -1,16 +1,13 @@
 """Solves the head from the sites' sums, and judges it on each domain that it was solved without."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from statistics import fmean, variance
+from statistics import fmean
 from typing import cast
 
 import torch
-from scipy import stats
 from torch import Tensor
 
 from fedwild.config.schema import Trait
-from fedwild.documents import Notes
 from fedwild.errors import FedWildError
 from fedwild.messages.protocol import LEFT_OUT, Participant
 from fedwild.messages.wire import Channel, add_into, pack_json, scalars, unpack_json
@@ -24,11 +21,10 @@ from fedwild.methods.closed_form import (
 from fedwild.model_spec import ModelSpec
 from fedwild.tasks.whole_image import Figure, HeadSolver, WholeImageTask
 from strategies.contracts import Ask, Federation, Query, Release, Stage
+from strategies.folds import Folds, folds_of, new_site_estimate
 
 MOST_FOLDS = 12
 """Each holds a square matrix of the features' size, so further domains share folds."""
-CONFIDENCE = 0.8
-Folds = dict[str, list[Participant]]
 
 
 class ClosedFormHead(Stage):
@@ -52,7 +48,8 @@ class ClosedFormHead(Stage):
     def prepare(self, federation: Federation, weights: Channel) -> Channel:
         if "solved" in self.state:
             return weights
-        config, folds, solver = federation.config, _folds(federation.members()), _solver(federation)
+        config, solver = federation.config, _solver(federation)
+        folds = folds_of(federation.members(), MOST_FOLDS)
         none = cast(WholeImageTask, federation.task).no_truths()
         self._query = self._sums(federation)
         self._no_scores = {
@@ -178,37 +175,6 @@ def _added(start: Channel, channels: Iterable[Channel]) -> Channel:
 
 def _of_head(scores: Channel, at: int) -> Channel:
     return {name: each[at] for name, each in scores.items()}
-
-
-def new_site_estimate(folds: dict[str, Figure], metric: str) -> Notes | None:
-    """Return the folds' mean score, and an interval for one more fold's."""
-    if len(folds) < 2:
-        return None
-    scores = [each.value for each in folds.values()]
-    # A few folds may agree by luck, so their spread is at least what their sizes imply.
-    spread = max(variance(scores), fmean(each.variance for each in folds.values()))
-    reach = stats.t.ppf((1 + CONFIDENCE) / 2, len(scores) - 1)
-    margin, mean = float(reach * (spread * (1 + 1 / len(scores))) ** 0.5), fmean(scores)
-    return {
-        "metric": metric,
-        "estimate": mean,
-        "low": mean - margin if metric == "r2" else max(0.0, mean - margin),
-        "high": min(1.0, mean + margin),
-        "sites": dict(zip(folds, scores, strict=True)),
-    }
-
-
-def _folds(sites: Sequence[Participant]) -> Folds:
-    """Sites of one domain leave together, unless there is no other domain."""
-    domains = defaultdict(list)
-    for site in sites:
-        domains[site.domain or site.name].append(site)
-    if len(domains) == 1:
-        domains.clear()
-        domains |= {site.name: [site] for site in sites}
-    names = sorted(domains)
-    shared = (names[start::MOST_FOLDS] for start in range(min(MOST_FOLDS, len(names))))
-    return {", ".join(own): [site for name in own for site in domains[name]] for own in shared}
 
 
 def _best(folds: list[list[Figure]]) -> int:

@@ -5,7 +5,8 @@ import pytest
 from fedwild.config.schema import Config
 from fedwild.errors import InputError
 from fedwild.planning.compose import compose_config, overrides_for
-from fedwild.planning.rules import SiteStatistics, plan_for
+from fedwild.planning.draft import SiteStatistics
+from fedwild.planning.rules import plan_for
 
 PHOTOS = [SiteStatistics(400, 256), SiteStatistics(300, 181)]
 THUMBNAILS = [SiteStatistics(900, 32), SiteStatistics(100, 256)]

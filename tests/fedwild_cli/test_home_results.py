@@ -6,7 +6,8 @@ from scipy import stats
 
 from fedwild.discovery import METHODS, part_names
 from fedwild.planning.compose import compose_config
-from fedwild.planning.rules import SiteStatistics, plan_for
+from fedwild.planning.draft import SiteStatistics
+from fedwild.planning.rules import plan_for
 from fedwild_cli import home_results
 from fedwild_cli.commands.catalog import NO_GAIN
 from fedwild_cli.home_results import HomeResult

@@ -147,10 +147,14 @@ def list_formats(
     source: str | Path,
     cache_dir: Path,
     own_domain: str | None,
+    *,
+    takes_unlabelled: bool = False,
 ) -> Listing:
     """List each domain in the first of the formats that gives it an example."""
     fill = partial(fill_domain, formats, cache_dir)
-    return list_domains(source, own_domain, layout, holds_any(formats), fill)
+    return list_domains(
+        source, own_domain, layout, holds_any(formats), fill, takes_unlabelled=takes_unlabelled
+    )
 
 
 def fill_domain(

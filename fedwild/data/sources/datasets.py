@@ -17,12 +17,12 @@ import numpy as np
 from PIL import Image
 
 from fedwild.data.arrays import as_image
+from fedwild.data.classes import UNLABELLED
 from fedwild.data.listing import Listing
 from fedwild.data.sources.conversion import Record, list_converted
 from fedwild.discovery import DATA_SOURCES, code_of, load_part
 from fedwild.errors import InputError
 
-UNLABELLED = "unlabelled"
 FIELDS = ("image", "label", "domain", "split", "site", "group")
 
 

@@ -18,18 +18,17 @@ class BoxesDescriber(Describer):
     keys = ("boxes",)
 
     def fields(self, answer: Answer) -> Fields:
-        shown = self._shown(answer)
-        corners = (shown["boxes"] * np.tile([answer.width, answer.height], 2)).round(2).tolist()
-        found = zip(shown["box_classes"], shown["box_scores"].tolist(), corners, strict=True)
-        return {
-            "boxes": [
-                {"label": self.task.classes[index], "score": score, "box": box}
-                for index, score, box in found
-            ]
-        }
+        threshold, margin = self.task.options.threshold, answer.guard.decision.margin
+        boxes = self._listed(answer, min(threshold, margin or 1))
+        shown = [each for each in boxes if each["score"] >= threshold]
+        return {"boxes": shown} | ({"margin_boxes": boxes[len(shown) :]} if margin else {})
 
     def picture(self, image: Image.Image, answer: Answer) -> Image.Image:
-        draw_boxes(canvas := image.convert("RGB"), self._shown(answer), self.task.classes)
+        draw_boxes(
+            canvas := image.convert("RGB"),
+            self._from(answer, self.task.options.threshold),
+            self.task.classes,
+        )
         return canvas
 
     def cells(self, prediction: Fields) -> dict[str, str]:
@@ -45,8 +44,17 @@ class BoxesDescriber(Describer):
             for each in prediction["boxes"]
         ]
 
-    def _shown(self, answer: Answer) -> Annotations:
+    def _listed(self, answer: Answer, threshold: float) -> list[Fields]:
+        own = self._from(answer, threshold)
+        corners = (own["boxes"] * np.tile([answer.width, answer.height], 2)).round(2).tolist()
+        found = zip(own["box_classes"], own["box_scores"].tolist(), corners, strict=True)
+        return [
+            {"label": self.task.classes[index], "score": score, "box": box}
+            for index, score, box in found
+        ]
+
+    def _from(self, answer: Answer, threshold: float) -> Annotations:
         found = {key: answer.predicted[key] for key in ("boxes", "box_classes", "box_scores")}
-        is_shown = found["box_scores"].astype(float) >= self.task.options.threshold
+        is_shown = found["box_scores"].astype(float) >= threshold
         is_shown &= found["box_classes"] != NO_CLASS
         return {key: each[is_shown] for key, each in found.items()}

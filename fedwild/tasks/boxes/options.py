@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from pydantic import Field
 
 from fedwild.config.schema import Need, TaskOptions
+from fedwild.messages.channels import OBJECT_FINGERPRINT
 
 if TYPE_CHECKING:
     from fedwild.data.reader import Reader
@@ -17,6 +18,7 @@ class DetectionOptions(TaskOptions):
     implementation = "fedwild.tasks.boxes.task:Detection"
     models = ("fcos", "faster_rcnn")
     is_drawn = True
+    fingerprint = OBJECT_FINGERPRINT
     metrics_sent = (
         "counts by class and confidence of the right and wrong boxes of the {model} on {images}"
     )
@@ -34,5 +36,8 @@ class DetectionOptions(TaskOptions):
 
         return Boxes()
 
+    def takes_encoder(self) -> bool:
+        return True
+
     def meets(self) -> set[Need]:
-        return {Need.IMAGES, Need.RESTYLING}
+        return {Need.IMAGES, Need.RESTYLING, Need.PLACES, Need.OBJECTS}

@@ -23,7 +23,8 @@ the first in this list is read.
   Each shape gives the box around it, and shapes of one label and `group_id` share a box.
 
 Splits come from the names of files and folders, and from lists such as `val.txt`. `trainval.txt`
-adds to training only what no other list names.
+adds to training only what no other list names. A domain's folder `unlabelled/` holds images for
+`methods=[pseudo_labels]`.
 """
 
 from collections.abc import Sequence
@@ -75,7 +76,9 @@ class Boxes(Reader):
         return recognise(FORMATS, files, paths)
 
     def list(self, source: str | Path, cache_dir: Path, own_domain: str | None = None) -> Listing:
-        listing = list_formats(FORMATS, self.layout, source, cache_dir, own_domain)
+        listing = list_formats(
+            FORMATS, self.layout, source, cache_dir, own_domain, takes_unlabelled=True
+        )
         if unknown := (UNDEFINED,) * len(listing.attributes):  # For domains in other formats.
             for domain in listing.domains.values():
                 domain.entries = [
@@ -88,7 +91,7 @@ class Boxes(Reader):
         self, files: Files, entry: Entry, classes: Sequence[str], options: DataOptions
     ) -> Decoded | str:
         image = self.decode_input(files, entry.path, options)
-        if isinstance(image, str):
+        if isinstance(image, str) or entry.details is None:
             return image
         try:
             frame = find_frame(files, entry.path, (image.width, image.height), entry.details.size)

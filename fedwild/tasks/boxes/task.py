@@ -13,7 +13,7 @@ raise `data.image_size` for objects that are denser than that. The detectors' he
 torchvision's.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -29,6 +29,7 @@ from fedwild.messages.wire import Channel, scalars
 from fedwild.tasks.boxes.options import DetectionOptions
 from fedwild.training.augmentation import Warp
 from fedwild.training.task import Batch, Metrics, Predictions, Task, mean_of, ratio, zeros
+from fedwild.trust.risk import at_least
 from models.detector import Detector, Objects
 from models.network import Forward, Network, Parts
 
@@ -156,6 +157,24 @@ class Detection(Task[DetectionOptions]):
             "box_scores": pad_sequence(list(scores), batch_first=True),
         }
 
+    def guessed(self, predictions: Predictions, batch: Batch, least: float | None) -> Batch:
+        is_unsure = predictions["box_scores"] < (least or self.options.threshold)
+        classes = predictions["box_classes"].masked_fill(is_unsure, NO_CLASS)
+        marks = {"boxes": predictions["boxes"], "box_classes": classes}
+        return batch._replace(annotations=marks | {"crowds": torch.zeros_like(is_unsure)})
+
+    def case_scores(self, predictions: Predictions, batch: Batch) -> Tensor:
+        """Return each image's `risk.CURVES`, at an overlap of 0.5."""
+        rows = []
+        for found, truth, crowds, difficult in _by_image(predictions, batch):
+            assert found.scores is not None
+            outcomes = torch.from_numpy(_match(found, truth, crowds, difficult)[:, 0])
+            hits, size = (
+                at_least(found.scores[e]) for e in (outcomes == RIGHT, outcomes != IGNORED)
+            )
+            rows.append(torch.cat([hits / (~crowds).sum(), hits, size]))
+        return torch.stack(rows)
+
     def empty_metric_state(self) -> Channel:
         return scalars(images=0) | no_detections(len(self.classes))
 
@@ -163,18 +182,14 @@ class Detection(Task[DetectionOptions]):
         total = self.empty_metric_state()
         for predictions, batch in scored:
             total["images"] += len(batch.labels)
-            found = (predictions[key].cpu() for key in ("boxes", "box_classes", "box_scores"))
-            keys = ("boxes", "box_classes", "crowds", "difficult")
-            marks = (batch.annotations[key].cpu() for key in keys)
-            for *own, boxes, classes, crowds, difficult in zip(*found, *marks, strict=True):
-                truth, is_real = _unpadded(boxes, classes), classes != NO_CLASS
-                add_detections(total, _unpadded(*own), truth, crowds[is_real], difficult[is_real])
+            for each in _by_image(predictions, batch):
+                add_detections(total, *each)
         return total
 
     def metrics(self, metric_state: Channel) -> Metrics:
         rows = self.by_class(metric_state).values()
         means = {f"m{key}": mean_of(row[key] for row in rows) for key in ("ap50", "ap")}
-        right, wrong = (each.sum() for each in self._shown(metric_state))
+        right, wrong = (each.sum() for each in self.shown(metric_state))
         return means | {
             "precision": ratio(right, right + wrong),
             "recall": ratio(right, metric_state["objects"].sum()),
@@ -183,7 +198,7 @@ class Detection(Task[DetectionOptions]):
 
     def by_class(self, metric_state: Channel) -> dict[str, dict[str, Any]]:
         rows: dict[str, dict[str, Any]] = {}
-        for index, (right, wrong) in enumerate(zip(*self._shown(metric_state), strict=True)):
+        for index, (right, wrong) in enumerate(zip(*self.shown(metric_state), strict=True)):
             objects = round(float(metric_state["objects"][index]))
             pairs = zip(
                 metric_state["right"][index].numpy(),
@@ -201,10 +216,23 @@ class Detection(Task[DetectionOptions]):
             }
         return rows
 
-    def _shown(self, metric_state: Channel) -> list[Tensor]:
+    def shown(self, metric_state: Channel) -> list[Tensor]:
         """Return each class's right and wrong boxes above the threshold, at an overlap of 0.5."""
         first = round(self.options.threshold * BINS)
         return [metric_state[name][:, 0, first:].sum(dim=1) for name in ("right", "wrong")]
+
+
+def _by_image(
+    predictions: Predictions, batch: Batch
+) -> Iterator[tuple[Objects, Objects, Tensor, Tensor]]:
+    """Yield each image's detections, its objects, and which of those are crowds or difficult."""
+    found = (predictions[key].cpu() for key in ("boxes", "box_classes", "box_scores"))
+    marks = (
+        batch.annotations[key].cpu() for key in ("boxes", "box_classes", "crowds", "difficult")
+    )
+    for *own, boxes, classes, crowds, difficult in zip(*found, *marks, strict=True):
+        is_real = classes != NO_CLASS
+        yield _unpadded(*own), _unpadded(boxes, classes), crowds[is_real], difficult[is_real]
 
 
 def _unpadded(boxes: Tensor, classes: Tensor, scores: Tensor | None = None) -> Objects:

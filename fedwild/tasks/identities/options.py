@@ -28,11 +28,14 @@ class IdentityOptions(TaskOptions):
     def has_classes(self) -> bool:
         return False
 
+    def takes_encoder(self) -> bool:
+        return True
+
     def meets(self) -> set[Need]:
-        return {Need.IMAGES, Need.RESTYLING}
+        return {Need.IMAGES, Need.RESTYLING, Need.PEOPLE}
 
     def objections(self, config: "Config") -> Iterator[str]:
-        if config.model.neck is None:
+        if config.model.neck is None and "whitening" not in config.methods:
             yield f"The embedding of task={self.name} is the model's neck. Set model.neck=128."
 
 

@@ -1,7 +1,8 @@
 """Learns an embedding of people, and judges it by verification or by retrieval.
 
-In each round, a site makes an identity head from the mean embeddings of its people, and trains it
-with CosFace's margin. The head is never stored, and never leaves the site.
+The plan solves the embedding in one exchange, by `whitening`. If you ask for rounds, a site makes
+an identity head in each from the mean embeddings of its people, and trains it with CosFace's
+margin. The head is never stored, and never leaves the site.
 
 People are compared within a site only, since no embedding leaves it. A search is therefore easier
 among more, smaller sites. Faces' angles are counted in 4,096 bins. Verification accuracy is the
@@ -20,7 +21,7 @@ from fedwild.data.contract import Examples
 from fedwild.messages.wire import Channel, add_into, scalars
 from fedwild.tasks.identities.options import IdentityOptions
 from fedwild.training.task import Batch, Metrics, Predictions, Task, forwards, ratio, zeros
-from models.embedder import Embedder
+from models.embedder import Embedder, WhitenedEmbedder
 from models.network import Forward, Network, Parts
 
 BINS = 4096
@@ -63,7 +64,7 @@ class Identity(Task[IdentityOptions]):
     @staticmethod
     def build_model(options: IdentityOptions, name: str, parts: Parts, classes: int) -> Network:
         """Return a model that has no layer for any person."""
-        return Embedder(parts)
+        return Embedder(parts) if parts.neck else WhitenedEmbedder(parts)
 
     def at_site(self, model: Network, examples: Examples) -> Self:
         answers = forwards(model, self, examples)

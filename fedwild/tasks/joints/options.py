@@ -32,5 +32,8 @@ class PoseOptions(TaskOptions):
 
         return Joints()
 
+    def takes_encoder(self) -> bool:
+        return True
+
     def meets(self) -> set[Need]:
-        return {Need.IMAGES, Need.RESTYLING, Need.PLAIN_LOSS}
+        return {Need.IMAGES, Need.RESTYLING, Need.PLAIN_LOSS, Need.PLACES}

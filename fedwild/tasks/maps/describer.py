@@ -1,15 +1,20 @@
 """A model's masks and maps, at the file's own size."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from PIL import Image
+from torch import Tensor
 
 from fedwild.data.annotations import MAP_CHANNELS
+from fedwild.data.classes import is_background
 from fedwild.data.listing import some_of
 from fedwild.tasks.describer import Answer, Describer, Fields, Row
 from fedwild.tasks.maps.drawing import draw_map, draw_mask
+from fedwild.tasks.maps.masks import enlarged, likeliest
 from fedwild.tasks.palette import class_colour
 from fedwild.text import percent
 
@@ -20,35 +25,37 @@ STATISTICS = ("min", "mean", "max")
 
 
 class MasksDescriber(Describer):
-    """Each of the file's pixels takes the class of the model's pixel that its centre lies in."""
+    """It gives each pixel's likeliest class and, once calibrated, each class's margin."""
 
-    keys = ("pixel_classes",)
+    keys = ("pixel_scores",)
 
     @property
     def name(self) -> str:
         return "masks"
 
     def fields(self, answer: Answer) -> Fields:
-        # Weighing the model's pixels gives the large mask's shares without making it.
-        heights, widths = (np.bincount(own, minlength=self.shape[0]) for own in self._cells(answer))
-        areas = np.outer(heights, widths)
-        mask, classes = answer.predicted[self.key], self.task.classes
-        shares = np.bincount(mask.ravel(), areas.ravel(), len(classes)) / areas.sum()
-        return {"shares": dict(zip(classes, shares.tolist(), strict=True))}
+        counts, classes = np.zeros(len(self.task.classes)), self.task.classes
+        for _, strip in enlarged(*self._scores(answer)):
+            counts += strip.max(dim=0).indices.flatten().bincount(minlength=len(classes)).numpy()
+        return {"shares": dict(zip(classes, (counts / counts.sum()).tolist(), strict=True))}
 
     def arrays(self, answer: Answer) -> dict[str, NDArray[Any]]:
-        dtype = np.uint8 if len(self.task.classes) <= MOST_IN_PALETTE else np.uint16
-        rows, columns = self._cells(answer)
-        return {"mask": answer.predicted[self.key].astype(dtype)[rows][:, columns]}
+        margins = {self.task.classes[index]: each for index, each in self._margins(answer)}
+        if answer.guard.decision.margin is None:
+            return {"mask": self._mask(answer)}
+        blank = np.zeros((answer.height, answer.width), bool)
+        stacked = np.stack([margins.get(name, blank) for name in self.task.classes])
+        return {"mask": self._mask(answer), "margins": stacked}
 
     def files(self, answer: Answer) -> dict[str, Image.Image | NDArray[Any]]:
-        mask = Image.fromarray(self.arrays(answer)["mask"])
+        mask = Image.fromarray(self._mask(answer))
         if mask.mode == "L":
             mask.putpalette([value for index in range(256) for value in class_colour(index)])
-        return {self.name: mask}
+        margins = {f"margins/{index}": Image.fromarray(e) for index, e in self._margins(answer)}
+        return {self.name: mask, **margins}
 
     def picture(self, image: Image.Image, answer: Answer) -> Image.Image:
-        draw_mask(canvas := image.convert("RGB"), answer.predicted[self.key], self.task.classes)
+        draw_mask(canvas := image.convert("RGB"), self._mask(answer), self.task.classes)
         return canvas
 
     def cells(self, prediction: Fields) -> dict[str, str]:
@@ -61,12 +68,20 @@ class MasksDescriber(Describer):
     def rows(self, prediction: Fields) -> list[Row]:
         return [dict(zip(self.columns(), prediction["shares"].values(), strict=True))]
 
-    def _cells(self, answer: Answer) -> list[NDArray[np.int64]]:
-        """Return the model's row for each of the file's rows, and likewise for columns."""
-        return [
-            (2 * np.arange(length) + 1) * self.shape[0] // (2 * length)
-            for length in (answer.height, answer.width)
-        ]
+    def _scores(self, answer: Answer) -> tuple[Tensor, tuple[int, int]]:
+        return torch.from_numpy(answer.predicted[self.key]), (answer.height, answer.width)
+
+    def _mask(self, answer: Answer) -> NDArray[Any]:
+        dtype = np.uint8 if len(self.task.classes) <= MOST_IN_PALETTE else np.uint16
+        return likeliest(*self._scores(answer)).astype(dtype)
+
+    def _margins(self, answer: Answer) -> Iterator[tuple[int, NDArray[np.bool_]]]:
+        """Yield those of the classes, other than the background, that reach the threshold."""
+        (scores, shape), threshold = self._scores(answer), answer.guard.decision.margin
+        for index, name in enumerate(self.task.classes):
+            if threshold and not is_background(name) and scores[index].max() >= threshold:
+                strips = enlarged(scores[index : index + 1], shape)
+                yield index, torch.cat([each[0] >= threshold for _, each in strips]).numpy()
 
 
 class MapsDescriber(Describer):

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Literal, get_args
 from pydantic import Field, field_validator
 
 from fedwild.config.schema import Need, TaskOptions
+from fedwild.messages.channels import OBJECT_FINGERPRINT
 
 if TYPE_CHECKING:
     from fedwild.data.reader import Reader
@@ -41,18 +42,26 @@ class DenseOptions(TaskOptions):
 
         return Maps(self.target_names())
 
+    def takes_encoder(self) -> bool:
+        # What is made of the image's own colours needs every pixel, and no knowledge of things.
+        return not MADE_OF_COLOURS & set(self.target_names())
+
     def has_classes(self) -> bool:
         return "segmentation" in self.target_names()
 
     def meets(self) -> set[Need]:
         restyling = set() if MADE_OF_COLOURS & set(self.target_names()) else {Need.RESTYLING}
-        return {Need.IMAGES, Need.PLAIN_LOSS} | restyling
+        return {Need.IMAGES, Need.PLAIN_LOSS, Need.PLACES} | restyling
 
 
 class SegmentationOptions(DenseOptions):
     """A class for each pixel."""
 
     name = "segmentation"
+    fingerprint = OBJECT_FINGERPRINT
+
+    def meets(self) -> set[Need]:
+        return super().meets() | {Need.OBJECTS}
 
 
 class DepthOptions(DenseOptions):

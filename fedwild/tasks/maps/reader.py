@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from fedwild.data.annotated.frames import find_frame
 from fedwild.data.annotated.label_formats import holds_any, recognise
 from fedwild.data.annotated.layout import Paths, domain_folders, list_domains, with_tables
-from fedwild.data.annotations import MAP_CHANNELS, Annotations
+from fedwild.data.annotations import MAP_CHANNELS, Annotations, in_runs
 from fedwild.data.decoding import Decoded, in_rgb, read_picture, to_input
 from fedwild.data.files import Files, Unreadable, is_leftover
 from fedwild.data.formats import is_image
@@ -60,7 +60,7 @@ def decode_example(
             if role == SEGMENTATION and recipe.legend:
                 codes = codes_of(stored, recipe.legend.by_colour)
                 pixel_classes, strays = read_classes(codes, recipe.legend, classes)
-                annotations["pixel_classes"] = nearest(pixel_classes, size, size)
+                annotations |= _at_both_sizes(pixel_classes, size)
                 found += strays
             else:
                 maps[role] = read_quantity(role, stored, folder, recipe.taskonomy)
@@ -83,10 +83,12 @@ def _decode_painted(
     size, spec = options.image_size, options.input_spec()
     picture = read_picture(files, entry.path, spec)
     frame = find_frame(files, entry.path, picture.content.size, entry.details.size)
-    mask = nearest(painted.painted_classes(entry.details, frame, classes), size, size)
-    return to_input(picture, spec)._replace(
-        annotations={"pixel_classes": mask}, faults=frame.faults
-    )
+    masks = _at_both_sizes(painted.painted_classes(entry.details, frame, classes), size)
+    return to_input(picture, spec)._replace(annotations=masks, faults=frame.faults)
+
+
+def _at_both_sizes(mask: NDArray[np.int16], size: int) -> Annotations:
+    return {"pixel_classes": nearest(mask, size, size), **in_runs(mask)}
 
 
 def _are_loose_masks(files: Files, paths: Paths) -> bool:
@@ -161,16 +163,33 @@ class Maps(Reader):
     def list(self, source: str | Path, cache_dir: Path, own_domain: str | None = None) -> Listing:
         lister = Lister(self.targets, cache_dir)
         try:
-            listing = list_domains(source, own_domain, self.layout, self._is_domain, lister.fill)
+            listing = list_domains(
+                source,
+                own_domain,
+                self.layout,
+                self._is_domain,
+                lister.fill,
+                takes_unlabelled=self.targets == (SEGMENTATION,),
+            )
         except InputError:
             lister.refuse_lacking()
             raise
+        # The lister knows only entries with masks.
+        unlabelled = {
+            name: [e for e in own.entries if e.label] for name, own in listing.domains.items()
+        }
+        for domain in listing.domains.values():
+            domain.entries = [entry for entry in domain.entries if not entry.label]
         lister.finish(listing)
+        for name, entries in unlabelled.items():
+            listing.domains[name].entries += entries
         return with_tables(listing, self.options)
 
     def decode(
         self, files: Files, entry: Entry, classes: Sequence[str], options: DataOptions
     ) -> Decoded | str:
+        if entry.details is None:
+            return self.decode_input(files, entry.path, options)
         try:
             if isinstance(entry.details, painted.Outlines):
                 return _decode_painted(files, entry, classes, options)

@@ -7,14 +7,10 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from fedwild.data.annotations import MAP_CHANNELS, NO_CLASS
-from fedwild.data.classes import is_background
 from fedwild.messages.wire import Channel, scalars
 from fedwild.training.augmentation import Warp
-from fedwild.training.task import Batch, Metrics, mean_of, ratio, zeros
-from models.devices import to_device
-
-OUTCOMES = ("hits", "false", "missed")
+from fedwild.training.task import Batch, Metrics, Predictions, ratio, zeros
+from models.trunks import resized
 
 CLOSE_RATIO = 1.25
 LARGEST_LOG = 11
@@ -58,6 +54,18 @@ class Target:
         """Return the prediction, in the form of the truth."""
         raise NotImplementedError
 
+    def predictions(self, outputs: Tensor, size: int) -> Predictions:
+        """Return the same by name, from the model's own maps, which have their channels first."""
+        return {self.key: self.predict(resized(outputs, (size, size)).movedim(1, -1))}
+
+    def state_of(self, predictions: Predictions, batch: Batch, *, is_final: bool) -> Channel:
+        """Return a batch's metric state. Costly figures are measured only if it `is_final`."""
+        return self.count(predictions[self.key], self.truth(batch))
+
+    def sendable(self, metric_state: Channel, least: int) -> Channel:
+        """Return the state without its sums over fewer images than that."""
+        return metric_state
+
     def empty_metric_state(self) -> Channel:
         """Return the metrics' state for no images."""
         raise NotImplementedError
@@ -78,69 +86,6 @@ class Target:
 def mean_where(values: Tensor, is_known: Tensor) -> Tensor:
     """Return each image's mean over its known pixels; 0 for an image with none."""
     return (values * is_known).flatten(1).sum(dim=1) / is_known.flatten(1).sum(dim=1).clamp_min(1)
-
-
-class Segmentation(Target):
-    """Cross-entropy plus soft Dice, which keeps thin and rare classes from being ignored."""
-
-    headline = "miou"
-
-    @property
-    def key(self) -> str:
-        return "pixel_classes"
-
-    def truth(self, batch: Batch) -> Tensor:
-        return batch.annotations[self.key].long()
-
-    def moved(self, batch: Batch, warp: Warp) -> dict[str, Tensor]:
-        return {self.key: warp.masks(batch.annotations[self.key])}
-
-    def losses(self, outputs: Tensor, truth: Tensor) -> Tensor:
-        # Classes first: a softmax over a short last axis is several times slower.
-        logs, is_known = outputs.movedim(-1, 1).contiguous().log_softmax(dim=1), truth != NO_CLASS
-        is_class = truth[:, None] == to_device(torch.arange(self.channels), truth)[:, None, None]
-        surprise = mean_where(-logs.gather(1, truth.clamp_min(0)[:, None])[:, 0], is_known)
-        shares, areas = logs.exp() * is_known[:, None], is_class.sum(dim=(2, 3))
-        overlap = (shares * is_class).sum(dim=(2, 3))
-        dice = (2 * overlap + 1) / (shares.sum(dim=(2, 3)) + areas + 1)
-        return surprise + mean_where(1 - dice, areas > 0)
-
-    def predict(self, outputs: Tensor) -> Tensor:
-        return outputs.argmax(dim=-1)
-
-    def empty_metric_state(self) -> Channel:
-        return {name: zeros(self.channels) for name in OUTCOMES}
-
-    def count(self, predicted: Tensor, truth: Tensor) -> Channel:
-        is_known = truth != NO_CLASS
-        predicted, truth = predicted[is_known], truth[is_known]
-        hits, said, present = (
-            torch.bincount(each, minlength=self.channels).double()
-            for each in (truth[predicted == truth], predicted, truth)
-        )
-        return dict(zip(OUTCOMES, (hits, said - hits, present - hits), strict=True))
-
-    def metrics(self, metric_state: Channel) -> Metrics:
-        rows, hits = self.by_class(metric_state), metric_state["hits"].sum()
-        objects = [row for name, row in rows.items() if not is_background(name)]
-        return {
-            "miou": mean_of(row["iou"] for row in rows.values()),
-            "dice": mean_of(row["dice"] for row in objects),
-            "pixel_accuracy": ratio(hits, hits + metric_state["missed"].sum()),
-        }
-
-    def by_class(self, metric_state: Channel) -> dict[str, dict[str, Any]]:
-        columns = zip(
-            self.classes, *(metric_state[name].tolist() for name in OUTCOMES), strict=True
-        )
-        return {
-            name: {
-                "n": round(hits + missed),
-                "iou": ratio(hits, hits + false + missed),
-                "dice": ratio(2 * hits, 2 * hits + false + missed),
-            }
-            for name, hits, false, missed in columns
-        }
 
 
 class Depth(Target):
@@ -249,21 +194,3 @@ class Reconstruction(Intensities):
 
     def moved(self, batch: Batch, warp: Warp) -> dict[str, Tensor]:
         return {}
-
-
-_WITH_OWN_LOSS: dict[str, type[Target]] = {
-    "segmentation": Segmentation,
-    "depth": Depth,
-    "normals": Normals,
-    "autoencoder": Reconstruction,
-}
-
-
-def channels_of(name: str, classes: int) -> int:
-    """Return how many channels a model gives for a target."""
-    return {"segmentation": classes, "autoencoder": 3, **MAP_CHANNELS}[name]
-
-
-def target_named(name: str, classes: Sequence[str]) -> Target:
-    """Return the target of that name."""
-    return _WITH_OWN_LOSS.get(name, Intensities)(name, classes, channels_of(name, len(classes)))

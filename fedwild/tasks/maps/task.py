@@ -4,25 +4,50 @@ Under `task=multitask`, all of `multitask.targets` share one encoder and have a 
 headline metric is the mean of the targets' own. The methods `one_by_one` and `fedmtl` divide the
 targets among several encoders.
 
-Pictures are scored at `data.image_size`, and not at the file's own size. `dice` leaves out the
-background, `r2` is floored at 0, and depth is not aligned in scale.
+Masks are scored on their files' own pixels, and the other targets at `data.image_size`. `dice` is
+of all pixels together and `case_dice` of each image by itself, and both leave out the background.
+`r2` is floored at 0, and depth is not aligned in scale.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
 
+from fedwild.config.schema import Need
+from fedwild.data.annotations import MAP_CHANNELS, NO_CLASS
+from fedwild.data.contract import Examples
 from fedwild.discovery import load_part
-from fedwild.messages.wire import Channel, nest, scalars, unnest
+from fedwild.messages.wire import Channel, add_into, nest, scalars, unnest
+from fedwild.tasks.maps.masks import Segmentation, true_masks
 from fedwild.tasks.maps.options import DenseOptions
-from fedwild.tasks.maps.targets import Target, channels_of, target_named
+from fedwild.tasks.maps.targets import Depth, Intensities, Normals, Reconstruction, Target
 from fedwild.training.augmentation import Warp
-from fedwild.training.task import Batch, Metrics, Predictions, Task, mean_of
+from fedwild.training.task import Batch, Metrics, Predictions, Task, forwards, mean_of
 from models.network import Forward, Network, Parts
 from models.trunks import resized
+
+LARGEST_WHOLE_LOSS = 128
+SURE_PIXEL = 0.8
+
+_WITH_OWN_LOSS: dict[str, type[Target]] = {
+    "segmentation": Segmentation,
+    "depth": Depth,
+    "normals": Normals,
+    "autoencoder": Reconstruction,
+}
+
+
+def channels_of(name: str, classes: int) -> int:
+    """Return how many channels a model gives for a target."""
+    return {"segmentation": classes, "autoencoder": 3, **MAP_CHANNELS}[name]
+
+
+def target_named(name: str, classes: Sequence[str]) -> Target:
+    """Return the target of that name."""
+    return _WITH_OWN_LOSS.get(name, Intensities)(name, classes, channels_of(name, len(classes)))
 
 
 class Dense(Task[DenseOptions]):
@@ -53,23 +78,54 @@ class Dense(Task[DenseOptions]):
 
     def target_losses(self, forward: Forward, batch: Batch) -> Tensor:
         """Return each target's loss on each image, a row for each target."""
-        outputs = self._by_target(forward, batch.images.shape[-1])
-        return torch.stack([target.losses(own, target.truth(batch)) for target, own in outputs])
+        losses = []
+        for target, own in self._by_target(forward):
+            # Every other pixel says enough of a coarse map, and the loss is half of a step's time.
+            truth = target.truth(batch)
+            if truth.shape[1] > max(LARGEST_WHOLE_LOSS, 2 * own.shape[2]):
+                truth = truth[:, ::2, ::2]
+            losses.append(target.losses(resized(own, truth.shape[1:3]).movedim(1, -1), truth))
+        return torch.stack(losses)
 
     def predict(self, model: Network, forward: Forward) -> Predictions:
-        outputs = self._by_target(forward, self.image_size)
-        return {target.key: target.predict(own) for target, own in outputs}
+        parts = (
+            target.predictions(own, self.image_size) for target, own in self._by_target(forward)
+        )
+        return {key: each for part in parts for key, each in part.items()}
+
+    def guessed(self, predictions: Predictions, batch: Batch, least: float | None) -> Batch:
+        sureness, classes = resized(predictions["pixel_scores"], batch.images.shape[2:]).max(dim=1)
+        masks = classes.masked_fill(sureness < (least or SURE_PIXEL), NO_CLASS).short()
+        return batch._replace(annotations={"pixel_classes": masks})
+
+    def case_scores(self, predictions: Predictions, batch: Batch) -> Tensor:
+        if Need.OBJECTS not in self.options.meets():
+            return super().case_scores(predictions, batch)
+        target, truths = (
+            cast(Segmentation, self.targets[0]),
+            map(torch.from_numpy, true_masks(batch)),
+        )
+        return torch.stack([*map(target.curves, predictions["pixel_scores"].cpu(), truths)])
 
     def empty_metric_state(self) -> Channel:
         return scalars(images=0) | nest(
             **{each.name: each.empty_metric_state() for each in self.targets}
         )
 
-    def count(self, predictions: Predictions, batch: Batch) -> Channel:
-        counts = {
-            each.name: each.count(predictions[each.key], each.truth(batch)) for each in self.targets
-        }
+    def count(self, predictions: Predictions, batch: Batch, *, is_final: bool = True) -> Channel:
+        counts = {e.name: e.state_of(predictions, batch, is_final=is_final) for e in self.targets}
         return scalars(images=len(batch.images)) | nest(**counts)
+
+    def validate(self, model: Network, examples: Examples) -> Channel:
+        total = self.empty_metric_state()
+        for forward, batch in forwards(model, self, examples):
+            counts = self.count(self.predict(model, forward), batch, is_final=False)
+            add_into(total, {name: each.cpu() for name, each in counts.items()})
+        return total
+
+    def sendable(self, metric_state: Channel, images: int, least: int) -> Channel:
+        own = {e.name: e.sendable(unnest(metric_state, e.name), least) for e in self.targets}
+        return super().sendable(metric_state | nest(**own), images, least)
 
     def metrics(self, metric_state: Channel) -> Metrics:
         own = {each.name: each.metrics(unnest(metric_state, each.name)) for each in self.targets}
@@ -83,7 +139,6 @@ class Dense(Task[DenseOptions]):
         tables = (each.by_class(unnest(metric_state, each.name)) for each in self.targets)
         return next(filter(None, tables), {})
 
-    def _by_target(self, forward: Forward, size: int) -> Iterator[tuple[Target, Tensor]]:
+    def _by_target(self, forward: Forward) -> Iterator[tuple[Target, Tensor]]:
         parts = forward.outputs.split([each.channels for each in self.targets], dim=1)
-        for target, part in zip(self.targets, parts, strict=True):
-            yield target, resized(part, (size, size)).movedim(1, -1)
+        return zip(self.targets, parts, strict=True)

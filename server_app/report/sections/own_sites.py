@@ -69,12 +69,17 @@ def joining(record: Record) -> Iterator[Block]:
     yield Text(text)
     header = ["Site", "Alone", "Shared model", "What it uses", "Gain in points"]
     yield Table(header, rows, metric_named(name).title)
-    yield note(
-        "Alone is the same public encoder with a head from the site's own images. Where "
+    alone = (
+        "Alone is the same model, trained on the site's own images for as many steps as it took here."
+        if "refits" in record.settings.get("methods", ())
+        else "Alone is the same public encoder with a head from the site's own images. Where "
         "cross-validation on a site's other images shows a clear gain, it also gets a head that "
-        "leans towards its own data, in personal/ in its state folder. The range is a 95% interval "
-        "from resampling its test patients. These figures say nothing of images from elsewhere, or "
-        "of classes that the site lacks, which only joining can teach."
+        "leans towards its own data, in personal/ in its state folder."
+    )
+    yield note(
+        f"{alone} The range is a 95% interval from resampling its test patients. These figures "
+        "say nothing of images from elsewhere, or of classes that the site lacks, which only "
+        "joining can teach."
     )
 
 

@@ -16,13 +16,13 @@ from fedwild.data.volumes.scan import Scan
 from fedwild.data.volumes.statistics import VolumeStatistics, Window
 from fedwild.errors import InputError
 from fedwild.planning.compose import compose_config, overrides_for
-from fedwild.planning.rules import SiteStatistics
+from fedwild.planning.draft import SiteStatistics
 from fedwild.planning.volumes import plan_volumes
 from fedwild.runs.folder import RunFolder
+from fedwild.tasks.maps.mask_scores import surfaces
 from fedwild.tasks.volumes import sliding_windows
 from fedwild.tasks.volumes.options import VolumeOptions
 from fedwild.tasks.volumes.patches import random_patch
-from fedwild.tasks.volumes.scores import surfaces
 from fedwild.training.task import load_task
 from models.architectures.unet3d import levels
 from models.network import Forward

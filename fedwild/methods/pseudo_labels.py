@@ -1,0 +1,38 @@
+"""Options for learning boxes and masks from unlabelled images."""
+
+from pydantic import Field
+
+from fedwild.config.schema import MethodOptions, Need, Trait
+
+
+class PseudoLabelsOptions(MethodOptions):
+    """Learns boxes or masks from unlabelled images, on which the shared model's answers are labels.
+
+    The model that a round begins with annotates each image as it is, and the site trains on another
+    view of it. A site may have no labels at all. Its images go in a folder named `unlabelled`.
+    """
+
+    source = "Sohn et al., STAC, 2020"
+    task_needs = (Need.OBJECTS,)
+    order = 40
+
+    threshold: float | None = Field(
+        default=None,
+        gt=0,
+        le=1,
+        description="How sure an answer must be. Unset: 0.8 for a pixel, and `detection.threshold` "
+        "for a box.",
+    )
+    weight: float = Field(default=1.0, gt=0, description="Of the unlabelled images' loss.")
+    start: float = Field(
+        default=0.33,
+        ge=0,
+        lt=1,
+        description="The share of the rounds that use only labels, while answers are still poor.",
+    )
+
+    def provides(self) -> set[Trait]:
+        return {Trait.USES_UNLABELLED, Trait.REPLACES_STEP}
+
+    def conflicts(self) -> dict[Trait, str]:
+        return {Trait.PRUNES: "a slice's answers are too poor to learn from"}
