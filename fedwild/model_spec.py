@@ -123,6 +123,7 @@ class ModelSpec:
         )
 
     def _on_meta(self) -> Network:
+        task_type(self.task)  # Imported on the meta device, its modules' constants would be empty.
         with torch.device("meta"):
             model = self._build()
         return self._at_level(model)
