@@ -54,6 +54,7 @@ from fedwild.data.scoring import InputFile
 from fedwild.data.volumes.nifti import nifti_bytes
 from fedwild.errors import TOO_LARGE_TO_DECODE, FedWildError, FileExceedsMemory, InputError
 from fedwild.runs.predictor import Prediction, Predictor, prediction_of
+from fedwild.runs.volume_classifier import Classified, VolumeClassifier
 from fedwild.runs.volume_predictor import Segmented, VolumePredictor
 from fedwild.tasks.clouds.drawing import draw_cloud
 from fedwild.tasks.describer import Answer, Describer
@@ -162,10 +163,15 @@ class ResultFolder:
             picture = self._save(name, overlaid(image.resize(heat.shape[::-1]), heat))
             self._note(prediction, [picture, self._save(name, heat.astype(np.float16))])
 
-    def add_volume(self, name: str, result: Segmented) -> None:
-        """Write a scan's mask and its fullest slice, then its line in `predictions.jsonl`."""
-        name, mask = self._free_stem(name), nifti_bytes(result.mask, result.grid, result.header)
+    def add_volume(self, name: str, result: Segmented | Classified) -> None:
+        """Write a slice of a scan and any mask, then its line in `predictions.jsonl`."""
+        name = self._free_stem(name)
         with self._explaining_failure():
+            if isinstance(result, Classified):
+                picture = self._save(f"pictures/probabilities/{name}", result.picture)
+                self._note(result.prediction, [picture])
+                return
+            mask = nifti_bytes(result.mask, result.grid, result.header)
             picture = self._save(f"pictures/masks/{name}", result.picture)
             (self.path / "masks").mkdir(exist_ok=True)
             with (self.path / f"masks/{name}.nii.gz").open("xb") as file:
@@ -215,19 +221,21 @@ def require_none(unreadable: Sequence[str]) -> None:
         raise InputError("\n".join([heading, *map(printable, unreadable)]))
 
 
-def segment_volumes(
+def predict_volumes(
     predictor: Predictor, paths: Sequence[Path], out: ResultFolder | None, unreadable: list[str]
 ) -> Iterator[Prediction]:
     """Return each scan's prediction, made once it is asked for. Failures go to `unreadable`."""
-    volumes = VolumePredictor(predictor)
-    inputs, names = volumes.find(paths), dict(zip(volumes.values, predictor.classes, strict=True))
+    volumes = VolumeClassifier(predictor) if predictor.gives_labels else VolumePredictor(predictor)
+    inputs, names = volumes.find(paths), dict(enumerate(predictor.classes))
+    if isinstance(volumes, VolumePredictor):
+        names = dict(zip(volumes.values, predictor.classes, strict=True))
     if out:
         in_turn = max(names) == len(names) - 1
         out.begin([names[each] if in_turn else f"{each} {names[each]}" for each in sorted(names)])
 
     def predictions() -> Iterator[Prediction]:
         for found in inputs:
-            if isinstance(result := volumes.segment(found), str):
+            if isinstance(result := volumes.answer(found), str):
                 unreadable.append(f"{found.path}: {result}")
                 continue
             for note in result.prediction["notes"]:

@@ -238,7 +238,8 @@ def _warnings(config: Config, scores: Notes, membership: Notes) -> Iterator[str]
             yield (
                 f"The model's {name} tells its training images from others with an AUROC of "
                 f"{auroc:.2f}, where 0.5 is chance. Whoever gets the model can guess whether an "
-                "image was trained on. Add images, or use recipe=private."
+                "image was trained on. Add images"
+                + ("." if config.input_spec.is_volume else ", or use recipe=private.")
             )
 
 

@@ -6,13 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from fedwild.config.schema import Config
+from fedwild.data.options import DataOptions
 from fedwild.discovery import PLUGIN_SUFFIX
 from fedwild.errors import InputError
 from fedwild.planning.compose import compose_config
 from fedwild.planning.overrides import as_overrides, layered, parse_overrides
 from fedwild.plugins.loading import config_with_plugins, load_plugins, named_in
 from fedwild.runs.folder import RULES_OF_0_1_0, RunFolder, read_config_file, with_its_data_rules
-from fedwild.tasks.volumes.options import VolumeOptions
+from fedwild.tasks.volumes.options import VOLUME_TASKS
 
 QUOTES = ("'", '"')
 KEPT_UNDER_ANOTHER_RECIPE = ("seed", "plugins", "classes", "data", "model", "sites")
@@ -67,9 +68,9 @@ def config_for(overrides: Sequence[str], base: Config | None = None) -> Config:
         config = compose_config(overrides, base and base.without_engine())
     except InputError:
         # Settings for volumes are unsound in classification, which is tried first.
-        if base or "task" in given or not _holds_volumes(given.get("data.path")):
+        if base or "task" in given or not (task := _task_of_volumes(given.get("data.path"))):
             raise
-        return compose_config([f"task={VolumeOptions.name}", *overrides])
+        return compose_config([f"task={task}", *overrides])
     if config.start_from is None:
         return with_task_of_data(config, overrides) if base is None else config
     data = config.data
@@ -83,12 +84,12 @@ def config_for(overrides: Sequence[str], base: Config | None = None) -> Config:
     return config.model_copy(update={"start_from": str(parent.path), "data": data})
 
 
-def _holds_volumes(path: str | None) -> bool:
+def _task_of_volumes(path: str | None) -> str | None:
     if path is None:
-        return False
-    from fedwild.tasks.recognition import tasks_that_fit
+        return None
+    from fedwild.tasks.recognition import task_of
 
-    return VolumeOptions.name in tasks_that_fit(path)
+    return task if (task := task_of(str(path), DataOptions())) in VOLUME_TASKS else None
 
 
 def with_task_of_data(config: Config, overrides: Sequence[str]) -> Config:

@@ -11,7 +11,7 @@ from fedwild.options import Options
 
 WITHOUT_MAPS = ("hog", "mlp", "pointnet")
 """They keep no places in an image."""
-OF_VOLUMES = ("unet3d",)
+OF_VOLUMES = ("unet3d", "unet3d_encoder")
 """They build their own backbone, which follows the run's patch."""
 OF_ONE_SIZE = ("mlp",)
 """They take images only of the size that they were built for."""

@@ -263,7 +263,7 @@ class CachedExamples:
 
     def annotations(self, indices: Indices) -> Annotations:
         """Return new arrays of these images' boxes, masks and the like, a row for each image."""
-        if all(images.labels_images for images in self._domains):
+        if all(images.labels_images and not images.holds_volumes for images in self._domains):
             return {}
         places = zip(self._sources[indices].tolist(), self._indices[indices].tolist(), strict=True)
         return stacked(

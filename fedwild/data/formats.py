@@ -70,7 +70,7 @@ def is_volume(path: str) -> bool:
 def why_unsupported(path: str) -> str | None:
     """Return what to do with a file that is known by its name, and is not read."""
     if is_volume(path):
-        return "a volume, which only task=segmentation3d reads"
+        return "a volume, which only task=segmentation3d and task=classification3d read"
     if (suffix := suffix_of(path)) in UNSUPPORTED_SUFFIXES:
         return f"{suffix.upper()} is not supported; export it as JPEG or PNG"
     return None

@@ -54,7 +54,8 @@ _FAILING_DISK = (errno.EIO, errno.ESTALE, errno.ETIMEDOUT)
 Remark = Literal["own_range", "slice_of_volume", "band_left_out"]
 REMARKS: dict[Remark, str] = {
     "own_range": "with no units, each scaled by its own range; data.intensity_range sets one scale",
-    "slice_of_volume": "of DICOM volumes, each slice read as an image by itself",
+    "slice_of_volume": "of DICOM volumes, each slice read as an image by itself; "
+    "task=classification3d reads the folder of a series as one volume",
     "band_left_out": "with a fourth band that is left out; data.bands=[1,2,3,4] adds it",
 }
 """What users should know of how some of their images were read."""

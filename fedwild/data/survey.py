@@ -130,7 +130,8 @@ def _volumes(images: DomainImages, classes: Sequence[str]) -> Contents:
             np.add.at(totals, own["mask_classes"], own["mask_counts"][: len(own["mask_classes"])])
             voxels += len(own["mask"])
     shares = {"voxel_shares": _by_name(images, (totals[:-1] / (voxels or 1)).round(6), classes)}
-    return shares | {"volumes": sorted(volumes, key=lambda each: str(each["path"]))}
+    volumes.sort(key=lambda each: str(each["path"]))
+    return ({} if images.labels_images else shares) | {"volumes": volumes}
 
 
 def _people(images: DomainImages) -> Contents:

@@ -114,6 +114,15 @@ VOLUME_FINGERPRINT = ChannelSpec(
     optional=True,
     counts=("images", "side", "gigaflops", "volumes", "spacing", "extent", "modalities", "label*"),
 )
+CLASSIFIED_VOLUME_FINGERPRINT = ChannelSpec(
+    FINGERPRINT.name,
+    "how many volumes the site has, and how fast its device is; of its training volumes, the "
+    "rounded median size and spacing, the modalities, and for CT the rounded range, mean and "
+    "deviation of the values that are not air",
+    FINGERPRINT.step,
+    optional=True,
+    counts=VOLUME_FINGERPRINT.counts,
+)
 SURVEY = ChannelSpec(
     "survey",
     "how many images the site has in each split and in each large class, how many patients or "

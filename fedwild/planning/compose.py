@@ -19,7 +19,7 @@ from fedwild.levels import FULL_LEVEL
 from fedwild.planning.overrides import as_overrides, key_of, layered, names_in, parse_overrides
 from fedwild.planning.soundness import require_sound
 from fedwild.plugins.loading import config_with_plugins, load_plugins, named_in
-from fedwild.tasks.volumes.options import VolumeOptions
+from fedwild.tasks.volumes.options import VOLUME_TASKS
 
 CONF = ROOT / "conf"
 GROUPS = ("recipe", "task", "model")
@@ -28,7 +28,7 @@ LARGEST_SMALL_CNN_IMAGE = 64
 PLANNED_RECIPES = {"default": "closed_form", "secure": "closed_form", "private": "private_head"}
 """Each with the recipe that it becomes on photographs."""
 OF_FURTHER_ROUNDS = ("lora", "early_stopping", "group_dro")
-PLANNED_SECTIONS = ("rounds", "model", "train", "methods", "without", VolumeOptions.name)
+PLANNED_SECTIONS = ("rounds", "model", "train", "methods", "without", *VOLUME_TASKS)
 """With the methods' options and `data.image_size`, these are what a plan may set."""
 
 
@@ -73,7 +73,7 @@ def compose_config(overrides: Sequence[str] = (), base: Config | None = None) ->
 
 def _has_plan(recipe: str, task: object) -> bool:
     """Under any recipe, volumes need a spacing and a patch that suit them."""
-    return recipe in PLANNED_RECIPES or task == VolumeOptions.name
+    return recipe in PLANNED_RECIPES or task in VOLUME_TASKS
 
 
 def compose_planned(asked: Config, recipe: str, settings: dict[str, Any]) -> Config:
@@ -103,7 +103,7 @@ def _to_be_planned(
         # Halves of one domain would flatter a test of new sites, but secure sums need three sites.
         is_secure = recipe == "secure" or "secure_sum" in names_in("methods", overrides)
         values = {"sites.levels": [FULL_LEVEL], "data.sites_per_domain": 1 + is_secure} | values
-    if values.get("task") == VolumeOptions.name:
+    if values.get("task") in VOLUME_TASKS:
         return _sound(_document(values, None))
     pretrained = PLANNED_RECIPES[recipe]
     removed = names_in("without", overrides)

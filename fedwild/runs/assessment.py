@@ -18,6 +18,7 @@ from fedwild.data.scoring import read_images
 from fedwild.errors import InputError, suggest
 from fedwild.messages.wire import Channel, Payload, add_into
 from fedwild.runs.predictor import Predictor
+from fedwild.runs.volume_classifier import VolumeClassifier
 from fedwild.tasks.evidence import evidence_counts, with_evidence
 from fedwild.tasks.whole_image import WholeImageTask
 from fedwild.training.task import Task
@@ -48,7 +49,7 @@ def assess(
     by: Sequence[str] = (),
 ) -> dict[str, Any]:
     """Return what `fedwild evaluate --json` prints, apart from the corruptions."""
-    by_case = domains if predictor.task.input.is_volume else {}
+    by_case = domains if predictor.task.input.is_volume and not predictor.gives_labels else {}
     cases = {name: predictor.cases(examples) for name, examples in by_case.items()}
     scored = {
         name: cases[name].scored() if cases else predictor.score(examples)
@@ -97,6 +98,8 @@ def pool(domains: Iterable[Labelled]) -> Labelled:
 
 def read_foreign(predictor: Predictor, path: Path, warn: Warn) -> Reading:
     """Return the reading of all inputs below a path."""
+    if predictor.task.input.is_volume:
+        return VolumeClassifier(predictor).read(path, warn)
 
     def readable() -> Iterator[tuple[str, NDArray[np.uint8]]]:
         for name, pixels in read_images([path], predictor.options, predictor.reader):

@@ -21,6 +21,7 @@ from fedwild.errors import InputError
 from fedwild.runs.folder import RunFolder
 from fedwild.runs.predictor import Prediction, Predictor, prediction_of
 from fedwild.runs.trained_model import TrainedModel
+from fedwild.runs.volume_classifier import VolumeClassifier
 from fedwild.runs.volume_predictor import VolumePredictor
 from fedwild.tasks.clouds.shape import Shape, to_model_points
 
@@ -49,11 +50,13 @@ class LoadedModel:
         and arrays shaped (points, 3) or batches of them. `path` is None unless there is one.
 
         Masks and maps are added as arrays of the image's own size. `threshold` is the confidence
-        from which a detector's boxes are given. A model of volumes takes only paths, and adds each
-        `mask` with its `affine`.
+        from which a detector's boxes are given. A model of volumes takes only paths, and adds
+        `notes`. If it segments them, it adds each `mask` with its `affine`.
         """
         if self._input.is_volume:
             self._predictor.describers(threshold)  # It refuses one.
+            if self._predictor.gives_labels:
+                return list(VolumeClassifier(self._predictor).predictions(_paths_in(inputs)))
             return list(VolumePredictor(self._predictor).with_arrays(_paths_in(inputs)))
         predictor, decoded = self._predictor, self._decoded(inputs)
         if predictor.adaptation:

@@ -92,7 +92,7 @@ class Predictor:
 
     def require_detector(self, purpose: str) -> None:
         """Raise InputError if the model has no score for how strange an input is."""
-        if self.task.input.is_volume:
+        if self.task.input.is_volume and not self.gives_labels:
             raise InputError(
                 f"{purpose} needs a detector of unfamiliar inputs, and there is none for volumes "
                 "yet. `fedwild evaluate RUN DATA` scores the model on a site's labelled scans."
@@ -115,7 +115,7 @@ class Predictor:
             if not 0 <= threshold <= 1:
                 raise InputError("The threshold is a confidence from 0 to 1, such as 0.3.")
             task = replace(task, options=task.options.model_copy(update={"threshold": threshold}))
-        if task.input.is_volume:
+        if task.input.is_volume and not self.gives_labels:
             return [VolumesDescriber("millilitres", task, ())]
         return describers_for(task, self._on_a_blank[0])
 

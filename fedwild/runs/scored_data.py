@@ -55,7 +55,8 @@ def scored_examples(
             "Name its class folders after them, or pass it as --ood."
         )
     # Every volume has a background, so that a match of it alone shows nothing.
-    named = [e for e in classes if not (predictor.task.input.is_volume and is_background(e))]
+    has_masks = predictor.task.input.is_volume and not predictor.gives_labels
+    named = [e for e in classes if not (has_masks and is_background(e))]
     _require_a_known_class(sites, named, data)
     return domains, seen
 

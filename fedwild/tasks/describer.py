@@ -3,7 +3,8 @@
 Each prediction has these keys, by task. Places are in pixels of the upright file, from its top left
 corner.
 
-- `classification` and `pointcloud` give `label`, `probabilities` and `prediction_set`.
+- `classification`, `classification3d` and `pointcloud` give `label`, `probabilities` and
+  `prediction_set`.
 - `multilabel` gives `labels`, which are the findings that it names, and `probabilities`.
 - `regression` gives `value`, and `interval` as `[low, high]`, which is made to hold 90% of values.
 - `detection` gives `boxes`, the surest first, each with `label`, `score`, and `box` as

@@ -5,6 +5,9 @@ preference is `segmentation3d`, `detection`, `multitask`, `segmentation`, `depth
 and `pointcloud`, and `fedwild inspect` names the others. Where none does, the table's labels decide
 between `classification`, `multilabel` and `regression`.
 
+NIfTI files in class folders give `classification3d`, and so does a manifest of NIfTI files or of
+series' folders. DICOM files in class folders are 2D images, unless you set that task.
+
 A run of `task=classification` on another task's layout names the right task. It stops if a folder
 such as `images` would become a class, and otherwise warns.
 """
@@ -30,15 +33,17 @@ from fedwild.data.sources import manifest_inside
 from fedwild.data.sources.columns import NoLabels
 from fedwild.data.sources.manifest import Manifest
 from fedwild.data.sources.targets import QUANTITY_TITLE, UnclearBlanks, measurements
+from fedwild.data.volumes.cases import files_in, sources_among
 from fedwild.errors import InputError
 from fedwild.tasks.maps.folders import MASK_NAME
 from fedwild.tasks.maps.options import MADE_OF_COLOURS, TargetName
-from fedwild.tasks.volumes.options import VolumeOptions
+from fedwild.tasks.volumes.options import CLASSIFICATION_3D, SEGMENTATION_3D
 
 CLASSIFICATION, MULTILABEL, REGRESSION = "classification", "multilabel", "regression"
 MOST_GRADES = 12
+_ROWS_SAMPLED = 5
 _PREFERRED = (
-    VolumeOptions.name,
+    SEGMENTATION_3D,
     *("detection", "multitask", "segmentation", "depth", "pose", "reid", "pointcloud"),
 )
 
@@ -66,11 +71,14 @@ def task_of(source: str, options: DataOptions, cache: Path | None = None) -> str
         listed_paths = (entry.path for each in classes.domains.values() for entry in each.entries)
         paths = chain(listed_paths, (problem.path for problem in classes.problems))
         is_doubtful = len(set(labels)) < 2 or any(map(is_volume, paths))
-        if is_doubtful and VolumeOptions.name in tasks_that_fit(source):
-            return VolumeOptions.name
+        if SEGMENTATION_3D in (fitting := tasks_that_fit(source) if is_doubtful else []):
+            return SEGMENTATION_3D
         numbers = measurements(labels) if classes.label_title else []
         is_quantity = 3 * len(numbers) > len(labels) and _is_quantity(classes.label_title, numbers)
-        return REGRESSION if is_quantity else CLASSIFICATION
+        if is_quantity:
+            return REGRESSION
+        is_3d = CLASSIFICATION_3D in fitting or (classes.label_title and _names_volumes(classes))
+        return CLASSIFICATION_3D if is_3d else CLASSIFICATION
     if fitting := tasks_that_fit(source):
         return fitting[0]
     findings = listed(MULTILABEL)
@@ -83,6 +91,16 @@ def task_of(source: str, options: DataOptions, cache: Path | None = None) -> str
         return REGRESSION if has_only_numbers else CLASSIFICATION
     numbers = [entry.details for each in values.domains.values() for entry in each.entries]
     return REGRESSION if _is_quantity(values.label_title, numbers) else CLASSIFICATION
+
+
+def _names_volumes(listing: Listing) -> bool:
+    """Say whether most of a table's rows name files of volumes, or folders of slices."""
+    paths = [entry.path for each in listing.domains.values() for entry in each.entries]
+    sample, inside = paths[:: len(paths) // _ROWS_SAMPLED + 1], files_in(listing.files)
+    volumes = [
+        each for each in sample if is_volume(each) or sources_among(listing.files, inside(each))
+    ]
+    return 2 * len(volumes) > len(sample)
 
 
 def _has_several_labels(listing: Listing) -> bool:
@@ -123,8 +141,8 @@ def tasks_that_fit(source: str | Path) -> list[str]:
     names = dict.fromkeys([*_PREFERRED, *task_names()])
     unfit = _ruled_out(files, paths)
     fitting = [n for n in names if n not in unfit and reader_of(n).recognises(files, paths)]
-    if VolumeOptions.name in fitting:
-        return [VolumeOptions.name]
+    if of_volumes := [name for name in (CLASSIFICATION_3D, SEGMENTATION_3D) if name in fitting]:
+        return of_volumes[:1]
     return [] if fitting and manifest and _gives_labels(files, manifest) else fitting
 
 

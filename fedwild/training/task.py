@@ -44,6 +44,8 @@ class Batch(NamedTuple):
 
 def to_images(pixels: NDArray[np.uint8], device: torch.device) -> Tensor:
     """Turn decoded pixels into a model's input. It stays channels-last, which is faster."""
+    if pixels.ndim == 5:  # Volumes, which are standardised already.
+        return to_device(torch.from_numpy(pixels), device).movedim(-1, 1)
     if pixels.ndim == 3:  # A cloud's points go through 1 x 1 convolutions, so any grid will do.
         side = math.isqrt(pixels.shape[1])
         pixels = pixels.reshape(len(pixels), side, side, pixels.shape[2])

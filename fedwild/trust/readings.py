@@ -87,6 +87,7 @@ class Probe(nn.Module):
         spreads = []
 
         def record(layer: nn.Module, arguments: object, maps: Tensor) -> None:
+            maps = maps.flatten(3) if maps.ndim == 5 and self.network.classes else maps
             if maps.ndim == 4 and maps.shape[2] * maps.shape[3] > 1:
                 spreads.append(_spread(maps[:, :MOST_CHANNELS].relu()))
 
@@ -116,11 +117,12 @@ class Probe(nn.Module):
         readings, labels = zip(*((self.read(b.images), b.labels) for b in chunks), strict=True)
         return joined(readings), torch.cat(labels).cpu()
 
-    def spread_size(self, image_size: int, channels: int = 3) -> int:
+    def spread_size(self, image_size: int | tuple[int, ...], channels: int = 3) -> int:
         """Return how many spreads an image has."""
         if not self._layers:
             return 0
-        blank = torch.zeros(1, channels, image_size, image_size, device=self.device)
+        sides = (image_size,) * 2 if isinstance(image_size, int) else image_size
+        blank = torch.zeros(1, channels, *sides, device=self.device)
         return self.read(blank).spreads.shape[1]
 
 

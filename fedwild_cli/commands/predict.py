@@ -46,7 +46,7 @@ def predict(
     from fedwild.runs.folder import RunFolder
     from fedwild.runs.predictor import Predictor
     from fedwild.runs.trained_model import TrainedModel
-    from fedwild_cli.predicting import PRINTERS, Job, ResultFolder, require_none, segment_volumes
+    from fedwild_cli.predicting import PRINTERS, Job, ResultFolder, predict_volumes, require_none
 
     folder = ResultFolder(out) if out else None
     heatmaps = ResultFolder(explain, "--explain") if explain else None
@@ -58,7 +58,7 @@ def predict(
         predictor.require_heatmaps()
     if predictor.task.input.is_volume:
         unreadable: list[str] = []
-        PRINTERS[output](segment_volumes(predictor, paths, folder, unreadable), describers)
+        PRINTERS[output](predict_volumes(predictor, paths, folder, unreadable), describers)
         require_none(unreadable)
         return
     inputs = find_inputs(paths, predictor.reader)

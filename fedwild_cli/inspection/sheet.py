@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw
 
-from fedwild.config.schema import Need, task_options_type
+from fedwild.config.schema import task_options_type
 from fedwild.data.annotations import MAP_CHANNELS, NO_CLASS, relabelled
 from fedwild.data.classes import class_key
 from fedwild.data.decoding import shown
@@ -148,7 +148,7 @@ def write_sheet(survey: Survey, path: Path, task: str) -> str:
     """Write the sheet, and return a sentence that says what it shows."""
     classes, domains = survey.classes[:_MOST_CLASSES], survey.domains[:_MOST_DOMAINS]
     if domains[0].labels_images:
-        sheet = _draw(classes, domains, clouds=Need.IMAGES not in task_options_type(task)().meets())
+        sheet = _draw(classes, domains, clouds=task_options_type(task)().reader().reads_points)
         shown = f"{len(classes)} of {len(survey.classes)} classes and"
     else:
         sheet, shown = draw_annotated(domains, survey.classes), "examples from"

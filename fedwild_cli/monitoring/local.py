@@ -224,6 +224,10 @@ class LocalCheck:
 
 
 def _require_labelled_images(config: Config) -> None:
+    if config.input_spec.is_volume:
+        raise InputError(
+            "Volumes cannot be monitored yet. `fedwild evaluate RUN DATA` scores labelled scans."
+        )
     require_labels(config)
     if Need.IMAGES not in config.task_options.meets():
         raise InputError(

@@ -1,10 +1,14 @@
 """nnU-Net's 3D U-Net (Isensee et al., 2021), as MONAI builds it, shaped by the patch it takes."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from torch import Tensor, nn
 
 from models.network import Backbone, BackboneShape, Forward, Network
+
+if TYPE_CHECKING:
+    from monai.networks.nets import DynUNet
 
 FIRST_WIDTH, MOST_WIDTH = 32, 320
 GROUPS = 4
@@ -28,17 +32,22 @@ def levels(patch: Sequence[int], spacing: Sequence[float]) -> list[tuple[list[in
         steps = [step * by for step, by in zip(steps, stride, strict=True)]
 
 
-def backbone(shape: BackboneShape, patch: Sequence[int], spacing: Sequence[float]) -> Backbone:
-    """Build all but the last layer. It gives features for every voxel."""
+def dyn_unet(shape: BackboneShape, own_levels: Sequence[tuple[list[int], list[int]]]) -> "DynUNet":
+    """Build MONAI's network with these kernels and strides."""
     from monai.networks.nets import DynUNet
 
-    kernels, strides = zip(*levels(patch, spacing), strict=True)
+    kernels, strides = zip(*own_levels, strict=True)
     nominal = (min(FIRST_WIDTH * 2**level, MOST_WIDTH) for level in range(len(strides)))
     widths = [GROUPS * max(1, round(shape.channels(each) / GROUPS)) for each in nominal]
     norm = ("group", {"num_groups": GROUPS})
-    whole = DynUNet(3, shape.inputs, 1, kernels, strides, strides[1:], widths, norm_name=norm)
+    return DynUNet(3, shape.inputs, 1, kernels, strides, strides[1:], widths, norm_name=norm)
+
+
+def backbone(shape: BackboneShape, patch: Sequence[int], spacing: Sequence[float]) -> Backbone:
+    """Build all but the last layer. It gives features for every voxel."""
+    whole = dyn_unet(shape, levels(patch, spacing))
     # The whole network lists each of these layers twice, which would double what a site sends.
-    return Backbone(whole.skip_layers, out_channels=widths[0])
+    return Backbone(whole.skip_layers, out_channels=whole.filters[0])
 
 
 class VolumeNetwork(Network):

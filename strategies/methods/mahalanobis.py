@@ -16,7 +16,10 @@ class ClassGaussians(Stage):
     def release(self, federation: Federation, release: Release) -> None:
         model_spec = federation.model_spec
         network = model_spec.loaded(release.weights, torch.device("cpu"))
-        spreads = Probe(network).spread_size(model_spec.image_size, model_spec.input.channels)
+        spec = model_spec.input
+        spreads = Probe(network).spread_size(
+            spec.shape if spec.is_volume else spec.side, spec.channels
+        )
         size = network.latent_size + spreads
         template = class_moments(torch.zeros(0, size), torch.arange(0), model_spec.labels + 1)
         query = Query(

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
-from fedwild.data.files import Files, Unreadable
+from fedwild.data.files import MISSING, Files, Folder, Unreadable, is_leftover
 from fedwild.data.formats import DICOM_SUFFIXES, is_image, is_volume, suffix_of
 from fedwild.data.volumes import nifti
 from fedwild.data.volumes.geometry import Volume
@@ -38,6 +38,8 @@ class Source(NamedTuple):
             return read_series(files, self.slices)
         if nifti.SUFFIX.search(self.path):
             return nifti.read_nifti(files, self.path)
+        if files.stamp(self.path) is None:
+            raise Unreadable(MISSING)
         if is_volume(self.path):
             raise Unreadable(f"{suffix_of(self.path).upper()} is not read; convert it to NIfTI")
         raise Unreadable("not a volume; give a NIfTI file, or the folder of a DICOM series")
@@ -85,7 +87,10 @@ def sources_among(files: Files, paths: Iterable[str]) -> list[Source]:
             slices.setdefault(posixpath.dirname(path) or ".", []).append(path)
     for folder, own in slices.items():
         # One file speaks for those that a scanner gave no suffix, since there may be thousands.
-        if is_image(files, own[len(own) // 2]):
+        home, middle = files, own[len(own) // 2]
+        if isinstance(files, Folder):  # A manifest's `../` must not pass for a hidden folder.
+            home, middle = Folder(files.location / folder), posixpath.basename(middle)
+        if is_image(home, middle):
             found.append(Source(folder, tuple(own)))
     return sorted(found)
 
@@ -97,13 +102,35 @@ def may_be_slice(path: str) -> bool:
     return suffix in DICOM_SUFFIXES or is_bare
 
 
+def modality_of(source: Source) -> tuple[str, int] | None:
+    """Return the two parts of a name such as nnU-Net's `NAME_0001`."""
+    return (found[1], int(found[2])) if (found := _MODALITY.fullmatch(source.stem)) else None
+
+
+def files_in(files: Files) -> Callable[[str], list[str]]:
+    """Return what lists a folder's own files. A manifest may name folders outside its own."""
+
+    def on_disk(folder: str) -> list[str]:
+        try:
+            names = [each.name for each in (files.location / folder).iterdir() if each.is_file()]
+        except (OSError, ValueError):
+            return []
+        return [posixpath.join(folder, name) for name in names if not is_leftover(name)]
+
+    if isinstance(files, Folder):
+        return on_disk
+    members: dict[str, list[str]] = {}
+    for path in (each for each in files.walk() if not (each.endswith("/") or is_leftover(each))):
+        members.setdefault(posixpath.dirname(path), []).append(path)
+    return lambda folder: members.get(folder, [])
+
+
 def cases_of(sources: Iterable[Source], is_case: Callable[[str], bool]) -> list[Case]:
     """Join nnU-Net's `NAME_0000`, `NAME_0001` and so on, where `is_case` accepts the name."""
     cases: dict[tuple[str, str], list[Source]] = {}
     for source in sorted(sources):
-        found = _MODALITY.fullmatch(source.stem)
-        if found and is_case(found[1]):
-            cases.setdefault((posixpath.dirname(source.path), found[1]), []).append(source)
+        if (found := modality_of(source)) and is_case(found[0]):
+            cases.setdefault((posixpath.dirname(source.path), found[0]), []).append(source)
         else:
             cases[source.path, source.stem] = [source]
     return [Case(name, tuple(own)) for (_, name), own in cases.items()]

@@ -37,7 +37,7 @@ _FOLDER = re.compile(
     re.IGNORECASE,
 )
 _PARTS: dict[str, Split] = {"ts": "test", "va": "val", "val": "val"}
-_MASK_TAG = re.compile(r"[-_. ](seg|segmentation|mask|label|gt)$", re.IGNORECASE)
+MASK_TAG = re.compile(r"[-_. ](seg|segmentation|mask|label|gt)$", re.IGNORECASE)
 
 
 class Labelling(NamedTuple):
@@ -92,7 +92,7 @@ def fill_labelled(listing: Listing, domain: Domain, prefix: str, paths: Paths) -
         stems = {class_key(each.stem) for each in images}
         by_name: dict[str, list[Source]] = {}
         for mask in masks:
-            name = mask.stem if class_key(mask.stem) in stems else _MASK_TAG.sub("", mask.stem)
+            name = mask.stem if class_key(mask.stem) in stems else MASK_TAG.sub("", mask.stem)
             by_name.setdefault(class_key(name), []).append(mask)
         if masks or split != "test":  # The Decathlon's test images are published without masks.
             domain.entries += _paired(listing, images, by_name, split)

@@ -1,8 +1,8 @@
-"""Options for the segmentation of volumes."""
+"""Options for the segmentation of volumes, and those that their classification shares."""
 
 import math
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Annotated, Self
+from typing import TYPE_CHECKING, Annotated, ClassVar, Self
 
 from pydantic import Field, model_validator
 
@@ -16,28 +16,21 @@ if TYPE_CHECKING:
 
 MOST_MODALITIES = 16
 MOST_PATCH_VOXELS = 256**3
-METHODS = (
-    *("group_dro", "secure_sum", "fedprox", "fedavgm", "fedadam", "fedyogi"),
-    *("median", "trimmed_mean", "quantise", "pooled"),
-)
-"""They act on weights and losses alone, and so need not know what a volume is."""
+VOLUME_TASKS = SEGMENTATION_3D, CLASSIFICATION_3D = "segmentation3d", "classification3d"
 
 Side = Annotated[int, Field(ge=8, le=1024, multiple_of=8)]
 Millimetres = Annotated[float, Field(ge=1e-4, le=1000)]
 
 
-class VolumeOptions(TaskOptions):
-    """A class for each voxel of a volume. A plan sets these keys from the sites' scans."""
+class ScanOptions(TaskOptions):
+    """How scans reach a network. A plan sets these keys from the sites' scans."""
 
-    name = "segmentation3d"
-    implementation = "fedwild.tasks.volumes.task:VolumeSegmentation"
-    models = ("unet3d",)
     example_noun = "volume"
-    fingerprint = VOLUME_FINGERPRINT
-    metrics_sent = (
-        "how many voxels, surface voxels and whole volumes the {model} got right among the "
-        "{images}; and summed scores by volume, if there are at least min_images"
+    methods: ClassVar[tuple[str, ...]] = (
+        *("group_dro", "secure_sum", "fedprox", "fedavgm", "fedadam", "fedyogi"),
+        *("median", "trimmed_mean", "quantise", "pooled"),
     )
+    """Those that it takes. They act on weights and losses, and need not know what a volume is."""
 
     spacing: tuple[Millimetres, Millimetres, Millimetres] = Field(
         default=(1, 1, 1),
@@ -54,31 +47,15 @@ class VolumeOptions(TaskOptions):
         description="For each modality, `{low:L,high:H,mean:M,deviation:D}` in Hounsfield units, "
         "or null to standardise each scan by itself.",
     )
-    labels: tuple[Annotated[str, Field(pattern=r"^[1-9][0-9]{0,4}:.+$")], ...] = Field(
-        default=(),
-        description="Each class's value in predicted masks, as in `['1:liver','2:tumour']`. "
-        "The background is 0, and other classes take the free values.",
-    )
 
     @model_validator(mode="after")
-    def _check_consistency(self) -> Self:
+    def _check_patch(self) -> Self:
         if math.prod(self.patch) > MOST_PATCH_VOXELS:
             raise ValueError(f"patch may have up to {MOST_PATCH_VOXELS:,} voxels. Shrink it")
-        values = [int(each.partition(":")[0]) for each in self.labels]
-        if len(set(values)) < len(values) or max(values, default=0) >= 2**16:
-            raise ValueError("labels must give each class its own value, up to 65535")
         return self
-
-    def reader(self) -> "Reader":
-        from fedwild.tasks.volumes.reader import Volumes
-
-        return Volumes()
 
     def input_spec(self, data: DataOptions) -> InputSpec:
         return InputSpec(self.patch, len(self.windows), "float32", spacing=self.spacing)
-
-    def meets(self) -> set[Need]:
-        return {Need.PLAIN_LOSS}
 
     def objections(self, config: Config) -> Iterator[str]:
         if config.providers(Trait.TRAINS_PRIVATELY):
@@ -87,7 +64,7 @@ class VolumeOptions(TaskOptions):
                 "site's update from the server."
             )
         for name, method in config.methods.items():
-            if name not in METHODS and method.needs() <= self.meets():
+            if name not in self.methods and method.needs() <= self.meets():
                 yield (
                     f"{name} does not suit task={self.name}: {Need.IMAGES.value}, and not yet on "
                     f"volumes. Add without=[{name}]."
@@ -98,3 +75,37 @@ class VolumeOptions(TaskOptions):
         for key in ("bands", "intensity_range", "dtype", "intensity", "ood"):
             if getattr(config.data, key) != getattr(usual, key):
                 yield f"data.{key} is for 2D images, and does nothing to volumes. Unset it."
+
+
+class VolumeOptions(ScanOptions):
+    """A class for each voxel of a volume. A plan sets these keys from the sites' scans."""
+
+    name = SEGMENTATION_3D
+    implementation = "fedwild.tasks.volumes.task:VolumeSegmentation"
+    models = ("unet3d",)
+    fingerprint = VOLUME_FINGERPRINT
+    metrics_sent = (
+        "how many voxels, surface voxels and whole volumes the {model} got right among the "
+        "{images}; and summed scores by volume, if there are at least min_images"
+    )
+
+    labels: tuple[Annotated[str, Field(pattern=r"^[1-9][0-9]{0,4}:.+$")], ...] = Field(
+        default=(),
+        description="Each class's value in predicted masks, as in `['1:liver','2:tumour']`. "
+        "The background is 0, and other classes take the free values.",
+    )
+
+    @model_validator(mode="after")
+    def _check_labels(self) -> Self:
+        values = [int(each.partition(":")[0]) for each in self.labels]
+        if len(set(values)) < len(values) or max(values, default=0) >= 2**16:
+            raise ValueError("labels must give each class its own value, up to 65535")
+        return self
+
+    def reader(self) -> "Reader":
+        from fedwild.tasks.volumes.reader import Volumes
+
+        return Volumes()
+
+    def meets(self) -> set[Need]:
+        return {Need.PLAIN_LOSS}

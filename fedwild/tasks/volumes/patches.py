@@ -14,7 +14,7 @@ from fedwild.data.volumes.scan import Scan
 from fedwild.data.volumes.statistics import Window
 from fedwild.errors import InputError
 from fedwild.tasks.volumes.drawing import THICK
-from fedwild.tasks.volumes.options import VolumeOptions
+from fedwild.tasks.volumes.options import ScanOptions, VolumeOptions
 
 ON_A_CLASS = 0.5
 """The share of patches that are put on a class, since most of a scan is background."""
@@ -47,24 +47,33 @@ def random_patch(
     scan: Scan, options: VolumeOptions, rng: np.random.Generator
 ) -> tuple[Tensor, Tensor]:
     """Return an augmented patch and its classes. None is mirrored, as classes may have sides."""
-    from scipy.spatial.transform import Rotation
-
     centre, warp = rng.uniform(size=3) * scan.shape, np.eye(3)
     if scan.spots is not None and len(scan.spots) and rng.uniform() < ON_A_CLASS:
         centre = rng.choice(scan.spots) + rng.uniform(-0.25, 0.25, 3) * _reach(scan, options)
     if rng.uniform() < WARPED:
-        spacing, degrees = np.array(options.spacing), rng.uniform(-MOST_DEGREES, MOST_DEGREES, 3)
-        if spacing.max() > THICK * spacing.min():  # Thick slices are turned only in their plane.
-            degrees *= spacing == spacing.max()
-        zoom = np.exp(rng.uniform(-MOST_ZOOM, MOST_ZOOM))
-        warp = Rotation.from_rotvec(degrees, degrees=True).as_matrix() * zoom
+        warp = random_turn(options, rng) * np.exp(rng.uniform(-MOST_ZOOM, MOST_ZOOM))
     values, labels = _cut(scan, options, centre, warp)
+    return restyle(values, rng), labels
+
+
+def random_turn(options: ScanOptions, rng: np.random.Generator) -> Floats:
+    """Return a small rotation of millimetres. Thick slices are turned only in their plane."""
+    from scipy.spatial.transform import Rotation
+
+    spacing, degrees = np.array(options.spacing), rng.uniform(-MOST_DEGREES, MOST_DEGREES, 3)
+    if spacing.max() > THICK * spacing.min():
+        degrees *= spacing == spacing.max()
+    return np.asarray(Rotation.from_rotvec(degrees, degrees=True).as_matrix())
+
+
+def restyle(values: Tensor, rng: np.random.Generator) -> Tensor:
+    """Change the gain, offset and noise of some modalities, in place."""
     for own in values:
         if rng.uniform() < RESTYLED:
             gain, offset = rng.uniform(-MOST_GAIN, MOST_GAIN, 2).tolist()
             noise = torch.from_numpy(rng.standard_normal(own.shape, np.float32))
             own.mul_(1 + gain).add_(offset).add_(noise, alpha=rng.uniform(0, MOST_NOISE))
-    return values, labels
+    return values
 
 
 def _reach(scan: Scan, options: VolumeOptions) -> Floats:

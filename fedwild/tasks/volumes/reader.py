@@ -44,7 +44,7 @@ class Volumes(Reader):
         "imagesTr/ and labelsTr/, with a NIfTI file or a folder of DICOM slices for each scan, and "
         "a NIfTI mask of the same name"
     )
-    without_classes = " Volumes need masks, since they cannot be classified yet."
+    without_classes = " Volumes need masks, or else class folders and task=classification3d."
     least_classes = 2
 
     def recognises(self, files: Files, paths: Sequence[str]) -> bool:
@@ -119,6 +119,11 @@ def _decoded(files: Files, details: Details, classes: Sequence[str], size: int) 
         table = np.array([*(index_of[class_key(name)] for name in labelling.names), NO_CLASS])
         scan = replace(scan, mask_classes=table[scan.mask_classes].astype(np.int16))
         about["mask_counts"] = counts_in(mask)
+    return as_decoded(scan, volume, about, size)
+
+
+def as_decoded(scan: Scan, volume: Volume, about: Annotations, size: int) -> Decoded:
+    """Return what the cache keeps of a case that `read_scan` gave."""
     axis, index = fullest_slice(scan, None if scan.mask is None else scan.mask != 0)
     if scan.mask is not None:
         shown = Image.fromarray(plane_of(np.asarray(scan.labels().take(index, axis))))
