@@ -1,0 +1,49 @@
+"""Traces a module into ONNX, quietly, and without the paths of the machine that did it."""
+
+import logging
+import warnings
+from collections.abc import Sequence
+
+import onnx
+import torch
+from torch import Tensor, nn
+
+from fedwild.errors import FedWildError
+
+OPSET = 18
+IR_VERSION = 10
+
+
+def traced(
+    module: nn.Module, example: Tensor, name: str, outputs: Sequence[str]
+) -> onnx.ModelProto:
+    """Return the module's graph, for an input of this name and of the example's shape."""
+    before = logging.root.manager.disable
+    # The tracer's remarks are about PyTorch's insides, and the result is checked anyway.
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            program = torch.onnx.export(
+                module,
+                (example,),
+                input_names=[name],
+                output_names=outputs,
+                opset_version=OPSET,
+                dynamo=True,
+                verbose=False,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        cause = str(error.__cause__ or error).strip().split("\n")[0]
+        raise FedWildError(
+            f"PyTorch cannot write this model as ONNX: {cause}\n"
+            "Use `fedwild predict` or `fedwild.load`, or train another model."
+        ) from None
+    finally:
+        logging.disable(before)
+    assert program is not None
+    model, graph = (proto := program.model_proto), proto.graph
+    model.ir_version, model.producer_name = IR_VERSION, "fedwild"
+    for part in (graph, *graph.node, *graph.value_info, *graph.input, *graph.output):
+        part.ClearField("metadata_props")  # It holds each node's stack trace.
+        part.ClearField("doc_string")
+    return model
