@@ -87,6 +87,7 @@ ANNOTATIONS = {
     "Depth and other maps": "tasks.maps.quantities",
     "Faults in masks and maps": "tasks.maps.listing",
     "Faces and people": "tasks.identities.reader",
+    "Volumes with classes": "tasks.volume_classes.reader",
     "Point clouds": "tasks.clouds.reader tasks.clouds.shape",
 }
 SCORING = {
@@ -125,7 +126,7 @@ COMMANDS = {
     "recalibrate": "commands.recalibrate",
     "monitor": "monitoring.local fedwild.monitoring.arrivals fedwild.monitoring.state "
     "monitoring.federated fedwild.monitoring.monitor",
-    "export": "exporting.bundle exporting.graph exporting.level",
+    "export": "exporting.bundle exporting.graph exporting.level exporting.volumes",
     "causal": "fedwild.causal.site_table fedwild.causal.scatter fedwild.causal.structure "
     "fedwild.causal.instruments",
     "cache": "fedwild.data.cache commands.cache",

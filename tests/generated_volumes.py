@@ -1,6 +1,8 @@
 """Made-up scans, in which every value is known from its place in the patient."""
 
 import json
+import subprocess
+import sys
 
 import nibabel
 import numpy as np
@@ -90,3 +92,17 @@ def write_scans(root, count=16):
     labels = {"0": "background", "2": "tumour", "5": "Liver"}
     (root / "dataset.json").write_text(json.dumps({"modality": {"0": "CT"}, "labels": labels}))
     return root
+
+
+WITHOUT_TORCH = """
+import runpy, sys
+sys.modules.update(dict.fromkeys(["torch", "monai", "fedwild", "fedwild_cli", "onnx", "scipy"]))
+sys.argv = sys.argv[1:]
+runpy.run_path(sys.argv[0], run_name="__main__")
+"""
+
+
+def run_exported(export, *arguments):
+    """Run an export's `predict.py` as on a machine that has only what it asks for."""
+    words = [sys.executable, "-c", WITHOUT_TORCH, export / "predict.py", *arguments]
+    return subprocess.run(words, cwd=export, capture_output=True, text=True, check=False)

@@ -30,7 +30,8 @@ CASES = {
 
 def test_no_task_is_left_out():
     covered = {case.split()[0] for case in CASES}
-    elsewhere = {"classification", "representation", "multilabel", "regression", "segmentation3d"}
+    elsewhere = {"classification", "representation", "multilabel", "regression"}
+    elsewhere |= {"segmentation3d", "classification3d"}
     assert covered | elsewhere == set(task_names())
 
 

@@ -15,6 +15,7 @@ from fedwild.data.volumes.geometry import Grid, Volume
 from fedwild.data.volumes.scan import Scan
 from fedwild.data.volumes.statistics import VolumeStatistics, Window
 from fedwild.errors import InputError
+from fedwild.installation import ROOT
 from fedwild.planning.compose import compose_config, overrides_for
 from fedwild.planning.rules import SiteStatistics
 from fedwild.planning.volumes import plan_volumes
@@ -33,6 +34,7 @@ from tests.generated_volumes import (
     places,
     put_nifti,
     put_series,
+    run_exported,
     turned_affine,
     write_scans,
 )
@@ -257,10 +259,55 @@ def test_masks_of_tilted_scans_lie_on_the_organ(run, tmp_path):
         assert dice(each["mask"] > 0, truth > 0) > 0.7
 
 
+def test_the_export_alone_draws_the_masks_that_predict_draws(run, scans, tmp_path, command):
+    pytest.importorskip("onnxscript")
+    code, _, said = command("export", run.path, "--out", export := tmp_path / "export")
+    assert code == 0, said
+    put_series(tmp_path / "more/series", [0, 2, 4])
+    put_nifti(tmp_path / "more/sheared.nii", np.ones((9, 9, 9)), np.eye(4) + np.eye(4, k=1) / 4)
+
+    alone = run_exported(export, scans / "zoo", tmp_path / "more", "--out", tmp_path / "masks")
+    expected = fedwild.load(run.path).predict(scans / "zoo")
+    for line, wanted in zip(map(json.loads, alone.stdout.splitlines()), expected, strict=True):
+        mask = nibabel.load(line["mask"])
+        assert line["path"] == wanted["path"]
+        assert np.array_equal(mask.affine, nibabel.load(wanted["path"]).affine)
+        assert set(np.unique(mask.dataobj)) == {0, 2, 5}
+        assert np.count_nonzero(mask.dataobj != wanted["mask"]) <= 1
+        assert line["millilitres"] == pytest.approx(wanted["millilitres"], abs=0.006)
+    assert alone.returncode == 2
+    assert ["DICOM is not read" in alone.stderr, "are sheared" in alone.stderr] == [True, True]
+    card = (export / "MODEL_CARD.md").read_text()
+    assert "Liver (value 5)" in card
+    assert f"{run.summary()['domains']['zoo']['metrics']['dice']:.1%}" in card
+    assert not [file for file in export.iterdir() if str(ROOT).encode() in file.read_bytes()]
+
+
+@pytest.mark.parametrize("most", [2**28, 50_000])
+def test_the_exports_windows_and_slabs_are_monais(scan, most, monkeypatch):
+    """The network's answer depends on the place in the window, so each window must lie alike."""
+    example = pytest.importorskip("fedwild_cli.exporting.volume_example")
+    monkeypatch.setattr(sliding_windows, "MOST_VALUES", most)
+    options = VolumeOptions(spacing=(1.2, 0.6, 1.5), patch=(8, 16, 32), windows=(AS_IT_IS,))
+    bumps = 200 * torch.randn(2, *options.patch, generator=torch.Generator().manual_seed(0))
+    model = Threshold(1, 1, 1)
+    model.register_forward_hook(lambda _, given, out: out._replace(outputs=out.outputs + bumps))
+
+    def network(patch):
+        return {"logits": model(torch.from_numpy(patch)[None]).outputs[0].numpy()}
+
+    limits = {"most_values": most, "many_patches": sliding_windows.MANY_PATCHES}
+    about = {"classes": "ab", "input": options.model_dump() | limits}
+    found = example.segment(network, scan.voxels, scan.moments.tolist(), scan.spacing, about)
+    expected = sliding_windows.segment(model, scan, options, torch.zeros(2, 1, 1, 1))
+    assert 0.1 < expected.mean() < 0.9
+    assert np.count_nonzero(found != expected) <= 2
+
+
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        ("export RUN --out OUT", "does not fit task=segmentation3d"),
+        ("monitor RUN DATA", "cannot be monitored"),
         ("predict RUN DATA --explain OUT", "A heatmap explains"),
         ("predict RUN DATA --adapt bn_adapt", "volumes"),
         ("evaluate RUN DATA --corruptions", "are for images"),

@@ -245,12 +245,12 @@ def test_one_series_is_a_volume_and_slices_in_class_folders_stay_images(tmp_path
     assert task_of(str(tmp_path), DataOptions()) == "classification"
 
 
-def test_volumes_in_class_folders_are_refused(tmp_path, command):
-    for seed, name in enumerate(["ill/a", "well/b"]):
+def test_volumes_with_neither_masks_nor_classes_are_refused(tmp_path, command):
+    for seed, name in enumerate(["imagesTr/a", "imagesTs/b"]):
         put_nifti(tmp_path / f"data/{name}.nii.gz", noise(seed))
     code, _, said = command("run", f"data.path={tmp_path / 'data'}", "--out", tmp_path / "run")
     assert code == 2
-    assert "cannot be classified yet" in said
+    assert "need masks, or else class folders" in said
 
 
 @pytest.mark.skipif(not psutil.LINUX, reason="Other systems count mapped files differently.")
