@@ -109,19 +109,11 @@ VOLUME_FINGERPRINT = ChannelSpec(
     FINGERPRINT.name,
     "how many volumes the site has, and how fast its device is; of its training volumes, the "
     "rounded median size and spacing, the modalities, each named class's value in masks, and for "
-    "CT the rounded range, mean and deviation of the values within masks",
+    "CT the rounded range, mean and deviation of the values within masks or, in classification, "
+    "of those that are not air",
     FINGERPRINT.step,
     optional=True,
     counts=("images", "side", "gigaflops", "volumes", "spacing", "extent", "modalities", "label*"),
-)
-CLASSIFIED_VOLUME_FINGERPRINT = ChannelSpec(
-    FINGERPRINT.name,
-    "how many volumes the site has, and how fast its device is; of its training volumes, the "
-    "rounded median size and spacing, the modalities, and for CT the rounded range, mean and "
-    "deviation of the values that are not air",
-    FINGERPRINT.step,
-    optional=True,
-    counts=VOLUME_FINGERPRINT.counts,
 )
 SURVEY = ChannelSpec(
     "survey",

@@ -41,6 +41,8 @@ BUDGETS_OF_CLASSES = {
 }
 MARGIN = 1.2
 """A classifier's patch is this much longer than the median scan, so that most scans fit."""
+AIR_TO_BONE = 1000.0
+"""Hounsfield units on either side of water."""
 PATCHES_IN_A_SCAN = 8
 """With more, a patch shows too little of the body for the network to know where it is."""
 SIDE_STEP = 8
@@ -74,9 +76,7 @@ def plan_volumes(asked: Config, sites: Sequence[SiteStatistics]) -> Plan:
     )
     rules: Rules = {
         **{f"{task}.{key}": rule for key, rule in geometry.items()},
-        f"{task}.windows": _windows(
-            scans, "the patients' bodies" if classifies else "the sites' masks"
-        ),
+        f"{task}.windows": _windows(scans, has_masks=not classifies),
         **({} if classifies else {f"{task}.labels": _labels(scans)}),
         "model.width": (
             budget.width,
@@ -113,7 +113,8 @@ def _patches(
     """Return a segmenter's spacing and patch. The last two arguments are the user's, if given."""
     planned = _coarsened(median, extent, PATCHES_IN_A_SCAN * (math.prod(patch) if patch else most))
     used = planned if spacing is None else spacing
-    return {"spacing": _spacing(median, planned), "patch": _patch(extent / used, used, most)}
+    why = f"The median scan has {_by(median)} mm, at which a patch would show too little of it."
+    return {"spacing": _spacing(median, planned, why), "patch": _patch(extent / used, used, most)}
 
 
 def _whole_scans(
@@ -128,7 +129,8 @@ def _whole_scans(
         f"The median scan has about {_by((extent / used).round())} voxels at this spacing. A scan "
         "that is larger than the patch is shrunk to fit, and never cropped."
     )
-    return {"spacing": _spacing(median, planned), "patch": (sides, why)}
+    why_coarser = "At the scans' own spacing, a patch could not hold a whole one."
+    return {"spacing": _spacing(median, planned, why_coarser), "patch": (sides, why)}
 
 
 def _coarsened(median: Floats, extent: Floats, most_voxels: int) -> Floats:
@@ -139,12 +141,12 @@ def _coarsened(median: Floats, extent: Floats, most_voxels: int) -> Floats:
     return median if finest == median.min() else median.clip(float(f"{finest:.3g}"))
 
 
-def _spacing(median: Floats, planned: Floats) -> tuple[list[float], str]:
+def _spacing(median: Floats, planned: Floats, why_coarser: str) -> tuple[list[float], str]:
     if (planned == median).all():
         return median.tolist(), "It is the median of the training scans, in millimetres."
     return planned.tolist(), (
-        f"The median scan has {_by(median)} mm, at which a patch would show too little of it. "
-        "Structures of only a few such voxels will be missed; a GPU or a finer spacing helps."
+        f"{why_coarser} Structures of only a few such voxels will be missed; a GPU or a finer "
+        "spacing helps."
     )
 
 
@@ -159,14 +161,14 @@ def _patch(shape: Floats, spacing: Floats, most: int) -> tuple[list[int], str]:
     return patch.tolist(), f"{about}. Its longest sides are cut until a patch fits the effort."
 
 
-def _windows(scans: Sequence[VolumeStatistics], within: str) -> tuple[list[Any], str]:
+def _windows(scans: Sequence[VolumeStatistics], *, has_masks: bool) -> tuple[list[Any], str]:
     windows, reasons = [], {}
     for own in zip(*(each.windows for each in scans), strict=True):
         window = _pooled(cast(list[Window], own), [e.volumes for e in scans]) if all(own) else None
-        windows.append(window and window.model_dump())
+        windows.append(window and (window if has_masks else _widened(window)).model_dump())
+        kept = "the values within the sites' masks" if has_masks else "the range from air to bone"
         reasons[bool(window)] = (
-            f"CT has units, so all scans are clipped to the values within {within}, and "
-            "standardised alike."
+            f"CT has units, so all scans are clipped to {kept}, and standardised alike."
             if window
             else "Values that are not CT at every site have no fixed scale, so each scan is "
             "standardised by itself."
@@ -179,6 +181,13 @@ def _pooled(windows: Sequence[Window], weights: Sequence[int]) -> Window:
     variance = np.average([e.deviation**2 + (e.mean - mean) ** 2 for e in windows], weights=weights)
     low, high = min(each.low for each in windows), max(each.high for each in windows)
     return Window(low=low, high=high, mean=round(mean), deviation=math.ceil(math.sqrt(variance)))
+
+
+def _widened(window: Window) -> Window:
+    """A finding may be rarer than any percentile of a body's values, and must not be clipped."""
+    low, high = min(window.low, -AIR_TO_BONE), max(window.high, AIR_TO_BONE)
+    deviation = max(window.deviation, AIR_TO_BONE / 10)
+    return Window(low=low, high=high, mean=window.mean, deviation=deviation)
 
 
 def _labels(scans: Sequence[VolumeStatistics]) -> tuple[list[str], str]:

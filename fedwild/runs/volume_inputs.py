@@ -91,8 +91,8 @@ def _cases_at(path: Path, modalities: int) -> tuple[Path, Files, list[Case]]:
     if may_be_slice(location.name):
         raise InputError(f"{path} is one slice. Give the folder of its whole series.")
     # One modality's file stands for its whole case.
-    own, names = Source(location.name), location.parent.iterdir() if modalities > 1 else ()
-    cases = _joined({own, *(Source(e.name) for e in names if is_volume(e.name))}, modalities)
+    own, beside = Source(location.name), location.parent.iterdir() if modalities > 1 else ()
+    cases = _joined({own, *(Source(e.name) for e in beside if is_volume(e.name))}, modalities)
     return path.parent, Folder(location.parent), [each for each in cases if own in each.sources]
 
 

@@ -3,7 +3,6 @@
 from typing import TYPE_CHECKING
 
 from fedwild.config.schema import Need
-from fedwild.messages.channels import CLASSIFIED_VOLUME_FINGERPRINT
 from fedwild.tasks.volumes.options import CLASSIFICATION_3D, ScanOptions
 
 if TYPE_CHECKING:
@@ -16,7 +15,6 @@ class VolumeClassOptions(ScanOptions):
     name = CLASSIFICATION_3D
     implementation = "fedwild.tasks.volume_classes.task:VolumeClassification"
     models = ("unet3d_encoder",)
-    fingerprint = CLASSIFIED_VOLUME_FINGERPRINT
     methods = (*ScanOptions.methods, "mahalanobis", "temperature", "calibration")
 
     def reader(self) -> "Reader":

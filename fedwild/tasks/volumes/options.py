@@ -26,6 +26,7 @@ class ScanOptions(TaskOptions):
     """How scans reach a network. A plan sets these keys from the sites' scans."""
 
     example_noun = "volume"
+    fingerprint = VOLUME_FINGERPRINT
     methods: ClassVar[tuple[str, ...]] = (
         *("group_dro", "secure_sum", "fedprox", "fedavgm", "fedadam", "fedyogi"),
         *("median", "trimmed_mean", "quantise", "pooled"),
@@ -83,7 +84,6 @@ class VolumeOptions(ScanOptions):
     name = SEGMENTATION_3D
     implementation = "fedwild.tasks.volumes.task:VolumeSegmentation"
     models = ("unet3d",)
-    fingerprint = VOLUME_FINGERPRINT
     metrics_sent = (
         "how many voxels, surface voxels and whole volumes the {model} got right among the "
         "{images}; and summed scores by volume, if there are at least min_images"
