@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from fedwild.documents import Notes
-from fedwild.runs.summary import balanced_of, total_rounds
+from fedwild.runs.summary import Score, balanced_of, total_rounds
 from fedwild.text import counted, percent
 from fedwild_cli.exporting.card import MARKUP
 from server_app.report.cautions import cautions, first_cautions
@@ -84,13 +84,13 @@ def _results(about: Notes, record: Record | None) -> Lines:
     yield from _table(["Domain", "Role", "Scans", *head], rows)
 
 
-def _of_masks(score: Notes) -> list[str]:
+def _of_masks(score: Score) -> list[str]:
     metrics = score["metrics"]
     distance = "n/a" if metrics.get("hd95") is None else f"{metrics['hd95']:.1f}"
     return [percent(metrics.get("dice")), percent(metrics.get("case_dice")), distance]
 
 
-def _of_classes(score: Notes) -> list[str]:
+def _of_classes(score: Score) -> list[str]:
     balanced = with_interval(mean) if (mean := balanced_of(score).estimate) else "n/a"
     shares = (score["metrics"].get(name) for name in ("needs_review", "flagged", "coverage"))
     return [balanced, *map(percent, shares)]

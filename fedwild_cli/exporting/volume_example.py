@@ -181,7 +181,7 @@ def blended_logits(network: Network, values: Any, patch: Any, overlap: float) ->
     ]
     total, weights = np.zeros(0, np.float32), np.zeros(values.shape[1:], np.float32)
     for start in product(*starts):
-        window = (..., *(slice(at, at + side) for at, side in zip(start, patch, strict=True)))
+        window: Any = (..., *(slice(at, at + side) for at, side in zip(start, patch, strict=True)))
         logits = network(values[window])["logits"]
         total = total if total.size else np.zeros((len(logits), *weights.shape), np.float32)
         total[window] += logits * weight

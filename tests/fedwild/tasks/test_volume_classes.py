@@ -199,7 +199,9 @@ def test_a_federation_classifies_the_scans_of_a_scanner_that_it_has_not_seen(run
     for score in (summary["domains"]["zoo"], scored):
         assert score["metrics"]["balanced_accuracy"] == pytest.approx(expected)
     [window] = summary["plan"]["classification3d.windows"]["value"]
-    assert (-60 <= window["low"] <= -30, 190 <= window["high"] <= 240) == (True, True)
+    values = np.stack([nibabel.load(each).dataobj for each in scans.glob("east/*/*")])
+    assert window["mean"] == pytest.approx(values[values > -900].mean(), abs=6)
+    assert (window["low"], window["high"]) == (-1000, 1000)
     assert "fingerprint" in summary["privacy"]["not_covered_by_dp"]
     assert not [file for file in run.path.glob("*.*") if b"ct_1.nii" in file.read_bytes()]
 
