@@ -59,9 +59,11 @@ def export(
         )
 
     from fedwild_cli.exporting.bundle import write_export
+    from fedwild_cli.exporting.volumes import write_volume_export
 
     print("Writing the model as ONNX, and checking it against PyTorch.", file=sys.stderr)
-    about = write_export(trained, folder, record, target)
+    write = write_volume_export if trained.config.input_spec.is_volume else write_export
+    about = write(trained, folder, record, target)
     print(
         f"Exported level {about['level']} to {target.path}: {about['parameters']:,} trained "
         f"parameters, {target.model_file.stat().st_size / 1e6:.1f} MB, within "
@@ -74,6 +76,8 @@ def export(
 def _require_whole_images(config: "Config") -> None:
     from fedwild.config.schema import Need
 
+    if config.input_spec.is_volume:
+        return
     if not {Need.IMAGES, Need.WHOLE_IMAGE} <= config.task_options.meets():
         raise InputError(
             "The ONNX graph takes images and gives a class, findings or a number, which does not "
