@@ -44,8 +44,8 @@ class RefitsOptions(MethodOptions):
 
     def sends(self) -> tuple[ChannelSpec, ...]:
         alone = (
-            "the scores on the test images of a model that the site trained alone and of the shared "
-            "one, with an interval on their difference"
+            "the scores on the test images of a model that the site trained alone and of the "
+            "shared one, with an interval on their difference"
         )
         weights = "further models after training on the site's images, each without some domain"
         score = "the score on the training images of a model that never saw the site's domain"

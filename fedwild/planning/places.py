@@ -42,7 +42,7 @@ class Budget(NamedTuple):
     sizes: tuple[int, ...]
     """Of a frozen encoder's input. A view takes one core 0.2 s at 224 pixels and 0.45 s at 336."""
     views: int
-    """At 224 pixels, that a site encodes."""
+    """At 224 pixels, that all sites together encode."""
     tiled_size: int
     rounds: int
     steps: tuple[int, int]
@@ -50,7 +50,7 @@ class Budget(NamedTuple):
 
 
 BUDGETS = {
-    "standard": Budget((224, 336), 1200, 1024, 12, (24, 96)),
+    "standard": Budget((224, 336), 1500, 1024, 12, (24, 96)),
     "thorough": Budget((336, 448, 672), 100_000, 2048, 40, (60, 400)),
 }
 EPOCHS, MOST_VIEWS = 3, 8
@@ -124,9 +124,11 @@ def _decoder(asked: Config, sites: Sequence[SiteStatistics], budget: Budget) -> 
     draft.set("model.encoder", encoder, reason)
     draft.set("model.frozen", True)
     draft.set("data.image_size", size, why)
-    each = (given.get("data.image_size", size) / 224) ** 2 * _most_images(sites)
-    views = min(max(round(budget.views / each), 1), MOST_VIEWS)
-    why = "Each is encoded once and kept, so they are as many as the largest site has time for."
+    each = (given.get("data.image_size", size) / 224) ** 2 * max(
+        1, sum(e.trained_on for e in sites)
+    )
+    views = min(max(int(budget.views / each), 1), MOST_VIEWS)
+    why = "Each is encoded once and kept, so they are as many as there is time for."
     draft.set("random_geometry.views", views, why)
     return draft
 
@@ -234,7 +236,3 @@ def _schedule(
     draft.set("train.epochs", epochs, f"A round then has about {wanted} steps at the median site.")
     draft.set("train.batch_size", batch_size)
     draft.set("train.max_steps", math.ceil(steps[1] / epochs))
-
-
-def _most_images(sites: Sequence[SiteStatistics]) -> int:
-    return max(1, *(site.trained_on for site in sites))

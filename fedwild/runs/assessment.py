@@ -18,6 +18,7 @@ from fedwild.data.scoring import read_images
 from fedwild.errors import InputError, suggest
 from fedwild.messages.wire import Channel, Payload, add_into
 from fedwild.runs.predictor import Predictor
+from fedwild.runs.volume_classifier import VolumeClassifier
 from fedwild.tasks.evidence import evidence_counts, with_evidence
 from fedwild.tasks.whole_image import WholeImageTask
 from fedwild.training.task import Task
@@ -97,6 +98,8 @@ def pool(domains: Iterable[Labelled]) -> Labelled:
 
 def read_foreign(predictor: Predictor, path: Path, warn: Warn) -> Reading:
     """Return the reading of all inputs below a path."""
+    if predictor.task.input.is_volume:
+        return VolumeClassifier(predictor).read(path, warn)
 
     def readable() -> Iterator[tuple[str, NDArray[np.uint8]]]:
         for name, pixels in read_images([path], predictor.options, predictor.reader):

@@ -9,6 +9,7 @@ import numpy as np
 
 from fedwild.config.schema import Config, Need
 from fedwild.config.sections import DecisionOptions
+from fedwild.data.contract import Examples
 from fedwild.data.domain import CachedExamples, Portion, Site
 from fedwild.data.listing import some_of
 from fedwild.data.scoring import scoring_sets
@@ -63,24 +64,15 @@ def recalibrate_run(
         warn(warning)
     examples = CachedExamples([sample], trained.classes, site.image_size)
     _check_classes(sample, examples, predictor, warn)
-    local = fitted = predictor.score(examples)
-    result, head = trained, Notes()
+    local, doubts = predictor.score(examples), list[str]()
     if fits_head:
         _require_labels(examples)
         needed = own_head.images_needed(calibration_options(trained.config).false_alarms)
         keep_detector = "thresholds" in trained.guard and (keep_detector or len(examples) < needed)
-    if task and fits_head:
-        result, fitted, head = adapted(trained, task, examples, local, warn)
-        result = own_head.with_thresholds(
-            result, fitted.reading, fitted.labels, keep_detector, warn
-        )
-    elif fits_head:
-        result, fresh, head = with_own_decoder(trained, examples, warn)
-        result = own_head.with_thresholds(result, local.reading, local.labels, keep_detector, warn)
-        fitted = local if fresh is examples else Predictor(result).score(fresh)
+        result, fitted, head = _with_own_head(trained, task, examples, local, keep_detector, warn)
     else:
         result = recalibrated(trained, (local.reading, local.labels), keep_detector, warn)
-    doubts: list[str] = []
+        fitted, head = local, Notes()
     if Need.OBJECTS in trained.config.task_options.meets():
         result = with_margin(result, fitted.scores, doubts.append)
     if task:
@@ -150,6 +142,24 @@ def recalibrated(
             f"{len(local[1])}. About 200 are good."
         )
     return own_head.with_thresholds(trained, *local, keep_detector, warn)
+
+
+def _with_own_head(
+    trained: TrainedModel,
+    task: WholeImageTask | None,
+    examples: CachedExamples,
+    local: Scored,
+    keep_detector: bool,
+    warn: Warn,
+) -> tuple[TrainedModel, Scored, Notes]:
+    """Return the model with a new head or decoder and new thresholds, and its fresh answers."""
+    if task:
+        result, local, notes = adapted(trained, task, examples, local, warn)
+        fresh: Examples = examples
+    else:
+        result, fresh, notes = with_own_decoder(trained, examples, warn)
+    result = own_head.with_thresholds(result, local.reading, local.labels, keep_detector, warn)
+    return result, local if fresh is examples else Predictor(result).score(fresh), notes
 
 
 def _require_labels(examples: CachedExamples) -> None:

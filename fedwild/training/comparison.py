@@ -26,7 +26,7 @@ class Comparison(NamedTuple):
 def compared(
     task: Task[Any], models: tuple[Network, Network], examples: Examples, units: NDArray[np.uint64]
 ) -> Comparison | None:
-    """Leave out each tenth of the patients in turn (the jackknife). None if a figure is undefined."""
+    """Leave out each tenth of the patients in turn (the jackknife). None if that is undefined."""
     group_of = np.unique(units, return_inverse=True)[1] % GROUPS
     groups = [np.flatnonzero(group_of == each) for each in np.unique(group_of)]
     parts = [Selected(examples, rows, examples.labels[rows]) for rows in groups]

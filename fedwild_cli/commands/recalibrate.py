@@ -4,11 +4,11 @@ Both write a copy of the run, which `predict`, `evaluate`, `export` and `fedwild
 other. The original is not changed. `DATA` is a random sample of the site's images, and its `test`
 split is spared if there are other images.
 
-`fedwild adapt` needs at least 10 labels. For classes, findings and numbers, it blends the run's head
-with one that is solved from the sample, and keeps the blend only if cross-validation on the sample
-shows a clear gain. For boxes, masks, joints and maps, it trains the decoder on three fifths of the
-patients, and keeps it only if the others show a clear gain. It then fits the thresholds, and any
-prediction sets, operating point or margin, and writes a report.
+`fedwild adapt` needs at least 10 labels. For classes, findings and numbers, it blends the run's
+head with one that is solved from the sample, and keeps the blend only if cross-validation on the
+sample shows a clear gain. For boxes, masks, joints and maps, it trains the decoder on three fifths
+of the patients, and keeps it only if the others show a clear gain. It then fits the thresholds, and
+any prediction sets, operating point or margin, and writes a report.
 
 `fedwild recalibrate` works for every task, and changes only thresholds. It needs at least 19
 images, and about 200 are better. A class needs 9 images for a threshold of its own. Labels and

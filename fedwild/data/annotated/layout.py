@@ -29,8 +29,8 @@ def list_domains(
     """List a folder or a zip.
 
     `is_domain` says whether the task's layout begins directly in a folder with these files. `fill`
-    is given each such folder's prefix and files, and adds their entries to the domain. If the reader
-    `takes_unlabelled`, the images in a folder of that name are the domain's last entries.
+    is given each such folder's prefix and files, and adds their entries to the domain. If the
+    reader `takes_unlabelled`, the images in a folder of that name are the domain's last entries.
     """
     location = existing_path(source)
     if not location.is_dir() and suffix_of(location.name) != "zip":
@@ -53,11 +53,9 @@ def list_domains(
         domain = listing.domain(tidy_name(name) or "data")
         if inside:
             fill(listing, domain, prefix, inside)
-        for path in (f + p for f, own in unlabelled.items() if owners[f] == prefix for p in own):
-            if is_image(listing.files, path):
-                domain.entries.append(Entry(path, UNLABELLED))
-            else:
-                listing.ignored.append(path)
+        own = [f + path for f, below in unlabelled.items() if owners[f] == prefix for path in below]
+        domain.entries += [Entry(p, UNLABELLED) for p in own if is_image(listing.files, p)]
+        listing.ignored += [path for path in own if not is_image(listing.files, path)]
     listing.ignored += [path for path in paths if not path.startswith(tuple(found))]
     if not any(domain.entries for domain in listing.domains.values()):
         first = "".join(f" ({path}: {why})" for path, why in listing.problems[:1])

@@ -70,7 +70,7 @@ def joining(record: Record) -> Iterator[Block]:
     header = ["Site", "Alone", "Shared model", "What it uses", "Gain in points"]
     yield Table(header, rows, metric_named(name).title)
     alone = (
-        "Alone is the same model, trained on the site's own images for as many steps as it took here."
+        "Alone is the same model, trained on the site's own images for as many steps."
         if "refits" in record.settings.get("methods", ())
         else "Alone is the same public encoder with a head from the site's own images. Where "
         "cross-validation on a site's other images shows a clear gain, it also gets a head that "
