@@ -46,7 +46,7 @@ def seen(run: Finished) -> float:
 
 
 def unseen(run: Finished) -> float:
-    return run.summary["all_unseen"]["metrics"]["accuracy"]
+    return run.summary["all_unseen"]["metrics"][run.summary["headline"]]
 
 
 def every_domain(run: Finished) -> float:
@@ -61,8 +61,16 @@ def lowest_of(*domains: str) -> Figure:
     return lambda run: min(run.summary["domains"][each]["metrics"]["accuracy"] for each in domains)
 
 
-def random_encoder(run: Finished) -> float:
-    return baselines(run.folder)["untrained"]["knn_accuracy"]
+def untrained(run: Finished) -> float:
+    return baselines(run.folder)["untrained"][run.summary["headline"]]
+
+
+def error_of_estimate(run: Finished) -> float:
+    return abs(run.summary["new_site"]["estimate"] - unseen(run))
+
+
+def error_of_seen(run: Finished) -> float:
+    return abs(seen(run) - unseen(run))
 
 
 def over_domains(split: str) -> Figure:

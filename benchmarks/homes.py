@@ -106,6 +106,7 @@ SCRATCH = f"recipe=scratch {SMALL} {OWN} data.sites_per_domain=1 rounds=12"
 UNAUGMENTED = f"{SCRATCH} without=[{UNDETECTING},contours,random_conv,random_optics]"
 AUGMENTED = f"{SCRATCH} without=[{UNDETECTING}]"
 
+DECODER = "task=segmentation data.image_size=112 rounds=6 random_geometry.views=4"
 UNMEASURED = "dp_descriptors,foogd,mahalanobis,temperature,calibration"
 WHOLE = f"without=[{UNMEASURED},dapperfl]"
 SMALLEST = "model.level=5 rounds=6 train.lr=0.02 train.encoder_lr_share=0.025 train.max_steps=null"
@@ -369,7 +370,7 @@ HOMES = {
         [
             Trial(
                 arm,
-                arm._replace(name="a random encoder", figure=figures.random_encoder),
+                arm._replace(name="a random encoder", figure=figures.untrained),
                 title="k-NN accuracy",
             )
             for arm in (recipe(name, f"{name}.flip=true") for name in ("byol", "mocosfl"))
@@ -449,6 +450,41 @@ HOMES = {
         [
             Trial(added(name), Arm("one encoder", ""), title="mean score")
             for name in ("fedmtl", "one_by_one")
+        ],
+        seeds=2,
+    ),
+    "people": Home(
+        "VIPeR and PRID, a frozen ResNet-18",
+        "data.path={source}/reid.zip task=reid without=[dp_descriptors,foogd,calibration]",
+        [
+            Trial(
+                Arm("whitening", ""),
+                Arm("the encoder's own features", "", figures.untrained),
+                title="rank-1",
+            )
+        ],
+        seeds=1,
+    ),
+    "few_masks": Home(
+        "White cells, five masks a class at each site",
+        f"{DECODER} data.path={{source}}/wbc_segment.zip data.labels_per_class=5 "
+        "sites.policy=open train.epochs=8 train.max_steps=3 "
+        "without=[dp_descriptors,foogd,calibration,group_dro,refits]",
+        [Trial(added("pseudo_labels"), Arm("the labelled images alone", ""), title="mIoU")],
+        seeds=2,
+    ),
+    "new_hospital": Home(
+        "Breast lesions, BUSI unseen",
+        f"{DECODER} data.path={{source}}/breast_us_segment.zip data.holdout=busi "
+        "refits.alone=false without=[dp_descriptors,foogd,calibration]",
+        [
+            Trial(
+                Arm("refits", ""),
+                Arm("the training sites' score", "", figures.error_of_seen),
+                figures.error_of_estimate,
+                "error of the estimate",
+                "less",
+            )
         ],
         seeds=2,
     ),

@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from fedwild.config.schema import Config
+from fedwild.data.annotations import AT_FILE_SIZE
 from fedwild.data.contract import SiteData, Split
 from fedwild.data.sites import simulate
 from fedwild.messages.wire import Channel, add_into
@@ -87,12 +88,10 @@ def _usual_answer(train: list[Batch], classes: int) -> Predictions:
             for key in ("joints", "joint_classes")
         )
         return {"joints": torch.stack([joints[labels == n].mean(dim=0) for n in range(classes)])}
-    usual = {name: stacked(name).float().nanmean(dim=0) for name in marks}
+    usual = {name: stacked(name).float().nanmean(dim=0) for name in marks.keys() - AT_FILE_SIZE}
     if "pixel_classes" in marks:
         masks = stacked("pixel_classes")
-        usual["pixel_classes"] = torch.stack([(masks == n).sum(0) for n in range(classes)]).argmax(
-            0
-        )
+        usual["pixel_scores"] = torch.stack([(masks == n).float().mean(0) for n in range(classes)])
     if "normals" in marks:
         usual["normals"] = functional.normalize(usual["normals"], dim=-1)
     usual["autoencoder"] = torch.cat([batch.images for batch in train]).mean(dim=0).movedim(0, -1)

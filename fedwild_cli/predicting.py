@@ -19,6 +19,8 @@ same name get `NAME~2`, `NAME~3` and so on.
 | `predictions.jsonl` | The lines of JSON, each with the `files` that were written for it |
 | `pictures/KIND/NAME.png` | The prediction, drawn at the image's own size |
 | `masks/NAME.png` | A palette image of class indices, or 16-bit grey above 255 classes |
+| `margins/INDEX/NAME.png` | The pixels where that class cannot be ruled out, if there are any |
+| `yolo/NAME.txt`, `voc/NAME.xml`, `coco.json` | The boxes, for an annotation tool |
 | `classes.txt` | The classes, from index 0 |
 | `TARGET/NAME.npy` | A map such as `depth`, in float32, shaped (height, width[, channels]) |
 | `embeddings/NAME.npy` | The embedding of `face`, `reid` or `representation` |
@@ -56,6 +58,7 @@ from fedwild.errors import TOO_LARGE_TO_DECODE, FedWildError, FileExceedsMemory,
 from fedwild.runs.predictor import Prediction, Predictor, prediction_of
 from fedwild.runs.volume_classifier import Classified, VolumeClassifier
 from fedwild.runs.volume_predictor import Segmented, VolumePredictor
+from fedwild.tasks.boxes.writing import Boxed, as_coco, as_voc, as_yolo
 from fedwild.tasks.clouds.drawing import draw_cloud
 from fedwild.tasks.describer import Answer, Describer
 from fedwild.text import as_cell, print_warning, printable, table
@@ -126,6 +129,7 @@ class ResultFolder:
     def __init__(self, path: Path, option: str = "--out") -> None:
         self.path, self._option = path.expanduser().absolute(), option
         self._uses: Counter[str] = Counter()
+        self._boxed: list[Boxed] = []
         with self._explaining_failure():
             if self.path.exists() and (not self.path.is_dir() or any(self.path.iterdir())):
                 fault = "is not empty" if self.path.is_dir() else "is a file"
@@ -135,6 +139,7 @@ class ResultFolder:
         """Make the folder, with the class of each of a mask's values on a line of its own."""
         with self._explaining_failure():
             self.path.mkdir(parents=True, exist_ok=True)
+            self._classes = classes
             if classes:
                 with (self.path / "classes.txt").open("x", encoding="utf-8") as file:
                     file.writelines(f"{name}\n" for name in classes)
@@ -154,7 +159,20 @@ class ResultFolder:
                     written.append(self._save(f"pictures/{each.name}/{name}", picture))
                 for folder, content in each.files(answer).items():
                     written.append(self._save(f"{folder}/{name}", content))
+            if "boxes" in prediction:
+                file = PurePath(prediction["path"]).name
+                self._boxed.append(
+                    own := Boxed(file, answer.width, answer.height, prediction["boxes"])
+                )
+                written.append(self._write(f"yolo/{name}.txt", as_yolo(own, self._classes)))
+                written.append(self._write(f"voc/{name}.xml", as_voc(own)))
             self._note(prediction, written)
+
+    def finish(self) -> None:
+        """Write what is about all inputs together."""
+        if self._boxed:
+            with self._explaining_failure():
+                self._write("coco.json", json.dumps(as_coco(self._boxed, self._classes)))
 
     def add_heatmap(self, prediction: Prediction, image: Image.Image, heat: NDArray[Any]) -> None:
         """Write the image under its heatmap, and the heatmap's own values."""
@@ -192,6 +210,12 @@ class ResultFolder:
         self._uses[key := class_key(stem)] += 1
         # No stem has a tilde, so a numbered name cannot be another input's own.
         return stem if self._uses[key] == 1 else f"{stem}~{self._uses[key]}"
+
+    def _write(self, name: str, text: str) -> str:
+        (self.path / name).parent.mkdir(exist_ok=True)
+        with (self.path / name).open("x", encoding="utf-8") as file:
+            file.write(text)
+        return name
 
     def _save(self, name: str, content: Image.Image | NDArray[Any]) -> str:
         name += ".png" if isinstance(content, Image.Image) else ".npy"
@@ -278,6 +302,8 @@ class Job:
                 heat = predictor.heatmap(answer)
                 self._heatmaps.add_heatmap(prediction, self._canvas(file, answer), heat)
             yield prediction
+        if self._out:
+            self._out.finish()
 
     def require_all_read(self) -> None:
         """Raise InputError if some files had no prediction."""

@@ -16,6 +16,8 @@ class DenseNetwork(Network):
 
     route: Tensor
     """Each target's trunk. It is among the weights, and as an integer is never averaged."""
+    traced_route: list[int] | None = None
+    """The same as plain numbers, which tracing needs."""
 
     def __init__(self, trunk: Trunk, channels: Mapping[str, int], shape: BackboneShape) -> None:
         super().__init__()
@@ -43,7 +45,7 @@ class DenseNetwork(Network):
     def forward(self, images: Tensor) -> Forward:
         # A skeleton has no values, so it takes the costliest route.
         spread = [index % len(self.trunks) for index in range(len(self.decoders))]
-        route = spread if self.route.is_meta else self.route.tolist()
+        route = spread if self.route.is_meta else self.traced_route or self.route.tolist()
         seen = {index: self.trunks[index](images) for index in sorted({0, *route})}
         pairs = zip(self.decoders.values(), route, strict=True)
         maps = [decoder(seen[index].outputs) for decoder, index in pairs]

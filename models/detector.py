@@ -2,15 +2,18 @@
 
 from typing import NamedTuple
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional
 from torchvision.models.detection.image_list import ImageList
+from torchvision.ops import nms
 
 from models.network import Forward, Network, Parts
 from models.trunks import trunk_for
 
 STRIDES = (8, 16, 32)
 WIDTH = 192
+MOST_BOXES = 2**24
 
 
 class Objects(NamedTuple):
@@ -47,6 +50,10 @@ class Detector(Network):
 
     def detect(self, maps: Tensor) -> list[Objects]:
         """Return each image's objects, the most confident first."""
+        return [self.objects_in(each) for each in maps.split(1)]
+
+    def objects_in(self, maps: Tensor) -> Objects:
+        """Return those of a batch of one image. No value steers Python, so it can be traced."""
         raise NotImplementedError
 
     def traced_heads(self, maps: Tensor) -> list[Tensor]:
@@ -80,3 +87,10 @@ def canvas(maps: Tensor) -> tuple[ImageList, int]:
     side = maps.shape[-1] * STRIDES[0]
     padded = side + -side % STRIDES[-1]
     return ImageList(maps.new_empty(len(maps), 0, padded, padded), [(side, side)] * len(maps)), side
+
+
+def surest(boxes: Tensor, scores: Tensor, groups: Tensor, side: int, overlap: float) -> Tensor:
+    """Return, the surest first, the boxes that no surer one of their group overlaps so much."""
+    kept: Tensor = nms(boxes + groups[:, None].to(boxes) * (side + 1), scores, overlap)
+    torch._check(kept.shape[0] <= MOST_BOXES)  # Without a bound, a traced count overflows.
+    return kept

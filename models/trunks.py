@@ -35,13 +35,12 @@ class Trunk(nn.Module):
     tile: int | None = None
 
     def forward(self, images: Tensor) -> Forward:
-        side, tile = images.shape[-1], self.tile
-        if tile is None or side <= tile:
+        side, tile = images.shape[-1], self.tile or 0
+        if not (count := self.windows_along(side)):
             return self.whole(images)
         sources, cells = (
-            to_device(each, images.device) for each in windows(side, tile, self.stride)
+            to_device(each, images.device) for each in windows(side, tile, self.stride, count)
         )
-        count = len(sources) // tile
         mosaic = images.index_select(2, sources).index_select(3, sources)
         tiles = mosaic.unflatten(3, (count, tile)).unflatten(2, (count, tile))
         latents, maps, features = self.whole(tiles.permute(0, 2, 4, 1, 3, 5).flatten(0, 2))
@@ -49,6 +48,12 @@ class Trunk(nn.Module):
         maps = maps.flatten(4).flatten(2, 3).index_select(2, cells).index_select(3, cells)
         latents, features = (e.unflatten(0, (-1, count**2)).mean(1) for e in (latents, features))
         return Forward(latents, maps, features)
+
+    def windows_along(self, side: int) -> int:
+        """Return how many cover a side with a quarter of overlap, or 0 if it needs none."""
+        if self.tile is None or side <= self.tile:
+            return 0
+        return 1 + math.ceil((side - self.tile) / (0.75 * self.tile))
 
     def whole(self, images: Tensor) -> Forward:
         """Answer in one piece."""
@@ -59,14 +64,12 @@ class Trunk(nn.Module):
         raise NotImplementedError
 
 
-def windows(side: int, tile: int, stride: int) -> tuple[Tensor, Tensor]:
+def windows(side: int, tile: int, stride: int, count: int) -> tuple[Tensor, Tensor]:
     """Return the pixels of windows along one side, in a row, and each cell's place among theirs.
 
-    They overlap by a quarter or more, and a cell is taken from the one in which it is most central
-    (Ronneberger et al., 2015).
+    A cell is taken from the window in which it is most central (Ronneberger et al., 2015).
     """
     cells, span = -(-side // stride), tile // stride
-    count = 1 + math.ceil((cells - span) / (0.75 * span))
     starts = [round(index * (cells - span) / (count - 1)) for index in range(count)]
     pixels = [min(start * stride + at, side - 1) for start in starts for at in range(tile)]
     places = [

@@ -255,6 +255,8 @@ class Run:
         if self.config.trackers:
             tracking.round(line)
         pace = (time.monotonic() - self._began[1]) / (number - self._began[0])
+        if self.config.caches_maps:  # Earlier rounds also encoded the images.
+            self._began = number, time.monotonic()
         headline = strategy.federation.task.headline
         rounds = self.config.rounds
         self.status.expect((rounds - number) * pace)

@@ -9,11 +9,12 @@ from fedwild.discovery import part_names
 # These need a task, a model or data of their own, and have the same checks in tests/scenarios.
 OF_SCENARIOS = {"byol", "closed_form", "lora", "mocosfl", "semifl", "split", "target"}
 OF_SCENARIOS |= {"private_head", "target_scale"}
-# The methods for several targets have them in tests/fedwild/tasks.
+# The methods for other tasks have them in tests/fedwild/tasks.
+OF_OTHER_TASKS = {Need.TARGETS, Need.PLACES, Need.OBJECTS, Need.PEOPLE}
 METHODS = [
     n
     for n in part_names("fedwild.methods")
-    if Need.TARGETS not in method_options_type(n).task_needs
+    if not OF_OTHER_TASKS & {*method_options_type(n).task_needs}
 ]
 METHODS = [name for name in METHODS if name not in OF_SCENARIOS]
 PLAIN = ("recipe=fedavg", "rounds=3", "data.val_share=0.05", "data.calibration_share=0.05")

@@ -16,10 +16,8 @@ class GuessStepper(Stepper):
 
     def __init__(self, options: PseudoLabelsOptions, context: SiteContext) -> None:
         self._options, self._teacher = options, context.model().eval()
-        self._images, self._generator = (
-            context.site.data.without_labels(),
-            context.generator("guess"),
-        )
+        self._images = context.site.data.without_labels()
+        self._generator = context.generator("pseudo_labels")
 
     def epoch(self, trainer: Trainer) -> Iterator[Tensor]:
         return epoch_batches(len(self._images), trainer.options, trainer.generator)
@@ -29,21 +27,24 @@ class GuessStepper(Stepper):
         if labelled:  # As many as the batch has, however few of the site's images have labels.
             rows = torch.randperm(labelled, generator=self._generator)[: len(indices)]
             losses.append(trainer.loss(rows))
-        if len(unlabelled := indices[indices >= labelled]):
-            losses.append(
-                self._options.weight * trainer.objective(self._guessed(trainer, unlabelled))
-            )
+        unlabelled = indices[indices >= labelled]
+        if len(unlabelled) and (guessed := self._guessed(trainer, unlabelled)):
+            losses.append(self._options.weight * trainer.objective(guessed))
+        if not losses:
+            return
         self.optimizer.zero_grad()
         (torch.stack(losses).sum() * trainer.loss_scale).backward()
         clipped_step(self.optimizer, trainer.options)
 
     @torch.no_grad()
-    def _guessed(self, trainer: Trainer, rows: Tensor) -> Batch:
+    def _guessed(self, trainer: Trainer, rows: Tensor) -> Batch | None:
         task, teacher = trainer.task, self._teacher
         batch = task.collate(self._images, rows, trainer.device)
         batch = task.guessed(
             task.predict(teacher, teacher(batch.images)), batch, self._options.threshold
         )
+        if not len(batch.images):
+            return None
         for hooks in trainer.hooks:
             batch = hooks.transform(batch)
         return batch

@@ -54,6 +54,8 @@ class RefitsClient(ClientMethod[RefitsOptions]):
 
     def _trained(self, numbers: Iterable[int], rounds: int) -> Network:
         context, train, model = self.context, self.context.config.train, self.context.model()
+        if not context.config.model.suits(level := context.site.policy.device.level):
+            raise Refusal(f"Its device budget is level {level}.")
         hooks = [each for each in client_methods(context) if _augments(each)]
         for number in numbers:
             lr, order = train.lr_in(number, rounds), context.generator("refits", number)

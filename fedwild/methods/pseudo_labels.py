@@ -33,6 +33,3 @@ class PseudoLabelsOptions(MethodOptions):
 
     def provides(self) -> set[Trait]:
         return {Trait.USES_UNLABELLED, Trait.REPLACES_STEP}
-
-    def conflicts(self) -> dict[Trait, str]:
-        return {Trait.PRUNES: "a slice's answers are too poor to learn from"}

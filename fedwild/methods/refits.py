@@ -14,7 +14,9 @@ class RefitsOptions(MethodOptions):
     Each site trains alone for as many steps as it took in the federation, and compares that model
     with the shared one on its test images. Then the sites train without each domain in turn, by
     plain averaging for half as many rounds, and that domain scores the result on its training
-    images. The run's own model does not change. It takes about three times as long in all.
+    images. The run's own model does not change. It takes about three times as long in all. It is
+    skipped after `--from`, if some site trains only a slice, and beside a method with a training
+    step of its own.
     """
 
     source = "Leave-one-domain-out validation, as in Gulrajani and Lopez-Paz, ICLR 2021"
@@ -37,8 +39,6 @@ class RefitsOptions(MethodOptions):
     def conflicts(self) -> dict[Trait, str]:
         return {
             Trait.TRAINS_PRIVATELY: "no DP covers its further trainings",
-            Trait.PRUNES: "a weak site cannot train the full model again",
-            Trait.REPLACES_STEP: "its models would be trained in another way than the run's",
             Trait.PERSONALISES: "it judges the shared model, which no site then uses",
         }
 

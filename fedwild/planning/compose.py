@@ -1,6 +1,6 @@
 """Composes a run's config from `conf/` and the user's overrides. Sites never do this."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from functools import cache
 from typing import Any, cast
@@ -8,7 +8,7 @@ from typing import Any, cast
 from hydra import compose, initialize_config_dir
 from omegaconf import OmegaConf
 
-from fedwild.config.schema import Config, method_options_type, task_options_type
+from fedwild.config.schema import Config, Need, TaskOptions, method_options_type, task_options_type
 from fedwild.config.sections import CONVOLUTIONAL_ENCODER, PRETRAINED
 from fedwild.data.options import DataOptions
 from fedwild.discovery import BACKBONES, METHODS, TASKS, added_parts, part_names
@@ -27,6 +27,7 @@ PLUGIN_GROUPS = {"task": TASKS, "model": BACKBONES}
 LARGEST_SMALL_CNN_IMAGE = 64
 PLANNED_RECIPES = {"default": "closed_form", "secure": "closed_form", "private": "private_head"}
 """Each with the recipe that it becomes on photographs."""
+OF_THE_ENCODER = {"model.encoder", "model.frozen"}
 OF_FURTHER_ROUNDS = ("lora", "early_stopping", "group_dro")
 PLANNED_SECTIONS = ("rounds", "model", "train", "methods", "without", *VOLUME_TASKS)
 """With the methods' options and `data.image_size`, these are what a plan may set."""
@@ -105,6 +106,11 @@ def _to_be_planned(
         values = {"sites.levels": [FULL_LEVEL], "data.sites_per_domain": 1 + is_secure} | values
     if values.get("task") in VOLUME_TASKS:
         return _sound(_document(values, None))
+    task = (
+        task_options_type(values["task"])() if values.get("task") in preset_names("task") else None
+    )
+    if task and task.takes_encoder():
+        return _around_an_encoder(recipe, values, is_of_people=Need.PEOPLE in task.meets())
     pretrained = PLANNED_RECIPES[recipe]
     removed = names_in("without", overrides)
     words = {word for key in values for word in key.split(".")}
@@ -124,6 +130,32 @@ def _to_be_planned(
     values["methods"] = [*names_in("methods", overrides), *further]
     document = _document(_for_recipe(pretrained, recipe, values) | {"recipe": pretrained}, None)
     return _sound(document | {"recipe": recipe})
+
+
+def _around_an_encoder(recipe: str, values: dict[str, Any], *, is_of_people: bool) -> Config:
+    """Return a config that accepts settings for what only a plan will add to these tasks."""
+    added, removed = _names(values, "methods"), _names(values, "without")
+    own = "whitening" if is_of_people else "refits"
+    is_named = own in (*added, *removed, *(key.partition(".")[0] for key in values))
+    is_of_encoder = _model_keys(values) and _model_keys(values) <= OF_THE_ENCODER
+    if is_of_people and own not in removed and (is_named or is_of_encoder):
+        values = {"rounds": 0, **_for_recipe("fedavg", recipe, values | {"methods": [*added, own]})}
+        values |= {"recipe": "fedavg", "without": ["random_geometry"]}
+        return _sound(_document(values, None) | {"recipe": recipe})
+    if is_of_encoder and not is_of_people:
+        values |= {"model.backbone": PRETRAINED, "model.frozen": False}
+    return _sound(
+        _document(values | {"methods": added + [own] * is_named, "without": removed}, None)
+    )
+
+
+def _model_keys(values: Mapping[str, Any]) -> set[str]:
+    return {key for key in values if key.partition(".")[0] == "model"}
+
+
+def chooses_model(values: Mapping[str, Any], task: TaskOptions) -> bool:
+    """Say whether settings name more of the model than a plan can build around."""
+    return bool(_model_keys(values) - (OF_THE_ENCODER if task.takes_encoder() else set()))
 
 
 def _is_about_encoder(values: dict[str, Any]) -> bool:

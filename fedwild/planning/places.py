@@ -22,6 +22,7 @@ from fedwild.config.sections import (
 from fedwild.documents import Choice
 from fedwild.errors import InputError
 from fedwild.methods.refits import RefitsOptions
+from fedwild.planning.compose import OF_THE_ENCODER
 from fedwild.planning.draft import (
     PATCH,
     THUMBNAIL,
@@ -34,6 +35,7 @@ from fedwild.planning.draft import (
     median_side,
     wants_pruning,
 )
+from fedwild.planning.overrides import names_in
 
 
 class Budget(NamedTuple):
@@ -69,24 +71,29 @@ def plans_for_places(
     """Yield the sound plans, the best first."""
     given = given_by(asked)
     is_tiny = (median_side(sites) or SMALLEST_SIZE) <= THUMBNAIL
-    if is_tiny or given.get("data.image_size", SMALLEST_SIZE) < SMALLEST_SIZE:
+    is_tiny |= given.get("data.image_size", SMALLEST_SIZE) < SMALLEST_SIZE
+    is_of_encoder = bool(given.keys() & OF_THE_ENCODER)
+    if is_tiny and not is_of_encoder:
         return
     effort, why = effort_for(asked, sites)
     budget, shared = BUDGETS[effort], {"effort": Choice(value=effort, reason=why)} | shared
     is_fine = _is_too_fine(asked, sites, budget) and "data.image_size" not in given
-    if is_fine and asked.task == "segmentation" and not given.keys() & {"model.encoder"}:
+    if is_fine and asked.task == "segmentation" and not is_of_encoder:
         drafts = [_thin_structures(asked, sites, budget)]
     else:
-        drafts = [] if is_fine or wants_pruning(asked) else [_decoder(asked, sites, budget)]
+        is_tuned = not given.get("model.frozen", not (is_fine or wants_pruning(asked)))
+        drafts = [] if is_tuned else [_decoder(asked, sites, budget)]
         drafts.append(_fine_tuned(asked, sites, budget, is_tiled=is_fine))
     for draft in drafts:
         with suppress(InputError):
-            yield _with_refits(draft, sites).plan(shared)
+            yield _with_refits(draft, asked, sites).plan(shared)
 
 
-def _with_refits(draft: Draft, sites: Sequence[SiteStatistics]) -> Draft:
+def _with_refits(draft: Draft, asked: Config, sites: Sequence[SiteStatistics]) -> Draft:
     config = draft.config()
-    is_possible = not any(map(config.providers, RefitsOptions().conflicts()))
+    obstacles = [Trait.PRUNES, Trait.REPLACES_STEP, *RefitsOptions().conflicts()]
+    is_possible = not any(map(config.providers, obstacles))
+    is_possible &= "refits" not in names_in("without", asked.plan_around or ())
     if len(sites) > 1 and is_possible:
         draft.set("methods", ["refits"])
         draft.reasons["methods"] += (

@@ -7,6 +7,7 @@ from fedwild.config.sections import CONVOLUTIONAL_ENCODER, LIGHT_ENCODER, PRETRA
 from fedwild.documents import Choice
 from fedwild.errors import InputError
 from fedwild.levels import FULL_LEVEL
+from fedwild.planning.compose import chooses_model
 from fedwild.planning.draft import (
     PATCH,
     THUMBNAIL,
@@ -79,9 +80,9 @@ def _why_unplanned(asked: Config) -> str | None:
         return "It is the task's own. Under DP, only classes, findings and numbers are planned."
     if asked.providers(Trait.SOLVES_HEAD):
         return None
-    if any(key.partition(".")[0] == "model" for key in given):
+    if chooses_model(given, asked.task_options):
         return "You chose the model."
-    if given.get("data.image_size", LARGE) <= THUMBNAIL:
+    if given.get("data.image_size", LARGE) <= THUMBNAIL and "model.encoder" not in given:
         return "Your data.image_size is too small for a pretrained encoder."
     return None
 
@@ -106,7 +107,9 @@ def _plans(
 def _whitened(
     asked: Config, sites: Sequence[SiteStatistics], shared: dict[str, Choice]
 ) -> Plan | None:
-    if _is_thumbnails(sites) or _wants_training(asked):
+    is_unwanted = "whitening" in names_in("without", asked.plan_around or ())
+    is_unsuited = _is_thumbnails(sites) or _wants_training(asked)
+    if is_unwanted or (is_unsuited and "whitening" not in asked.methods):
         return None
     draft = Draft(asked, "fedavg")
     draft.set("model", PRETRAINED)

@@ -66,21 +66,7 @@ def task_of(source: str, options: DataOptions, cache: Path | None = None) -> str
 
     # A table that is clearly a task's, but for some cells, gets that task's message about them.
     if isinstance(classes := listed(CLASSIFICATION), Listing):
-        labels = [entry.label for each in classes.domains.values() for entry in each.entries]
-        # A folder of DICOM slices is listed as a class, though it may be one volume.
-        listed_paths = (entry.path for each in classes.domains.values() for entry in each.entries)
-        paths = chain(listed_paths, (problem.path for problem in classes.problems))
-        is_doubtful = len(set(labels)) < 2 or any(map(is_volume, paths))
-        if SEGMENTATION_3D in (fitting := tasks_that_fit(source) if is_doubtful else []):
-            return SEGMENTATION_3D
-        if _are_people(source, classes, labels):
-            return "reid"
-        numbers = measurements(labels) if classes.label_title else []
-        is_quantity = 3 * len(numbers) > len(labels) and _is_quantity(classes.label_title, numbers)
-        if is_quantity:
-            return REGRESSION
-        is_3d = CLASSIFICATION_3D in fitting or (classes.label_title and _names_volumes(classes))
-        return CLASSIFICATION_3D if is_3d else CLASSIFICATION
+        return _task_of_classes(source, classes)
     if fitting := tasks_that_fit(source):
         return fitting[0]
     findings = listed(MULTILABEL)
@@ -93,6 +79,25 @@ def task_of(source: str, options: DataOptions, cache: Path | None = None) -> str
         return REGRESSION if has_only_numbers else CLASSIFICATION
     numbers = [entry.details for each in values.domains.values() for entry in each.entries]
     return REGRESSION if _is_quantity(values.label_title, numbers) else CLASSIFICATION
+
+
+def _task_of_classes(source: str, classes: Listing) -> str:
+    """Return the task of data that can be listed as classes."""
+    labels = [entry.label for each in classes.domains.values() for entry in each.entries]
+    # A folder of DICOM slices is listed as a class, though it may be one volume.
+    listed_paths = (entry.path for each in classes.domains.values() for entry in each.entries)
+    paths = chain(listed_paths, (problem.path for problem in classes.problems))
+    is_doubtful = len(set(labels)) < 2 or any(map(is_volume, paths))
+    if SEGMENTATION_3D in (fitting := tasks_that_fit(source) if is_doubtful else []):
+        return SEGMENTATION_3D
+    if _are_people(source, classes, labels):
+        return "reid"
+    numbers = measurements(labels) if classes.label_title else []
+    is_quantity = 3 * len(numbers) > len(labels) and _is_quantity(classes.label_title, numbers)
+    if is_quantity:
+        return REGRESSION
+    is_3d = CLASSIFICATION_3D in fitting or (classes.label_title and _names_volumes(classes))
+    return CLASSIFICATION_3D if is_3d else CLASSIFICATION
 
 
 def _names_volumes(listing: Listing) -> bool:

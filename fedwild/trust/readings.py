@@ -17,6 +17,7 @@ from fedwild.data.contract import Examples
 from fedwild.training.task import Task, batches
 from models.encoders import FrozenBackbone
 from models.network import Backbone, Forward, Network
+from models.trunks import Trunk
 
 NEVER = -1e30
 """Stands for the log of zero, without the NaN that infinities give."""
@@ -84,12 +85,15 @@ class Probe(nn.Module):
 
     def observe(self, inputs: Tensor) -> tuple[Forward, Reading]:
         """Return the network's answer on a batch, and the reading."""
-        spreads = []
+        spreads, tiles = [], self._tiles(inputs) if self._layers else 0
 
         def record(layer: nn.Module, arguments: object, maps: Tensor) -> None:
             maps = maps.flatten(3) if maps.ndim == 5 and self.network.classes else maps
             if maps.ndim == 4 and maps.shape[2] * maps.shape[3] > 1:
-                spreads.append(_spread(maps[:, :MOST_CHANNELS].relu()))
+                own = _spread(maps[:, :MOST_CHANNELS].relu())
+                if tiles:
+                    own = own.unflatten(0, (-1, tiles)).mean(dim=1)
+                spreads.append(own)
 
         hooks = [layer.register_forward_hook(record) for layer in self._layers]
         try:
@@ -101,6 +105,11 @@ class Probe(nn.Module):
         draws = self.network.draws(latents).transpose(0, 1)
         side_by_side = torch.cat(spreads, dim=1) if spreads else latents[:, :0]
         return forward, Reading(latents, self.network.logits(forward), draws, side_by_side)
+
+    def _tiles(self, inputs: Tensor) -> int:
+        """Return how many windows the backbone is shown of each image, or 0 if it is whole."""
+        trunk = next((each for each in self.network.modules() if isinstance(each, Trunk)), None)
+        return trunk.windows_along(inputs.shape[-1]) ** 2 if trunk else 0
 
     @torch.no_grad()
     def read(self, inputs: Tensor) -> Reading:

@@ -3,14 +3,11 @@
 import sys
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from fedwild.errors import InputError, missing_extra
-
-if TYPE_CHECKING:
-    from fedwild.config.schema import Config
 
 
 def export(
@@ -39,7 +36,6 @@ def export(
         raise missing_extra("fedwild export", "export")
     folder, target = RunFolder(run), ExportFolder(out)
     record = None if folder.summary().get("model_only") else Record.load(folder)
-    _require_whole_images(folder.config())
     target.require_free()
 
     from fedwild.runs.trained_model import TrainedModel
@@ -71,15 +67,3 @@ def export(
     )
     if folder.path == target.level_run.path:
         print(f"Keep {folder.path} off the devices: it holds the simulated sites' private state.")
-
-
-def _require_whole_images(config: "Config") -> None:
-    from fedwild.config.schema import Need
-
-    if config.input_spec.is_volume:
-        return
-    if not {Need.IMAGES, Need.WHOLE_IMAGE} <= config.task_options.meets():
-        raise InputError(
-            "The ONNX graph takes images and gives a class, findings or a number, which does not "
-            f"fit task={config.task}. Use `fedwild predict`, or `fedwild.load` in Python."
-        )

@@ -7,11 +7,11 @@ from typing import Any
 
 from jinja2 import Environment, StrictUndefined
 
-from fedwild.config.schema import Config
+from fedwild.config.schema import Config, Need
 from fedwild.documents import Notes
 from fedwild.encoders.hub import PINNED
 from fedwild.runs.summary import Summary, ancestors, balanced_of, total_rounds
-from fedwild.tasks.metric_names import CLINICAL
+from fedwild.tasks.metric_names import CLINICAL, TARGETS, metric_named, task_metrics
 from fedwild.text import counted, percent
 from fedwild.trust.estimates import Estimate, wilson
 from server_app.report.answers import answers
@@ -36,6 +36,16 @@ OUTPUTS = {
     "prediction_set": "For each class, whether it cannot be ruled out.",
     "is_ood": "The score is above its threshold.",
     "is_covariate": "It is flagged for how it looks, and what it shows seems familiar.",
+    "pixel_scores": "Each class's probability, on the model's own coarse grid.",
+    "mask": "Each pixel's class, at the input's size.",
+    "margins": "For each class, the pixels that cannot be ruled out.",
+    "boxes": "Left, top, right and bottom in the input's pixels, the surest first.",
+    "box_classes": "Each box's class, in the order of `model.json`.",
+    "box_scores": "Each box's confidence.",
+    "is_sure": "The box reaches the run's threshold. The others are only within the margin.",
+    "joints": "Each joint's x and y in the input's pixels, in the order of `model.json`.",
+    "joint_scores": "How sure each joint's place is.",
+    "embedding": "A vector of length 1. The dot product of two says how alike they are.",
     "needs_review": "A person should look: the image is unfamiliar, or the set is not one class.",
 }
 
@@ -44,7 +54,15 @@ KINDS = {
     "classification": "gives each image one of its classes",
     "multilabel": "gives each image a probability for each of its findings",
     "regression": "gives each image a number",
+    "detection": "finds objects in an image, and gives each a box and a class",
+    "segmentation": "gives each pixel of an image one of its classes",
+    "pose": "places the joints of the one person in an image",
+    "face": "gives each face an embedding, near those of the same person",
+    "reid": "gives each image of a person an embedding, near those of the same person",
+    "representation": "gives each image an embedding",
+    "pointcloud": "gives each point cloud one of its classes",
 }
+OF_A_MAP = "Its value at each pixel of the input."
 
 
 def model_card(
@@ -72,10 +90,15 @@ def model_card(
         and not all(config.holds_full_model(e["level"]) for e in record.summary["sites"].values()),
         at_site=at_site and at_site | {"rows": _class_rows(at_site)},
         model=config.model.name,
-        kind=KINDS[config.task],
+        kind=KINDS.get(config.task, f"does the task {config.task}"),
+        class_title=config.task_options.class_nouns[1].capitalize(),
+        is_of_whole_images=Need.WHOLE_IMAGE in config.task_options.meets(),
         has_sets="variance" in about["outputs"],
         guard=about["guard"] if "is_ood" in about["outputs"] else None,
-        outputs={Markdown(name): Markdown(OUTPUTS.get(name, "")) for name in about["outputs"]},
+        outputs={
+            Markdown(name): Markdown(OUTPUTS.get(name, OF_A_MAP * (name in TARGETS)))
+            for name in about["outputs"]
+        },
         encoder=encoder and _encoder_text(encoder),
         **(_results(record) if record else {"summary": None}),
     )
@@ -95,6 +118,10 @@ def _results(record: Record) -> dict[str, Any]:
         "answers": answers(record),
         "headline": record.metric.title,
         "domains": _domains(record),
+        "metrics": {
+            name: metric_named(name, record.task)
+            for name in task_metrics(each["metrics"] for each in summary["domains"].values())
+        },
         "review": record.review(summary["domains"]),
         "noised": bool(record.noise),
         "classes": {
@@ -137,7 +164,8 @@ def _class_rows(score: Mapping[str, Any]) -> list[list[str]]:
     """Return the figures of the operating point and of each class."""
     rows = [("(positive)", score["decision"])] if "decision" in score else []
     by_class = score.get("by_class", {})
-    rows += by_class.items() if len(by_class) <= MOST_CLASSES_LISTED else ()
+    if len(by_class) <= MOST_CLASSES_LISTED:
+        rows += (each for each in by_class.items() if "sensitivity" in each[1])
 
     def cell(row: Notes, name: str) -> str:
         if (value := row.get(name)) is None:

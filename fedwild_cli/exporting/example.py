@@ -1,11 +1,13 @@
 """Applies the model in this folder to images, and prints a line of JSON for each.
 
 pip install onnxruntime pillow  # And as needed: tifffile imagecodecs pydicom pillow-heif
-python predict.py IMAGE_OR_FOLDER...
+python predict.py IMAGE_OR_FOLDER... [--out FOLDER_FOR_MASKS_AND_MAPS]
 """
 
+import hashlib
 import json
 import sys
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -18,9 +20,9 @@ NEEDS_FEDWILD = "this example cannot read it as training did; use `fedwild predi
 WINDOWED = ("CR", "DX", "MG", "MR")
 
 
-def files(paths: list[str]) -> Iterator[str]:
+def files(paths: list[str], are_clouds: bool) -> Iterator[str]:
     """Yield the paths, with each folder replaced by the images under it that are not hidden."""
-    suffixes = {*Image.registered_extensions(), ".dcm", ".heic"}
+    suffixes = {".xyz"} if are_clouds else {*Image.registered_extensions(), ".dcm", ".heic"}
     for path in paths:
         if not Path(path).is_dir():
             yield path
@@ -33,6 +35,8 @@ def files(paths: list[str]) -> Iterator[str]:
 
 def read(path: str, spec: dict[str, Any]) -> Any:
     """Return an upright image in levels from 0 to 255, as in training. The model resizes it."""
+    if spec.get("points"):
+        return read_cloud(path, spec["points"])
     with Path(path).open("rb") as file:
         start = file.read(132)
     if start[128:] == b"DICM" or path.lower().endswith(".dcm"):
@@ -58,6 +62,20 @@ def read(path: str, spec: dict[str, Any]) -> Any:
         image = Image.alpha_composite(paper, image.convert("RGBA")).convert("RGB")
     is_plain = not spec["bands"] and spec["dtype"] == "uint8"
     return np.asarray(image) if is_plain else scaled(np.asarray(image), spec, (0, 255))
+
+
+def read_cloud(path: str, count: int) -> Any:
+    """Return so many points in the unit ball, chosen as training chose them."""
+    if not path.lower().endswith(".xyz"):
+        raise ValueError(NEEDS_FEDWILD)
+    points = np.unique(np.loadtxt(path, usecols=(0, 1, 2), ndmin=2) + 0.0, axis=0)
+    random = np.random.default_rng(
+        int.from_bytes(hashlib.sha256(points.tobytes()).digest()[:8], "big")
+    )
+    points -= points.mean(axis=0)
+    points /= np.linalg.norm(points, axis=1).max()
+    chosen = points[np.resize(random.permutation(len(points)), count)]
+    return np.rint((chosen + 1) * 127.5).astype(np.uint8)
 
 
 def read_tiff(path: str, spec: dict[str, Any]) -> Any:
@@ -152,10 +170,45 @@ def scaled(values: Any, spec: dict[str, Any], ends: Any, may_be_shares: bool = F
 
 
 def predict(session: Any, classes: list[str], pixels: Any) -> dict[str, Any]:
-    """Return the model's answer for one image."""
+    """Return the model's answer for one image. Masks and maps are in it as arrays."""
     names = [output.name for output in session.get_outputs()]
     outputs = session.run(names, {"images": pixels[None]})
-    answer = {name: each[0].tolist() for name, each in zip(names, outputs, strict=True)}
+    answer = {
+        name: each[0] if each.ndim > 3 or name == "mask" else each[0].tolist()
+        for name, each in zip(names, outputs, strict=True)
+    }
+    is_whole = answer.keys() & {"probabilities", "value"}
+    first = of_the_image(answer, classes) if is_whole else of_its_parts(answer, classes)
+    if "is_ood" in answer:
+        answer.setdefault("needs_review", answer["is_ood"])
+    is_covariate, shift = answer.pop("is_covariate", None), None
+    if is_covariate is not None and answer["is_ood"]:
+        shift = "covariate" if is_covariate else "semantic"
+    return {**first, **answer, "shift": shift}
+
+
+def of_its_parts(answer: dict[str, Any], classes: list[str]) -> dict[str, Any]:
+    """Take the boxes, joints or class shares out of the outputs, and return them by name."""
+    if "boxes" in answer:
+        rows = zip(*map(answer.pop, ("box_classes", "box_scores", "boxes", "is_sure")), strict=True)
+        found: dict[str, Any] = {"boxes": [], "margin_boxes": []}
+        for index, score, box, is_sure in rows:
+            own = {"label": classes[index], "score": score, "box": box}
+            found["boxes" if is_sure else "margin_boxes"].append(own)
+        return found
+    if "joints" in answer:
+        joints = zip(classes, answer.pop("joints"), answer.pop("joint_scores"), strict=True)
+        return {
+            "joints": {name: {"x": x, "y": y, "score": score} for name, (x, y), score in joints}
+        }
+    if answer.pop("pixel_scores", None) is not None:
+        shares = np.bincount(answer["mask"].ravel(), minlength=len(classes)) / answer["mask"].size
+        return {"shares": dict(zip(classes, shares.tolist(), strict=True))}
+    return {}
+
+
+def of_the_image(answer: dict[str, Any], classes: list[str]) -> dict[str, Any]:
+    """Name the classes in the outputs, and return the label, the findings or the value."""
     ranked = np.argsort(answer.get("probabilities", []))[::-1]
     if "value" in answer:
         first = {"value": answer.pop("value")[0]}
@@ -168,21 +221,37 @@ def predict(session: Any, classes: list[str], pixels: Any) -> dict[str, Any]:
         answer[name] = {classes[index]: answer[name][index] for index in ranked}
     if "prediction_set" in answer:
         answer["prediction_set"] = [classes[i] for i in ranked if answer["prediction_set"][i]]
-    answer |= (
-        {"needs_review": answer.get("needs_review", answer["is_ood"])} if "is_ood" in answer else {}
-    )
-    is_covariate, shift = answer.pop("is_covariate", None), None
-    if is_covariate is not None and answer["is_ood"]:
-        shift = "covariate" if is_covariate else "semantic"
-    return {**first, **answer, "shift": shift}
+    return first
+
+
+def save(answer: dict[str, Any], out: Path | None, name: str) -> None:
+    """Take the arrays out of an answer, and write them if there is a folder for them."""
+    for key in [key for key, each in answer.items() if isinstance(each, np.ndarray)]:
+        array = answer.pop(key)
+        if out:
+            (out / key).mkdir(parents=True, exist_ok=True)
+            path = out / key / f"{name}.{'png' if key == 'mask' else 'npy'}"
+            answer.setdefault("files", []).append(str(path))
+            with path.open("xb") as file:  # Nothing is overwritten.
+                if key == "mask":
+                    Image.fromarray(array.astype(np.min_scalar_type(array.max()))).save(file, "PNG")
+                else:
+                    np.save(file, array[..., 0] if array.shape[2:] == (1,) else array)
 
 
 def main(paths: list[str]) -> int:
     """Return 2 if there is no image, or one could not be read."""
+    out, uses = None, Counter[str]()
+    if "--out" in paths[:-1]:
+        at = paths.index("--out")
+        out, paths = Path(paths[at + 1]), paths[:at] + paths[at + 2 :]
+        if out.exists() and (not out.is_dir() or any(out.iterdir())):
+            print(f"{out} is in use. Give --out a new or empty folder.", file=sys.stderr)
+            return 2
     model = Path(__file__).with_name("model.onnx")
     session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
     about = json.loads(session.get_modelmeta().custom_metadata_map["fedwild"])
-    if not (found := list(files(paths))):
+    if not (found := list(files(paths, bool(about["input"]["points"])))):
         print(f"There is no image in {', '.join(paths)}.", file=sys.stderr)
     status = 0 if found else 2
     for path in found:
@@ -192,7 +261,13 @@ def main(paths: list[str]) -> int:
             print(f"Cannot read {path}: {error}", file=sys.stderr)
             status = 2
         else:
-            print(json.dumps({"path": path, **predict(session, about["classes"], pixels)}))
+            answer, stem = (
+                predict(session, about["classes"], pixels),
+                Path(path).stem.replace("~", "_"),
+            )
+            uses[stem.casefold()] += 1
+            save(answer, out, stem + f"~{uses[stem.casefold()]}" * (uses[stem.casefold()] > 1))
+            print(json.dumps({"path": path, **answer}))
     return status
 
 

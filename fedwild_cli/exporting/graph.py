@@ -5,11 +5,9 @@ size. It is uint8 RGB unless the run set `data.dtype` or `data.bands`. The calle
 turns it upright by EXIF, puts transparency on white, chooses bands and scales deeper values. OpenCV
 gives BGR, which must be reversed.
 
-The graph fits the image into the model's square as Pillow does, to the bit for uint8. ONNX's own
-Resize is off by one grey level in up to a quarter of the values, which moves an OOD score by far
-more than the export's tolerance. Exact resizing takes one core about 0.2 s for 1920 × 1080. A
-faster resize of your own is fine if it is bilinear and antialiased, since the graph leaves an image
-of the right size as it is.
+The graph fits the image into the model's square as Pillow does, to the bit for uint8. That takes
+one core about 0.2 s for 1920 × 1080. A faster resize of your own is fine if it is bilinear and
+antialiased, since the graph leaves an image of the right size as it is.
 
 | Output | Shape | Meaning |
 |---|---|---|
@@ -25,180 +23,74 @@ A run without thresholds has none of the last three rows. An operating point add
 `positive_probability`. In place of the probabilities and the set, a model of findings gives
 `finding_probabilities` and `findings`, and a model of a number gives `value` and `interval`.
 
+The other tasks give these, in the pixels of the input, with `ood_score`, `is_ood` and
+`is_covariate`. A detector takes one image at a time.
+
+| Task | Outputs |
+|---|---|
+| `segmentation` | `mask` (batch, height, width); `pixel_scores`; `margins` for each class |
+| `detection` | `boxes` (1, n, 4), `box_classes`, `box_scores`, and `is_sure` above the threshold |
+| `pose` | `joints` (batch, joints, 2), `joint_scores` |
+| `depth` and other maps | The target's name, shaped (batch, height, width, channels) |
+| `face`, `reid`, `representation` | `embedding` |
+| `pointcloud` | A classifier's. It takes (batch, points, 3), which `predict.py` prepares |
+
 The graph is opset 18, and only onnxruntime on a CPU is tested. Quantising it voids the thresholds.
 """
 
-import contextlib
-import logging
-import warnings
-from collections.abc import Iterator
+import math
 
 import onnx
 import onnx.compose
-import onnx.inliner
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
-from fedwild.data.options import InputSpec
-from fedwild.errors import FedWildError
+from fedwild.config.schema import Need
+from fedwild.data.annotations import MAP_CHANNELS
 from fedwild.runs.trained_model import TrainedModel
-from fedwild.training.task import load_task
+from fedwild.training.task import Predictions, load_task
+from fedwild_cli.exporting.resizing import resizing_graph
+from fedwild_cli.exporting.tracing import traced
+from models.dense import DenseNetwork
+from models.detector import Detector
 from models.encoders import FrozenBackbone
-
-OPSET = 18
-IR_VERSION = 10
-FIXED_POINT = 2**22
-"""Pillow rounds its filter to multiples of one over this."""
-
-# `Rows` resizes the first of two axes. Each output row is a weighted sum of a few input rows,
-# under a triangle that widens when the image shrinks. Pad is given every axis, since ONNX Runtime
-# overlooks a list of some when it moves a transposition.
-_GRAPH = """
-<ir_version: {ir_version}, opset_import: ["": {opset}, "fedwild": 1]>
-resize ({type}[batch, height, width, {channels}] {source})
-    => ({type}[batch, {size}, {size}, {channels}] {target}) {{
-    whole_one = Constant<value_ints = [1]>()
-    whole_two = Constant<value_ints = [2]>()
-    side = Constant<value_ints = [{size}]>()
-    none = Constant<value_ints = [0]>()
-    sides = Shape<start = 1, end = 3>({source})
-    reference = {reference}(sides)
-    scaled = Mul(sides, side)
-    doubled = Mul(scaled, whole_two)
-    raised = Add(doubled, reference)
-    divisor = Mul(reference, whole_two)
-    nearest = Div(raised, divisor)
-    fitted = Max(nearest, whole_one)
-    new_height, new_width = Split<num_outputs = 2>(fitted)
-
-    by_column = Transpose<perm = [2, 0, 1, 3]>({source})
-    narrowed = fedwild.Rows(by_column, new_width)
-    by_row = Transpose<perm = [2, 1, 0, 3]>(narrowed)
-    small = fedwild.Rows(by_row, new_height)
-    upright = Transpose<perm = [1, 0, 2, 3]>(small)
-
-    margins = Sub(side, fitted)
-    before = Div(margins, whole_two)
-    after = Sub(margins, before)
-    pads = Concat<axis = 0>(none, before, none, none, after, none)
-    {target} = Pad(upright, pads)
-}}
-
-<domain: "fedwild", opset_import: ["": {opset}]>
-Rows (image, wanted) => (resized) {{
-    zero = Constant<value = double {{0}}>()
-    half = Constant<value = double {{0.5}}>()
-    one = Constant<value = double {{1}}>()
-    second_axis = Constant<value_ints = [1]>()
-    image_axes = Constant<value_ints = [2, 3, 4]>()
-
-    whole_size = Squeeze(wanted)
-    size = Cast<to = 11>(whole_size)
-    shape = Shape<end = 1>(image)
-    count = Squeeze(shape)
-    length = Cast<to = 11>(count)
-    scale = Div(length, size)
-    reach = Max(scale, one)
-    slope = Div(one, reach)
-    rows = Range(zero, size, one)
-    column = Unsqueeze(rows, second_axis)
-    middles = Add(column, half)
-    centres = Mul(middles, scale)
-
-    edges = Sub(centres, reach)
-    rounded_edges = Add(edges, half)
-    inner_edges = Max(rounded_edges, zero)
-    whole_edges = Cast<to = 7>(inner_edges)
-    firsts = Cast<to = 11>(whole_edges)
-    span = Sum(reach, reach, one)
-    steps = Range(zero, span, one)
-    taps = Add(firsts, steps)
-
-    offsets = Sub(taps, centres)
-    distances = Add(offsets, half)
-    sloped = Mul(distances, slope)
-    falls = Abs(sloped)
-    heights = Sub(one, falls)
-    triangle = Max(heights, zero)
-    is_inside = Less(taps, length)
-    inside = Cast<to = 11>(is_inside)
-    kernel = Mul(triangle, inside)
-    total = ReduceSum(kernel, second_axis)
-    shares = Div(kernel, total)
-
-    safe_taps = Mul(taps, inside)
-    indices = Cast<to = 7>(safe_taps)
-    picked = Gather(image, indices)
-{weighted_sum}
-}}
-"""
-_SUM_OF_FLOATS = """
-    weights = Unsqueeze(shares, image_axes)
-    values = Cast<to = 11>(picked)
-    terms = Mul(values, weights)
-    sums = ReduceSum<keepdims = 0>(terms, second_axis)
-    resized = Cast<to = 1>(sums)
-"""
-_SUM_OF_BYTES = f"""
-    unit = Constant<value = double {{{FIXED_POINT}}}>()
-    whole_unit = Constant<value = int32 {{{FIXED_POINT}}}>()
-    half_unit = Constant<value = int32 {{{FIXED_POINT // 2}}}>()
-    units = Mul(shares, unit)
-    rounded_units = Add(units, half)
-    whole_units = Cast<to = 6>(rounded_units)
-    weights = Unsqueeze(whole_units, image_axes)
-    values = Cast<to = 6>(picked)
-    terms = Mul(values, weights)
-    sums = ReduceSum<keepdims = 0>(terms, second_axis)
-    rounded = Add(sums, half_unit)
-    levels = Div(rounded, whole_unit)
-    resized = Cast<to = 2>(levels)
-"""
-
-
-def resizing_graph(source: str, target: str, spec: InputSpec) -> onnx.ModelProto:
-    """Return a model that fits images of any one size into the square, as training did."""
-    is_whole = spec.dtype == "uint8"
-    text = _GRAPH.format(
-        ir_version=IR_VERSION,
-        opset=OPSET,
-        source=source,
-        target=target,
-        size=spec.side,
-        channels=spec.channels,
-        type="uint8" if is_whole else "float",
-        reference="ReduceMax" if spec.keeps_aspect else "Identity",  # What becomes `size` long.
-        weighted_sum=_SUM_OF_BYTES if is_whole else _SUM_OF_FLOATS,
-    )
-    model = onnx.inliner.inline_local_functions(onnx.parser.parse_model(text))
-    del model.opset_import[1:]
-    return model
-
+from models.network import Forward
 
 INPUT = "images"
-SQUARES = "squares"
+SQUARES, FILES = "squares", "files"
 OF_THE_DETECTOR = ("ood_score", "is_ood", "is_covariate")
 
 
 class Deployed(nn.Module):
-    """Takes pixels at the model's size. Without thresholds it gives no decisions."""
+    """Takes pixels at the model's size, and as they came. Without thresholds it decides nothing."""
 
     def __init__(self, trained: TrainedModel) -> None:
         super().__init__()
-        self.input = spec = trained.config.input_spec
+        self.input = trained.config.input_spec
         self.model, self._task = trained.guarded(), load_task(trained.config, trained.classes)
+        self.gives_places = Need.PLACES in self._task.options.meets()
+        self.is_detector = isinstance(self.model.probe.network, Detector)
         for layer in list(self.model.modules()):
             if isinstance(layer, FrozenBackbone):
                 layer.embed()
+            if isinstance(layer, DenseNetwork):
+                layer.traced_route = layer.route.tolist()
         self.eval().requires_grad_(False)
-        self.outputs = list(self._answers(torch.zeros(2, spec.channels, *spec.shape)))
+        self.outputs = list(self._answers(self.blank(1), self.input.shape))
 
-    def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
-        return tuple(self._answers(pixels.permute(0, 3, 1, 2).float() / 255).values())
+    def blank(self, count: int) -> Tensor:
+        """Return so many black inputs."""
+        return torch.zeros(count, *self.input.array_shape, dtype=getattr(torch, self.input.dtype))
 
-    def _answers(self, images: Tensor) -> dict[str, Tensor]:
-        probe, guard = self.model.probe, self.model.guard
-        forward, reading = probe.observe(images)
+    def forward(self, pixels: Tensor, files: Tensor | None = None) -> tuple[Tensor, ...]:
+        sides = (pixels if files is None else files).shape[1:3]
+        return tuple(self._answers(pixels, sides).values())
+
+    def _answers(self, pixels: Tensor, sides: tuple[int, ...]) -> dict[str, Tensor]:
+        probe, guard, side = self.model.probe, self.model.guard, self.input.side
+        squares = pixels.unflatten(1, (side, side)) if self.input.is_points else pixels
+        forward, reading = probe.observe(squares.permute(0, 3, 1, 2).float() / 255)
         answers = {
             name: each
             for name, each in guard(reading)._asdict().items()
@@ -207,61 +99,65 @@ class Deployed(nn.Module):
         }
         if probe.network.classes:
             return answers | dict(guard.decision(answers["probabilities"]))
-        [(key, scores)] = self._task.predict(probe.network, forward).items()
         flags = {k: answers[k] for k in OF_THE_DETECTOR if k in answers and guard.detector}
-        return {key.removeprefix("finding_"): scores, **guard.decision(scores), **flags}
+        if self.is_detector:
+            return self._boxes(forward, sides) | flags
+        predictions = self._task.predict(probe.network, forward)
+        if key := self._task.score_key:
+            scores = predictions[key]
+            return {key.removeprefix("finding_"): scores, **guard.decision(scores), **flags}
+        return self._at_file_size(predictions, sides) | flags
+
+    def _boxes(self, forward: Forward, sides: tuple[int, ...]) -> dict[str, Tensor]:
+        network, threshold = self.model.probe.network, self._task.options.threshold
+        assert isinstance(network, Detector)
+        boxes, classes, scores = network.objects_in(forward.outputs)
+        assert scores is not None
+        least = min(threshold, self.model.guard.decision.margin or math.inf)
+        [rows] = (scores >= least).nonzero(as_tuple=True)
+        corners = _in_pixels(boxes[rows].unflatten(1, (2, 2)), sides).flatten(1)
+        found = {"boxes": corners, "box_classes": classes[rows], "box_scores": scores[rows]}
+        return {
+            k: each[None] for k, each in (found | {"is_sure": scores[rows] >= threshold}).items()
+        }
+
+    def _at_file_size(self, predictions: Predictions, sides: tuple[int, ...]) -> dict[str, Tensor]:
+        outputs = {name: each for name, each in predictions.items() if name != "joint_classes"}
+        if "joints" in outputs:
+            outputs["joints"] = _in_pixels(outputs["joints"], sides)
+        if "pixel_scores" in outputs:
+            scores = functional.interpolate(outputs["pixel_scores"], sides, mode="bilinear")
+            outputs["mask"] = scores.argmax(dim=1).int()
+            if margin := self.model.guard.decision.margin:
+                outputs["margins"] = scores >= margin
+        for name in outputs.keys() & {*MAP_CHANNELS, "autoencoder"}:
+            own = functional.interpolate(outputs[name].movedim(-1, 1), sides, mode="bilinear")
+            outputs[name] = (functional.normalize(own) if name == "normals" else own).movedim(1, -1)
+        return outputs
+
+
+def _in_pixels(shares: Tensor, sides: tuple[int, ...]) -> Tensor:
+    return torch.stack([shares[..., 0] * sides[1], shares[..., 1] * sides[0]], dim=-1)
 
 
 def to_onnx(model: Deployed) -> onnx.ModelProto:
     """Return the model behind the resizing of its input."""
-    traced = _trace(model)
-    traced.ir_version = IR_VERSION
-    whole = onnx.compose.merge_models(
-        resizing_graph(INPUT, SQUARES, model.input), traced, [(SQUARES, SQUARES)], name="fedwild"
-    )
+    pixels, batch = model.blank(1 if model.is_detector else 3), {0: "batch"}
+    if model.input.is_points:
+        return traced(model, {INPUT: pixels}, model.outputs, [batch])
+    examples, axes = {SQUARES: pixels}, [{} if model.is_detector else batch]
+    if model.gives_places:
+        examples[FILES] = pixels.new_zeros(len(pixels), 37, 53, model.input.channels)
+        axes.append(axes[0] | {1: "height", 2: "width"})
+    resizing = resizing_graph(INPUT, SQUARES, model.input)
+    if model.gives_places:
+        resizing.graph.node.append(onnx.helper.make_node("Identity", [INPUT], [FILES]))
+        (passed := resizing.graph.output.add()).CopyFrom(resizing.graph.input[0])
+        passed.name = FILES
+    if model.is_detector:
+        for end in (*resizing.graph.input, *resizing.graph.output):
+            end.type.tensor_type.shape.dim[0].dim_value = 1
+    network, joints = traced(model, examples, model.outputs, axes), [(e, e) for e in examples]
+    whole = onnx.compose.merge_models(resizing, network, joints, name="fedwild")
     whole.producer_name = "fedwild"
-    _forget_sources(whole.graph)
     return whole
-
-
-def _trace(model: Deployed) -> onnx.ModelProto:
-    pixels = torch.zeros(3, *model.input.array_shape, dtype=getattr(torch, model.input.dtype))
-    try:
-        with _quiet():
-            program = torch.onnx.export(
-                model,
-                (pixels,),
-                input_names=[SQUARES],
-                output_names=model.outputs,
-                dynamic_shapes=({0: "batch"},),
-                opset_version=OPSET,
-                dynamo=True,
-                verbose=False,
-            )
-    except torch.onnx.OnnxExporterError as error:
-        cause = str(error.__cause__ or error).strip().split("\n")[0]
-        raise FedWildError(
-            f"PyTorch cannot write this model as ONNX: {cause}\n"
-            "Use `fedwild predict` or `fedwild.load`, or train another model."
-        ) from None
-    assert program is not None
-    return program.model_proto
-
-
-def _forget_sources(graph: onnx.GraphProto) -> None:
-    """The tracer notes each node's stack trace, and with it the paths of this machine."""
-    for part in (graph, *graph.node, *graph.value_info, *graph.input, *graph.output):
-        part.ClearField("metadata_props")
-        part.ClearField("doc_string")
-
-
-@contextlib.contextmanager
-def _quiet() -> Iterator[None]:
-    """The tracer's remarks are about PyTorch's insides, and the result is checked anyway."""
-    before = logging.root.manager.disable
-    logging.disable(logging.WARNING)
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            yield
-    finally:
-        logging.disable(before)

@@ -2,7 +2,7 @@
 
 import logging
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import onnx
 import torch
@@ -15,9 +15,12 @@ IR_VERSION = 10
 
 
 def traced(
-    module: nn.Module, example: Tensor, name: str, outputs: Sequence[str]
+    module: nn.Module,
+    examples: Mapping[str, Tensor],
+    outputs: Sequence[str],
+    free_axes: Sequence[Mapping[int, str]] | None = None,
 ) -> onnx.ModelProto:
-    """Return the module's graph, for an input of this name and of the example's shape."""
+    """Return the module's graph, for inputs shaped like these but for their `free_axes`."""
     before = logging.root.manager.disable
     # The tracer's remarks are about PyTorch's insides, and the result is checked anyway.
     logging.disable(logging.WARNING)
@@ -25,8 +28,9 @@ def traced(
         with warnings.catch_warnings(action="ignore"):
             program = torch.onnx.export(
                 module,
-                (example,),
-                input_names=[name],
+                tuple(examples.values()),
+                input_names=list(examples),
+                dynamic_shapes=free_axes and tuple(free_axes),
                 output_names=outputs,
                 opset_version=OPSET,
                 dynamo=True,

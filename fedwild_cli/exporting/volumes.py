@@ -86,7 +86,7 @@ def write_volume_export(
     trained = replace(trained, config=trained.config.model_copy(update={"device": "cpu"}))
     model = DeployedOnPatches(trained)
     outputs = list(model.answers(model.blank))
-    graph = traced(model, model.blank, INPUT, outputs)
+    graph = traced(model, {INPUT: model.blank}, outputs)
     about = _describe(trained, folder.summary(), outputs)
     about["agreement"] = require_agreement(graph.SerializeToString(), model, trained, about)
     onnx.helper.set_model_props(graph, {"fedwild": json.dumps(about)})

@@ -1,16 +1,16 @@
 """Faster R-CNN (Ren et al., 2015): torchvision's proposal network and box heads."""
 
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 from torchvision.models.detection import faster_rcnn, rpn
 from torchvision.models.detection.anchor_utils import AnchorGenerator
-from torchvision.ops import MultiScaleRoIAlign
+from torchvision.ops import MultiScaleRoIAlign, roi_align
 
-from models.detector import STRIDES, Detector, Objects, canvas, pyramid
+from models.detector import STRIDES, Detector, Objects, canvas, pyramid, surest
 from models.network import Parts
 
 POOLED_SIDE = 5
@@ -24,42 +24,6 @@ ANCHOR_CELLS = (2, 4)
 ASPECTS = (0.5, 1.0, 2.0)
 BACKGROUND = 1
 """torchvision keeps the first label for the background."""
-
-
-class Proposer(rpn.RegionProposalNetwork):
-    """Proposes more regions in a crowded image, so that no number of objects is too many."""
-
-    def __init__(self, anchors: AnchorGenerator, head: nn.Module) -> None:
-        super().__init__(
-            anchors,
-            head,
-            fg_iou_thresh=0.7,
-            bg_iou_thresh=0.3,
-            batch_size_per_image=256,
-            positive_fraction=0.5,
-            pre_nms_top_n={},
-            post_nms_top_n={},
-            nms_thresh=0.7,
-        )
-        self._likely = 0
-
-    def pre_nms_top_n(self) -> int:
-        return 2 * PROPOSALS if self.training else max(4 * PROPOSALS, self._likely)
-
-    def post_nms_top_n(self) -> int:
-        return PROPOSALS if self.training else sys.maxsize
-
-    def filter_proposals(
-        self, boxes: Tensor, logits: Tensor, sizes: list[tuple[int, int]], anchors: list[int]
-    ) -> tuple[list[Tensor], list[Tensor]]:
-        kept, scores = [], []
-        for own, own_logits, size in zip(boxes, logits.view(len(boxes), -1), sizes, strict=True):
-            self._likely = int((own_logits.sigmoid() >= LIKELY).sum())
-            [found], [ranked] = super().filter_proposals(own[None], own_logits, [size], anchors)
-            count = max(PROPOSALS, int((ranked >= LIKELY).sum()))
-            kept.append(found[:count])
-            scores.append(ranked[:count])
-        return kept, scores
 
 
 class FasterRcnn(Detector):
@@ -81,25 +45,56 @@ class FasterRcnn(Detector):
             box_predictor=faster_rcnn.FastRCNNPredictor(hidden, classes + BACKGROUND),
             box_batch_size_per_image=SAMPLED_PROPOSALS,
             box_positive_fraction=0.5,
-            box_detections_per_img=sys.maxsize,
+            rpn_pre_nms_top_n_train=2 * PROPOSALS,
+            rpn_post_nms_top_n_train=PROPOSALS,
         )
-        self.rpn, self.roi_heads = Proposer(anchors, whole.rpn.head), whole.roi_heads
+        self.rpn, self.roi_heads = whole.rpn, whole.roi_heads
 
     def losses(self, maps: Tensor, truths: list[Objects]) -> Tensor:
         losses = []
-        with self._heads_training(True):
+        with self._heads_training():
             for own, truth in zip(maps.split(1), truths, strict=True):
-                target = {"boxes": truth.boxes, "labels": truth.classes + BACKGROUND}
-                losses.append(sum(self._run(own, target)[1].values()))
-        return torch.stack(losses)  # type: ignore[arg-type]
+                images, side = canvas(own)
+                targets = [{"boxes": truth.boxes * side, "labels": truth.classes + BACKGROUND}]
+                levels = {str(index): each for index, each in enumerate(pyramid(own))}
+                proposals, of_proposals = self.rpn(images, levels, targets)
+                # Unpadded, since torchvision works the map's stride out from the images' size.
+                _, of_boxes = self.roi_heads({"0": own}, proposals, images.image_sizes, targets)
+                losses.append(torch.stack([*of_proposals.values(), *of_boxes.values()]).sum())
+        return torch.stack(losses)
 
-    def detect(self, maps: Tensor) -> list[Objects]:
-        with self._heads_training(False):
-            found, side = self._run(maps)[0], canvas(maps)[1]
-        return [
-            Objects(each["boxes"] / side, each["labels"] - BACKGROUND, each["scores"])
-            for each in found
-        ]
+    def objects_in(self, maps: Tensor) -> Objects:
+        heads, side, regions = self.roi_heads, canvas(maps)[1], self._proposals(maps)
+        pooled = roi_align(maps, functional.pad(regions, [1, 0]), POOLED_SIDE, 1 / STRIDES[0], 1)
+        logits, offsets = heads.box_predictor(heads.box_head(pooled))
+        boxes = heads.box_coder.decode_single(offsets, regions).unflatten(1, (logits.shape[1], 4))
+        scores = logits.softmax(dim=1)[:, BACKGROUND:]
+        boxes = boxes[:, BACKGROUND:].clamp(0, side)
+        is_kept = (scores > heads.score_thresh) & _has_area(boxes)
+        rows, classes = is_kept.nonzero(as_tuple=True)
+        boxes, scores = boxes[rows, classes], scores[rows, classes]
+        kept = surest(boxes, scores, classes, side, heads.nms_thresh)
+        return Objects(boxes[kept] / side, classes[kept], scores[kept])
+
+    def _proposals(self, maps: Tensor) -> Tensor:
+        """A crowded image gets more regions, so that no number of objects is too many."""
+        levels, (images, side) = pyramid(maps), canvas(maps)
+        [anchors], (logits, offsets) = (
+            self.rpn.anchor_generator(images, levels),
+            self.rpn.head(levels),
+        )
+        counts = [each.numel() for each in logits]
+        logits, offsets = rpn.concat_box_prediction_layers(logits, offsets)
+        boxes = self.rpn.box_coder.decode_single(offsets, anchors).clamp(0, side)
+        scores, by_level = logits.flatten().sigmoid(), logits.flatten().split(counts)
+        lowest = [each.topk(min(4 * PROPOSALS, len(each))).values[-1] for each in by_level]
+        is_high = torch.cat([each >= low for each, low in zip(by_level, lowest, strict=True)])
+        level = torch.cat([torch.full_like(each, at) for at, each in enumerate(by_level)])
+        [rows] = ((is_high | (scores >= LIKELY)) & _has_area(boxes)).nonzero(as_tuple=True)
+        rows = rows[surest(boxes[rows], scores[rows], level[rows], side, self.rpn.nms_thresh)]
+        is_early = torch.ones_like(rows).cumsum(dim=0) <= PROPOSALS
+        proposals: Tensor = boxes[rows[is_early | (scores[rows] >= LIKELY)]]
+        return proposals
 
     def traced_heads(self, maps: Tensor) -> list[Tensor]:
         logits, offsets = self.rpn.head([maps])
@@ -111,27 +106,20 @@ class FasterRcnn(Detector):
         proposer = self.rpn.head
         return [proposer.cls_logits, proposer.bbox_pred, *self.roi_heads.box_predictor.children()]
 
-    def _run(
-        self, maps: Tensor, target: dict[str, Tensor] | None = None
-    ) -> tuple[list[dict[str, Tensor]], dict[str, Tensor]]:
-        images, side = canvas(maps)
-        levels = {str(index): each for index, each in enumerate(pyramid(maps))}
-        targets = target and [target | {"boxes": target["boxes"] * side}]
-        proposals, proposal_losses = self.rpn(images, levels, targets)
-        # Unpadded, since torchvision works the map's stride out from the images' size.
-        found, box_losses = self.roi_heads({"0": maps}, proposals, images.image_sizes, targets)
-        return found, proposal_losses | box_losses
-
     @contextmanager
-    def _heads_training(self, mode: bool) -> Iterator[None]:
-        """The heads give a loss or detections by their mode, which changes none of their layers."""
-        self.rpn.train(mode)
-        self.roi_heads.train(mode)
+    def _heads_training(self) -> Iterator[None]:
+        """The heads give a loss only in that mode, which changes none of their layers."""
+        self.rpn.train()
+        self.roi_heads.train()
         try:
             yield
         finally:
             self.rpn.train(self.training)
             self.roi_heads.train(self.training)
+
+
+def _has_area(boxes: Tensor) -> Tensor:
+    return (boxes[..., 2:] - boxes[..., :2]).amin(dim=-1) >= 0.01
 
 
 def build(parts: Parts, classes: int) -> Detector:

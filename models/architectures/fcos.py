@@ -1,6 +1,5 @@
-"""FCOS (Tian et al., 2019), the one-stage detector: torchvision's heads, loss and decoding."""
+"""FCOS (Tian et al., 2019), the one-stage detector: torchvision's heads and loss."""
 
-import sys
 from functools import partial
 
 import torch
@@ -8,11 +7,12 @@ from torch import Tensor, nn
 from torchvision.models.detection import fcos
 from torchvision.models.detection.anchor_utils import AnchorGenerator
 
-from models.detector import STRIDES, Detector, Objects, canvas, pyramid
+from models.detector import STRIDES, Detector, Objects, canvas, pyramid, surest
 from models.network import Parts
 
 HEAD_CONVOLUTIONS = 1
-LEAST_CANDIDATES = 500
+LEAST_CANDIDATES, LEAST_SCORE, MOST_OVERLAP = 500, 0.1, 0.5
+OUTPUTS = ("cls_logits", "bbox_regression", "bbox_ctrness")
 
 
 class Fcos(Detector):
@@ -34,15 +34,7 @@ class Fcos(Detector):
         no_backbone.out_channels = width  # type: ignore[assignment]
         with torch.device("cpu"):
             cells = AnchorGenerator([(each,) for each in STRIDES], [(1.0,)] * len(STRIDES))
-        self.fcos = fcos.FCOS(
-            no_backbone,
-            classes,
-            anchor_generator=cells,
-            head=head,
-            score_thresh=0.1,
-            nms_thresh=0.5,
-            detections_per_img=sys.maxsize,
-        )
+        self.fcos = fcos.FCOS(no_backbone, classes, anchor_generator=cells, head=head)
 
     def losses(self, maps: Tensor, truths: list[Objects]) -> Tensor:
         levels, (images, side) = pyramid(maps), canvas(maps)
@@ -56,15 +48,18 @@ class Fcos(Detector):
             losses.append(torch.stack(list(terms.values())).sum())
         return torch.stack(losses)
 
-    def detect(self, maps: Tensor) -> list[Objects]:
+    def objects_in(self, maps: Tensor) -> Objects:
         levels, (images, side) = pyramid(maps), canvas(maps)
-        cells, anchors = _cells(levels), self.fcos.anchor_generator(images, levels)
-        outputs = {name: each.split(cells, dim=1) for name, each in self.fcos.head(levels).items()}
-        self.fcos.topk_candidates = max(LEAST_CANDIDATES, *cells)  # Every cell may find an object.
-        found = self.fcos.postprocess_detections(
-            outputs, [each.split(cells) for each in anchors], images.image_sizes
-        )
-        return [Objects(each["boxes"] / side, each["labels"], each["scores"]) for each in found]
+        [anchors], outputs = self.fcos.anchor_generator(images, levels), self.fcos.head(levels)
+        logits, offsets, centres = (outputs[name][0] for name in OUTPUTS)
+        scores = (logits.sigmoid() * centres.sigmoid()).sqrt().flatten()
+        # Every cell may find an object.
+        scores, places = scores.topk(min(len(scores), max(LEAST_CANDIDATES, len(anchors))))
+        cells, classes = places // logits.shape[1], places % logits.shape[1]
+        boxes = self.fcos.box_coder.decode(offsets[cells], anchors[cells]).clamp(0, side)
+        [rows] = (scores > LEAST_SCORE).nonzero(as_tuple=True)
+        rows = rows[surest(boxes[rows], scores[rows], classes[rows], side, MOST_OVERLAP)]
+        return Objects(boxes[rows] / side, classes[rows], scores[rows])
 
     def traced_heads(self, maps: Tensor) -> list[Tensor]:
         classifier, regressor = self.fcos.head.children()

@@ -25,7 +25,11 @@ class Refits(Stage):
     def release(self, federation: Federation, release: Release) -> None:
         config, sites = federation.config, federation.members()
         # A parent run has seen every site, so nothing can be trained without one.
-        if len(sites) < 2 or config.start_from or config.training_rounds() != config.rounds:
+        if len(sites) < 2 or config.start_from:
+            return
+        if config.providers(Trait.REPLACES_STEP) or config.training_rounds() != config.rounds:
+            return
+        if config.providers(Trait.PRUNES) and not all(config.model.suits(e.level) for e in sites):
             return
         start = weights_of(federation.model_spec.initialised(config.seed))
         if self._options.alone:

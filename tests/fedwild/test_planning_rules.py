@@ -33,7 +33,7 @@ def outline(config):
         ([SiteStatistics(30_000, 512)], "", (DINO, 112, 0), "closed_form"),
         ([SiteStatistics(400, None)], "", (DINO, 168, 0), "closed_form"),
         (FLEET, "", (LIGHT, 168, 0), "closed_form foogd dp_descriptors"),
-        (FLEET, "effort=thorough", (LIGHT, 168, 0), "closed_form"),
+        (FLEET, "effort=thorough", (RESNET, 112, 12), "dapperfl"),
         (FLEET, "methods=[dapperfl]", (RESNET, 112, 12), "dapperfl foogd dp_descriptors"),
         (PHOTOS, "recipe=secure", (DINO, 168, 0), "closed_form secure_sum"),
         (FLEET, "without=[foogd,closed_form] train.optimizer=sgd", (RESNET, 112, 12), "dapperfl"),
@@ -162,3 +162,56 @@ def test_only_a_plan_that_stops_early_says_so():
     planned = plan(PHOTOS, "methods=[group_dro]")
     assert "early_stopping" not in planned.config.methods
     assert "validation" not in planned.choices["rounds"]["reason"]
+
+
+def annotated(side, object_size, sites=2, **changes):
+    site = SiteStatistics(100, side, trained_on=60, object_size=object_size, **changes)
+    return [site] * sites
+
+
+@pytest.mark.parametrize(
+    ("task", "sites", "overrides", "expected"),
+    [
+        ("segmentation", annotated(256, 0.12), "", (DINO, True, 224, None)),
+        ("segmentation", annotated(256, 0.04), "", (DINO, True, 336, None)),
+        ("segmentation", annotated(724, 0.005), "", ("unet_encoder", False, 736, 64)),
+        ("segmentation", annotated(4096, 0.005), "", ("unet_encoder", False, 1024, 64)),
+        ("segmentation", annotated(181, 0.005), "", (DINO, True, 336, None)),
+        ("segmentation", annotated(256, 0.12, level=5), "", (LIGHT, True, 224, None)),
+        ("segmentation", annotated(256, 0.02, has_gpu=True), "", (DINO, True, 672, None)),
+        ("segmentation", annotated(256, 0.12), "data.image_size=256", (RESNET, True, 256, None)),
+        ("segmentation", annotated(256, 0.12), "methods=[dapperfl]", (RESNET, False, 192, None)),
+        ("segmentation", annotated(256, 0.12), "model.frozen=false", (RESNET, False, 192, None)),
+        ("segmentation", annotated(256, 0.12), "without=[refits]", (DINO, True, 224, None)),
+        (
+            "segmentation",
+            annotated(256, 0.12),
+            "data.image_size=64",
+            ("unet_encoder", False, 64, None),
+        ),
+        ("segmentation", annotated(256, 0.12), "model=deeplabv3", ("resnet10", False, 96, None)),
+        ("segmentation", annotated(32, 0.12), "", ("unet_encoder", False, 96, None)),
+        ("detection", annotated(724, 0.06), "", (DINO, True, 336, None)),
+        ("detection", annotated(724, 0.06), "methods=[pseudo_labels]", (DINO, True, 336, None)),
+        ("detection", annotated(2048, 0.01), "", (RESNET, False, 1024, 256)),
+        ("detection", annotated(724, 0.06, sites=3), "recipe=secure", (DINO, True, 336, None)),
+        ("pose", annotated(181, None), "", (DINO, True, 224, None)),
+        ("depth", annotated(181, None), "", (DINO, True, 224, None)),
+        ("edge_texture", annotated(181, None), "", ("unet_encoder", False, 64, None)),
+        ("reid", annotated(128, None), "", (RESNET, True, 112, None)),
+        ("face", annotated(128, None), "whitening.floor=1", (RESNET, True, 112, None)),
+        ("face", annotated(128, None), "rounds=4", ("small_cnn", False, 32, None)),
+        ("face", annotated(128, None), "without=[whitening]", ("small_cnn", False, 32, None)),
+    ],
+)
+def test_other_tasks_are_planned_from_their_objects(task, sites, overrides, expected):
+    config = plan(sites, f"task={task}", *overrides.split()).config
+    model = config.model
+    encoder = model.encoder if model.backbone_name == "pretrained" else model.backbone_name
+    assert (encoder, model.is_frozen, config.data.image_size, model.tile) == expected
+    assert ("secure_sum" in config.methods) == ("secure" in overrides)
+
+
+def test_a_lone_site_is_planned_nothing_that_compares_sites():
+    alone, together = (plan(annotated(256, 0.1, n), "task=detection").config for n in (1, 2))
+    assert together.methods.keys() - alone.methods.keys() == {"group_dro", "refits"}

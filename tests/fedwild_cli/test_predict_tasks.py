@@ -115,7 +115,7 @@ def test_masks_and_maps_are_written_at_the_files_own_size(task_run, printed, pho
     run, out = task_run("multitask").folder.path, tmp_path / "out"
     small = np.zeros((24, 24), int)
     small[:12, :8], small[12:] = 1, 2
-    says(Dense, pixel_classes=small.tolist())
+    says(Dense, pixel_scores=np.moveaxis(np.eye(3)[small], -1, 0).tolist())
     [line] = lines_of(printed("predict", run, photo, "--format=jsonl", "--out", out))
     [loaded] = fedwild.load(run).predict(photo)
     assert {key: loaded[key] for key in line} == line

@@ -161,7 +161,9 @@ class Detection(Task[DetectionOptions]):
         is_unsure = predictions["box_scores"] < (least or self.options.threshold)
         classes = predictions["box_classes"].masked_fill(is_unsure, NO_CLASS)
         marks = {"boxes": predictions["boxes"], "box_classes": classes}
-        return batch._replace(annotations=marks | {"crowds": torch.zeros_like(is_unsure)})
+        marks["crowds"] = torch.zeros_like(is_unsure)
+        # An image without a sure box would teach that there is nothing to find.
+        return batch._replace(annotations=marks).rows((classes != NO_CLASS).any(dim=1))
 
     def case_scores(self, predictions: Predictions, batch: Batch) -> Tensor:
         """Return each image's `risk.CURVES`, at an overlap of 0.5."""

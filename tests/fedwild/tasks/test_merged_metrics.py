@@ -8,6 +8,7 @@ from torch.nn import functional
 from torchmetrics import functional as reference
 from torchmetrics.retrieval import RetrievalHitRate
 
+from fedwild.data.annotations import in_runs, stacked
 from fedwild.messages.wire import add_into
 from fedwild.training.task import Batch
 
@@ -25,7 +26,10 @@ def test_segmentation(task_of, merged):
     truth = torch.randint(-1, 4, (9, 8, 8))
     said = torch.where(torch.rand(9, 8, 8) < 0.6, truth.clamp_min(0), torch.randint(4, (9, 8, 8)))
     task = task_of("segmentation", ["background", "a", "b", "c", "absent"])
-    metrics = task.metrics(merged(task, {"pixel_classes": said}, {"pixel_classes": truth}))
+    runs = stacked([in_runs(each.short().numpy()) for each in truth])
+    scores = torch.nn.functional.one_hot(said, 5).movedim(-1, 1).float()
+    marks = {name: torch.from_numpy(each) for name, each in runs.items()}
+    metrics = task.metrics(merged(task, {"pixel_scores": scores}, marks))
 
     def pooled(metric, average):
         return metric(said, truth, "multiclass", num_classes=5, ignore_index=-1, average=average)

@@ -15,7 +15,7 @@ onnxruntime = pytest.importorskip("onnxruntime")
     [(8, True, "uint8"), (32, False, "uint8"), (97, True, "uint8"), (16, True, "float32")],
 )
 def test_the_graph_resizes_exactly_as_training_does(size, keeps_aspect, dtype):
-    from fedwild_cli.exporting.graph import resizing_graph
+    from fedwild_cli.exporting.resizing import resizing_graph
 
     spec = InputSpec((size, size), dtype=dtype, keeps_aspect=keeps_aspect)
     session = onnxruntime.InferenceSession(resizing_graph("x", "y", spec).SerializeToString())
