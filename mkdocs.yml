@@ -23,6 +23,7 @@ nav:
   - How to:
       - how-to/install.md
       - how-to/prepare-data.md
+      - how-to/boxes-and-masks.md
       - how-to/volumes.md
       - how-to/train.md
       - how-to/read-results.md

@@ -8,7 +8,7 @@ from statistics import mean
 from typing import Any, NamedTuple
 
 import drift
-from task_baselines import baselines
+import task_baselines
 
 from fedwild.data.contract import Examples
 from fedwild.data.scoring import scoring_sets
@@ -62,7 +62,7 @@ def lowest_of(*domains: str) -> Figure:
 
 
 def untrained(run: Finished) -> float:
-    return baselines(run.folder)["untrained"][run.summary["headline"]]
+    return task_baselines.untrained(run.folder)[run.summary["headline"]]
 
 
 def error_of_estimate(run: Finished) -> float:

@@ -6,9 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from fedwild.config.schema import Config
 from fedwild.data.annotations import AT_FILE_SIZE
-from fedwild.data.contract import SiteData, Split
+from fedwild.data.contract import Examples, SiteData
 from fedwild.data.sites import simulate
 from fedwild.messages.wire import Channel, add_into
 from fedwild.model_spec import ModelSpec
@@ -26,34 +25,35 @@ from fedwild.training.task import (
 CPU = torch.device("cpu")
 
 
-def baselines(folder: RunFolder, split: Split = "test") -> dict[str, Metrics]:
-    """Score the trivial predictor and the untrained model on the unseen domain, else the seen."""
-    config, classes = folder.config(), folder.summary()["classes"]
-    task = load_task(config, classes)
+def trivial(folder: RunFolder) -> Metrics:
+    """Score the trivial predictor on the unseen domain, else on the seen ones."""
+    task, sites = _task_and_sites(folder)
+    guess = _trivial_predictor(task, sites)
+    return _metrics(
+        task, sites, lambda test: task.metric_state((guess(b), b) for b in batches(task, test, CPU))
+    )
+
+
+def untrained(folder: RunFolder) -> Metrics:
+    """Score the model that training started from, on the same images."""
+    (task, sites), config = _task_and_sites(folder), folder.config()
+    model = ModelSpec.of(config, len(task.classes)).initialised(config.seed)
+    return _metrics(task, sites, lambda test: metric_state_of(model, task, test))
+
+
+def _task_and_sites(folder: RunFolder) -> tuple[Task, Sequence[SiteData]]:
+    config = folder.config()
     sites = simulate(config.data, config.data_seed, config.task_options.reader()).sites
-    judges = [site for site in sites if site.held_out and split == "test"] or sites
-    trivial, model = _trivial_predictor(task, sites), _untrained(config, len(classes))
-
-    def metrics(metric_state: Callable[[SiteData], Channel]) -> Metrics:
-        total = task.empty_metric_state()
-        for site in judges:
-            add_into(total, metric_state(site))
-        return task.metrics(total)
-
-    def guessed(site: SiteData) -> Channel:
-        test = batches(task, site.examples(split, classes), CPU)
-        return task.metric_state((trivial(batch), batch) for batch in test)
-
-    return {
-        "trivial": metrics(guessed),
-        "untrained": metrics(
-            lambda site: metric_state_of(model, task, site.examples(split, classes))
-        ),
-    }
+    return load_task(config, folder.summary()["classes"]), sites
 
 
-def _untrained(config: Config, classes: int) -> torch.nn.Module:
-    return ModelSpec.of(config, classes).initialised(config.seed)
+def _metrics(
+    task: Task, sites: Sequence[SiteData], state: Callable[[Examples], Channel]
+) -> Metrics:
+    total = task.empty_metric_state()
+    for site in [site for site in sites if site.held_out] or sites:
+        add_into(total, state(site.examples("test", task.classes)))
+    return task.metrics(total)
 
 
 def _trivial_predictor(task: Task, sites: Sequence[SiteData]) -> Callable[[Batch], Predictions]:

@@ -99,6 +99,7 @@ SCORING = {
     "Masks and maps": "maps.task",
     "Pose": "joints.task",
     "Faces and people": "identities.task",
+    "The margin": "fedwild.trust.risk",
 }
 PRIVACY = {
     "Sample images": "tasks.samples",

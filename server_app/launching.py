@@ -13,7 +13,6 @@ from fedwild.planning.compose import compose_config
 from fedwild.planning.overrides import as_overrides, layered, parse_overrides
 from fedwild.plugins.loading import config_with_plugins, load_plugins, named_in
 from fedwild.runs.folder import RULES_OF_0_1_0, RunFolder, read_config_file, with_its_data_rules
-from fedwild.tasks.volumes.options import VOLUME_TASKS
 
 QUOTES = ("'", '"')
 KEPT_UNDER_ANOTHER_RECIPE = ("seed", "plugins", "classes", "data", "model", "sites")
@@ -67,8 +66,8 @@ def config_for(overrides: Sequence[str], base: Config | None = None) -> Config:
     try:
         config = compose_config(overrides, base and base.without_engine())
     except InputError:
-        # Settings for volumes are unsound in classification, which is tried first.
-        if base or "task" in given or not (task := _task_of_volumes(given.get("data.path"))):
+        # Settings for another task may be unsound in classification, which is tried first.
+        if base or "task" in given or not (task := _other_task(given.get("data.path"))):
             raise
         return compose_config([f"task={task}", *overrides])
     if config.start_from is None:
@@ -84,12 +83,12 @@ def config_for(overrides: Sequence[str], base: Config | None = None) -> Config:
     return config.model_copy(update={"start_from": str(parent.path), "data": data})
 
 
-def _task_of_volumes(path: str | None) -> str | None:
+def _other_task(path: str | None) -> str | None:
     if path is None:
         return None
-    from fedwild.tasks.recognition import task_of
+    from fedwild.tasks.recognition import CLASSIFICATION, task_of
 
-    return task if (task := task_of(str(path), DataOptions())) in VOLUME_TASKS else None
+    return task if (task := task_of(str(path), DataOptions())) != CLASSIFICATION else None
 
 
 def with_task_of_data(config: Config, overrides: Sequence[str]) -> Config:

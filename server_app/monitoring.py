@@ -4,9 +4,10 @@ import json
 import uuid
 from typing import Any
 
-from fedwild.config.schema import Config, Need
+from fedwild.config.schema import Config
 from fedwild.errors import FedWildError, InputError
 from fedwild.messages.wire import Payload
+from fedwild.methods.drift import DriftOptions
 from fedwild.runs.folder import RunFolder
 from fedwild.runs.trained_model import TrainedModel
 from server_app.checkpoint import Checkpoint
@@ -52,11 +53,11 @@ def ask_for_alarms(folder: RunFolder, link: Link, reporter: Reporter) -> SiteAla
 
 def require_labels(config: Config) -> None:
     """Raise InputError for a task whose drift cannot be tested."""
-    if Need.LABELS not in config.task_options.meets():
+    if DriftOptions().unmet_by(config.task_options):
         raise InputError(
-            f"The tests for drift need one class for each example, and task={config.task} gives "
-            "none. Follow the share of `is_ood` in `fedwild predict`, or the metrics of "
-            "`fedwild evaluate` on newly annotated data."
+            f"The tests for drift need one class for each example, or boxes or a mask, and "
+            f"task={config.task} gives none. Follow the share of `is_ood` in `fedwild predict`, or "
+            "the metrics of `fedwild evaluate` on newly annotated data."
         )
 
 

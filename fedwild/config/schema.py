@@ -240,6 +240,10 @@ class MethodOptions(Options):
         restyles = Trait.CHANGES_PIXELS in self.provides()
         return {*self.task_needs, *([Need.RESTYLING] if restyles else [])}
 
+    def unmet_by(self, task: TaskOptions) -> set[Need]:
+        """Return those of the needs that keep the method from a task."""
+        return self.needs() - task.meets()
+
     def sends(self) -> tuple[ChannelSpec, ...]:
         """Return the channels that the method adds to a site's replies."""
         return ()

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from pydantic import Field
 
-from fedwild.config.schema import MethodOptions, Need, Trait
+from fedwild.config.schema import MethodOptions, Need, TaskOptions, Trait
 from fedwild.messages.channels import ChannelSpec
 
 if TYPE_CHECKING:
@@ -36,6 +36,9 @@ class DriftOptions(MethodOptions):
 
     def provides(self) -> set[Trait]:
         return {Trait.RUNS_FULL_MODEL}
+
+    def unmet_by(self, task: TaskOptions) -> set[Need]:
+        return set() if Need.OBJECTS in task.meets() else super().unmet_by(task)
 
     def sends(self) -> tuple[ChannelSpec, ...]:
         alarms = "whether the site's new images, and their labels, have drifted: two yes or no"

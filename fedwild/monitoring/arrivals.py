@@ -15,12 +15,14 @@ from scipy.stats import chi2_contingency
 
 from fedwild.data import findings
 from fedwild.data.cache import cache_root
+from fedwild.data.classes import UNLABELLED as NO_ANNOTATIONS
 from fedwild.data.classes import class_key, natural_order
 from fedwild.data.domain import DomainImages, Indices, Portion, decode_domain, name_problems
 from fedwild.data.files import Files, existing_path, open_files
 from fedwild.data.formats import is_image, suffix_of
-from fedwild.data.listing import Domain, Entry, some_of
+from fedwild.data.listing import Domain, Entry, Listing, some_of
 from fedwild.data.options import DataOptions
+from fedwild.data.reader import Reader
 from fedwild.data.sources import list_source, manifest
 from fedwild.errors import InputError
 from fedwild.monitoring.cases import UNLABELLED, Cases
@@ -46,6 +48,7 @@ def read_arrivals(
     options: DataOptions,
     domain: str | None,
     warn: Callable[[str], None],
+    reader: Reader = LABELLED_IMAGES,
 ) -> Arrivals:
     """Read all images at the path or, where it has several domains, those of this one."""
     location = existing_path(path)
@@ -53,13 +56,18 @@ def read_arrivals(
     if not (is_table or location.is_dir() or suffix_of(location.name) == "zip"):
         raise InputError(f"{location} is not a folder, a zip or a manifest. Give one of those.")
     names = [] if is_table else list(open_files(location).walk())
-    if from_manifest := is_table or any(map(_is_manifest, names)):
-        files, entries = _listed_entries(location, domain, warn)
+    from_manifest = reader.labels_images and (is_table or any(map(_is_manifest, names)))
+    if not reader.labels_images:
+        files, listed = _annotated(location, names, reader.using(options), domain, warn)
+    elif from_manifest:
+        files, listed = _own_domain(list_source(location, cache_root()), domain, warn)
     else:
         files = open_files(location)
-        entries = _entries_by_folder(files, names, classes, domain, warn)
-    listed = Domain(location.name, entries, {entry.label for entry in entries})
-    images = decode_domain(files, listed, options, cache_root(), LABELLED_IMAGES)
+        listed = Domain(location.name, _entries_by_folder(files, names, classes, domain, warn))
+    entries = listed.entries * reader.labels_images
+    if reader.labels_images:
+        listed = Domain(location.name, entries, {entry.label for entry in entries})
+    images = decode_domain(files, listed, options, cache_root(), reader)
     if not len(images):
         raise InputError(f"No image can be read: {name_problems(images.damaged)}. Replace them.")
     for warning in [*findings.about_images(images), *_about_labels(entries, classes)]:
@@ -72,19 +80,32 @@ def _is_manifest(name: str) -> bool:
     return name.lower() in ("manifest.csv", "manifest.tsv", "manifest.xlsx")
 
 
-def _listed_entries(
-    location: Path, domain: str | None, warn: Callable[[str], None]
-) -> tuple[Files, list[Entry]]:
-    listing = list_source(location, cache_root())
+def _annotated(
+    location: Path,
+    names: list[str],
+    reader: Reader,
+    domain: str | None,
+    warn: Callable[[str], None],
+) -> tuple[Files, Domain]:
+    """Images that are in no layout of boxes or masks are all unlabelled."""
+    if not names or reader.recognises(files := open_files(location), names):
+        return _own_domain(reader.list(location, cache_root()), domain, warn)
+    entries = _entries_by_folder(files, names, (), domain, warn)
+    return files, Domain(location.name, [each._replace(label=NO_ANNOTATIONS) for each in entries])
+
+
+def _own_domain(
+    listing: Listing, domain: str | None, warn: Callable[[str], None]
+) -> tuple[Files, Domain]:
     first, *others = listing.domains.values()
     if (own := listing.find(domain or "") if others else first) is None:
         raise InputError(
-            f"{location} has several domains ({some_of(listing.domains)}), and each needs its own "
-            "check. Name one with --site."
+            f"{listing.files.location} has several domains ({some_of(listing.domains)}), and each "
+            "needs its own check. Name one with --site."
         )
     for warning in findings.about_listing(listing):
         warn(warning)
-    return listing.files, own.entries
+    return listing.files, own
 
 
 def _entries_by_folder(

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from fedwild.data.annotations import Annotations
+from fedwild.data.annotations import Annotations, relabelled, stacked
 from fedwild.data.cache import short_hash
 from fedwild.data.classes import class_key
 from fedwild.data.domain import DomainImages, Indices, Portion, Site
@@ -26,13 +26,14 @@ class Cases:
 
     table: NDArray[np.void]
     sources: Sequence[DomainImages] = ()
+    classes: Sequence[str] = ()
 
     @classmethod
     def of(cls, portions: Sequence[Portion], classes: Sequence[str]) -> Self:
         """Return the portions' images, shuffled. Those of other classes are unlabelled."""
         tables = [_table(portion, source, classes) for source, portion in enumerate(portions)]
         table = np.concatenate([np.empty(0, CASE), *tables])
-        return cls(table, [portion.images for portion in portions]).shuffled()
+        return cls(table, [portion.images for portion in portions], classes).shuffled()
 
     @property
     def images(self) -> Keys:
@@ -46,7 +47,7 @@ class Cases:
 
     @property
     def labels(self) -> Indices:
-        """Each image's index in the model's classes, or UNLABELLED."""
+        """Each image's index in the model's classes, 0 for boxes or a mask, or UNLABELLED."""
         return self.table["label"].copy()
 
     @property
@@ -58,8 +59,13 @@ class Cases:
         return len(self.table)
 
     def annotations(self, indices: NDArray[np.int64]) -> Annotations:
-        """Return nothing: cases have labels alone."""
-        return {}
+        """Return these images' boxes or masks, or nothing unless all have some."""
+        rows = []
+        for _, _, label, source, row in self.table[indices].tolist():
+            if (images := self.sources[source]).labels_images or label == UNLABELLED:
+                return {}
+            rows.append(relabelled(images.annotations(row), _new_indices(images, self.classes)))
+        return stacked(rows)
 
     def __getitem__(self, rows: slice | Indices | NDArray[np.bool_]) -> Self:
         return replace(self, table=self.table[rows])
@@ -113,13 +119,22 @@ def _are_first(keys: Keys) -> NDArray[np.bool_]:
     return is_first
 
 
+def _new_indices(images: DomainImages, classes: Sequence[str]) -> Indices:
+    index_of = {class_key(name): index for index, name in enumerate(classes)}
+    return np.array(
+        [index_of.get(class_key(name), UNLABELLED) for name in images.classes], np.int64
+    )
+
+
 def _table(portion: Portion, source: int, classes: Sequence[str]) -> NDArray[np.void]:
     images, rows = portion
-    index_of = {class_key(name): index for index, name in enumerate(classes)}
-    relabel = np.array([index_of.get(class_key(name), UNLABELLED) for name in images.classes])
+    if images.labels_images:
+        labels = _new_indices(images, classes)[images.labels[rows]]
+    else:
+        labels = np.where(images.has_label()[rows], 0, UNLABELLED)
     table = np.zeros(len(rows), CASE)
     table["image"] = table["group"] = images.digests[rows]
-    table["label"], table["source"], table["row"] = relabel[images.labels[rows]], source, rows
+    table["label"], table["source"], table["row"] = labels, source, rows
     for position, row in enumerate(rows.tolist()):
         if group := images.entries[row].group:
             table["group"][position] = short_hash("group", group)

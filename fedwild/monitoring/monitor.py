@@ -6,7 +6,8 @@ windows and sites, and that includes the luck of the reference's draw. Every p-v
 hypergeometric tail, so both tests are exact at any sample size and any level.
 
 - **Concept drift** has one-sided Fisher tests of the window's errors against the reference's. The
-  overall test gets half the level, and the classes share the rest.
+  overall test gets half the level, and the classes share the rest. For boxes and masks, an error is
+  an image whose F1 or Dice is under 50%.
 - **Input shift** fits a whitened MMD witness on the model's latents, by kernel ridge regression on
   half of the window and half of the reference. Fisher tests then ask whether the window's other
   half is too frequent among the witness's highest 4%, 12% and 36% of values. Each sample gives at
@@ -30,8 +31,11 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import linalg
 from scipy.stats import hypergeom
 
+from fedwild.config.schema import Need
 from fedwild.data.domain import Indices
 from fedwild.monitoring.cases import UNLABELLED, Cases, Keys
+from fedwild.tasks.image_cases import figures_of
+from fedwild.tasks.maps.mask_scores import FAILING_DICE
 from fedwild.training.task import Task, forwards
 from models.network import Network
 
@@ -295,4 +299,21 @@ def model_of(network: Network, task: Task[Any]) -> Model:
             classes.append(network.logits(forward).argmax(dim=1).cpu())
         return Answer(torch.cat(latents).numpy(), torch.cat(classes).numpy())
 
-    return answer
+    @torch.no_grad()
+    def of_objects(cases: Cases) -> Answer:
+        """An annotated case has the label 0, and the answer 1 if the model failed on it."""
+        latents, failed = np.zeros((len(cases), network.latent_size), np.float32), []
+        has_label = cases.labels != UNLABELLED
+        for chosen in (has_label, ~has_label):
+            found = [torch.zeros(0, network.latent_size)]
+            for forward, batch in forwards(network, task, cases[chosen]):
+                found.append(forward.latents.float().cpu())
+                if batch.annotations:
+                    figures = figures_of(task, task.predict(network, forward), batch)
+                    failed += [score is not None and score < FAILING_DICE for score, _ in figures]
+            latents[chosen] = torch.cat(found).numpy()
+        classes = np.zeros(len(cases), np.int64)
+        classes[has_label] = failed
+        return Answer(latents, classes)
+
+    return of_objects if Need.OBJECTS in task.options.meets() else answer

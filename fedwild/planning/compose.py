@@ -107,7 +107,9 @@ def _to_be_planned(
     if values.get("task") in VOLUME_TASKS:
         return _sound(_document(values, None))
     task = (
-        task_options_type(values["task"])() if values.get("task") in preset_names("task") else None
+        task_options_type(str(values["task"]))()
+        if values.get("task") in preset_names("task")
+        else None
     )
     if task and task.takes_encoder():
         return _around_an_encoder(recipe, values, is_of_people=Need.PEOPLE in task.meets())

@@ -98,7 +98,7 @@ def objections(config: Config) -> Iterator[str]:
 def _about_task(config: Config) -> Iterator[str]:
     task = config.task_options
     for name, method in config.methods.items():
-        for need in sorted(method.needs() - task.meets(), key=lambda each: each.name)[:1]:
+        for need in sorted(method.unmet_by(task), key=lambda each: each.name)[:1]:
             yield f"{name} does not suit task={config.task}: {need.value}. Add without=[{name}]."
     if config.classes and not task.has_classes():
         yield f"task={config.task} has no classes. Set classes=null."

@@ -1,8 +1,8 @@
 """Scores images of boxes or masks one by one, and chooses what does that for any task."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import torch
@@ -42,35 +42,26 @@ class ImageCases(Cases):
     """Notes each image as the task scores it."""
 
     def __init__(self, probe: Probe, guard: Guard, task: Task[Any], images: CachedExamples) -> None:
-        self._task, self._images, self._scores = task, images, MaskScores(task.classes)
-        boxed = range(len(task.classes))
-        super().__init__(
-            task.classes, boxed if isinstance(task, Detection) else self._scores.objects
-        )
+        self._task, self._images, is_boxed = task, images, isinstance(task, Detection)
+        objects = range(len(task.classes)) if is_boxed else MaskScores(task.classes).objects
+        super().__init__(task.classes, objects)
         self._entries = enumerate(images.entries())
         self.scored = score(probe, guard, task, images, self._watch)
 
-    def figures(self, predictions: Predictions, image: Batch) -> Figures:
-        """Return the score of a batch of one image, and its `columns` by class."""
-        raise NotImplementedError
-
     def _watch(self, predictions: Predictions, batch: Batch) -> None:
-        for row in (slice(at, at + 1) for at in range(len(batch.labels))):
-            own, (index, entry) = (
-                {k: v[row].cpu() for k, v in predictions.items()},
-                next(self._entries),
-            )
-            panels = partial(self._panels, index, own)
-            self.note(entry.path, *self.figures(own, batch.rows(row)), panels)
+        for row, figures in enumerate(figures_of(self._task, predictions, batch)):
+            index, entry = next(self._entries)
+            own = {key: each[row].cpu().numpy() for key, each in predictions.items()}
+            self.note(entry.path, *figures, partial(self._panels, index, own))
 
-    def _panels(self, index: int, predictions: Predictions) -> list[Image.Image]:
+    def _panels(self, index: int, predicted: Annotations) -> list[Image.Image]:
         rows, task = np.array([index]), self._task
         size = fitted(self._images.sizes(rows)[0], SIDE)
         image = shown(self._images.pixels(rows)[0]).resize(size, Image.Resampling.BILINEAR)
         truth: Annotations = {
             name: each[0] for name, each in self._images.annotations(rows).items()
         }
-        said = as_drawn({name: each[0].numpy() for name, each in predictions.items()}, task)
+        said = as_drawn(predicted, task)
         return [image, *(draw(image, each, task.classes) for each in (truth, said))]
 
 
@@ -79,12 +70,6 @@ class MaskCases(ImageCases):
 
     columns = ("dice", "hd95_px", "mean_distance_px", "true_pixels", "predicted_pixels")
 
-    def figures(self, predictions: Predictions, image: Batch) -> Figures:
-        [truth] = true_masks(image)
-        said = likeliest(predictions["pixel_scores"][0], truth.shape)
-        case = self._scores.case(said, truth, np.ones(2))
-        return case.dice, case.by_class(self._objects, 1)
-
 
 class BoxCases(ImageCases):
     """Boxes count from the run's threshold, and are right at an overlap of 0.5."""
@@ -92,9 +77,27 @@ class BoxCases(ImageCases):
     columns = ("objects", "found", "missed", "false")
     score_name = "F1"
 
-    def figures(self, predictions: Predictions, image: Batch) -> Figures:
-        state = self._task.metric_state([(predictions, image)])
-        objects, (right, wrong) = state["objects"], cast(Detection, self._task).shown(state)
-        counts = torch.stack([objects, right, objects - right, wrong], dim=1).long().tolist()
-        rows = {index: own for index, own in enumerate(counts) if any(own)}
-        return ratio(2 * right.sum(), (objects + right + wrong).sum()), rows or {0: counts[0]}
+
+def figures_of(task: Task[Any], predictions: Predictions, batch: Batch) -> Iterator[Figures]:
+    """Yield each image's Dice or F1, and its `columns` by class."""
+    for row in (slice(at, at + 1) for at in range(len(batch.labels))):
+        own, image = {key: each[row].cpu() for key, each in predictions.items()}, batch.rows(row)
+        yield (
+            _of_boxes(task, own, image)
+            if isinstance(task, Detection)
+            else _of_mask(task, own, image)
+        )
+
+
+def _of_mask(task: Task[Any], predictions: Predictions, image: Batch) -> Figures:
+    [truth], scores = true_masks(image), MaskScores(task.classes)
+    case = scores.case(likeliest(predictions["pixel_scores"][0], truth.shape), truth, np.ones(2))
+    return case.dice, case.by_class(scores.objects, 1)
+
+
+def _of_boxes(task: Detection, predictions: Predictions, image: Batch) -> Figures:
+    state = task.metric_state([(predictions, image)])
+    objects, (right, wrong) = state["objects"], task.shown(state)
+    counts = torch.stack([objects, right, objects - right, wrong], dim=1).long().tolist()
+    rows = {index: own for index, own in enumerate(counts) if any(own)}
+    return ratio(2 * right.sum(), (objects + right + wrong).sum()), rows or {0: counts[0]}

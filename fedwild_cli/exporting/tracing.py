@@ -30,7 +30,7 @@ def traced(
                 module,
                 tuple(examples.values()),
                 input_names=list(examples),
-                dynamic_shapes=free_axes and tuple(free_axes),
+                dynamic_shapes=tuple(free_axes) if free_axes else None,
                 output_names=outputs,
                 opset_version=OPSET,
                 dynamo=True,

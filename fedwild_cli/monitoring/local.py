@@ -1,8 +1,9 @@
 """One site's check of a folder of new images. Nothing leaves the machine.
 
-With `DATA`, the command checks a classifier on this machine, and nothing leaves it. `DATA` is a
+With `DATA`, the command checks a model on this machine, and nothing leaves it. `DATA` is a
 folder of any depth, a zip or a manifest. An image's label is the nearest folder above it that is
-named after one of the model's classes, and other images are unlabelled.
+named after one of the model's classes, and other images are unlabelled. For boxes and masks, give
+plain images, or a layout that the task trains on with any further images in `unlabelled/`.
 
 - `--site` defaults to the run's only domain, or to the one that DATA's folder is named after. With
   `--reference` it may be any name.
@@ -109,7 +110,7 @@ def _named(window: Window, classes: Sequence[str]) -> Window:
         return window
     mistakes = [
         {"true": classes[true], "predicted": classes[predicted], "n": count}
-        for true, predicted, count in window["mistakes"]
+        for true, predicted, count in (window["mistakes"] if classes else ())
     ]
     return window | {"mistakes": mistakes}
 
@@ -136,6 +137,7 @@ class LocalCheck:
         self._folder, self._choices, self._warn = folder, choices, warn
         self._trained = trained = TrainedModel.load(folder)
         _require_labelled_images(trained.config)
+        self._is_of_objects = Need.OBJECTS in trained.config.task_options.meets()
         self._stamp = stamp_of(trained.weights)
         device = prepare_device(trained.config.device, torch.get_num_threads())
         network = trained.model_spec.loaded(trained.weights, device)
@@ -151,7 +153,8 @@ class LocalCheck:
             monitor.window = self._choices.window or monitor.window
             findings = monitor.observe(self._ordered(arrivals, monitor), self._model)
             file.save(monitor)
-        result = local_result(monitor, findings, len(arrivals.cases), self._trained.classes)
+        classes = () if self._is_of_objects else self._trained.classes
+        result = local_result(monitor, findings, len(arrivals.cases), classes)
         return result | {"site": site, "weights_hash": self._stamp, "state": str(file.path)}
 
     def _site(self, data: Path) -> str | None:
@@ -169,7 +172,9 @@ class LocalCheck:
     def _read(self, path: Path, site: str | None) -> Arrivals:
         domain = site and references.domains_by_name(self._folder).get(site, site)
         trained = self._trained
-        return read_arrivals(path, trained.classes, trained.config.data, domain, self._warn)
+        config = trained.config
+        own = [config.task_options.reader()] * self._is_of_objects
+        return read_arrivals(path, trained.classes, config.data, domain, self._warn, *own)
 
     def _begin(self, site: str | None, new: Cases) -> Monitor:
         reference, choices = self._reference(site, new), self._choices
@@ -217,7 +222,8 @@ class LocalCheck:
         if (order := self._choices.order) is None:
             return arrivals.cases
         cases = in_order(arrivals, order)
-        if follows_classes(cases[monitor.inputs.are_new(cases)], self._model, monitor.window):
+        new = cases[monitor.inputs.are_new(cases)]
+        if not self._is_of_objects and follows_classes(new, self._model, monitor.window):
             self._warn(f"In order of {order}, the images are sorted by class. They were shuffled.")
             return arrivals.cases
         return cases

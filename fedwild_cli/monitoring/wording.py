@@ -78,13 +78,14 @@ def _verdict(result: Result) -> Iterator[str]:
     if window := inputs["first_alarm"]:
         yield f"The images differ from the reference's, as window {window['number']} first showed."
     if window := concept["first_alarm"]:
-        mistakes = (
+        mistakes = ", ".join(
             f"'{m['true']}' taken for '{m['predicted']}' ({m['n']})" for m in window["mistakes"]
         )
         yield (
             f"The model erred on {percent(window['error'])} of window {window['number']}, against "
-            f"{percent(result['reference']['error'])} of the reference. Most often: "
-            f"{', '.join(mistakes)}."
+            f"{percent(result['reference']['error'])} of the reference."
+            + f" Most often: {mistakes}."
+            * bool(mistakes)
         )
     if concept["relabelled"]:
         yield f"{concept['relabelled']:,} images that were seen before now have another label."

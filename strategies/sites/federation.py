@@ -52,6 +52,7 @@ class SiteFederation:
         self._warn = warn
         self._messenger = messenger
         self._not_enrolled: dict[str, str] = {}
+        self._named: set[tuple[str, str]] = set()
         messenger.classes = registry.classes
 
     @property
@@ -238,7 +239,10 @@ class SiteFederation:
 
     def report_failures(self, step: str, reasons: Mapping[str, str]) -> None:
         """Name the sites that a step went without."""
-        for line in list_reasons(reasons):
+        # One that never joined is named once, and not in every round.
+        news = {name: why for name, why in reasons.items() if (name, why) not in self._named}
+        self._named |= {each for each in news.items() if each[0] in self._not_enrolled}
+        for line in list_reasons(news):
             self.warn(f"Round {self.round}, '{step}' went without {line}")
 
     def _wait_for_quorum(self, needed: int, failures: Mapping[str, Failure]) -> bool:

@@ -82,7 +82,7 @@ def test_boxes_are_in_the_upright_files_pixels_from_the_threshold_up(
     boxes = [[0.1, 0.2, 0.5, 1.0], [0.0, 0.0, 0.5, 0.5], [0.0] * 4]
     says(Detection, boxes=boxes, box_classes=[1, 0, -1], box_scores=[0.75, 0.25, 0.0])
     [line] = lines_of(printed("predict", run, photo, "--format=jsonl"))
-    assert list(line) == ["path", "boxes", *FLAGS]
+    assert list(line) == ["path", "boxes", "margin_boxes", *FLAGS]
     assert line["boxes"] == [{"label": "crate", "score": 0.75, "box": [9, 10, 45, 50]}]
     assert fedwild.load(run).predict(photo) == [line]
     assert "crate x1" in printed("predict", run, photo)
@@ -262,10 +262,8 @@ def test_recalibration_changes_the_flags_and_not_the_predictions(task_run, print
         ("pointcloud", "evaluate RUN DATA --corruptions", "are for images"),
         ("multitask", "evaluate RUN DATA --corruptions", "colours"),
         ("detection", "evaluate RUN DATA --only-corruption elastic", "pixels would move"),
-        ("detection", "recalibrate RUN DATA --out OUT --keep-detector", "no prediction sets"),
-        ("detection", "export RUN --out OUT --level 3", "does not fit task=detection"),
-        ("pointcloud", "export RUN --out OUT", "does not fit task=pointcloud"),
-        ("detection", "monitor RUN DATA", "one class for each"),
+        ("pose", "recalibrate RUN DATA --out OUT --keep-detector", "no prediction sets"),
+        ("pose", "monitor RUN DATA", "one class for each"),
         ("face", "monitor RUN", "one class for each"),
         ("pointcloud", "monitor RUN DATA", "methods=[drift]"),
     ],

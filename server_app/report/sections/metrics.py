@@ -12,7 +12,8 @@ from fedwild.tasks.metric_names import (
     task_metrics,
 )
 from fedwild.tasks.volumes.options import VolumeOptions
-from server_app.report.blocks import Block, Bullets, Name, Row, Rows, Table, note
+from fedwild.text import counted
+from server_app.report.blocks import Block, Bullets, Name, Row, Rows, Table, Text, note
 from server_app.report.record import Record
 from server_app.report.wording import role
 
@@ -35,6 +36,8 @@ def blocks(record: Record) -> Iterator[Block]:
     yield _meanings(_own(record, name) for name in names)
     if any(None in map(metrics.get, names) for _, metrics in scores):
         yield note("n/a: the test images hold too little to define it.")
+    if record.task in ("detection", "segmentation"):
+        yield from _about_objects(record)
     if record.task == VolumeOptions.name:
         yield note(
             "Every scan is scored on its own voxels. Each site has each test scan's Dice and "
@@ -42,6 +45,24 @@ def blocks(record: Record) -> Iterator[Block]:
             "worst_cases.png. Averages by scan, such as HD95, are given here only where every "
             "site has at least its min_images test scans with the class."
         )
+
+
+def _about_objects(record: Record) -> Iterator[Block]:
+    yield note(
+        "Every image is scored on its file's own pixels. Each site has each test image's figures "
+        "in cases.csv in its state folder, and pictures of the worst in worst_cases.png. Averages "
+        "by image are given here only from sites with at least their min_images test images."
+    )
+    if "margin" not in (decision := record.guard.get("decision", {})):
+        yield Text("This model has no margin, so nothing bounds how much it misses.", "caution")
+        return
+    things = "objects" if record.task == "detection" else "objects' pixels"
+    yield Text(
+        f"The margin is all that has a probability of {decision['margin']:.2g} or more. "
+        f"It was set on {counted(round(decision['risk_cases']), 'image')} to hold, on average, "
+        f"{1 - decision['risk']:.0%} of an image's {things}. That is no promise for one image, or "
+        "for a new site until it runs “fedwild recalibrate”."
+    )
 
 
 def side_by_side(runs: Sequence[Record]) -> Iterator[Block]:

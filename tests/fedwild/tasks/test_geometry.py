@@ -5,9 +5,9 @@ import torch
 from torch.nn import functional
 from torchvision.ops import masks_to_boxes
 
-from client_app.methods.random_geometry import draw_warp
 from fedwild.methods.random_geometry import RandomGeometryOptions
 from fedwild.training.augmentation import Warp, small_warp
+from fedwild.training.geometry import draw_warp
 from fedwild.training.task import Batch
 
 COUNT, SIDE = 24, 64

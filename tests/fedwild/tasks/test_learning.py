@@ -1,7 +1,7 @@
 """Every task learns generated data through a whole federation, with pruning and DRO."""
 
 import pytest
-from task_baselines import baselines
+from task_baselines import trivial, untrained
 
 from fedwild.config.schema import task_names
 
@@ -40,9 +40,9 @@ def test_it_beats_the_trivial_predictor_and_the_untrained_model(train, task_over
     least, own = CASES[case]
     run = train(*task_overrides(case.split()[0]), *LONGER, *own)
 
-    headline, floors = run.summary["headline"], baselines(run.folder)
+    headline, floors = run.summary["headline"], (trivial(run.folder), untrained(run.folder))
     score = run.summary["domains"]["zoo"]["metrics"][headline]
-    assert score > max(least, *(each[headline] + 0.05 for each in floors.values()))
+    assert score > max(least, *(each[headline] + 0.05 for each in floors))
     assert [len(line["contributed"]) for line in run.folder.metrics()] == [2] * 5
     assert not [
         text for text in run.summary["warnings"] if "went without" in text or "report" in text

@@ -129,7 +129,7 @@ def test_a_site_with_another_meaning_of_the_classes_adapts(planned, data_of, com
     (own / "classes.txt").write_text("background\ncrate\nball")
     code, printed, errors = command("adapt", run.path, own, "--out", tmp_path / "copy", "--json")
     assert code == 0, errors
-    head = json.loads(printed)["head"]
+    head = json.loads(printed.splitlines()[-1])["head"]
     assert head["own_weight"] == 1
     assert head["after"]["miou"] > head["before"]["miou"] + 0.2
     before, after = (
@@ -156,6 +156,37 @@ def test_a_site_without_labels_trains_on_the_models_answers(
     assert after["sites"]["rust-0"]["train_images"] == len([*data.glob("rust/unlabelled/*")])
     scores = [each["domains"]["zoo"]["metrics"][each["headline"]] for each in (before, after)]
     assert scores[1] > scores[0] - 0.05
+
+
+@pytest.mark.parametrize("task", ["segmentation", "detection"])
+@pytest.mark.parametrize("change", ["none", "light", "classes"])
+def test_the_monitor_tells_new_images_from_new_meanings(
+    planned, data_of, command, tmp_path, task, change
+):
+    for number, name in enumerate(("old", "new")):
+        for file in data_of(task).glob("zoo/*/*"):
+            if int(file.stem) % 2 == number and file.parent.name != "depth":
+                (folder := tmp_path / name / file.parent.name).mkdir(parents=True, exist_ok=True)
+                # Each image four times, by a pixel that no model sees.
+                for copy in range(4):
+                    target = shutil.copy(file, folder / f"{copy}_{file.name}")
+                    if file.parent.name == "images":
+                        pixels = np.array(Image.open(file))
+                        pixels[0, 0] = copy
+                        is_changed = (name, change) == ("new", "light")
+                        Image.fromarray(255 - pixels if is_changed else pixels).save(target)
+        names = ["ball", "crate"][:: -1 if (name, change) == ("new", "classes") else 1]
+        (tmp_path / name / "classes.txt").write_text(
+            "\n".join(["background"] * (task != "detection") + names)
+        )
+    new = tmp_path / ("new/images" if change == "light" else "new")
+    own = ["--reference", tmp_path / "old", "--state", tmp_path / "state", "--window=60", "--json"]
+    code, printed, errors = command("monitor", planned(task).path, new, *own)
+    assert code == 0, errors
+    found = json.loads(printed.splitlines()[-1])
+    assert found["concept_drift"] == (change == "classes")
+    assert found["input_shift"] or change != "light"
+    assert found["tests"]["concept"]["windows_tested"] == (change != "light")
 
 
 def test_whitening_equals_the_pooled_solution_and_finds_people(planned):
