@@ -2,14 +2,17 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint install wheels server-wheels
+.PHONY: demo test drill lint install wheels server-wheels
 
 demo: .venv/base
 	$(BIN)/fedwild run $(ARGS)
 
 # One more process than two cores, since the tests of deployments mostly wait.
 test: .venv/all
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 3 --dist loadgroup -m "not slow" $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 3 --dist loadgroup -m "not slow and not drill" $(ARGS)
+
+drill:
+	$(MAKE) test ARGS='-m drill'
 
 lint: .venv/all
 	$(BIN)/ruff check .

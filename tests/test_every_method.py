@@ -69,6 +69,8 @@ def test_it_trains_and_resuming_changes_nothing(train, fedavg, tmp_path, name, p
     can_be_pruned = Trait.PRUNES not in method_options_type(name)().conflicts()
     if pruned and not can_be_pruned:
         pytest.skip("it is refused beside pruning")
+    if can_be_pruned and not (pruned or method_options_type(name).neutral):
+        pytest.skip("the pruned case makes every check that this one would")
     overrides = [*settings(name, "dapperfl"), *PRUNING] if pruned else settings(name)
     if pruned and name == "quantise":
         overrides.append("dapperfl.prune_at=server")

@@ -16,6 +16,7 @@ SETTINGS = [
 ]
 
 
+@pytest.mark.drill
 def test_a_sites_alarm_and_nothing_else_makes_the_server_retrain(tmp_path, images, write_stripes):
     provision_trial(["clinic"], tmp_path / "kits")
     with Loopback(tmp_path / "kits" / "compose.yaml", tmp_path / "logs", images) as project:

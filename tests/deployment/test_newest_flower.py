@@ -8,6 +8,7 @@ from packaging.version import Version
 pytestmark = [pytest.mark.flower, pytest.mark.slow, pytest.mark.xdist_group("newest-flower")]
 
 
+@pytest.mark.drill
 def test_the_simulation_runs_on_the_newest_flower(newest_flower, small_overrides, tmp_path):
     python = newest_flower / "bin" / "python"
     asking = [python, "-c", "import flwr; print(flwr.__version__)"]

@@ -71,6 +71,7 @@ def test_revoking_a_connected_site_takes_effect_without_a_restart(project):
     assert project.log("site-leaver").count("SuperNode ID") == 1
 
 
+@pytest.mark.drill
 def test_runs_go_in_order_can_be_stopped_and_reach_only_sites_that_accept_the_app(project, stripes):
     app = fedwild(project, "--version").stdout.split()[-1]
     for site, apps in [("good", "installed"), ("wary", f"[{'f' * 64}]")]:

@@ -52,6 +52,7 @@ def run(project, recipe, *overrides):
     return summary
 
 
+@pytest.mark.drill
 def test_split_learning(project):
     summary = run(project, "split", "rounds=1", "train.max_steps=2", "train.batch_size=8")
 
@@ -61,6 +62,7 @@ def test_split_learning(project):
         assert [line["protection"] for line in lines if line["channel"] == channel] == ["none"] * 2
 
 
+@pytest.mark.drill
 def test_personal_heads_with_a_plugin_that_the_sites_permit(project):
     own = ("plugins=[regulariser.py]", "methods=[humility]", "fedrep.head_lr=0.1")
     summary = run(project, "fedrep", "rounds=2", *LEARNS, *own)

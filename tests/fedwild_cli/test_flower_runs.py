@@ -31,6 +31,7 @@ def bundled(app):
     return set(zipfile.ZipFile(BytesIO(build_fab_from_disk(app))).namelist())
 
 
+@pytest.mark.drill
 def test_the_bundle_holds_the_app_and_nothing_else(tmp_path):
     sources = {
         path.relative_to(ROOT).as_posix()
@@ -73,7 +74,7 @@ def test_flwr_run_gives_the_in_process_weights(train, small_overrides, same_weig
 
 @pytest.mark.flower
 @pytest.mark.parametrize(
-    "how", [signal.SIGINT, pytest.param(signal.SIGKILL, marks=pytest.mark.slow)]
+    "how", [signal.SIGINT, pytest.param(signal.SIGKILL, marks=pytest.mark.drill)]
 )
 def test_an_interrupted_run_leaves_no_process_behind(small_overrides, tmp_path, how):
     overrides = small_overrides("recipe=fedavg", "engine=flower", "rounds=9999")
@@ -189,6 +190,7 @@ def test_the_example_of_an_ordinary_flower_app_weighs_up_the_faded_node():
 
 
 @pytest.mark.flower
+@pytest.mark.drill
 def test_the_example_with_fedwilds_client_app_learns(stripes, tmp_path):
     settings = f"data.path={stripes} sites.state={tmp_path} data.image_size=12 model.width=0.5"
     settings += " data.sites_per_domain=1 train.batch_size=8 train.epochs=3"

@@ -53,6 +53,7 @@ def cluster():
 
 @pytest.mark.flower
 @pytest.mark.slow
+@pytest.mark.drill
 def test_two_nodes_share_the_sites_and_give_the_same_weights(
     cluster, train, small_overrides, same_weights, tmp_path
 ):

@@ -3,6 +3,7 @@
 import json
 import shutil
 from collections import Counter
+from pathlib import Path
 
 import pytest
 from safetensors.torch import load_file
@@ -250,3 +251,20 @@ def test_a_policy_that_names_a_missing_gpu_is_obeyed_and_not_passed_over(deploy)
     (sites := deploy()).connect("dusk", device={"use": "cuda:99"})
     sites.settings = [each for each in sites.settings if "expected" not in each]
     assert "cannot use the GPU" in sites.train()["absent"]["dusk"]
+
+
+def test_a_planned_decoder_trains_at_deployed_sites_that_keep_their_cases(deploy, task_overrides):
+    scenes = Path(task_overrides("segmentation")[1].removeprefix("data.path="))
+    data = shutil.copytree(scenes, deploy().folder / "scenes")
+    (data / "zoo").rename(data / "paper")
+    for site in SITES:
+        shutil.copy(data / "classes.txt", data / site)
+    sites = deploy(data)
+    sites.settings += ["task=segmentation", "model.encoder=facebook/dinov2-small", "rounds=2"]
+    sites.settings += ["data.image_size=16", "train.epochs=1", "random_geometry.views=2"]
+    summary = sites.train()
+    assert not [each for each in summary["warnings"] if "went without" in each]
+    assert summary["new_site"]["sites"].keys() == set(SITES)
+    assert sites.sent("dusk")["left_out_weights"] == 2
+    assert summary["privacy"]["descriptions"].keys() >= {"left_out_weights", "left_out_score"}
+    assert (sites.folder / "dusk/worst_cases.png").exists()

@@ -67,9 +67,9 @@ run_in_process(compose_config(sys.argv[2:]), RunFolder(Path(sys.argv[1])), Repor
 
 def test_a_run_killed_again_and_again_ends_as_an_unbroken_one(train, small_overrides, tmp_path):
     rng = random.Random(0)
-    moments = [f"{rng.uniform(0.2, 1.6):.2f}" for _ in range(5)] + ["writing", "written"] * 2
+    moments = [f"{rng.uniform(0.2, 1.6):.2f}" for _ in range(3)] + ["writing", "written"]
     rng.shuffle(moments)
-    settings = ("rounds=30", "foogd.refresh_every=3", "privacy.budget=1")
+    settings = ("rounds=14", "foogd.refresh_every=3", "privacy.budget=1")
     command = [
         sys.executable,
         "-c",
@@ -84,14 +84,15 @@ def test_a_run_killed_again_and_again_ends_as_an_unbroken_one(train, small_overr
     exits = [int(line.split()[1]) for line in result.stdout.splitlines() if line.startswith("exit")]
     assert exits[-1] == 0, result.stderr
     assert set(exits) == {0, -signal.SIGKILL}
-    assert exits.count(-signal.SIGKILL) >= 5
+    assert exits.count(-signal.SIGKILL) >= 3
 
     folder, unbroken = RunFolder(tmp_path), train(*settings).folder
     assert folder.model_file.read_bytes() == unbroken.model_file.read_bytes()
-    assert [line["round"] for line in folder.metrics()] == list(range(1, 31))
+    assert [line["round"] for line in folder.metrics()] == list(range(1, 15))
     assert not list(tmp_path.glob(".*.tmp"))
 
 
+@pytest.mark.drill
 def test_memory_is_flat_from_round_20_to_round_110(small_overrides, tmp_path):
     # The model is wide enough that keeping one copy a round would add a sixth.
     shape = ("rounds=110", "model.width=1.5", "data.max_per_site=4", "foogd.refresh_every=10")

@@ -1,4 +1,5 @@
 import errno
+import functools
 import shutil
 
 import pytest
@@ -25,6 +26,11 @@ def without_timing(lines):
     return [{key: line[key] for key in line.keys() - {"seconds", "usage"}} for line in lines]
 
 
+@pytest.fixture(scope="module")
+def unbroken_run(train):
+    return functools.cache(train)
+
+
 @pytest.mark.parametrize(
     ("recipe", "step", "round_number"),
     [
@@ -38,14 +44,14 @@ def without_timing(lines):
     ],
 )
 def test_a_resumed_run_ends_as_an_unbroken_one_and_spends_no_more(
-    train, tmp_path, recipe, step, round_number
+    train, unbroken_run, tmp_path, recipe, step, round_number
 ):
     settings = (
         f"recipe={recipe}",
         "rounds=3",
         "privacy.budget=" + ("8" if recipe == "private" else "1"),
     )
-    unbroken = train(*settings)
+    unbroken = unbroken_run(*settings)
     with pytest.raises(PowerCut):
         train(*settings, out=tmp_path, tamper=cut_at(step, round_number))
     resumed = train(*settings, out=tmp_path, resume=True)
@@ -57,6 +63,8 @@ def test_a_resumed_run_ends_as_an_unbroken_one_and_spends_no_more(
         [site["epsilon"] for site in run.summary["sites"].values()] for run in (resumed, unbroken)
     ]
     assert spent[0] == spent[1]
+    assert [len(line["contributed"]) for line in unbroken.folder.metrics()] == [3] * 3
+    assert not [text for text in unbroken.summary["warnings"] if "went without" in text]
 
 
 @pytest.fixture

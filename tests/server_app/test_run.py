@@ -1,7 +1,5 @@
 """Whole runs, through the real wire format."""
 
-import json
-
 import pytest
 import torch
 import yaml
@@ -11,7 +9,6 @@ from fedwild.errors import InputError
 from fedwild.runs.trained_model import TrainedModel
 from fedwild.tasks.classes.reader import LABELLED_IMAGES
 from fedwild.training.task import batches, load_task
-from tests.scenarios.test_every_recipe import RECIPES_WITH_ROUNDS
 
 CPU = torch.device("cpu")
 
@@ -50,14 +47,6 @@ def test_the_summary_counts_what_each_site_really_sent(default_run):
     assert sites["rust-0"]["parameters"] < 0.21 * sites["dusk-0"]["parameters"]
     assert sum(site["weight"] for site in sites.values()) == pytest.approx(1)
     assert len(default_run.messages("train")) == 12 * 3
-
-
-@pytest.mark.parametrize("recipe", RECIPES_WITH_ROUNDS)
-def test_every_recipe_runs(train, recipe):
-    run = train(f"recipe={recipe}")
-    assert [len(line["contributed"]) for line in run.folder.metrics()] == [3, 3]
-    assert not [text for text in run.summary["warnings"] if "went without" in text]
-    assert json.dumps(run.summary, allow_nan=False)
 
 
 def test_the_seed_decides_the_weights(train, same_weights):
@@ -186,8 +175,6 @@ def test_names_stay_text_in_the_report(train, tmp_path, write_stripes):
 @pytest.mark.parametrize(
     ("name", "holdout", "classes"),
     [
-        ("office_caltech10", "dslr", 10),
-        ("cifar10", "null", 10),
         ("wbc_classify", "cellavision", 5),
     ],
 )

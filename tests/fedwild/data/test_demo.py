@@ -49,6 +49,7 @@ def test_the_sets_to_flag():
     assert found == {"letters": 400, "photos": 400}
 
 
+@pytest.mark.drill
 def test_it_is_generated_the_same_each_time(tmp_path):
     domains.write_demo(tmp_path)
     for path in (tmp_path / "digits").rglob("*.png"):

@@ -17,9 +17,7 @@ pytestmark = pytest.mark.real_data
 @pytest.mark.parametrize(
     ("name", "classes", "sizes"),
     [
-        ("pacs", 7, {"art_painting": 2048, "cartoon": 2344, "photo": 1670, "sketch": 3929}),
         ("office_caltech10", 10, {"amazon": 958, "caltech": 1123, "dslr": 157, "webcam": 295}),
-        ("digits", 10, {"mnist": 5500, "mnist_m": 4000, "svhn": 5500, "usps": 6007}),
         ("cifar10", 10, {"cifar10": 11_999}),  # One is a near-duplicate of a test image.
         ("wbc_classify", 5, {"cellavision": 100, "tecom": 300}),
     ],

@@ -35,7 +35,20 @@ def test_no_task_is_left_out():
     assert covered | elsewhere == set(task_names())
 
 
-@pytest.mark.parametrize("case", CASES)
+# `multitask` learns each of these too.
+ALSO_TOGETHER = (
+    "keypoints2d",
+    "edge_texture",
+    "edge_occlusion",
+    "reshading",
+    "curvature",
+    "normals",
+)
+
+
+@pytest.mark.parametrize(
+    "case", [pytest.param(c, marks=[pytest.mark.drill] * (c in ALSO_TOGETHER)) for c in CASES]
+)
 def test_it_beats_the_trivial_predictor_and_the_untrained_model(train, task_overrides, case):
     least, own = CASES[case]
     run = train(*task_overrides(case.split()[0]), *LONGER, *own)

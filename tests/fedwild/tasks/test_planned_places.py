@@ -16,7 +16,10 @@ from PIL import Image
 import fedwild
 from fedwild.runs.folder import RunFolder
 from fedwild.tasks.recognition import reader_of
+from tests.conftest import write_tiny_resnet
 from tests.generated_tasks import HEIGHT, WIDTH
+
+pytestmark = pytest.mark.xdist_group("places")  # They share their runs.
 
 SMALL = ("sites.policy=open", "data.holdout=zoo", "workers=1", "calibration.miscoverage=0.3")
 SHORT = (
@@ -189,6 +192,31 @@ def test_the_monitor_tells_new_images_from_new_meanings(
     assert found["tests"]["concept"]["windows_tested"] == (change != "light")
 
 
+@pytest.mark.parametrize(
+    ("task", "overrides", "expected"),
+    [
+        ("segmentation", "recipe=secure data.sites_per_domain=1", {"secure_sum", "refits"}),
+        ("reid", "recipe=secure data.sites_per_domain=1", {"secure_sum", "whitening"}),
+        ("detection", "methods=[dapperfl] sites.levels=[1,5]", {"dapperfl", "group_dro"}),
+        ("segmentation", "sites.levels=[1,5]", {"group_dro"}),
+    ],
+)
+def test_the_plan_keeps_secure_sums_and_weak_sites(data_of, tmp_path, task, overrides, expected):
+    (tmp_path / "encoder").mkdir()
+    own = [f"data.path={data_of(task)}", f"task={task}", "sites.policy=open", "data.image_size=32"]
+    own += [f"model.encoder={write_tiny_resnet(tmp_path / 'encoder')}", *overrides.split()]
+    own += ["rounds=1", "train.epochs=2", "train.max_steps=2"] * (task != "reid")
+    run = fedwild.run(*own, "workers=1", out=tmp_path / "run")
+    assert RunFolder(run.path).config().methods.keys() >= expected
+    assert not [each for each in run.summary["warnings"] if "went without" in each]
+    assert run.summary["all_seen"]["n"]
+    sizes = {site["parameters"] for site in run.summary["sites"].values()}
+    assert (len(sizes) > 1) == ("dapperfl" in expected)
+    if "secure_sum" in expected:
+        assert run.summary["new_site"] is None
+        assert "left_out_weights" not in run.summary["privacy"]["descriptions"]
+
+
 def test_whitening_equals_the_pooled_solution_and_finds_people(planned):
     from fedwild.data.sites import simulate
     from fedwild.runs.trained_model import TrainedModel
@@ -246,10 +274,10 @@ def numbers_in(value):
         ("segmentation", "shares mask margins"),
         ("detection", "boxes margin_boxes"),
         ("reid", "embedding"),
-        pytest.param("faster_rcnn", "boxes", marks=pytest.mark.slow),
-        pytest.param("pose", "joints", marks=pytest.mark.slow),
-        pytest.param("depth", "depth", marks=pytest.mark.slow),
-        pytest.param("pointcloud", "label probabilities", marks=pytest.mark.slow),
+        pytest.param("faster_rcnn", "boxes", marks=pytest.mark.drill),
+        pytest.param("pose", "joints", marks=pytest.mark.drill),
+        pytest.param("depth", "depth", marks=pytest.mark.drill),
+        pytest.param("pointcloud", "label probabilities", marks=pytest.mark.drill),
     ],
 )
 def test_an_export_answers_as_predict_does(

@@ -9,7 +9,7 @@ from fedwild.runs.trained_model import TrainedModel
 onnxruntime = pytest.importorskip("onnxruntime")
 pytest.importorskip("onnxscript")
 
-slow = pytest.mark.slow
+slow, drill = pytest.mark.slow, pytest.mark.drill
 QUICK = ("recipe=fedavg", "rounds=1", "train.epochs=1", "model.width=0.1")
 
 
@@ -18,13 +18,13 @@ QUICK = ("recipe=fedavg", "rounds=1", "train.epochs=1", "model.width=0.1")
     [
         ("model=hog", "model.norm=group", "model.neck=null", "without=[mahalanobis,calibration]"),
         pytest.param(("methods=[deep_ensemble,mc_dropout]", "deep_ensemble.size=2"), marks=slow),
-        pytest.param(("model=pretrained",), marks=slow),
+        pytest.param(("model=pretrained",), marks=drill),
         pytest.param(("recipe=closed_form", "rounds=0"), marks=slow),
         pytest.param(("model=pretrained", "model.frozen=false"), marks=slow),
         pytest.param(("model=resnet10", "methods=[prototypes,contours]"), marks=slow),
-        pytest.param(("model=resnet18", "model.norm=group"), marks=slow),
-        pytest.param(("model=wide_resnet",), marks=slow),
-        pytest.param(("model=mlp",), marks=slow),
+        pytest.param(("model=resnet18", "model.norm=group"), marks=drill),
+        pytest.param(("model=wide_resnet",), marks=drill),
+        pytest.param(("model=mlp",), marks=drill),
     ],
     ids=" ".join,
 )

@@ -132,6 +132,7 @@ def test_a_comparison(visit, made_up):
 
 
 @pytest.mark.slow
+@pytest.mark.drill
 def test_a_real_run_of_a_hundred_sites(visit, train, write_stripes, tmp_path):
     for domain, palette in zip(NAMES[:2], ("dusk", "rust"), strict=True):
         for label in ("across", "down"):
