@@ -15,7 +15,7 @@ from statistics import mean
 import torch
 from sites import CAPS, capped
 
-from client_app.context import feature_cache
+from client_app.encoding import feature_cache
 from fedwild.data.cache import cache_root
 from fedwild.data.sites import simulate
 from fedwild.planning.compose import compose_config

@@ -17,7 +17,7 @@ import torch
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import balanced_accuracy_score
 
-from client_app.context import feature_cache
+from client_app.encoding import feature_cache
 from fedwild.data.cache import cache_root
 from fedwild.data.sites import simulate
 from fedwild.model_spec import ModelSpec

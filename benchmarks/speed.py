@@ -1,8 +1,10 @@
 """FedWild beside its peers, on the same model, data, steps and two cores. Use a quiet machine.
 
-python benchmarks/speed.py [--quick] [--json] [--only GROUP...]
+python benchmarks/speed.py [--data DATA] [--quick] [--json] [--only GROUP...]
 
-It needs `pip install pfl`. It exits with 1 if a ratio is above its limit.
+DATA is a folder that holds `pacs.zip`, and $FEDWILD_TEST_DATA by default. Without it, the groups
+that need real images are left out. The group `rounds` needs `pip install pfl`. It exits with 1 if
+a ratio is above its limit.
 """
 
 import argparse
@@ -21,6 +23,7 @@ import numpy as np
 import speed_runs as runs
 from PIL import Image
 from race import Runner, abreast, race
+from speed_waits import Figures, Waits
 
 from fedwild.planning.compose import compose_config
 from fedwild.runs.folder import RunFolder
@@ -30,6 +33,12 @@ from server_app.reporting import Reporter
 
 # Ours over theirs: the limit, and the aim.
 BOUNDS = {
+    "time_to_quality_vs_flower": (0.33, 0.1),
+    "encode_vs_timm": (0.8, 0.5),
+    "holdout_vs_run": (1.5, 1.1),
+    "predict_vs_onnxruntime": (1.2, 1.0),
+    "tenfold_time": (10.5, 9),
+    "tenfold_memory": (1.5, 1.1),
     "round_vs_floor": (1.25, 1.05),
     "round_vs_flower": (0.85, 0.6),
     "round_vs_pfl": (1.0, 0.67),
@@ -55,7 +64,6 @@ PLAIN = (
 UNSPLIT = ("data.val_share=0", "data.calibration_share=0", "data.test_share=0")
 TINY = ("model=mlp", "model.width=0.1", "model.neck=null", "data.image_size=8", "train.epochs=1")
 TINY_SITES = "sites.policy=open"
-Figures = dict[str, float]
 
 
 class Bench:
@@ -188,13 +196,16 @@ def _seconds(group: str, times: dict[str, list[float]]) -> Figures:
     return {f"{group}_seconds_{name}": statistics.median(each) for name, each in times.items()}
 
 
-QUICK_GROUPS = ("rounds", "many_sites", "deployed", "default", "traffic")
+OF_REAL_IMAGES = ("quality", "encoding", "holdout", "predicting")
+OF_WAITS = (*OF_REAL_IMAGES, "tenfold")
+QUICK_GROUPS = ("rounds", "many_sites", "deployed", "default", "traffic", *OF_WAITS)
 GROUPS = (*QUICK_GROUPS, "plain", "larger", "sampled")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true", help="fewer rounds, and no scaling")
+    parser.add_argument("--quick", action="store_true", help="fewer rounds, and less scaling")
+    parser.add_argument("--data", type=Path, default=os.environ.get("FEDWILD_TEST_DATA"))
     parser.add_argument("--json", action="store_true")
     parser.add_argument("--only", nargs="+", choices=GROUPS)
     given = parser.parse_args()
@@ -203,9 +214,13 @@ def main() -> None:
     with tempfile.TemporaryDirectory(prefix="speed") as folder:
         os.environ["FEDWILD_CACHE"] = f"{folder}/cache"
         bench = Bench(Path(folder), given.quick)
+        waits = Waits(Path(folder), given.data, given.quick)
         for group in given.only or (QUICK_GROUPS if given.quick else GROUPS):
+            if group in OF_REAL_IMAGES and not given.data:
+                print(f"'{group}' is left out, since it needs --data.", file=sys.stderr)
+                continue
             started = time.monotonic()
-            figures |= (found := getattr(bench, group)())
+            figures |= (found := getattr(waits if group in OF_WAITS else bench, group)())
             print(f"{time.monotonic() - started:.0f} s: {json.dumps(found)}", file=sys.stderr)
     bounds = {name: BOUNDS.get(name, (None, None)) for name in figures}
     rows = [

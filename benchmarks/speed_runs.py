@@ -75,7 +75,7 @@ def pfl_runner(workload: Path) -> Runner:
 def flower_runner(workload: Path) -> Runner:
     own = _own_copy(workload, "flower")
     sites = json.loads((own / "workload.json").read_text())["sites"]
-    command = [sys.executable, PEERS / "stock_flower.py", _flower_app(own), sites, CORES]
+    command = [sys.executable, PEERS / "stock_flower.py", flower_app(own), sites, CORES]
     return Runner(command, own / "marks", patience=FLOWER_PATIENCE)
 
 
@@ -84,16 +84,20 @@ def server_memory(runner: Runner) -> float:
     return json.loads(runner.marks.read_text().splitlines()[-1])["usage"]["peak_memory_mb"]
 
 
-def whole_run(out: Path, overrides: Sequence[str]) -> tuple[float, float]:
-    """Return a run's seconds from start to report, and the peak MB of all its processes."""
-    command, started, peak = [FEDWILD, "run", *overrides, "--out", out], time.monotonic(), 0
+def whole_run(out: Path, overrides: Sequence[str], command: str = "run") -> tuple[float, float]:
+    """Return what `timed` does for a run or a study."""
+    return timed([FEDWILD, command, *overrides, "--out", out])
+
+
+def timed(command: Sequence[object]) -> tuple[float, float]:
+    """Return a command's seconds, and the peak MB of all its processes."""
+    started, peak = time.monotonic(), 0
     with tempfile.TemporaryFile("w+") as log:
-        process = psutil.Popen(command, stdout=log, stderr=log)
-        while process.poll() is None:
+        process = psutil.Popen([*map(str, command)], stdout=log, stderr=log)
+        while psutil.wait_procs([process], timeout=1)[1]:
             with suppress(psutil.NoSuchProcess):
                 family = [process, *process.children(recursive=True)]
                 peak = max(peak, sum(each.memory_full_info().pss for each in family))
-            time.sleep(2)
         if process.returncode:
             log.seek(0)
             raise SystemExit(log.read()[-3000:])
@@ -120,7 +124,7 @@ def deployed_rounds(workload: Path, overrides: Sequence[str], rounds: int) -> tu
         about |= {"validation": about["batch_size"], "rounds": rounds + 1}
         (workload / "workload.json").write_text(json.dumps(about))
         _restart_as_stock(project)
-        command = ["flwr", "run", str(_flower_app(workload)), "deployment", "--stream"]
+        command = ["flwr", "run", str(flower_app(workload)), "deployment", "--stream"]
         (marks := workload / "marks").touch()
         with tempfile.TemporaryFile("w+") as log:
             run = project.launch("superlink", command, stdout=log, stderr=log)
@@ -164,9 +168,10 @@ def _restart_as_stock(project: Loopback) -> None:
         project.start(f"site-{site}")
 
 
-def _flower_app(workload: Path) -> Path:
+def flower_app(workload: Path, module: str = "flower_app") -> Path:
+    """Return the folder of a Flower app that runs one of the peers on the workload."""
     app = shutil.copytree(PEERS, workload / "stock", dirs_exist_ok=True)
-    components = {"serverapp": "flower_app:server", "clientapp": "flower_app:client"}
+    components = {"serverapp": f"{module}:server", "clientapp": f"{module}:client"}
     about = {"publisher": "fedwild", "components": components, "config": {"folder": str(workload)}}
     project = {"name": "stock", "version": "1.0.0", "description": "", "license": "Apache-2.0"}
     (app / "pyproject.toml").write_text(

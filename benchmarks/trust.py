@@ -17,7 +17,7 @@ import torch
 from harness import digits_protocol, train
 from torch import Tensor
 
-from client_app.context import feature_cache
+from client_app.encoding import feature_cache
 from fedwild.data.cache import cache_root
 from fedwild.data.contract import Examples, Split
 from fedwild.data.scoring import read_images, scoring_sets

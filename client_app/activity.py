@@ -4,11 +4,12 @@ import json
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
 from fedwild.messages.protocol import Request, doing
+from fedwild.progress import Wait, heard_by
 from fedwild.storage import write_json
 
 FILE = "activity.json"
@@ -19,23 +20,22 @@ class Activity:
 
     def __init__(self, state: Path | None) -> None:
         self._file = state and state / FILE
-        self._now: dict[str, Any] = {}
 
     @contextmanager
     def working(self, request: Request) -> Iterator[None]:
         """Say that the site answers this request, for the length of the block."""
         about = {"run": request.run, "round": request.round, "step": request.step}
-        self._say(about | {"state": doing([request.step])})
+
+        def note(wait: Wait | None) -> None:
+            own = wait and {"state": wait.doing, "reason": wait.count, "ends_at": wait.ends_at}
+            self._say(about | (own or {"state": doing([request.step])}))
+
+        note(None)
         try:
-            yield
+            with heard_by(note) if self._file else nullcontext():
+                yield
         finally:
             self._say(about | {"state": "connected"})
-
-    def encoding(self, done: int, total: int, seconds: float) -> None:
-        """Say how many of some images have been encoded, and in how long."""
-        ends_at = time.time() + seconds * (total - done) / done if done else None
-        reason = f"{done:,} of {total:,} images"
-        self._say(self._now | {"state": "encoding", "reason": reason, "ends_at": ends_at})
 
     def refused(self, request: Request, reason: str) -> None:
         """Say why the site declined its last request."""
@@ -46,7 +46,6 @@ class Activity:
         return json.loads(self._file.read_bytes()) if self._file and self._file.exists() else {}
 
     def _say(self, now: dict[str, Any]) -> None:
-        self._now = now
         try:
             if self._file:
                 write_json(self._file, now | {"at": time.time()})

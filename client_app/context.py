@@ -3,7 +3,6 @@
 import shutil
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
@@ -14,6 +13,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from client_app.encoding import feature_cache
 from client_app.site import Site
 from fedwild.config.schema import Config, MethodOptions, Trait
 from fedwild.config.sections import ResolvedEncoder
@@ -21,7 +21,7 @@ from fedwild.data.contract import Examples, Split
 from fedwild.data.domain import first
 from fedwild.discovery import classes_in, part_names
 from fedwild.encoders import store
-from fedwild.encoders.features import EncodedExamples, FeatureCache
+from fedwild.encoders.features import EncodedExamples
 from fedwild.encoders.patch_maps import remember_maps
 from fedwild.errors import InputError, Refusal
 from fedwild.machine import peak_memory_mb, prepare_device, reuse_freed_memory, usable_cores
@@ -46,7 +46,6 @@ from fedwild.training.task import (
     infer,
     load_task,
     metric_state_of,
-    to_images,
 )
 from fedwild.training.trainer import Hooks, Stepper, Trainer
 from fedwild.trust.guard import STAMPS
@@ -92,9 +91,6 @@ def with_usage(config: Config, train: Callable[[], Payload]) -> Payload:
     return reply | {"usage": usage}
 
 
-GPU_BATCH_SIZE = 64
-
-
 def receive_encoder(encoder: ResolvedEncoder, inbox: Payload, cache: Path) -> Payload:
     """Keep the encoder that the server sent. The reply is empty."""
     content = inbox["encoder"]["file"].numpy().tobytes()
@@ -104,41 +100,7 @@ def receive_encoder(encoder: ResolvedEncoder, inbox: Payload, cache: Path) -> Pa
     return {}
 
 
-def feature_cache(
-    encoder: ResolvedEncoder,
-    model_spec: ModelSpec,
-    cache: Path,
-    device: torch.device,
-    at_once: int = 1,
-) -> FeatureCache:
-    """Return the site's cache of the encoder's features. A CPU encodes `at_once` images."""
-
-    def encode(pixels: NDArray[np.uint8]) -> Tensor:
-        if not store.holds(encoder, cache):
-            raise Refusal("It has not been sent the run's encoder yet.")
-        backbone = model_spec.backbone()
-        # Singly on a CPU, which is no slower, so that no image's rounding depends on its batch.
-        size, threads = (1, at_once) if device.type == "cpu" else (GPU_BATCH_SIZE, 1)
-        first, *others = (pixels[start : start + size] for start in range(0, len(pixels), size))
-
-        def features(batch: NDArray[np.uint8]) -> Tensor:
-            return backbone.features(to_images(batch, device))
-
-        done = features(first)  # Alone, since it loads the encoder.
-        with ThreadPoolExecutor(
-            threads, "", torch.set_num_threads, (torch.get_num_threads(),)
-        ) as pool:
-            return torch.cat([done, *pool.map(features, others)])
-
-    settings = f"{encoder.digest} {encoder.image_size} {encoder.mean} {encoder.std}"
-    settings += " with patches" * encoder.joins_patches + " in stripes" * encoder.in_stripes
-    folder = cache / "features" / store.digest_of(settings.encode())[:16]
-    return FeatureCache(folder, encode, encoder.features)
-
-
 LARGEST_HIDING_EPSILON = 10
-MOST_IMAGES_AT_ONCE = 8
-"""More threads would mostly wait for Python's lock."""
 
 
 @dataclass
@@ -260,10 +222,9 @@ class SiteContext:
         encoder = self.config.model.frozen_encoder
         assert encoder is not None
         shares = max(1, usable_cores() // self.config.threads)
-        at_once = min(self.config.workers or shares, MOST_IMAGES_AT_ONCE)
-        at_once = 1 if self.site.policy.device.threads else at_once
-        cache = feature_cache(encoder, self.model_spec, self.site.cache, self.device, at_once)
-        return EncodedExamples(images, cache, self.site.activity.encoding)
+        threads = 1 if self.site.policy.device.threads else self.config.workers or shares
+        cache = feature_cache(encoder, self.model_spec, self.site.cache, self.device, threads)
+        return EncodedExamples(images, cache)
 
     def memory(self, name: str) -> Memory:
         """Return what a method keeps at this site from round to round."""

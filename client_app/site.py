@@ -24,6 +24,7 @@ from fedwild.documents import leaves
 from fedwild.errors import Refusal
 from fedwild.levels import FULL_LEVEL
 from fedwild.messages.protocol import Request
+from fedwild.planning.rules import likely_image_size
 from fedwild.privacy.noise import Noise, kept_secret
 from fedwild.runs.folder import MAY_CHANGE_ON_RESUME
 from fedwild.seeding import derive_seed
@@ -67,6 +68,7 @@ class Site:
             held_out=self.held_out,
             cache_dir=self.cache,
             reader=self.config.task_options.reader(),
+            likely_size=likely_image_size(self.config),
         )
 
     def without_near_duplicates(self, request: Request) -> "Site":
@@ -120,6 +122,7 @@ class SimulatedSite(Site):
             config.data,
             config.data_seed,
             config.task_options.reader(),
+            likely_image_size(config),
             *config.sites.levels,
         )
         self.data = simulation.site(request.site)
@@ -188,10 +191,10 @@ class SimulatedSite(Site):
 
 @lru_cache(maxsize=2)  # With and without near-duplicates.
 def _simulation(
-    run: str, options: DataOptions, seed: int, reader: Reader, *levels: int
+    run: str, options: DataOptions, seed: int, reader: Reader, likely_size: int | None, *levels: int
 ) -> tuple[Simulation, dict[str, int]]:
     """Return the sites and their levels. `run` is a key, since files may change between runs."""
-    simulation = simulate(options, seed, reader)
+    simulation = simulate(options, seed, reader, likely_size)
     # Levels go across the domains first, so that weak hardware does not stand for one domain.
     seen: Counter[str] = Counter()
     turns = {}

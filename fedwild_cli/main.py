@@ -23,6 +23,7 @@ import typer.core
 from fedwild import __version__
 from fedwild.environment import flower_variables
 from fedwild.errors import OUT_OF_MEMORY, FedWildError, InputError, is_disk_full, is_out_of_memory
+from fedwild.progress import heard_by, printer
 from fedwild.text import printable
 from fedwild_cli.commands import (
     audit,
@@ -119,7 +120,8 @@ def _run_command() -> None:
     """Any command can meet the machine's limits, at any line."""
     try:
         try:
-            app()
+            with heard_by(printer()):
+                app()
         finally:
             sys.stdout.flush()
     except Exception as error:

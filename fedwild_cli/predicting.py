@@ -55,6 +55,7 @@ from fedwild.data.files import Unreadable
 from fedwild.data.scoring import InputFile
 from fedwild.data.volumes.nifti import nifti_bytes
 from fedwild.errors import TOO_LARGE_TO_DECODE, FedWildError, FileExceedsMemory, InputError
+from fedwild.progress import tracked
 from fedwild.runs.predictor import Prediction, Predictor, prediction_of
 from fedwild.runs.volume_classifier import Classified, VolumeClassifier
 from fedwild.runs.volume_predictor import Segmented, VolumePredictor
@@ -258,7 +259,7 @@ def predict_volumes(
         out.begin([names[each] if in_turn else f"{each} {names[each]}" for each in sorted(names)])
 
     def predictions() -> Iterator[Prediction]:
-        for found in inputs:
+        for found in tracked(inputs, len(inputs), "predicting"):
             if isinstance(result := volumes.answer(found), str):
                 unreadable.append(f"{found.path}: {result}")
                 continue
@@ -294,7 +295,8 @@ class Job:
     def predictions(self, inputs: Sequence[InputFile]) -> Iterator[Prediction]:
         """Yield each readable file's prediction, once its results are in the folder."""
         predictor = self._predictor.adapted_to(self._sample(inputs))
-        for file, answer in predictor.answers(self._decoded(inputs)):
+        answers = predictor.answers(self._decoded(inputs))
+        for file, answer in tracked(answers, len(inputs), "predicting"):
             prediction = prediction_of(file.path, answer, self._describers)
             if self._out:
                 self._out.add(prediction, answer, self._canvas(file, answer), self._describers)
@@ -317,8 +319,9 @@ class Job:
 
     def _decoded(self, inputs: Sequence[InputFile]) -> Iterator[tuple[InputFile, Decoded]]:
         reader, options = self._predictor.reader, self._predictor.options
-        for file in inputs:
-            if isinstance(decoded := file.decoded(reader, options), str):
+        each = reader.each_decoded(lambda file: file.decoded(reader, options), inputs)
+        for file, decoded in zip(inputs, each, strict=True):
+            if isinstance(decoded, str):
                 self._unreadable.append(f"{file.path}: {decoded}")
             else:
                 yield file, decoded

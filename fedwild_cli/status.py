@@ -10,7 +10,7 @@
 
 The time left comes from the plan's rough estimate, and then from the pace of the rounds. It is left
 out once a run has outlasted it. A run's folder may be a simulated one. In a site's kit, the command
-also says why the site last refused a request and, while it encodes, the time left for the split at
+also says why the site last refused a request and, in a long step, the time left for the images at
 hand.
 """
 

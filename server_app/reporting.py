@@ -1,13 +1,15 @@
 """What a run tells its user. It goes through Flower's log as lines that people can read too."""
 
 import re
+import threading
 from collections.abc import Callable, Iterable
 from typing import Literal, NamedTuple, cast, get_args
 
 from fedwild.errors import FedWildError, InputError
+from fedwild.progress import Pacer
 from fedwild.text import printable
 
-Kind = Literal["progress", "warning", "result", "done", "error", "input error"]
+Kind = Literal["progress", "waiting", "warning", "result", "done", "error", "input error"]
 LINE = re.compile(rf"\[fedwild ({'|'.join(get_args(Kind))})(?: (\d+)/(\d+))?\] ?(.*)")
 MOST_WARNINGS_KEPT = 200
 
@@ -40,7 +42,7 @@ class Reporter:
     """Passes events on, and remembers the warnings for the summary."""
 
     def __init__(self, show: Callable[[Event], None]) -> None:
-        self._show = show
+        self._sink, self._pacer, self._one_at_a_time = show, Pacer(), threading.Lock()
         self.warnings: list[str] = []
         self.step = ""
         """The last thing that it said was going on."""
@@ -49,6 +51,11 @@ class Reporter:
         """Say what is going on and, in a long step, that `done` of `total` parts are done."""
         self.step = printable(text)
         self._show(Event("progress", self.step, done, total))
+
+    def break_silence(self, text: str) -> None:
+        """Say how a step is coming on, if nothing has been said for a while. Any thread may."""
+        if self._pacer.is_due():
+            self._say("waiting", [text])
 
     def warn(self, text: str, kept_as: str | None = None) -> None:
         """Say, once, something that the user should act on or know."""
@@ -67,6 +74,11 @@ class Reporter:
         self._say(
             "input error" if isinstance(error, InputError) else "error", str(error).split("\n")
         )
+
+    def _show(self, event: Event) -> None:
+        with self._one_at_a_time:
+            self._pacer.note_speech()
+            self._sink(event)
 
     def _say(self, kind: Kind, lines: Iterable[str]) -> None:
         for line in lines:

@@ -48,6 +48,7 @@ from strategies.contracts import Release
 from strategies.methods.early_stopping import validate
 from strategies.sites.exchange import Meter, SiteRecord
 from strategies.sites.federation import SiteFederation, connect
+from strategies.sites.in_process import InProcessGrid
 from strategies.sites.link import Link
 from strategies.sites.simulation import (
     SimulatedData,
@@ -172,6 +173,8 @@ class Run:
                 self.reporter.progress(line)
             self.status.expect(seconds)
         self._asked, self._plan, self.config = asked, plan, plan.config
+        if _only_encodes(plan.config) and isinstance(link.grid, InProcessGrid):
+            link.grid.start_no_workers()
         return plan
 
     def _federation(self, link: Link, config: Config, data: SimulatedData | None) -> SiteFederation:
@@ -259,7 +262,10 @@ class Run:
             self._began = number, time.monotonic()
         headline = strategy.federation.task.headline
         rounds = self.config.rounds
-        self.status.expect((rounds - number) * pace)
+        if self.config.caches_maps and number == 1:
+            pace = 0
+        else:
+            self.status.expect((rounds - number) * pace)
         self.reporter.progress(round_text(line, rounds, headline, pace), number, rounds)
         self._round_meter = Meter(checkpoint.registry)
 
@@ -335,10 +341,16 @@ def _mark_failed(folder: RunFolder, run: str, error: Exception) -> None:
             folder.write_summary(run, "failed", error=str(error))
 
 
+def _only_encodes(config: Config) -> bool:
+    return bool(config.providers(Trait.SOLVES_HEAD)) and not config.rounds
+
+
 def finishing_text(config: Config) -> str:
     """Return what the release is about to do."""
-    if config.providers(Trait.SOLVES_HEAD) and not config.rounds:
+    if _only_encodes(config):
         return "Encoding each image once, which is the long step, then solving the head."
+    if "refits" in config.methods:
+        return "Finishing the model, and training it again without each site to estimate its worth."
     return "Finishing the model: statistics, detectors and thresholds."
 
 
@@ -348,8 +360,8 @@ def round_text(line: Notes, rounds: int, headline: str, seconds_per_round: float
     score = line.get("validation_before", {}).get(headline)
     if score is not None and line["round"] > 1:
         parts.append(f"validation {headline_named(headline).label} {percent(score)} going in")
-    if left := rounds - line["round"]:
-        parts.append(f"about {duration(left * seconds_per_round)} of training left")
+    if left := (rounds - line["round"]) * seconds_per_round:
+        parts.append(f"about {duration(left)} of training left")
     return f"Round {line['round']}/{rounds}: {', '.join(parts)}"
 
 

@@ -1,17 +1,20 @@
-"""Keeps what each site is doing in the run's folder, for `fedwild status`."""
+"""Follows what each site is doing, for `fedwild status` and for whoever waits for the run."""
 
 import json
 import sys
 import threading
 import time
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from fedwild.documents import Notes
 from fedwild.messages.protocol import LATE, doing
+from fedwild.progress import Wait, heard_by
 from fedwild.runs.folder import RunFolder
 from fedwild.storage import write_json
+from fedwild.text import counted, duration
 from server_app.reporting import Reporter
 
 if TYPE_CHECKING:
@@ -28,6 +31,7 @@ class Status:
         self.federation: SiteFederation | None = None
         self._reporter = reporter
         self.ends_at: float | None = None
+        self._wait: Wait | None = None
 
     def expect(self, seconds: float | None) -> None:
         """Note how long the rest of the run should take."""
@@ -43,6 +47,21 @@ class Status:
         step = self._reporter.step
         return {"step": step, "ends_at": self.ends_at, "sites": dict(sorted(sites.items()))}
 
+    def in_words(self) -> str:
+        """Return what is being waited for, and for how much longer."""
+        states = Counter(each["state"] for each in self.now()["sites"].values())
+        busy = [
+            f"{counted(n, 'site')} {state}" for state, n in states.items() if state != "connected"
+        ]
+        wait, left = self._wait, (self.ends_at or 0) - time.time()
+        step = str(wait) if wait else f"Still at work{': ' * bool(busy)}{', '.join(busy)}."
+        if left < 1 or (wait and wait.ends_at > (self.ends_at or 0)):
+            return step
+        return f"{step} The run has about {duration(left)} left."
+
+    def _hear(self, wait: Wait | None) -> None:
+        self._wait = wait
+
     @contextmanager
     def kept_in(self, folder: RunFolder) -> Iterator[None]:
         """Keep the folder's file up to date for the length of the block."""
@@ -51,6 +70,7 @@ class Status:
         def refresh() -> None:
             written = None
             while not over.wait(REFRESH_SECONDS):
+                self._reporter.break_silence(self.in_words())
                 try:
                     if written != (written := self.now()):
                         write_json(file, written)
@@ -59,7 +79,8 @@ class Status:
 
         (thread := threading.Thread(target=refresh, daemon=True)).start()
         try:
-            yield
+            with heard_by(self._hear):
+                yield
         finally:
             over.set()
             thread.join()

@@ -12,7 +12,7 @@ import mmap
 import os
 import shutil
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO, ClassVar, cast
@@ -30,6 +30,7 @@ from fedwild.data.options import DataOptions, InputSpec
 from fedwild.data.raster import REMARKS
 from fedwild.data.reader import Reader
 from fedwild.errors import TOO_LARGE_TO_DECODE, FedWildError, FileExceedsMemory
+from fedwild.progress import tracked
 from fedwild.storage import private_folder, write_json
 
 INDEX = "ragged.json"
@@ -101,6 +102,7 @@ class Ragged:
 
 
 FORMAT = 5  # Raise it when the files' layout or the decoding changes.
+MOST_BYTES_HELD = 2**25
 PRESENT = "present"
 """Kept beside an image's annotations: the classes that occur in them."""
 _FACTS = np.dtype(
@@ -130,6 +132,14 @@ class CachedImages:
     problems: dict[int, str]
     faults: dict[int, list[str]]
     ragged: Ragged
+
+    def pixels_of(self, rows: NDArray[np.int64]) -> NDArray[np.uint8]:
+        """Return a new array of these files' pixels."""
+        pixels = self.pixels[rows]
+        if self.pixels.nbytes > MOST_BYTES_HELD and hasattr(mmap, "MADV_DONTNEED"):
+            # Or the process would come to hold every image that it has ever read.
+            cast(Any, self.pixels.base).base.madvise(mmap.MADV_DONTNEED)
+        return pixels
 
     def annotations(self, index: int) -> Annotations:
         """Return that file's annotations, which must not be changed."""
@@ -202,11 +212,13 @@ def cached_images(
             return old
         _check_space(folder.parent, len(entries), spec)
         known = {key: row for row, key in enumerate(old.facts["key"].tolist())} if old else {}
+        new = [entry for entry, key in zip(entries, keys.tolist(), strict=True) if key not in known]
+        fresh = tracked(reader.each_decoded(decoded, new), len(new), "reading")
         rows = (
-            old.row(known[key]) if old and key in known else decoded(entry)
-            for entry, key in zip(entries, keys.tolist(), strict=True)
+            old.row(known[key]) if old and key in known else next(fresh) for key in keys.tolist()
         )
-        _replace_folder(folder, lambda partial: _write(partial, rows, keys, spec), cache_dir)
+        with closing(fresh):
+            _replace_folder(folder, lambda partial: _write(partial, rows, keys, spec), cache_dir)
         return _read(folder, spec)
 
 

@@ -49,7 +49,7 @@ class DomainImages:
 
     def pixels(self, indices: Indices) -> NDArray[np.uint8]:
         """Return a new array of these images."""
-        return self.cache.pixels[self.rows[indices]]
+        return self.cache.pixels_of(self.rows[indices])
 
     @property
     def holds_volumes(self) -> bool:

@@ -1,6 +1,6 @@
 """What a task's data looks like on disk, and how one example of it is read."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import ClassVar, Self
@@ -11,6 +11,7 @@ from fedwild.data.formats import is_image
 from fedwild.data.groups import NONE
 from fedwild.data.listing import Entry, Listing
 from fedwild.data.options import OF_TABLES, DataOptions
+from fedwild.data.parallel import File, Result, decoded_ahead
 from fedwild.errors import InputError
 
 
@@ -28,6 +29,8 @@ class Reader:
     """Its annotations say nothing of places, so an image can keep its proportions."""
     reads_points: ClassVar[bool] = False
     """Its examples are point clouds, and not images."""
+    decodes_in_threads: ClassVar[bool] = False
+    """Several of its examples may be decoded at once."""
 
     options: DataOptions = field(
         default_factory=DataOptions, kw_only=True, repr=False, compare=False
@@ -63,6 +66,12 @@ class Reader:
                     f"{source}. Unset it, or give a table that has the column as the path."
                 )
         return listing
+
+    def each_decoded(
+        self, decode: Callable[[File], Result], files: Iterable[File]
+    ) -> Iterator[Result]:
+        """Return what `map` would, as fast as this reader allows."""
+        return (decoded_ahead if self.decodes_in_threads else map)(decode, files)
 
     def is_input(self, files: Files, path: str) -> bool:
         """Say whether a model of this task could be asked about the file."""

@@ -26,6 +26,7 @@ from fedwild.data.listing import Domain, Listing, some_of
 from fedwild.data.near_duplicates import with_near_duplicates
 from fedwild.data.options import DataOptions
 from fedwild.data.reader import Reader
+from fedwild.data.scoring import InputFile
 from fedwild.data.server_images import own_images, set_aside
 from fedwild.errors import InputError, suggest
 
@@ -52,8 +53,13 @@ class Simulation:
         return {site.name: site for site in self.sites}
 
 
-def simulate(options: DataOptions, seed: int, reader: Reader) -> Simulation:
-    """Divide one data set among simulated sites. Only the first call decodes images."""
+def simulate(
+    options: DataOptions, seed: int, reader: Reader, likely_size: int | None = None
+) -> Simulation:
+    """Divide one data set among simulated sites. Only the first call decodes images.
+
+    While a plan has yet to choose the images' size, give the size that it is likely to choose.
+    """
     if options.ood is not None:
         existing_path(options.ood)
     cache_dir = cache_root()
@@ -63,6 +69,7 @@ def simulate(options: DataOptions, seed: int, reader: Reader) -> Simulation:
     if not options.server_path:
         _check_classes(training, reader)
     columns = attribute_columns(listing, options)
+    options = _at_likely_size(listing, options, reader, likely_size)
 
     seen = [usable_domain(listing.files, domain, options, cache_dir, reader) for domain in training]
     if options.path:  # The demo's digits are all different, however alike.
@@ -107,10 +114,12 @@ def local_site(
     held_out: bool,
     cache_dir: Path,
     reader: Reader,
+    likely_size: int | None = None,
 ) -> Site:
     """Return a deployed site's own data, exactly as a simulation of it alone would hold it."""
     listing = reader.list_as_set(path, options, cache_dir, own_domain=domain)
     [own] = listing.domains.values()
+    options = _at_likely_size(listing, options, reader, likely_size)
     images = usable_domain(listing.files, own, options, cache_dir, reader)
     if held_out:
         site = held_out_site(name, domain, images, options.image_size)
@@ -124,6 +133,18 @@ def local_site(
         site.warnings.extend(findings.about_splits([divided], options))
     site.warnings.extend(_describe(listing, [images], images.named_classes, options))
     return site
+
+
+def _at_likely_size(
+    listing: Listing, options: DataOptions, reader: Reader, size: int | None
+) -> DataOptions:
+    """Spare large files a second decoding. Small ones are quick, and would only fill the disk."""
+    entry = next((each for domain in listing.domains.values() for each in domain.entries), None)
+    if size is None or entry is None:
+        return options
+    first = InputFile(entry.path, listing.files, entry.path).decoded(reader, options)
+    is_small = isinstance(first, str) or 2 * max(first.width, first.height) < size
+    return options if is_small else options.model_copy(update={"image_size": size})
 
 
 def _can_train(site: Site) -> bool:

@@ -27,7 +27,7 @@ from fedwild.planning.places import plans_for_places
 
 SMALL, LARGE = 80, 200
 SIZES = 112, 168, 224
-"""Multiples of DINOv2's patch. An image takes 40, 90 and 180 ms on one core."""
+"""Multiples of DINOv2's patch. An image takes about 45, 100 and 190 ms on one core."""
 MANY_IMAGES = 20_000
 """Half an hour's encoding for one core, at the middle size."""
 SCRATCH_ROUNDS, SCRATCH_IMAGE_ROUNDS = (16, 48), 64_000
@@ -47,6 +47,14 @@ NO_TRAINING = {
 def needs_statistics(asked: Config) -> bool:
     """Say whether anything about the sites could change the plan."""
     return asked.plan_around is not None and not _why_unplanned(asked)
+
+
+def likely_image_size(asked: Config) -> int | None:
+    """Return the size that a plan would choose for photographs, if it is yet to choose one."""
+    is_open = needs_statistics(asked) and "data.image_size" not in given_by(asked)
+    if not (is_open and _is_of_whole_images(asked)):
+        return None
+    return _image_size(asked, [SiteStatistics(1, LARGE)], asked.effort)[0]
 
 
 def plan_for(asked: Config, sites: Sequence[SiteStatistics]) -> Plan:

@@ -18,6 +18,7 @@ from fedwild.data.contract import Examples
 from fedwild.data.options import InputSpec
 from fedwild.encoders.features import EncodedExamples
 from fedwild.messages.wire import Channel, add_into
+from fedwild.progress import tracked
 from fedwild.training.augmentation import Warp
 from models.devices import to_device
 from models.network import Forward, Network, Parts
@@ -216,7 +217,8 @@ def batches(task: Task[Any], examples: Examples, device: torch.device) -> Iterat
     """Yield all examples in order."""
     at_once = 2 if task.input.is_volume else batch_size(task.image_size)
     rows = torch.arange(len(examples)).split(at_once) if len(examples) else ()
-    return prefetched(task, examples, rows, device)
+    each = prefetched(task, examples, rows, device)
+    return tracked(each, len(examples), "scoring", lambda batch: len(batch.images))
 
 
 def prefetched(

@@ -7,6 +7,8 @@ from typing import Annotated
 import typer
 
 from fedwild.errors import InputError
+from fedwild.machine import reuse_freed_memory
+from fedwild.preloading import preload
 from fedwild_cli.commands.options import Adapt
 
 
@@ -42,12 +44,14 @@ def predict(
     adapt: Adapt = None,
 ) -> None:
     """Apply a run's model to images, and say which of them need review."""
+    preload("fedwild_cli.predicting")
     from fedwild.data.scoring import find_inputs
     from fedwild.runs.folder import RunFolder
     from fedwild.runs.predictor import Predictor
     from fedwild.runs.trained_model import TrainedModel
     from fedwild_cli.predicting import PRINTERS, Job, ResultFolder, predict_volumes, require_none
 
+    reuse_freed_memory()
     folder = ResultFolder(out) if out else None
     heatmaps = ResultFolder(explain, "--explain") if explain else None
     if folder and heatmaps and folder.path == heatmaps.path:

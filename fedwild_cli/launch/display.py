@@ -47,7 +47,10 @@ class Display:
             print(event.text, flush=True)
         elif event.kind == "warning":
             self._console.print(f"Warning: {event.text}", style="yellow")
+        elif event.kind == "waiting" and self._console.is_terminal:
+            self._bar.update(self._task, description=event.text)
         else:
+            self._bar.update(self._task, description="")
             self._console.print(event.text)
         self.advance(event)
 

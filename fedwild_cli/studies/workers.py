@@ -1,9 +1,11 @@
 """Trains a study's runs, here or in worker processes that each import PyTorch once."""
 
+import math
 import multiprocessing
 import os
 import signal
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -43,12 +45,18 @@ def train_all(
         return
     with Display() as display:
         show = partial(_show, display, set() if warned is None else warned)
+        ends = [time.monotonic()]
         alone = min(workers, len(waiting)) == 1
         outcomes = _here(waiting, show) if alone else _in_workers(waiting, workers, show)
         for done, (job, error) in enumerate(outcomes, start=1):
             label = f"[{done}/{len(waiting)}] {job.label}" if len(waiting) > 1 else job.label
             cost = duration(job.cpu_seconds() or 0)
             text = f"{label} failed: {error}" if error else f"{label}: done in {cost} of CPU."
+            # The first runs also fill the caches, so the latest pace is the best guide.
+            ends.append(time.monotonic())
+            if left := len(waiting) - done:
+                pace = ends[-1] - ends[max(0, done - workers)]
+                text += f" About {duration(pace * math.ceil(left / workers))} left."
             for line in text.split("\n"):
                 display.show(Event("progress", printable(line)))
             yield job, error
@@ -57,6 +65,8 @@ def train_all(
 def _show(display: Display, warned: set[str], job: Job, event: Event) -> None:
     if event.kind == "progress":
         display.advance(event, printable(job.label))
+    elif event.kind == "waiting":
+        display.show(event._replace(text=f"{printable(job.label)}: {event.text}"))
     elif event.kind == "warning" and event.text not in warned:
         warned.add(event.text)
         display.show(Event("warning", f"{printable(job.label)}: {event.text}"))

@@ -53,6 +53,10 @@ class InProcessGrid(Grid, ExitStack):
         # Replies are read in order, so a slow site would idle the workers if none were queued.
         return self._workers + min(3 * self._workers, MOST_BYTES_QUEUED // size)
 
+    def start_no_workers(self) -> None:
+        """Stay in this process, as sites that use every core themselves should."""
+        self._workers = self._workers if self._pool else 1
+
     def get_node_ids(self) -> list[int]:
         return [NODE]
 

@@ -14,6 +14,7 @@ from fedwild.data.sites import simulate
 from fedwild.data.sources import absolute_source
 from fedwild.errors import InputError, suggest
 from fedwild.levels import FULL_LEVEL
+from fedwild.planning.rules import likely_image_size
 from fedwild.privacy.accounting import epsilon_of
 from fedwild.runs.folder import RunFolder
 from fedwild.tasks.classes.reader import LabelledImages
@@ -73,7 +74,8 @@ def with_site_state(config: Config, folder: RunFolder) -> Config:
 def check_data(config: Config) -> SimulatedData:
     """Decode and divide the data, or raise InputError for what is wrong with it."""
     _require_accountable_partition(config)
-    simulation = simulate(config.data, config.data_seed, config.task_options.reader())
+    reader = config.task_options.reader()
+    simulation = simulate(config.data, config.data_seed, reader, likely_image_size(config))
     training = [site for site in simulation.sites if not site.held_out]
     require_suitable_sites(config, list(islice(cycle(config.sites.levels), len(training))))
     _require_columns(config.report.by, simulation.columns)

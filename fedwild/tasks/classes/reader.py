@@ -26,7 +26,7 @@ class LabelledImages(Reader):
     """Classification's reader. As the default task's, it is also what meets other tasks' data."""
 
     layout = "<class>/<image>"
-    labels_images = True
+    labels_images = decodes_in_threads = True
     least_classes = 2
 
     def list(self, source: str | Path, cache_dir: Path, own_domain: str | None = None) -> Listing:

@@ -22,7 +22,7 @@ class ImagesWithFindings(Reader):
     """A domain's classes are the findings that its rows say anything about."""
 
     layout = "a table with joined labels, or with a column for each finding"
-    describes_whole_images = True
+    describes_whole_images = decodes_in_threads = True
     least_classes = 1
 
     def list(self, source: str | Path, cache_dir: Path, own_domain: str | None = None) -> Listing:

@@ -22,7 +22,7 @@ class ImagesWithNumbers(Reader):
     """An image whose number is blank is left out."""
 
     layout = "a table with a column of numbers, or <number>/<image>"
-    describes_whole_images = True
+    describes_whole_images = decodes_in_threads = True
 
     def list(self, source: str | Path, cache_dir: Path, own_domain: str | None = None) -> Listing:
         listing = list_source(source, cache_dir, own_domain, self.options, "number")
