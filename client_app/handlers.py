@@ -126,6 +126,8 @@ def _withheld_classes(context: SiteContext, sent: Sequence[str]) -> list[str]:
 def _require_enough(context: SiteContext, count: int, kind: str = "training") -> None:
     if count < context.min_images:
         remedy = " To study tiny sites, add sites.policy=open." * context.site.is_simulated
+        if context.site.data.count("unlabelled") > count:
+            remedy = " Most of its images have no labels, and this run's methods need them."
         raise Refusal(
             f"It has fewer than {context.min_images} {kind} images for this run, which is its "
             f"policy's min_images.{remedy}"

@@ -7,12 +7,14 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import cached_property, lru_cache
 from pathlib import Path
+from typing import cast
 from urllib.parse import quote
 
 from client_app.activity import Activity
 from client_app.policy import NOISE_SECRET, DevicePolicy, Policy, PrivacyPolicy
 from fedwild.config.schema import Config, Trait
 from fedwild.config.sections import MIN_IMAGES
+from fedwild.data import domain
 from fedwild.data.cache import cache_root
 from fedwild.data.classes import class_key
 from fedwild.data.contract import SiteData
@@ -20,6 +22,7 @@ from fedwild.data.findings import SizeFinding
 from fedwild.data.options import DataOptions
 from fedwild.data.reader import Reader
 from fedwild.data.sites import Simulation, local_site, simulate
+from fedwild.data.splits import trainable_if_possible
 from fedwild.documents import leaves
 from fedwild.errors import Refusal
 from fedwild.levels import FULL_LEVEL
@@ -59,7 +62,7 @@ class Site:
     @cached_property
     def data(self) -> SiteData:
         """The site's images."""
-        return local_site(
+        own = local_site(
             self.policy.name,
             self.policy.domain or self.policy.name,
             self.policy.data[self.config.data.name],
@@ -70,6 +73,7 @@ class Site:
             reader=self.config.task_options.reader(),
             likely_size=likely_image_size(self.config),
         )
+        return _as_trained_on(own, self.config, self.policy.min_images)
 
     def without_near_duplicates(self, request: Request) -> "Site":
         """Return the site as it would be if no image had moved to join a similar one."""
@@ -125,7 +129,8 @@ class SimulatedSite(Site):
             likely_image_size(config),
             *config.sites.levels,
         )
-        self.data = simulation.site(request.site)
+        min_images = MIN_IMAGES if config.sites.policy == "standard" else 1
+        self.data = _as_trained_on(simulation.site(request.site), config, min_images)
         prunes = config.providers(Trait.PRUNES)
         level = levels[self.data.name] if prunes else FULL_LEVEL
         policy = Policy(
@@ -135,7 +140,7 @@ class SimulatedSite(Site):
             data={config.data.name: Path()},
             device=DevicePolicy(level=level),
             apps="any",
-            min_images=MIN_IMAGES if config.sites.policy == "standard" else 1,
+            min_images=min_images,
             # Whoever runs a simulation owns its sites, so choosing a method is their consent.
             opt_in=[name for name, spec in config.channels().items() if spec.opt_in],
             report_by=config.report.by,
@@ -187,6 +192,12 @@ class SimulatedSite(Site):
 
         private = {name: hashlib.sha256(name.encode()).digest() for name in members}
         return private[self.policy.name], {name: public_key(key) for name, key in private.items()}
+
+
+def _as_trained_on(data: SiteData, config: Config, min_images: int) -> SiteData:
+    """What DP covers is computed without near-duplicates, and there no image may move another."""
+    may_move = config.data.near_duplicates and config.data.split_rule == "hashed"
+    return trainable_if_possible(cast(domain.Site, data), min_images) if may_move else data
 
 
 @lru_cache(maxsize=2)  # With and without near-duplicates.

@@ -241,8 +241,12 @@ def _warnings(config: Config, scores: Notes, membership: Notes) -> Iterator[str]
                 f"The model's {name} tells its training images from others with an AUROC of "
                 f"{auroc:.2f}, where 0.5 is chance. Whoever gets the model can guess whether an "
                 "image was trained on. Add images"
-                + ("." if config.input_spec.is_volume else ", or use recipe=private.")
+                + (", or use recipe=private." if _has_private_recipe(config) else ".")
             )
+
+
+def _has_private_recipe(config: Config) -> bool:
+    return Need.WHOLE_IMAGE in config.task_options.meets() and not config.input_spec.is_volume
 
 
 def _masked_counts(strategy: FedWildStrategy, release: Release, layout: Payload) -> Total:

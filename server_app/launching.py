@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from fedwild.config.schema import Config
+from fedwild.config.schema import Config, Trait
+from fedwild.data.cache import cache_root
 from fedwild.data.options import DataOptions
 from fedwild.discovery import PLUGIN_SUFFIX
 from fedwild.errors import InputError
@@ -71,7 +72,7 @@ def config_for(overrides: Sequence[str], base: Config | None = None) -> Config:
             raise
         return compose_config([f"task={task}", *overrides])
     if config.start_from is None:
-        return with_task_of_data(config, overrides) if base is None else config
+        return _with_whole_domains(config, overrides) if base is None else config
     data = config.data
     if data.seed is None:
         # Another seed or rule would deal the parent's training images out for testing.
@@ -89,6 +90,22 @@ def _other_task(path: str | None) -> str | None:
     from fedwild.tasks.recognition import CLASSIFICATION, task_of
 
     return task if (task := task_of(str(path), DataOptions())) != CLASSIFICATION else None
+
+
+def _with_whole_domains(config: Config, overrides: Sequence[str]) -> Config:
+    """A plan halves the domains for secure sums, which three or more of them do not need."""
+    config, given = with_task_of_data(config, overrides), parse_overrides(overrides)
+    is_halved = config.plan_around is not None and config.providers(Trait.MASKS_SUMS)
+    if not (is_halved and config.data.path) or "data.sites_per_domain" in given:
+        return config
+    reader = config.task_options.reader()
+    listing = reader.list_as_set(config.data.path, config.data, cache_root())
+    domains = sum(bool(each.entries) for each in listing.domains.values())
+    if domains - bool(config.data.holdout) < config.methods["secure_sum"].min_sites:
+        return config
+    return config.model_copy(
+        update={"data": config.data.model_copy(update={"sites_per_domain": 1})}
+    )
 
 
 def with_task_of_data(config: Config, overrides: Sequence[str]) -> Config:

@@ -265,7 +265,8 @@ class Run:
         if self.config.caches_maps and number == 1:
             pace = 0
         else:
-            self.status.expect((rounds - number) * pace)
+            finishing = 2 * rounds if "refits" in self.config.methods else 1
+            self.status.expect((rounds - number + finishing) * pace)
         self.reporter.progress(round_text(line, rounds, headline, pace), number, rounds)
         self._round_meter = Meter(checkpoint.registry)
 

@@ -190,8 +190,9 @@ def about_leaks(divided: SplitImages) -> Iterator[str]:
 
 def about_splits(domains: Sequence[SplitImages], options: DataOptions) -> Iterator[str]:
     """Say where too few images or groups left a split empty, or a class without training."""
+    labelled = [each for each in domains if each.images.has_label().any()]
     for split in shares_to_split_off((), options):
-        if empty := [each.images.name for each in domains if split not in each.splits]:
+        if empty := [each.images.name for each in labelled if split not in each.splits]:
             yield Finding(
                 f"No image of {some_of(empty)} fell in the {SPLITS[split]} split. Add images or "
                 f"groups, or raise data.{SPLITS[split]}_share."

@@ -8,6 +8,9 @@ Near-duplicates are the exception, and so DP is computed without grouping them.
 - The shares are met on average: of 1,000 images, 200 ± 13 are tested on. With few images or groups
   a split can be empty, or a rare class can have no training image. The run names each such split
   and class, and goes on without the scores or thresholds that need them.
+- A site that would be left out for having fewer than `min_images` training images trains on all of
+  its images, if those are enough, and is then not scored. Given splits and a table's patients stay
+  where they are, and so does everything under DP.
 - The split does not depend on the seed or on file names, though a group's name counts. A deployed
   site therefore holds exactly what its simulation with `data.sites_per_domain=1` holds.
 - Exact copies within a domain stay in one split. If copies, or a group of which only some have a
@@ -20,7 +23,7 @@ Near-duplicates are the exception, and so DP is computed without grouping them.
 """
 
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 
 import numpy as np
@@ -28,7 +31,7 @@ import numpy as np
 from fedwild.data.cache import short_hash
 from fedwild.data.classes import means_no_label
 from fedwild.data.contract import Split
-from fedwild.data.domain import DomainImages, Indices
+from fedwild.data.domain import DomainImages, Indices, Portion, Site
 from fedwild.data.groups import COPIES, NEAR_DUPLICATES
 from fedwild.data.listing import Entry, some_of
 from fedwild.data.options import DataOptions
@@ -157,3 +160,23 @@ def _split_of(entry: Entry, name: str | int, stretches: Mapping[int, tuple[float
 def _first_alike(values: Iterable[Hashable]) -> Indices:
     first: dict[Hashable, int] = {}
     return np.array([first.setdefault(value, index) for index, value in enumerate(values)])
+
+
+def trainable_if_possible(site: Site, least: int) -> Site:
+    """Return the site with its drawn splits given to training, if only that reaches `least`."""
+    if site.held_out or site.count("train") >= least or site.count("unlabelled"):
+        return site
+    kept: dict[Split, list[Portion]] = {split: [] for split in site.portions}
+    for split, portions in site.portions.items():
+        for images, indices in portions:
+            moves = np.array([_is_free(images.entries[i], images.name) for i in indices], bool)
+            kept["train"].append(Portion(images, indices[moves]))
+            kept[split].append(Portion(images, indices[~moves]))
+    whole = replace(site, portions=kept)
+    return whole if whole.count("train") >= least else site
+
+
+def _is_free(entry: Entry, domain: str) -> bool:
+    """A given split binds an image, and so does a patient whom another domain may test on."""
+    is_own = entry.grouped_by in (COPIES, NEAR_DUPLICATES) or entry.group.startswith(f"{domain}/")
+    return entry.split in (None, "train") and (is_own or not entry.group)

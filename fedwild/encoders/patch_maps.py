@@ -29,7 +29,7 @@ class PatchMaps:
         cache_folder.use(self._root, self._folder)
         levels = (images.detach() * LEVELS).round()
         maps = [self._map_of(each, encode) for each in levels]
-        return torch.stack(maps).to(images).movedim(-1, 1) if maps else encode(images)
+        return torch.stack(maps).to(images).movedim(-1, 1)
 
     def _map_of(self, levels: Tensor, encode: Callable[[Tensor], Tensor]) -> Tensor:
         key = hashlib.sha256(levels.short().movedim(0, -1).cpu().numpy().tobytes()).hexdigest()

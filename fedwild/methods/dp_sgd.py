@@ -64,7 +64,7 @@ class DPSGDOptions(MethodOptions):
         for other in config.providers(Trait.COUPLES_EXAMPLES):
             yield (
                 f"dp_sgd needs each image's gradient to depend on that image alone, and {other} "
-                f"mixes a batch. Use recipe=private, or add without=[{other}]."
+                f"mixes a batch. Add without=[{other}], or for classes use recipe=private."
             )
 
     def _other_releases(self, config: "Config") -> list[Mechanism]:

@@ -20,8 +20,8 @@ class PseudoLabelsOptions(MethodOptions):
         default=None,
         gt=0,
         le=1,
-        description="How sure an answer must be. Unset: 0.8 for a pixel, and `detection.threshold` "
-        "for a box.",
+        description="How sure an answer must be. Unset: `detection.threshold` for a box. Every "
+        "pixel then counts, since the sure ones are mostly background.",
     )
     weight: float = Field(default=1.0, gt=0, description="Of the unlabelled images' loss.")
     start: float = Field(

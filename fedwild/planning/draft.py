@@ -54,6 +54,10 @@ class Draft:
         self._settings[key] = self._settings[key] + value if isinstance(value, list) else value
         self.reasons |= {key: reason} if reason else {}
 
+    def value(self, key: str) -> Any:
+        """Return a planned setting, or the user's in its place. The draft need not be sound yet."""
+        return (self._settings | given_by(self._asked))[key]
+
     def solve_detector(self) -> None:
         """Flag images by FOOGD's solved score model, which suits a pretrained encoder."""
         self.set("methods", ["foogd"])
@@ -100,8 +104,8 @@ def about_simulation(asked: Config) -> dict[str, Choice]:
         return {}
     task = {"task": Choice(value=asked.task, reason="The data's labels show it, or you set it.")}
     count, levels = float(asked.data.sites_per_domain), asked.sites.levels
-    is_secure = bool(asked.providers(Trait.MASKS_SUMS))
-    secure = "Secure sums need three sites, however few the domains."
+    is_secure = bool(asked.providers(Trait.MASKS_SUMS)) and count > 1
+    secure = "Secure sums need three sites, and there are fewer domains."
     usual = secure if is_secure else "Each domain is one site."
     is_usual = count == 1 + is_secure
     return (task if asked.task != "classification" else {}) | {

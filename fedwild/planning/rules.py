@@ -7,7 +7,7 @@ from fedwild.config.sections import CONVOLUTIONAL_ENCODER, LIGHT_ENCODER, PRETRA
 from fedwild.documents import Choice
 from fedwild.errors import InputError
 from fedwild.levels import FULL_LEVEL
-from fedwild.planning.compose import chooses_model
+from fedwild.planning.compose import OF_THE_ENCODER, chooses_model
 from fedwild.planning.draft import (
     PATCH,
     THUMBNAIL,
@@ -23,7 +23,7 @@ from fedwild.planning.draft import (
     wants_pruning,
 )
 from fedwild.planning.overrides import names_in
-from fedwild.planning.places import plans_for_places
+from fedwild.planning.places import SMALLEST_SIZE, plans_for_places
 
 SMALL, LARGE = 80, 200
 SIZES = 112, 168, 224
@@ -90,8 +90,9 @@ def _why_unplanned(asked: Config) -> str | None:
         return None
     if chooses_model(given, asked.task_options):
         return "You chose the model."
-    if given.get("data.image_size", LARGE) <= THUMBNAIL and "model.encoder" not in given:
-        return "Your data.image_size is too small for a pretrained encoder."
+    least = SMALLEST_SIZE if Need.PLACES in asked.task_options.meets() else THUMBNAIL + 1
+    if given.get("data.image_size", LARGE) < least and not given.keys() & OF_THE_ENCODER:
+        return f"Your data.image_size is too small for a pretrained encoder, which needs {least}."
     return None
 
 
@@ -186,7 +187,7 @@ def _solved_head(
 
 
 def _is_transformer(draft: Draft) -> bool:
-    return draft.config().model.encoder not in (CONVOLUTIONAL_ENCODER, LIGHT_ENCODER)
+    return draft.value("model.encoder") not in (CONVOLUTIONAL_ENCODER, LIGHT_ENCODER)
 
 
 def _head(asked: Config, sites: Sequence[SiteStatistics], effort: str) -> Draft:

@@ -108,7 +108,7 @@ def threshold_channels(
     if not images:
         warn(
             "No site has calibration images enough for its min_images, so the model flags nothing "
-            f"and gives no prediction sets. {REMEDY}"
+            f"and gives no prediction sets or margin. {REMEDY}"
         )
         return {}
     ood_rank = conformal_rank(images, options.false_alarms)

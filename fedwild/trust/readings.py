@@ -118,11 +118,11 @@ class Probe(nn.Module):
 
     def read_labelled(self, task: Task[Any], examples: Examples) -> tuple[Reading, Tensor]:
         """Return the reading of all examples, and their labels."""
-        chunks = (
-            batches(task, examples, self.device)
-            if len(examples)
-            else [task.collate(examples, torch.arange(0), self.device)]
-        )
+        if not len(examples):  # Not every network takes an empty batch, so it is shown a blank.
+            none = task.collate(examples, torch.arange(0), self.device)
+            blank = self.read(none.images.new_zeros(1, *none.images.shape[1:]))
+            return Reading(*(each[:0] for each in blank)), none.labels.cpu()
+        chunks = batches(task, examples, self.device)
         readings, labels = zip(*((self.read(b.images), b.labels) for b in chunks), strict=True)
         return joined(readings), torch.cat(labels).cpu()
 

@@ -13,8 +13,8 @@ any prediction sets, operating point or margin, and writes a report.
 `fedwild recalibrate` works for every task, and changes only thresholds. It needs at least 19
 images, and about 200 are better. A class needs 9 images for a threshold of its own. Labels and
 probabilities stay as they were, so where the model is weak, coverage comes back as larger sets.
-Without labels, it changes only what is flagged. The copy's summary drops the figures that were
-measured with the old thresholds.
+A classifier also takes images without labels, which change only what is flagged. The copy's summary
+drops the figures that were measured with the old thresholds.
 
 The detector's threshold moves too, to flag 5% of the site's images. At a very different site that
 lets many more foreign images pass, which `--keep-detector` prevents.
@@ -141,10 +141,11 @@ def _lines(notes: dict[str, Any], out: Path) -> list[str]:
             row.append(percent(notes[when].get("margin_recall")))
     answers = f"{'labels' if has_sets else 'predictions'} are unchanged, and its thresholds suit"
     if (head := notes.get("head", {})).get("own_weight"):
-        answers = "head and its thresholds suit"
+        answers = f"{_part_of(head)} and its thresholds suit"
+    count = head.get("judged_on", notes["n"]) if head.get("own_weight") else notes["n"]
     return [
         *_head_lines(head),
-        f"On the {notes['n']} images of {printable(notes['domain'])} that set the thresholds, "
+        f"On the {count} images of {printable(notes['domain'])} that set the thresholds, "
         "so the last row meets its targets by construction:",
         "",
         *table(header, rows),
@@ -154,20 +155,25 @@ def _lines(notes: dict[str, Any], out: Path) -> list[str]:
     ]
 
 
+def _part_of(head: dict[str, Any]) -> str:
+    return "decoder" if "judged_on" in head else "head"
+
+
 def _head_lines(head: dict[str, Any]) -> list[str]:
     from fedwild.tasks.metric_names import metric_named
 
     if "before" not in head:
         return []
+    part = _part_of(head)
     rows = [
         [name, *map(percent, head[when].values())]
-        for name, when in (("The run's head", "before"), ("The best fitted head", "after"))
+        for name, when in ((f"The run's {part}", "before"), (f"The best fitted {part}", "after"))
     ]
     titles = [metric_named(name).title for name in head["before"]]
     verdict = (
-        f"That is a clear gain, so the head is now {head['own_weight']:.0%} the site's own."
+        f"That is a clear gain, so the {part} is now {head['own_weight']:.0%} the site's own."
         if head["own_weight"]
-        else "That is no clear gain, so the run's head is kept."
+        else f"That is no clear gain, so the run's {part} is kept."
     )
     return [
         f"On {head['judged_on']} of the site's images that neither had trained on:"

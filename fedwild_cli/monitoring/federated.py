@@ -1,6 +1,7 @@
 """Asks a run's sites for their alarms: simulated ones here, deployed ones through a SuperLink.
 
-Without `DATA`, the run must have had `methods=[drift]`, which works for classes and point clouds.
+Without `DATA`, the run must have had `methods=[drift]`, which works for classes, point clouds,
+boxes and masks.
 Each training site then kept its test split as a reference, and now tests the images that its data
 set has gained since. A simulated run's sites read `data.path` again. Held-out sites, and sites that
 are never sent the full model, are not asked. The command fails if no site answers.

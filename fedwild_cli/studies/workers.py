@@ -13,6 +13,7 @@ from functools import partial
 from multiprocessing.connection import Connection, wait
 
 from fedwild.config.schema import Config
+from fedwild.planning.rules import likely_image_size
 from fedwild.text import duration, printable
 from fedwild_cli.launch.capacity import worker_count
 from fedwild_cli.launch.display import Display
@@ -28,7 +29,7 @@ MOST_DEFAULT_WORKERS = 4
 def default_workers(config: Config) -> int:
     """Return how many runs like this one to train at once, when the user has not said."""
     # Flower spreads one run over the cores, and runs side by side would encode the same images.
-    if config.engine == "flower" or config.caches_features:
+    if config.engine == "flower" or config.caches_features or likely_image_size(config):
         return 1
     return min(worker_count(config), MOST_DEFAULT_WORKERS)
 

@@ -81,9 +81,14 @@ def _misses(record: Record) -> Iterator[str]:
     else:
         value = percent(score["metrics"].get(record.headline))
         yield f"{_opening(where)}, its {record.metric.label} is {value}. {record.metric.meaning}"
-        if (failed := score["metrics"].get("failed")) is not None:
+        metrics = score["metrics"]
+        if (recall := metrics.get("recall")) is not None:
+            yield f"Its boxes missed {percent(1 - recall)} of the objects."
+        if (failed := metrics.get("failed")) is not None:
             count = f"{round(failed * score['n']):,} of {counted(score['n'], 'scan')}"
             yield f"It failed on {count}, with a Dice under 50%."
+        if (held := metrics.get("margin_recall")) is not None:
+            yield f"In the average image, {percent(1 - held)} lay outside its wider margin too."
 
 
 def _missed(row: Notes) -> str:

@@ -88,11 +88,14 @@ def _recalibrated(record: Record) -> Iterator[str]:
         )
         if (head := notes.get("head", {})).get("own_weight"):
             name, after = next(iter(head["after"].items()))
+            part, judged = "head", "in cross-validation"
+            if "judged_on" in head:
+                part, judged = "decoder", f"on the {head['judged_on']} images that it was spared"
             yield (
-                f"Its head was fitted to them too, which took {metric_named(name).label} there "
-                f"from {percent(head['before'][name])} to {percent(after)} in cross-validation. "
-                f"All other results here are of the original head, to which {notes['domain']} was "
-                "new. “fedwild evaluate” measures this one."
+                f"Its {part} was fitted to them too, which took {metric_named(name).label} there "
+                f"from {percent(head['before'][name])} to {percent(after)} {judged}. "
+                f"All other results here are of the original {part}, to which {notes['domain']} "
+                "was new. “fedwild evaluate” measures this one."
             )
         yield from notes.get("warnings", ())
         if notes.get("loosened_detector"):

@@ -6,6 +6,7 @@ from statistics import fmean
 import torch
 
 from fedwild.config.schema import Trait
+from fedwild.data.listing import some_of
 from fedwild.messages.protocol import Participant
 from fedwild.messages.wire import Channel, add_into, scalars, weights_of
 from fedwild.methods.refits import ALONE_STEP, SCORE_STEP, TRAIN_STEP, RefitsOptions
@@ -52,6 +53,13 @@ class Refits(Stage):
                 ends = joined - alone - reach, joined - alone + reach
                 figures = {federation.task.headline: torch.stack([alone, joined, joined, *ends])}
                 release.joined[name] = scalars(own_weight=0) | figures
+        if untold := [
+            each.name for each in federation.members() if each.name not in release.joined
+        ]:
+            federation.warn(
+                f"What joining gave is not known for {some_of(untold)}. A site must have as many "
+                "test images as its min_images, and allow the channel 'alone'."
+            )
 
 
 def _left_out(

@@ -230,3 +230,18 @@ def test_a_model_that_gives_its_images_away_is_called_that(train):
 
     warnings = train("recipe=fedavg", "rounds=1", tamper=telling).summary["warnings"]
     assert any("loss tells its training images from others" in each for each in warnings)
+
+
+@pytest.mark.parametrize(
+    ("settings", "trained_on"), [((), 12), (("data.near_duplicates=false",), None)]
+)
+def test_a_site_with_barely_enough_images_trains_on_all_of_them(
+    train, stripes, write_stripes, tmp_path, settings, trained_on
+):
+    data = shutil.copytree(stripes, tmp_path / "data", ignore=lambda *_: ["rust"])
+    for pattern in CLASSES:
+        write_stripes(data / "rust" / pattern, pattern, "rust", 4)
+    own = (f"data.path={data}", "data.sites_per_domain=1", "data.test_share=0.4", "rounds=1")
+    summary = train(*PLAIN, *own, *settings).folder.summary()
+    assert summary["sites"].get("rust-0", {}).get("train_images") == trained_on
+    assert not summary["domains"].get("rust", {}).get("n")

@@ -1,6 +1,7 @@
 import json
 import shutil
 
+import numpy as np
 import pytest
 import timm
 import torch
@@ -8,11 +9,16 @@ from safetensors.torch import load_file, save_file
 from torch.nn import functional
 
 import fedwild
-from fedwild.encoders import backbones
+from client_app.encoding import feature_cache
+from fedwild.data.domain import Selected
+from fedwild.data.scoring import scoring_sets
+from fedwild.encoders import backbones, store
 from fedwild.errors import InputError
 from fedwild.messages import wire
 from fedwild.model_spec import ModelSpec
 from fedwild.planning.compose import compose_config, with_encoder
+from fedwild.runs.trained_model import TrainedModel
+from fedwild.training.task import to_images
 from models.encoders import Encoder
 
 IMAGES = torch.rand(2, 3, 12, 12, generator=torch.Generator().manual_seed(0))
@@ -82,7 +88,7 @@ def test_a_frozen_encoder_sees_each_image_once_and_never_travels(train, monkeypa
     monkeypatch.setenv("FEDWILD_CACHE", str(tmp_path))
     seen, forward = [], Encoder.forward
     monkeypatch.setattr(
-        Encoder, "forward", lambda *call: seen.append(len(call[1])) or forward(*call)
+        Encoder, "forward", lambda *c: seen.append(len(c[1].unique(dim=0))) or forward(*c)
     )
     run = train("recipe=pretrained")
     # Each run tries the encoder on one blank image.
@@ -93,6 +99,24 @@ def test_a_frozen_encoder_sees_each_image_once_and_never_travels(train, monkeypa
         "neck",
         "head",
     }
+
+
+def test_an_images_features_do_not_depend_on_its_company_or_on_the_cache(train, stripes, tmp_path):
+    trained = TrainedModel.load(train("recipe=pretrained").folder)
+    config, cpu = trained.config, torch.device("cpu")
+    [site] = scoring_sets(stripes / "zoo", config.data, config.task_options.reader())
+    images, encoder = site.examples("test", trained.classes), config.model.frozen_encoder
+
+    def features(cache, rows, threads):
+        store.put(store.read(encoder), tmp_path / cache)
+        own = feature_cache(encoder, trained.model_spec, tmp_path / cache, cpu, threads)
+        return own.features_of(Selected(images, np.array(rows), images.labels[rows]))
+
+    together, some = features("a", range(60), 2), [41, 3, 3, 17]
+    assert together[some].equal(features("b", some, 1))
+    assert together.equal(features("b", range(60), 1))
+    plain = trained.model_spec.backbone().features(to_images(images.pixels(np.arange(60)), cpu))
+    torch.testing.assert_close(together, plain, atol=1e-4, rtol=1e-4)
 
 
 def test_a_run_folder_predicts_on_a_machine_without_the_encoder(

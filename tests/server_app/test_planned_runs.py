@@ -1,12 +1,15 @@
 """Runs that plan themselves, from the sites' fingerprints to the model that is kept."""
 
 import json
+import shutil
+from collections import Counter
 
 import pytest
 import torch
 
 import fedwild
 from client_app.handlers import respond_as_simulated
+from fedwild.data.files import Folder
 from fedwild.encoders import hub
 from fedwild.errors import InputError
 from fedwild.messages import wire
@@ -142,3 +145,21 @@ def test_a_missing_encoder_stops_the_run_with_the_remedy(photos, tmp_path, monke
     with pytest.raises(InputError, match="fedwild download --to DIR"):
         run(tmp_path / "run", f"data.path={photos}")
     assert run(tmp_path / "run", f"data.path={photos}", "recipe=fedavg", "rounds=1")["rounds"] == 1
+
+
+def test_a_photograph_is_decoded_once_though_its_size_is_planned(photos, tmp_path, monkeypatch):
+    monkeypatch.setenv("FEDWILD_CACHE", str(tmp_path / "cache"))
+    opened, open_file = Counter(), Folder.open
+    monkeypatch.setattr(Folder, "open", lambda *c: opened.update([c[1]]) or open_file(*c))
+    run(tmp_path / "run", f"data.path={photos}", "task=classification")
+    assert len(opened) == 4 * 60
+    assert list(opened.values()).count(1) >= len(opened) - 1  # One shows how large they are.
+
+
+@pytest.mark.parametrize(("domains", "sites_in_each"), [(4, 1), (3, 2)])
+def test_secure_sums_halve_the_domains_only_if_they_are_too_few(
+    photos, tmp_path, domains, sites_in_each
+):
+    data = shutil.copytree(photos, tmp_path / "data", ignore=lambda *_: ["dusk"] * (domains == 3))
+    config = config_for([f"data.path={data}", "data.holdout=zoo", "recipe=secure"])
+    assert config.data.sites_per_domain == sites_in_each

@@ -21,6 +21,8 @@ a folder of its own name, except that `autoencoder` needs only `images`. These l
 - **Taskonomy** has `<task>/[taskonomy/]<building>/` or `<building>/<task>/`, with files named
   `point_X_view_Y_domain_<task>.png`. Each building is a domain.
 - **labelme, CVAT and COCO** need no mask files, since masks are painted from their shapes.
+
+A domain's folder `unlabelled/` holds images without masks, for `methods=[pseudo_labels]`.
 """
 
 import re

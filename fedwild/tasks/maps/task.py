@@ -30,7 +30,6 @@ from models.network import Forward, Network, Parts
 from models.trunks import resized
 
 LARGEST_WHOLE_LOSS = 128
-SURE_PIXEL = 0.8
 
 _WITH_OWN_LOSS: dict[str, type[Target]] = {
     "segmentation": Segmentation,
@@ -95,8 +94,10 @@ class Dense(Task[DenseOptions]):
 
     def guessed(self, predictions: Predictions, batch: Batch, least: float | None) -> Batch:
         sureness, classes = resized(predictions["pixel_scores"], batch.images.shape[2:]).max(dim=1)
-        masks = classes.masked_fill(sureness < (least or SURE_PIXEL), NO_CLASS).short()
-        return batch._replace(annotations={"pixel_classes": masks})
+        masks = classes.masked_fill(sureness < (least or 0), NO_CLASS).short()
+        # An image of one class would teach that there is nothing to find.
+        is_varied = classes.flatten(1).amin(dim=1) < classes.flatten(1).amax(dim=1)
+        return batch._replace(annotations={"pixel_classes": masks}).rows(is_varied)
 
     def case_scores(self, predictions: Predictions, batch: Batch) -> Tensor:
         if Need.OBJECTS not in self.options.meets():

@@ -78,7 +78,8 @@ def _small_print(record: Record, reviews: bool) -> Iterator[str]:
 def _on_unseen(record: Record) -> Iterator[str]:
     seen, worst = record.result(record.domains(seen=True)), record.worst(seen=False)
     if worst is None:
-        yield "This run does not show how the model does at a site that it has never seen."
+        if not record.summary.get("new_site"):
+            yield "This run does not show how the model does at a site that it has never seen."
         if seen:
             yield f"Where it was trained, it {_scored(record, seen)}."
         return

@@ -152,10 +152,12 @@ def test_a_site_without_labels_trains_on_the_models_answers(
     shutil.move(tmp_path / "images", data / "rust/unlabelled")
     parent, out = planned(task), tmp_path / "run"
     own = [f"data.path={data}", "methods=[pseudo_labels]", "pseudo_labels.start=0", "rounds=1"]
-    own += ["train.epochs=2", "train.lr=0.001", "pseudo_labels.threshold=0.4"]
+    own += ["train.epochs=2", "train.lr=0.001"]
+    own += ["pseudo_labels.threshold=0.4"] * (task == "detection")
     assert command("run", "--from", parent.path, *own, "--out", out)[0] == 0
     before, after = parent.summary(), RunFolder(out).summary()
     assert [line["contributed"] for line in RunFolder(out).metrics()] == [["dusk-0", "rust-0"]]
+    assert not [each for each in after["warnings"] if "went without" in each or "fell in" in each]
     assert after["sites"]["rust-0"]["train_images"] == len([*data.glob("rust/unlabelled/*")])
     scores = [each["domains"]["zoo"]["metrics"][each["headline"]] for each in (before, after)]
     assert scores[1] > scores[0] - 0.05
