@@ -61,7 +61,8 @@ class FinishedRun(LoadedModel):
 
 def run(overrides: Sequence[str], out: str | os.PathLike[str] | None, resume: bool) -> FinishedRun:
     """Simulate as `fedwild run` does."""
-    from fedwild_cli.launch.simulation import simulate_as_asked
+    from fedwild_cli.launch.simulation import simulate_into
+    from server_app.launching import config_to_simulate
 
     for each in (each for each in overrides if not isinstance(each, str)):
         raise InputError(
@@ -70,5 +71,6 @@ def run(overrides: Sequence[str], out: str | os.PathLike[str] | None, resume: bo
     if resume and out is None:
         raise InputError("Resuming needs the run's folder. Add out=DIR.")
     os.environ.update(flower_variables())
-    folder = simulate_as_asked(overrides, None if out is None else Path(out), resume=resume)
+    path = None if out is None else Path(out)
+    folder = simulate_into(path, config_to_simulate(overrides, path, resume=resume), resume=resume)
     return FinishedRun(folder.path)

@@ -7,5 +7,9 @@ class Options(BaseModel):
     """Immutable settings that refuse unknown keys."""
 
     model_config = ConfigDict(
-        extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True
+        extra="forbid",
+        frozen=True,
+        allow_inf_nan=False,
+        coerce_numbers_to_str=True,
+        defer_build=True,  # A command uses few of them, and should start at once.
     )

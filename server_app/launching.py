@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from fedwild.config.schema import Config, Trait
-from fedwild.data.cache import cache_root
+from fedwild.config.validation import InvalidSetting
 from fedwild.data.options import DataOptions
 from fedwild.discovery import PLUGIN_SUFFIX
 from fedwild.errors import InputError
@@ -55,6 +55,15 @@ def config_to_resume(folder: RunFolder, overrides: Sequence[str]) -> Config:
     return folder.config_to_resume()
 
 
+def config_to_simulate(
+    overrides: Sequence[str], out: Path | None, base: Config | None = None, *, resume: bool
+) -> Config:
+    """Return the config of a new simulation, or of the one in `out` that is to go on."""
+    if resume and out and base is None:
+        base = config_to_resume(RunFolder(out), overrides)
+    return config_for(overrides, base)
+
+
 def config_for(overrides: Sequence[str], base: Config | None = None) -> Config:
     """Return what the overrides make of `base`, else of the `start_from` run, else of a recipe.
 
@@ -66,6 +75,8 @@ def config_for(overrides: Sequence[str], base: Config | None = None) -> Config:
         base = _inherited(_parent_config(given["start_from"]), given)
     try:
         config = compose_config(overrides, base and base.without_engine())
+    except InvalidSetting:
+        raise
     except InputError:
         # Settings for another task may be unsound in classification, which is tried first.
         if base or "task" in given or not (task := _other_task(given.get("data.path"))):
@@ -98,6 +109,8 @@ def _with_whole_domains(config: Config, overrides: Sequence[str]) -> Config:
     is_halved = config.plan_around is not None and config.providers(Trait.MASKS_SUMS)
     if not (is_halved and config.data.path) or "data.sites_per_domain" in given:
         return config
+    from fedwild.data.cache import cache_root
+
     reader = config.task_options.reader()
     listing = reader.list_as_set(config.data.path, config.data, cache_root())
     domains = sum(bool(each.entries) for each in listing.domains.values())

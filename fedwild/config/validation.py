@@ -11,20 +11,25 @@ from fedwild.errors import InputError, suggest
 Model = TypeVar("Model", bound=BaseModel)
 
 
+class InvalidSetting(InputError):
+    """One key or value is wrong, whatever the other settings are."""
+
+
 def validate(model: type[Model], document: Any, prefix: str = "") -> Model:
     """Return the validated document, or raise InputError for its first fault."""
     try:
         return model.model_validate(document)
     except ValidationError as error:
         faults = sorted(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")
-        raise InputError(_explain(model, faults[0], prefix)) from None
+        kind = InputError if isinstance(faults[0]["input"], dict) else InvalidSetting
+        raise kind(_explain(model, faults[0], prefix)) from None
 
 
 def reject_unknown_keys(document: dict[str, Any], known: Sequence[str]) -> None:
     """Raise InputError for a top-level key that is not in `known`."""
     for key in document:
         if key not in known:
-            raise InputError(f"Unknown key '{key}'. {suggest(str(key), known)}")
+            raise InvalidSetting(f"Unknown key '{key}'. {suggest(str(key), known)}")
 
 
 def dotted_keys(model: type[BaseModel], prefix: str = "") -> dict[str, Any]:

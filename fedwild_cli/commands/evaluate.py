@@ -39,7 +39,6 @@ import typer
 from fedwild.errors import InputError
 from fedwild.text import print_warning
 from fedwild_cli.commands.options import Adapt, SiteState, listed
-from fedwild_cli.score_tables import score_lines
 
 
 def evaluate(
@@ -69,11 +68,14 @@ def evaluate(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Score a finished run on labelled data, less the images that it is known to have used."""
-    from fedwild.runs.assessment import CorruptionSuite, assess
     from fedwild.runs.folder import RunFolder
+
+    RunFolder(run).summary()  # A wrong path is answered before PyTorch loads.
+    from fedwild.runs.assessment import CorruptionSuite, assess
     from fedwild.runs.predictor import Predictor
     from fedwild.runs.scored_data import about_used_images, scored_examples
     from fedwild.runs.trained_model import TrainedModel
+    from fedwild_cli.score_tables import score_lines
     from fedwild_cli.used_images import used_images
 
     kinds, severities = listed(only_corruption), _severities(listed(severity))

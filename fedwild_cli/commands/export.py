@@ -57,7 +57,7 @@ def export(
     from fedwild_cli.exporting.bundle import write_export
     from fedwild_cli.exporting.volumes import write_volume_export
 
-    print("Writing the model as ONNX, and checking it against PyTorch.", file=sys.stderr)
+    print("Writing the model as ONNX, and checking it. That takes about a minute.", file=sys.stderr)
     write = write_volume_export if trained.config.input_spec.is_volume else write_export
     about = write(trained, folder, record, target)
     print(

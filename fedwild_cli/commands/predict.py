@@ -44,9 +44,11 @@ def predict(
     adapt: Adapt = None,
 ) -> None:
     """Apply a run's model to images, and say which of them need review."""
+    from fedwild.runs.folder import RunFolder
+
+    RunFolder(run).summary()  # A wrong path is answered before PyTorch loads.
     preload("fedwild_cli.predicting")
     from fedwild.data.scoring import find_inputs
-    from fedwild.runs.folder import RunFolder
     from fedwild.runs.predictor import Predictor
     from fedwild.runs.trained_model import TrainedModel
     from fedwild_cli.predicting import PRINTERS, Job, ResultFolder, predict_volumes, require_none

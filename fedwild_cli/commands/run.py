@@ -39,6 +39,7 @@ from typing import Annotated
 import typer
 
 from fedwild.errors import InputError
+from fedwild.preloading import preload
 from fedwild.text import printable
 from fedwild_cli.commands.options import ConfigFile
 
@@ -78,7 +79,8 @@ def run(
 
     Ctrl-C ends a simulation. A deployed run goes on without you, until `fedwild stop`.
     """
-    from server_app.launching import starting_from, with_config_file
+    preload("server_app.launching")
+    from server_app.launching import config_to_simulate, starting_from, with_config_file
 
     if resume and out is None:
         raise InputError("--resume needs the run's folder. Add --out DIR.")
@@ -96,9 +98,10 @@ def run(
 
         run_deployed(superlink, overrides, base, out, resume=resume, detach=detach)
         return
-    from fedwild_cli.launch.simulation import simulate_as_asked
+    config = config_to_simulate(overrides, out, base, resume=resume)
+    from fedwild_cli.launch.simulation import simulate_into
 
-    simulate_as_asked(overrides, out, base, resume=resume)
+    simulate_into(out, config, resume=resume)
 
 
 def plan(
@@ -107,6 +110,7 @@ def plan(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Show what `fedwild run` would choose for a simulation, and why. Nothing is trained."""
+    preload("server_app.launching")
     from server_app.launching import config_for, with_config_file
 
     overrides, base = overrides or [], None

@@ -19,7 +19,7 @@ does not enforce. This is tested with two Ray nodes on one machine.
 import json
 import sys
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -34,18 +34,12 @@ from fedwild_cli.launch.capacity import core_shares, usable_gpus, worker_count
 from fedwild_cli.launch.display import Display
 from fedwild_cli.launch.flower_run import submit
 from fedwild_cli.launch.private_superlink import MOST_NODES, Cluster, private_superlink
-from server_app.launching import config_for, config_to_resume
 from server_app.reporting import Event, Reporter
 from strategies.sites.simulation import check_data, settle
 
 
-def simulate_as_asked(
-    overrides: Sequence[str], out: Path | None, base: Config | None = None, *, resume: bool
-) -> RunFolder:
-    """Compose the config, run it, and return the run's folder."""
-    if resume and out and base is None:
-        base = config_to_resume(RunFolder(out), overrides)
-    config = config_for(overrides, base)
+def simulate_into(out: Path | None, config: Config, *, resume: bool) -> RunFolder:
+    """Run the config, and return the run's folder, which is a new one if none is named."""
     folder = RunFolder(out) if out else RunFolder.named_by_time(config.recipe)
     for copy in (
         each for each in map(Path, config.plugins) if each.parent == folder.plugins_folder

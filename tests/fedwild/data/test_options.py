@@ -38,6 +38,8 @@ def test_unsound_settings_are_refused(bad):
     ("modules", "unwanted"),
     [
         ("fedwild.data.options", "numpy PIL"),
+        ("fedwild_cli.main", "numpy PIL hydra"),
+        ("server_app.launching", "numpy PIL"),
         ("fedwild.data.sites", "torch sklearn matplotlib pandas scipy openpyxl pydicom datasets"),
     ],
 )

@@ -183,11 +183,12 @@ def scans(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def run(scans, tmp_path_factory):
-    from fedwild_cli.launch.simulation import simulate_as_asked
+    from fedwild_cli.launch.simulation import simulate_into
+    from server_app.launching import config_for
 
     settings = [f"data.path={scans}", "data.holdout=zoo", "rounds=3", "workers=1"]
     settings += ["data.calibration_share=0.3", "data.test_share=0.1"]
-    return simulate_as_asked(settings, tmp_path_factory.mktemp("run"), resume=False)
+    return simulate_into(tmp_path_factory.mktemp("run"), config_for(settings), resume=False)
 
 
 def test_a_federation_classifies_the_scans_of_a_scanner_that_it_has_not_seen(run, scans, command):

@@ -188,7 +188,8 @@ def scans(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def run(scans, tmp_path_factory):
-    from fedwild_cli.launch.simulation import simulate_as_asked
+    from fedwild_cli.launch.simulation import simulate_into
+    from server_app.launching import config_for
 
     settings = ["data.holdout=zoo", "sites.policy=open", "recipe=secure", "data.sites_per_domain=1"]
     settings += [
@@ -199,7 +200,7 @@ def run(scans, tmp_path_factory):
         "workers=1",
         f"data.path={scans}",
     ]
-    return simulate_as_asked(settings, tmp_path_factory.mktemp("run"), resume=False)
+    return simulate_into(tmp_path_factory.mktemp("run"), config_for(settings), resume=False)
 
 
 def test_a_federation_learns_for_a_scanner_that_it_has_not_seen(run):
