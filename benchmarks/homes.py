@@ -467,7 +467,8 @@ HOMES = {
     ),
     "few_masks": Home(
         "White cells, five masks a class at each site",
-        f"{DECODER} data.path={{source}}/wbc_segment.zip data.labels_per_class=5 "
+        "task=segmentation data.image_size=112 rounds=12 random_geometry.views=4 "
+        "data.path={source}/wbc_segment.zip data.labels_per_class=5 "
         "sites.policy=open train.epochs=24 train.max_steps=1 "
         "without=[dp_descriptors,foogd,calibration,group_dro,refits]",
         [Trial(added("pseudo_labels"), Arm("the labelled images alone", ""), title="mIoU")],

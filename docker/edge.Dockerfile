@@ -1,5 +1,5 @@
 # A site, on a CPU. Mount its kit at /kit.
-#   docker build --file docker/edge.Dockerfile --tag fedwild-edge:0.1.0 .
+#   docker build --file docker/edge.Dockerfile --tag fedwild-edge:0.2.0 .
 ARG BASE=python:3.11.14-slim-bookworm
 
 FROM ${BASE} AS build

@@ -1,5 +1,5 @@
 # The server, with all of FedWild. Mount its kit at /kit.
-#   docker build --file docker/server.Dockerfile --tag fedwild-server:0.1.0 .
+#   docker build --file docker/server.Dockerfile --tag fedwild-server:0.2.0 .
 ARG BASE=python:3.11.14-slim-bookworm
 
 FROM ${BASE} AS build

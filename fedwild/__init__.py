@@ -28,7 +28,7 @@ __all__ = [
     "load",
     "run",
 ]
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 require_own_packages()
 

@@ -23,12 +23,13 @@ class PseudoLabelsOptions(MethodOptions):
         description="How sure an answer must be. Unset: `detection.threshold` for a box. Every "
         "pixel then counts, since the sure ones are mostly background.",
     )
-    weight: float = Field(default=1.0, gt=0, description="Of the unlabelled images' loss.")
+    weight: float = Field(default=0.5, gt=0, description="Of the unlabelled images' loss.")
     start: float = Field(
-        default=0.33,
+        default=0.5,
         ge=0,
         lt=1,
-        description="The share of the rounds that use only labels, while answers are still poor.",
+        description="The share of the rounds that use only labels, since a poor model's answers "
+        "entrench its mistakes.",
     )
 
     def provides(self) -> set[Trait]:

@@ -35,15 +35,43 @@ from tests.conftest import (
     write_tiny_encoder,
 )
 from tests.generated_tasks import KINDS
+from tests.generated_volumes import write_scans
 
 SETTINGS = (*SMALL, "model.neck=8", "data.holdout=zoo", "data.calibration_share=0.25")
 POLICY = "format: 1\nname: rust-0\nstate: state\ndata: {default: data}\nprivacy: {budget: 5}\n"
+POLICY += "apps: any\n"
 LEFT_OUT = shutil.ignore_patterns("cache", "data", "report.html", "*.lock")
 ANNOTATED = ("recipe=fedavg", "model.backbone=small_cnn", "report.samples=1")
 MODELS = {
     "frozen": ("recipe=pretrained", "data.image_size=12", "without=[foogd]", "model.neck=8"),
     "detection": ("task=detection", *ANNOTATED, "data.image_size=64", "model.width=0.1"),
     "segmentation": ("task=segmentation", *ANNOTATED, "data.image_size=32", "model.width=0.2"),
+}
+DECODER = ("data.image_size=32", "rounds=2", "train.epochs=3", "random_geometry.views=2")
+VOLUMES = ("segmentation3d.patch=[16,16,16]", "rounds=3", "train.lr=0.01", "model.width=0.25")
+ENCODER = "model.encoder={encoder}"
+# Each with what writes its data, and the input that it is asked about.
+PLANNED = {
+    "solved-head": (None, "zoo/down/0.png", (ENCODER, "data.image_size=12")),
+    "private-head": (
+        None,
+        "zoo/down/0.png",
+        (ENCODER, "data.image_size=12", "recipe=private_head"),
+    ),
+    "findings": (
+        KINDS["multilabel"],
+        "**/0.png",
+        (ENCODER, "task=multilabel", "data.image_size=12"),
+    ),
+    "numbers": (
+        KINDS["regression"],
+        "**/0.png",
+        (ENCODER, "task=regression", "data.image_size=12"),
+    ),
+    "masks": (KINDS["segmentation"], "zoo/images/0.png", (ENCODER, "task=segmentation", *DECODER)),
+    "boxes": (KINDS["detection"], "zoo/images/0.png", (ENCODER, *DECODER)),
+    "people": (KINDS["reid"], "zoo/**/*.png", (ENCODER, "task=reid", "data.image_size=16")),
+    "volumes": (write_scans, "zoo/imagesTr/ct_0.nii.gz", VOLUMES),
 }
 
 
@@ -155,8 +183,26 @@ def store_models(work):
         note(folder, prediction)
 
 
+def store_planned(work):
+    """Runs that planned themselves, each with an input and the line that was printed for it."""
+    (encoder := work / "planned/data/encoder").mkdir(parents=True)
+    write_tiny_encoder(encoder)
+    for name, (write, pattern, settings) in PLANNED.items():
+        folder, data = work / "planned" / name, work / "data"
+        if write:
+            write(data := work / "planned/data" / name)
+        own = [each.format(encoder=encoder) for each in settings]
+        shared = (f"data.path={data}", "data.holdout=zoo", "sites.policy=open", "workers=1")
+        command("run", *shared, "data.calibration_share=0.3", *own, "--out", folder / "run")
+        (folder / "run/checkpoint.bin").unlink()
+        file = min(data.glob(pattern))
+        asked = shutil.copy(file, folder / f"input{''.join(file.suffixes)}")
+        note(folder, json.loads(command("predict", folder / "run", asked, "--format=jsonl")))
+
+
 def main(work):
-    for store in (store_runs, store_kits, store_monitor, store_studies, store_models):
+    stores = store_runs, store_kits, store_monitor, store_studies, store_models, store_planned
+    for store in stores:
         store(work)
     shutil.copytree(work, Path(__file__).with_name(fedwild.__version__), ignore=LEFT_OUT)
 

@@ -24,6 +24,7 @@ from fedwild_cli.provisioning.registry import load_registry
 from tests.conftest import CLASSES
 
 RELEASES = sorted(each.parent for each in Path(__file__).parent.glob("*/expected.json"))
+PLANNED = sorted(each for release in RELEASES for each in release.glob("planned/*"))
 
 
 @pytest.fixture(params=RELEASES, ids=lambda path: path.name)
@@ -126,6 +127,17 @@ def test_other_kinds_of_model_predict_as_they_did(stored, command, monkeypatch, 
     if "mask" in then:
         assert np.mean(now["mask"] == then.pop("mask")) > 0.995
     assert_holds(now, then | {"path": str(folder / "image.png")})
+    assert command("report", folder / "run")[0] == 0
+
+
+@pytest.mark.parametrize("kept", PLANNED, ids=lambda path: f"{path.parts[-3]}-{path.name}")
+def test_a_planned_run_predicts_as_it_did(kept, command, monkeypatch, tmp_path):
+    monkeypatch.setenv("FEDWILD_CACHE", str(tmp_path / "a cache without the encoder"))
+    folder = shutil.copytree(kept, tmp_path / "stored")
+    [asked] = folder.glob("input.*")
+    code, output, errors = command("predict", folder / "run", asked, "--format=jsonl")
+    assert code == 0, errors
+    assert_holds(json.loads(output), read(folder / "expected.json") | {"path": str(asked)})
     assert command("report", folder / "run")[0] == 0
 
 

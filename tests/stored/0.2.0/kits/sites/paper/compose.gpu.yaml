@@ -1,0 +1,12 @@
+# Gives the site the machine's GPUs.
+name: fedwild-site-paper-2
+services:
+  site:
+    deploy:
+      resources:
+        reservations:
+          devices:
+          - driver: nvidia
+            count: all
+            capabilities:
+            - gpu
