@@ -160,10 +160,16 @@ class Bench:
 
     def _rounds_beside(self, group: str, peers: Callable[[Path], dict[str, Runner]]) -> Figures:
         own = [*PLAIN, *self._sites(10, 160), "model.norm=group", "train.epochs=1"]
-        runners = {"fedwild": runs.fedwild_runner(self._folder / f"{group}-fedwild", own)}
-        runners |= peers(runs.write_workload(self._folder / group, own))
-        times = race(runners, 3, rounds=2) if self._quick else race(runners, 12, rounds=3)
-        ratios = {f"round_vs_{k}": _ratio(times, "fedwild", k) for k in list(times)[1:]}
+        usual = [each for each in own if each != "engine=flower"]
+        theirs = peers(runs.write_workload(self._folder / group, own))
+        ours = {
+            # The default engine starts its workers only after some seconds of work.
+            "fedwild": runs.fedwild_runner(self._folder / f"{group}-fedwild", usual, warm=12),
+            "on_flower": runs.fedwild_runner(self._folder / f"{group}-on-flower", own),
+        }
+        times = race(ours | theirs, *((5, 2) if self._quick else (12, 3)))
+        ratios = {f"round_vs_{k}": _ratio(times, "fedwild", k) for k in theirs}
+        ratios |= {f"round_on_flower_vs_{k}": _ratio(times, "on_flower", k) for k in theirs}
         return ratios | _seconds(group, times)
 
     def _recipes(self, name: str, own: list[str]) -> dict[str, Runner]:

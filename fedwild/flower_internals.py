@@ -4,6 +4,7 @@ Flower has no public way to submit and queue runs from Python, to vet an app bef
 it, to try a site's key, to name an error's code, or to tell a simulation from a deployment.
 """
 
+import sys
 from importlib import import_module
 from importlib.metadata import version
 from typing import Any
@@ -46,7 +47,8 @@ def fleet_is_http() -> bool:
 
 def is_flowers_simulation(grid: object) -> bool:
     """Say whether a Grid is that of Flower's simulation engine."""
-    return isinstance(grid, __getattr__("InMemoryGrid"))
+    # Its module takes seconds to import, and is loaded already if the Grid is one.
+    return "flwr.superlink.grid" in sys.modules and isinstance(grid, __getattr__("InMemoryGrid"))
 
 
 def stand_in_for_flowers_runtime() -> None:

@@ -34,8 +34,6 @@ MOST_PAIRS = 2**17
 """Of input and output channels. With more, the transformed filters outgrow the caches."""
 # Fitted to timings, in units of the direct method's time for one pixel and pair of channels.
 PRODUCT_COST, TILE_COST, FILTER_COST = 4, 224, 100
-TRANSFORM_SLOWNESS = {"AVX2": 1.0, "AVX512": 1.6}
-"""Wider vectors speed up products, but not transforms. Other processors stay direct."""
 
 
 def use_winograd(model: nn.Module) -> None:
@@ -151,11 +149,12 @@ def _pays(shape: torch.Size, outputs: int) -> bool:
     count, inputs, height, width = shape
     inputs, outputs = (each + -each % LANES for each in (inputs, outputs))
     pairs, tiles = inputs * outputs, count * _tiles(height, width)
-    slowness = TRANSFORM_SLOWNESS.get(torch.backends.cpu.get_cpu_capability())
-    if not slowness or height * width > CHUNK_PIXELS or pairs > MOST_PAIRS:
+    # Wider vectors speed up the direct method, but not the transforms, nor MKL's products on AMD.
+    is_suited = torch.backends.cpu.get_cpu_capability() == "AVX2"
+    if not is_suited or height * width > CHUNK_PIXELS or pairs > MOST_PAIRS:
         return False
     transforms = TILE_COST * tiles * (inputs + outputs) + FILTER_COST * pairs
-    return PRODUCT_COST * tiles * pairs + slowness * transforms < count * height * width * pairs
+    return PRODUCT_COST * tiles * pairs + transforms < count * height * width * pairs
 
 
 def _tiles(height: int, width: int) -> int:

@@ -171,8 +171,9 @@ class TrainOptions(Options):
     )
     convolution: Literal["auto", "direct"] = Field(
         default="auto",
-        description="`auto`: an x86 CPU trains wide 3 x 3 convolutions by Winograd's method, which "
-        "is faster and differs by rounding. Always direct under `dp_sgd` and split learning.",
+        description="`auto`: an x86 CPU without AVX-512 trains wide 3 x 3 convolutions by "
+        "Winograd's method, which is faster and differs by rounding. Always direct under `dp_sgd` "
+        "and split learning.",
     )
 
     def steps_in_epoch(self, images: float) -> int:

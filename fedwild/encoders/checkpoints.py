@@ -11,6 +11,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 
 from fedwild.config.sections import ResolvedEncoder
+from fedwild.data.files import Folder
 from fedwild.encoders import store
 from fedwild.encoders.hub import FILES, fetch
 from fedwild.errors import InputError
@@ -77,7 +78,26 @@ def prepare(
     source: str, image_size: int, joins_patches: bool = False, in_stripes: bool = False
 ) -> ResolvedEncoder:
     """Store the encoder's weights as they are for images of this size, and describe it."""
-    about, weights = _read(source)
+    files = [_find(source, name) for name in FILES]
+    wanted = source, image_size, joins_patches, in_stripes
+    key = wanted, *((each, Folder(each.parent).stamp(each.name)) for each in files)
+    if key not in _prepared or not store.holds(_prepared[key]):
+        _prepared[key] = _stored(*_read(source, *files), *wanted)
+    return _prepared[key]
+
+
+_prepared: dict[object, ResolvedEncoder] = {}
+"""The runs of a study would each spend a second on the same files."""
+
+
+def _stored(
+    about: dict[str, Any],
+    weights: Channel,
+    source: str,
+    image_size: int,
+    joins_patches: bool,
+    in_stripes: bool,
+) -> ResolvedEncoder:
     if is_described_by(about):
         about, weights = in_timm_layout(about, weights)
     architecture = _architecture(source, about)
@@ -113,8 +133,7 @@ def prepare(
     )
 
 
-def _read(source: str) -> tuple[dict[str, Any], Channel]:
-    about_file, weights_file = (_find(source, name) for name in FILES)
+def _read(source: str, about_file: Path, weights_file: Path) -> tuple[dict[str, Any], Channel]:
     try:
         about = dict(json.loads(about_file.read_bytes()))
         return about, load_file(weights_file)

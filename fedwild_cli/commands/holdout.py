@@ -74,15 +74,18 @@ def holdout(
 
     The same command goes on where it stopped. More seeds or variants reuse the finished folds.
     """
-    from fedwild_cli.studies import holdout_tables
-    from fedwild_cli.studies.holdout import run_holdout
-    from fedwild_cli.studies.settings import with_settings_in
+    preload("fedwild_cli.studies.settings")
+    from fedwild_cli.studies.settings import require_valid, with_settings_in
 
     if as_json and output not in (None, Format.JSON):
         raise InputError(f"--json and --format {output} both choose the output. Keep one.")
     output = output or (Format.JSON if as_json else Format.TABLE)
     ignored = ("data.holdout", "recipe") if recipes else ("data.holdout",)
     shared = with_settings_in(config_file, overrides or [], ignored)
+    require_valid(shared)
+    from fedwild_cli.studies import holdout_tables
+    from fedwild_cli.studies.holdout import run_holdout
+
     summary = run_holdout(
         out,
         shared,

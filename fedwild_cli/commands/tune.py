@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from fedwild.errors import FedWildError
+from fedwild.preloading import preload
 from fedwild.text import percent, printable, table
 from fedwild_cli.commands.options import ConfigFile
 
@@ -47,12 +48,14 @@ def tune(
 
     The same command goes on where it stopped, and a larger --trials searches on.
     """
+    preload("fedwild_cli.studies.settings")
+    from fedwild_cli.studies.settings import require_valid, with_settings_in
+
+    require_valid(untuned := with_settings_in(config_file, overrides or []))
     from fedwild_cli.studies.search_space import read_space
-    from fedwild_cli.studies.settings import with_settings_in
     from fedwild_cli.studies.tune import Search
 
     space = read_space(search or [], preset or (None if search else "dapperfl"))
-    untuned = with_settings_in(config_file, overrides or [])
     summary = Search(out, untuned, space).run(trials)
     if summary["best"] is None:
         errors = [f"Trial {each['number']}: {each['error']}" for each in summary["trials"][:1]]

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from fedwild.config.schema import Config
+from fedwild.config.validation import InvalidSetting
 from fedwild.errors import InputError
 from fedwild.planning.compose import compose_config, overrides_for
 from fedwild.planning.overrides import key_of, layered, names_in, value_of
@@ -33,6 +34,15 @@ def study_config(*layers: Sequence[str]) -> Config:
             "Drop it."
         )
     return with_task_of_data(compose_config(overrides), overrides)
+
+
+def require_valid(shared: Sequence[str]) -> None:
+    """Refuse at once a wrong key or value. A variant may yet mend any other fault."""
+    try:
+        compose_config(shared)
+    except InputError as error:
+        if isinstance(error, InvalidSetting):
+            raise
 
 
 def with_settings_in(

@@ -91,10 +91,10 @@ def test_a_frozen_encoder_sees_each_image_once_and_never_travels(train, monkeypa
         Encoder, "forward", lambda *c: seen.append(len(c[1].unique(dim=0))) or forward(*c)
     )
     run = train("recipe=pretrained")
-    # Each run tries the encoder on one blank image.
+    # The encoder is first tried on a blank image.
     assert sum(seen) == 4 * 60 + 1
     train("recipe=pretrained", "data.holdout=rust", "seed=1")
-    assert sum(seen) == 4 * 60 + 2
+    assert sum(seen) == 4 * 60 + 1
     assert {name.split(".")[0] for name in run.messages("train")[0][2]["weights"]} == {
         "neck",
         "head",
