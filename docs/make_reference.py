@@ -321,20 +321,25 @@ def task_matrix() -> Lines:
     yield ""
 
 
+TASK_FOR = {
+    Need.TARGETS: ("task=multitask", "multitask.targets=[depth,normals]"),
+    Need.NO_LOSS: ("task=representation",),
+    Need.NUMBER: ("task=regression",),
+    Need.OBJECTS: ("task=segmentation",),
+    Need.PLACES: ("task=segmentation",),
+    Need.PEOPLE: ("task=reid",),
+}
+
+
 @cache
 def is_sound(methods: frozenset[str], *overrides: str) -> bool:
-    if any(Need.TARGETS in method_options_type(name).task_needs for name in methods):
+    needs = {need for name in methods for need in method_options_type(name).task_needs}
+    if task := next((each for need, each in TASK_FOR.items() if need in needs), None):
         methods |= {"mahalanobis"} if "calibration" in methods else set()
-        overrides = ("task=multitask", "multitask.targets=[depth,normals]", *overrides)
-    elif any(Need.NO_LOSS in method_options_type(name).task_needs for name in methods):
-        methods |= {"mahalanobis"} if "calibration" in methods else set()
-        overrides = ("task=representation", *overrides)
-    elif any(Need.NUMBER in method_options_type(name).task_needs for name in methods):
-        methods |= {"mahalanobis"} if "calibration" in methods else set()
-        overrides = ("task=regression", *overrides)
+        overrides = (*task, *overrides)
     if "lora" in methods:
         overrides = ("model=pretrained", *overrides)
-    if "private_head" in methods:
+    if methods & {"private_head", "whitening"}:
         overrides = ("rounds=0", *overrides)
     unwanted = sorted(OF_FEDAVG - methods)
     chosen = [f"methods=[{','.join(sorted(methods))}]", f"without=[{','.join(unwanted)}]"]

@@ -10,6 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from fedwild.errors import FedWildError, InputError
+from fedwild.preloading import preload
 from fedwild_cli.commands.options import ConfigFile, listed
 
 MOST_SEEDS = 100
