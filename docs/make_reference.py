@@ -341,7 +341,8 @@ def is_sound(methods: frozenset[str], *overrides: str) -> bool:
         overrides = ("model=pretrained", *overrides)
     if methods & {"private_head", "whitening"}:
         overrides = ("rounds=0", *overrides)
-    unwanted = sorted(OF_FEDAVG - methods)
+    usual = OF_FEDAVG | ({"random_geometry"} if "whitening" in methods else set())
+    unwanted = sorted(usual - methods)
     chosen = [f"methods=[{','.join(sorted(methods))}]", f"without=[{','.join(unwanted)}]"]
     try:
         return bool(compose_config(["recipe=fedavg", *chosen, *overrides]))
