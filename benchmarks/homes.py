@@ -474,6 +474,15 @@ HOMES = {
         [Trial(added("pseudo_labels"), Arm("the labelled images alone", ""), title="mIoU")],
         seeds=2,
     ),
+    "few_boxes": Home(
+        "Blood smears, two annotated images a class",
+        "task=detection data.image_size=168 rounds=8 random_geometry.views=4 "
+        "data.path={source}/bccd_voc.zip data.labels_per_class=2 "
+        "sites.policy=open train.epochs=32 train.max_steps=1 "
+        "without=[dp_descriptors,foogd,calibration,group_dro]",
+        [Trial(added("pseudo_labels"), Arm("the labelled images alone", ""), title="mAP")],
+        seeds=2,
+    ),
     "new_hospital": Home(
         "Breast lesions, BUSI unseen",
         f"{DECODER} data.path={{source}}/breast_us_segment.zip data.holdout=busi "

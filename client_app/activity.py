@@ -27,8 +27,10 @@ class Activity:
         about = {"run": request.run, "round": request.round, "step": request.step}
 
         def note(wait: Wait | None) -> None:
-            own = wait and {"state": wait.doing, "reason": wait.count, "ends_at": wait.ends_at}
-            self._say(about | (own or {"state": doing([request.step])}))
+            now: dict[str, Any] = {"state": wait.doing if wait else doing([request.step])}
+            if wait:
+                now |= {"reason": wait.count, "ends_at": wait.ends_at}
+            self._say(about | now)
 
         note(None)
         try:

@@ -14,7 +14,8 @@ MOST_THREADS = 4
 """Each holds an image at its full size."""
 TRIED_ALONE, WORTH_A_THREAD = 4, 0.001
 """Files that take fewer seconds than this would mostly wait for Python's lock."""
-File, Result = TypeVar("File"), TypeVar("Result")
+File = TypeVar("File")
+Result = TypeVar("Result")
 
 
 def decoded_ahead(decode: Callable[[File], Result], files: Iterable[File]) -> Iterator[Result]:

@@ -78,11 +78,12 @@ def prepare(
     source: str, image_size: int, joins_patches: bool = False, in_stripes: bool = False
 ) -> ResolvedEncoder:
     """Store the encoder's weights as they are for images of this size, and describe it."""
-    files = [_find(source, name) for name in FILES]
+    files = _find(source, FILES[0]), _find(source, FILES[1])
     wanted = source, image_size, joins_patches, in_stripes
     key = wanted, *((each, Folder(each.parent).stamp(each.name)) for each in files)
     if key not in _prepared or not store.holds(_prepared[key]):
-        _prepared[key] = _stored(*_read(source, *files), *wanted)
+        about, weights = _read(source, *files)
+        _prepared[key] = _stored(about, weights, *wanted)
     return _prepared[key]
 
 
