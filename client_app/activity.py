@@ -29,7 +29,7 @@ class Activity:
         def note(wait: Wait | None) -> None:
             now: dict[str, Any] = {"state": wait.doing if wait else doing([request.step])}
             if wait:
-                now |= {"reason": wait.count, "ends_at": wait.ends_at}
+                now |= {"reason": wait.so_far, "ends_at": wait.ends_at}
             self._say(about | now)
 
         note(None)

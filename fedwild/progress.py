@@ -24,13 +24,13 @@ class Wait(NamedTuple):
     ends_at: float
 
     @property
-    def count(self) -> str:
+    def so_far(self) -> str:
         """How far it has come, in words."""
         return f"{self.done:,} of {self.total:,} images"
 
     def __str__(self) -> str:
         left = self.ends_at - time.time()
-        return f"{self.doing.capitalize()}: {self.count}" + (
+        return f"{self.doing.capitalize()}: {self.so_far}" + (
             f", about {duration(left)} left." if left >= 1 else "."
         )
 
