@@ -196,6 +196,8 @@ def test_doctor_and_status_read_a_kit(stored, command, monkeypatch):
     kit = stored / "kits/sites/rust"
     shutil.copytree(stored / "data/rust", kit / "data")
     monkeypatch.setattr("fedwild_cli.serving.connection.Connection.checks", lambda self: iter(()))
+    # A kit names its server's build, and is told of a newer one once the operator has upgraded.
+    assert command("provision", "--out", stored / "kits")[0] == 0
     checks = json.loads(command("doctor", kit, "--json")[1])["checks"]
     assert {each["name"] for each in checks if each["ok"]} >= {"policy", "version", "data"}
     assert json.loads(command("status", kit, "--json")[1])["sites"]["rust"]["state"] == "offline"

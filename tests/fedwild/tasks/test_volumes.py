@@ -161,7 +161,9 @@ def test_surface_distances_are_monais(scan):
 def test_scores_by_case_leave_only_for_enough_scans_and_are_never_partial(scan):
     task = load_task(compose_config(["task=segmentation3d"]), ["background", "a", "b"])
     case = task.score(scan, np.roll(scan.mask, 2, axis=0), distances=True)
-    few, many = (task.sendable(task.state_of([case] * count), count, 10) for count in (9, 10))
+    few, many = (
+        task.sendable(task.scores.state_of([case] * count), count, 10) for count in (9, 10)
+    )
     assert all(each.equal(each.round()) for each in few.values())
     assert task.metrics(many)["case_dice"] == pytest.approx(case.dice)
     both = task.metrics({name: few[name] + many[name] for name in few})
@@ -171,7 +173,8 @@ def test_scores_by_case_leave_only_for_enough_scans_and_are_never_partial(scan):
 
 def test_one_scans_counts_do_not_give_the_size_of_its_structures(scan):
     task = load_task(compose_config(["task=segmentation3d"]), ["background", "a", "b"])
-    state = task.state_of([task.score(scan, np.roll(scan.mask, 2, axis=0), distances=True)])
+    case = task.score(scan, np.roll(scan.mask, 2, axis=0), distances=True)
+    state = task.scores.state_of([case])
     sizes = ("hits", "false", "missed", "surface", "near")
     small, large = (
         task.sendable(state | {name: state[name] * times for name in sizes}, 1, 10)

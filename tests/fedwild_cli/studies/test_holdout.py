@@ -185,12 +185,13 @@ def test_workers_give_the_same_weights_and_one_may_be_killed(
 @pytest.mark.parametrize(
     ("cores", "gigabytes", "overrides", "expected"),
     [
-        (2, 64, [], 2),
-        (64, 64, [], 4),
-        (6, 64, ["threads=2"], 3),
-        (8, 7, [], 2),
-        (8, 1, [], 1),
-        (8, 64, ["engine=flower"], 1),
+        (2, 64, ["recipe=scratch"], 2),
+        (64, 64, ["recipe=scratch"], 4),
+        (6, 64, ["recipe=scratch", "threads=2"], 3),
+        (8, 7, ["recipe=scratch"], 2),
+        (8, 1, ["recipe=scratch"], 1),
+        (8, 64, ["recipe=scratch", "engine=flower"], 1),
+        (8, 64, [], 1),
         (8, 64, ["recipe=pretrained"], 1),
     ],
 )

@@ -445,12 +445,15 @@ def test_a_distance_becomes_depth_along_the_axis(root, read):
     assert example.annotations["depth"] == pytest.approx(3, abs=0.01)
 
 
+OF_A_MASK = ("pixel_classes", "mask_shape", "run_classes", "run_lengths")
+
+
 @pytest.mark.parametrize(
     ("targets", "channels"),
     [
         (("autoencoder",), {}),
         (("curvature", "keypoints2d"), {"curvature": (2,), "keypoints2d": (1,)}),
-        (("segmentation", "normals"), {"pixel_classes": (), "normals": (3,)}),
+        (("segmentation", "normals"), dict.fromkeys(OF_A_MASK, ()) | {"normals": (3,)}),
     ],
 )
 def test_a_simulated_site_gives_only_its_targets(root, cache, targets, channels):
