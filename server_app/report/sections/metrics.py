@@ -13,7 +13,7 @@ from fedwild.tasks.metric_names import (
 )
 from fedwild.tasks.volumes.options import VolumeOptions
 from fedwild.text import counted
-from server_app.report.blocks import Block, Bullets, Name, Row, Rows, Table, Text, note
+from server_app.report.blocks import Block, Bullets, Name, Rows, Table, Text, note
 from server_app.report.record import Record
 from server_app.report.wording import role
 
@@ -30,7 +30,7 @@ def blocks(record: Record) -> Iterator[Block]:
         yield note("The test images define none of this task's metrics.")
         return
     if targets := by_target(names):
-        yield Row([_table(record, scores, own, target) for target, own in targets.items()])
+        yield from (_table(record, scores, own, target) for target, own in targets.items())
     else:
         yield _table(record, scores, names)
     yield _meanings(_own(record, name) for name in names)
