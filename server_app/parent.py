@@ -107,9 +107,10 @@ class Parent:
                     "now be calibrated and tested on."
                 )
 
-    def hand_down_site_state(self, target: Path) -> None:
+    def hand_down_site_state(self, run: RunFolder) -> None:
         """Give simulated sites a copy of their ledgers and logs, so that epsilon only grows."""
-        source, wanted = self._folder.sites_folder, self._simulated and not self._config.sites.state
+        source, wanted = self._folder.sites_folder, self._simulated and self._has_own_state()
+        target = Path(self._config.sites.state or run.sites_folder)
         if wanted and source.is_dir() and not target.exists():
             partial = target.with_name(f".{target.name}.partial")
             shutil.rmtree(partial, ignore_errors=True)
@@ -137,9 +138,14 @@ class Parent:
     def _shares_ledgers(self) -> bool:
         if not self._simulated:
             return True
-        if state := self._config.sites.state:
-            return state in (self._folder.config().sites.state, str(self._folder.sites_folder))
-        return self._folder.sites_folder.is_dir()
+        if self._has_own_state():
+            return self._folder.sites_folder.is_dir()
+        theirs = (self._folder.config().sites.state, str(self._folder.sites_folder))
+        return self._config.sites.state in theirs
+
+    def _has_own_state(self) -> bool:
+        state = self._config.sites.state
+        return not state or Path(state).parent == self._folder.levels_folder
 
     def _misfits(self) -> Iterator[str]:
         before, now = self._trained.config, self._config

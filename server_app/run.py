@@ -201,7 +201,7 @@ class Run:
             reporter.progress(f"Starting from the model in {config.start_from}.")
             for warning in parent.warnings():
                 reporter.warn(warning)
-            parent.hand_down_site_state(self.folder.sites_folder)
+            parent.hand_down_site_state(self.folder)
         self._enrol(federation)
         return federation
 

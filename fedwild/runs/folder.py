@@ -57,6 +57,8 @@ class RunFolder:
         self.samples_file = self.path / "samples.json"
         self.checkpoint_file = self.path / "checkpoint.bin"
         self.sites_folder = self.path / "sites"
+        self.levels_folder = self.path / "levels"
+        """The sites' state for each narrower export, whose own folder is copied to devices."""
         self.models_folder = self.path / "models"
         self.plugins_folder = self.path / "plugins"
         self._lock_file = self.path / ".lock"

@@ -65,5 +65,3 @@ def export(
         f"parameters, {target.model_file.stat().st_size / 1e6:.1f} MB, within "
         f"{max(about['agreement'].values()):.0e} of PyTorch. Read {target.card_file.name} first."
     )
-    if folder.path == target.level_run.path:
-        print(f"Keep {folder.path} off the devices: it holds the simulated sites' private state.")

@@ -13,9 +13,11 @@ calibrated. A frozen encoder has level 1 only.
   images alone.
 
 Other commands take `DIR/run` like any run, so `fedwild report RUN DIR/run` shows what narrowing
-cost. Its tables give sites' levels relative to its own model.
+cost. Its tables give sites' levels relative to its own model. The simulated sites' private state is
+kept out of the export, in `RUN/levels/`.
 """
 
+import hashlib
 import math
 import shlex
 from collections.abc import Sequence
@@ -37,11 +39,19 @@ def train_level(parent: RunFolder, level: int, overrides: Sequence[str], out: Ru
     """Run from `parent` at the level into `out`, or go on with the run that is there."""
     if level not in PRUNING_RATIOS:
         raise InputError(f"There is no level {level}. Give one from 1 to {max(PRUNING_RATIOS)}.")
-    config = _level_config(parent, level, overrides)
+    config = _level_config(parent, level, [*_site_state(parent, out), *overrides])
     resume = out.checkpoint_file.exists() or (
         out.summary_file.exists() and out.summary()["status"] != "failed"
     )
     simulate(config, out, resume=resume)
+
+
+def _site_state(parent: RunFolder, out: RunFolder) -> list[str]:
+    if parent.config().sites.state:
+        return []
+    # Named after the export, so that an interrupted one finds it again.
+    name = hashlib.sha256(bytes(out.path)).hexdigest()[:12]
+    return [f"sites.state={parent.levels_folder / name}"]
 
 
 def _level_config(parent: RunFolder, level: int, overrides: Sequence[str]) -> Config:

@@ -2,6 +2,7 @@ import json
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -97,6 +98,19 @@ def test_a_level_has_a_fifth_of_the_parameters_and_thresholds_of_its_own(export,
     assert about["guard"]["ood_threshold"] == level.summary()["guard"]["ood_threshold"]
     assert level.summary()["guard"]["ood_edges"] != default_run.summary["guard"]["ood_edges"]
     assert level.summary()["privacy"]["covered_by_dp"] == []
+
+
+def test_the_sites_state_stays_with_the_run_and_out_of_the_export(export, default_run):
+    private = ("noise.key", "egress.jsonl", "*.csv", "ledger", "used")
+    assert [file for name in private for file in export.rglob(name)] == []
+    level = RunFolder(export / "run")
+    state = Path(level.config().sites.state)
+    assert state.is_relative_to(default_run.folder.path)
+    before = (default_run.folder.sites_folder / "rust-0/egress.jsonl").read_text()
+    after = (state / "rust-0/egress.jsonl").read_text()
+    assert after.startswith(before)
+    assert after != before
+    assert level.summary()["parent"]["same_ledgers"]
 
 
 def test_the_card_has_the_levels_figures_and_the_parents_privacy(export):
