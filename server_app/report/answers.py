@@ -79,16 +79,28 @@ def _misses(record: Record) -> Iterator[str]:
         yield f"{_opening(where)}, its answers{target} are off by {mae} on average."
         yield f"On the whole they are {bias} too {side}."
     else:
-        value = percent(score["metrics"].get(record.headline))
-        yield f"{_opening(where)}, its {record.metric.label} is {value}. {record.metric.meaning}"
-        metrics = score["metrics"]
-        if (recall := metrics.get("recall")) is not None:
-            yield f"Its boxes missed {percent(1 - recall)} of the objects."
-        if (failed := metrics.get("failed")) is not None:
-            count = f"{round(failed * score['n']):,} of {counted(score['n'], 'scan')}"
-            yield f"It failed on {count}, with a Dice under 50%."
-        if (held := metrics.get("margin_recall")) is not None:
-            yield f"In the average image, {percent(1 - held)} lay outside its wider margin too."
+        yield from _misses_of_places(record, score, where)
+
+
+def _misses_of_places(record: Record, score: Notes, where: str) -> Iterator[str]:
+    metrics = score["metrics"]
+    if (dice := metrics.get("dice")) is not None:
+        # mIoU counts the background, which flatters a model of small lesions.
+        overlap = f"its masks overlap the true ones by {percent(dice)} (Dice)"
+        yield f"{_opening(where)}, {overlap}, leaving the background aside."
+    else:
+        value, meaning = percent(metrics.get(record.headline)), record.metric.meaning
+        yield f"{_opening(where)}, its {record.metric.label} is {value}."
+        if meaning:
+            yield f"That is {meaning[0].lower()}{meaning[1:]}"
+    if (recall := metrics.get("recall")) is not None:
+        yield f"Its boxes missed {percent(1 - recall)} of the objects."
+    if (failed := metrics.get("failed")) is not None:
+        count = f"{round(failed * score['n']):,} of {counted(score['n'], 'case')}"
+        yield f"It failed on {count}, with a Dice under 50%."
+    if (held := metrics.get("margin_recall")) is not None:
+        things = "objects" if dice is None else "true pixels"
+        yield f"Even its wider margin missed {percent(1 - held)} of the average image's {things}."
 
 
 def _missed(row: Notes) -> str:

@@ -138,7 +138,8 @@ polyline { fill: none; stroke-linejoin: round; vector-effect: non-scaling-stroke
 .stacked figure { flex: none; }
 .stacked figcaption { font-size: .7rem; }
 
-@media screen and (min-width: 60rem) { section > .table td.name:first-child { min-width: 14rem; } }
+@media screen and (min-width: 60rem) {
+  section > .table td.name:first-child:nth-last-child(-n + 8) { min-width: 14rem; } }
 @media screen and (max-width: 34rem) {
   body { padding: 1.2rem .9rem; }
   h1 { font-size: 1.5rem; }

@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import re
 import shutil
 import zipfile
 from dataclasses import replace
@@ -93,6 +94,24 @@ def test_boxes_are_in_the_upright_files_pixels_from_the_threshold_up(
 
     assert rows(0) == [(str(photo), "crate", "45.0000"), (str(photo), "ball", "45.0000")]
     assert rows(0.9) == [(str(photo), "", "")]
+
+
+def test_a_box_in_the_margin_is_counted_apart_and_marked_by_its_corners(
+    task_run, printed, photo, says, tmp_path
+):
+    from fedwild.tasks.boxes.task import Detection
+
+    run = task_run("detection").folder
+    margin = run.summary()["guard"]["decision"]["margin"]
+    boxes, scores = [[0.0, 0.0, 1.0, 1.0]] * 2, [(1 + margin) / 2, margin / 2]
+    says(Detection, boxes=boxes, box_classes=[1, 0], box_scores=scores)
+    table = printed("predict", run.path, photo, "--threshold=1", "--out", tmp_path / "out")
+    assert re.search(r"Objects +Also in the margin.*none +crate x1 ", table, re.DOTALL)
+    drawn = np.array(Image.open(tmp_path / "out/pictures/boxes/photo.png"))
+    is_marked = (drawn != np.array(Image.open(photo).rotate(-90, expand=True))).any(axis=2)
+    assert is_marked[[0, 0, -1, -1], [0, -1, 0, -1]].all()
+    assert not is_marked[15:35].any()
+    assert not is_marked[:, 25:65].any()
 
 
 def test_joints_are_named_and_placed(task_run, printed, photo, says, tmp_path):

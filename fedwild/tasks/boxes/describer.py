@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image
 
 from fedwild.data.annotations import NO_CLASS, Annotations
-from fedwild.tasks.boxes.drawing import draw_boxes
+from fedwild.tasks.boxes.drawing import draw_boxes, draw_margin
 from fedwild.tasks.describer import Answer, Describer, Fields, Row
 
 CORNERS = ("x1", "y1", "x2", "y2")
@@ -24,16 +24,15 @@ class BoxesDescriber(Describer):
         return {"boxes": shown} | ({"margin_boxes": boxes[len(shown) :]} if margin else {})
 
     def picture(self, image: Image.Image, answer: Answer) -> Image.Image:
-        draw_boxes(
-            canvas := image.convert("RGB"),
-            self._from(answer, self.task.options.threshold),
-            self.task.classes,
-        )
+        threshold, canvas = self.task.options.threshold, image.convert("RGB")
+        if margin := answer.guard.decision.margin:
+            draw_margin(canvas, self._from(answer, margin))
+        draw_boxes(canvas, self._from(answer, threshold), self.task.classes)
         return canvas
 
     def cells(self, prediction: Fields) -> dict[str, str]:
-        counts = Counter(box["label"] for box in prediction["boxes"]).most_common()
-        return {"Objects": ", ".join(f"{name} x{count}" for name, count in counts) or "none"}
+        titles = {"boxes": "Objects", "margin_boxes": "Also in the margin"}
+        return {titles[key]: _tally(prediction[key]) for key in titles if key in prediction}
 
     def columns(self) -> list[str]:
         return ["label", "score", *CORNERS]
@@ -58,3 +57,8 @@ class BoxesDescriber(Describer):
         is_shown = found["box_scores"].astype(float) >= threshold
         is_shown &= found["box_classes"] != NO_CLASS
         return {key: each[is_shown] for key, each in found.items()}
+
+
+def _tally(boxes: list[Fields]) -> str:
+    counts = Counter(box["label"] for box in boxes).most_common()
+    return ", ".join(f"{name} x{count}" for name, count in counts) or "none"

@@ -36,6 +36,17 @@ def draw_boxes(canvas: Image.Image, annotations: Annotations, classes: Sequence[
         _label(canvas, corners[row, 0].tolist(), text, class_colour(indices[row]))
 
 
+def draw_margin(canvas: Image.Image, annotations: Annotations) -> None:
+    """Mark only the corners of less sure boxes, so that they are not taken for answers."""
+    pen, last = ImageDraw.Draw(canvas), np.subtract(canvas.size, 1)
+    boxes = annotations["boxes"].reshape(-1, 2, 2).clip(0, 1) * last
+    for (start, end), index in zip(boxes, annotations["box_classes"], strict=True):
+        width, height = (end - start) / 5
+        for x, across in ((start[0], width), (end[0], -width)):
+            for y, down in ((start[1], height), (end[1], -height)):
+                pen.line([(x + across, y), (x, y), (x, y + down)], class_colour(index))
+
+
 def _label(canvas: Image.Image, corner: Sequence[float], text: str, colour: Colour) -> None:
     """Write above a box's corner, or as near to it as the image's edges allow."""
     pen, size = ImageDraw.Draw(canvas), max(9, max(canvas.size) // 50)

@@ -96,6 +96,7 @@ def test_masks_are_scored_on_the_files_own_pixels_case_by_case(planned, data_of)
     margins = np.stack([each["margins"] for each in answers])
     held = [margins[row, c][true[row] == c].mean() for row in range(len(true)) for c in (1, 2)]
     assert metrics["margin_recall"] == pytest.approx(np.mean(held), abs=1e-3)
+    assert f"true ones by {metrics['dice']:.1%} (Dice)" in run.report_file.read_text("utf-8")
 
 
 def test_boxes_come_back_in_formats_that_read_as_the_same_boxes(
