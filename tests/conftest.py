@@ -42,6 +42,15 @@ QUICK_FOOGD = {
 }
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Give tests that share a run, or else a file, to one process, which makes fixtures once."""
+    for item in items:
+        if not item.get_closest_marker("xdist_group"):
+            shared = (name for name in ("default_run", "task_run") if name in item.fixturenames)
+            item.add_marker(pytest.mark.xdist_group(next(shared, item.module.__name__)))
+
+
 def pytest_collection_finish():
     """Spare every later collection of garbage a walk through all that the tests have imported."""
     gc.freeze()
@@ -55,6 +64,14 @@ def private_cache(tmp_path_factory):
         # Workers that the clock started would miss the tests' patches.
         patch.setattr("strategies.sites.in_process.SECONDS_ALONE", float("inf"))
         patch.setenv("FEDWILD_APPS_CHECKED", "1")  # As for the sites that `fedwild serve` starts.
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_waiting_for_the_disk():
+    """No test can tell what has reached the disk, and every message of a run would wait for it."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, "fsync", os.fstat)
         yield
 
 
@@ -268,23 +285,24 @@ class PowerCut(BaseException):
 
 
 @pytest.fixture(scope="session")
-def train_with_a_cut(train, tmp_path_factory):
-    """Lose power when the second site has trained in round 2, and resume."""
+def train_and_resume(train, tmp_path_factory):
+    """Return a run, and another that resumed from what a power cut in round 2 would have left."""
 
-    def train_with_a_cut(*overrides, **options):
-        out, trained = tmp_path_factory.mktemp("cut"), []
+    def train_and_resume(*overrides, **resuming):
+        whole, cut = (tmp_path_factory.mktemp(name) for name in ("whole", "cut"))
 
-        def cut(request, reply):
-            if request["round"] == 2 and "weights" in reply:
-                trained.append(request["site"])
-            if len(trained) == 2:
-                raise PowerCut
+        def keep(request, reply):
+            # After the round's last reply, every site remembers a round that will be done again.
+            if (request["step"], request["round"]) == ("train", 2):
+                shutil.rmtree(cut)
+                shutil.copytree(whole, cut, ignore=shutil.ignore_patterns(".*"))
 
-        with pytest.raises(PowerCut):
-            train(*overrides, out=out, tamper=cut, **options)
-        return train(*overrides, out=out, resume=True, **options)
+        unbroken = train(*overrides, out=whole, tamper=keep)
+        resumed = train(*overrides, out=cut, resume=True, **resuming)
+        assert resumed.messages("train")[0][0]["round"] == 2
+        return unbroken, resumed
 
-    return train_with_a_cut
+    return train_and_resume
 
 
 @pytest.fixture(scope="session")

@@ -31,10 +31,6 @@ NEVER_FEDAVG = {"contours", "prototypes", "deep_ensemble", "bn_recalibration", "
 NEVER_FEDAVG |= {"dp_statistics", "fedbn", "fedrep", "fixmatch", "quantise", "early_stopping"}
 
 
-class PowerCut(BaseException):
-    pass
-
-
 def settings(*names):
     names = [*names, *(other for name in names for other in NEEDS.get(name, []))]
     measuring = [name for name in ("mahalanobis", "calibration") if name not in names]
@@ -65,7 +61,7 @@ def distance(weights, plain):
 
 @pytest.mark.parametrize("pruned", [False, True], ids=["alone", "pruned"])
 @pytest.mark.parametrize("name", METHODS)
-def test_it_trains_and_resuming_changes_nothing(train, fedavg, tmp_path, name, pruned):
+def test_it_trains_and_resuming_changes_nothing(train, train_and_resume, fedavg, name, pruned):
     can_be_pruned = Trait.PRUNES not in method_options_type(name)().conflicts()
     if pruned and not can_be_pruned:
         pytest.skip("it is refused beside pruning")
@@ -74,19 +70,11 @@ def test_it_trains_and_resuming_changes_nothing(train, fedavg, tmp_path, name, p
     overrides = [*settings(name, "dapperfl"), *PRUNING] if pruned else settings(name)
     if pruned and name == "quantise":
         overrides.append("dapperfl.prune_at=server")
-    unbroken = train(*overrides)
-    waiting = [request for request, _, _ in unbroken.messages("train") if request["round"] == 2]
-
-    def cut(request, reply):
-        # At the round's last reply, when every site remembers a round that will be done again.
-        if (request["step"], request["round"]) == ("train", 2) and waiting.pop() and not waiting:
-            raise PowerCut
-
     if pruned or not can_be_pruned:  # Once for each method, in the harder case.
-        with pytest.raises(PowerCut):
-            train(*overrides, out=tmp_path, tamper=cut)
-        resumed = train(*overrides, out=tmp_path, resume=True)
+        unbroken, resumed = train_and_resume(*overrides)
         assert resumed.folder.model_file.read_bytes() == unbroken.folder.model_file.read_bytes()
+    else:
+        unbroken = train(*overrides)
     assert all(not line["absent"] for line in unbroken.folder.metrics())
     assert all(torch.isfinite(each).all() for each in unbroken.weights.values())
     if method_options_type(name).neutral and not pruned:

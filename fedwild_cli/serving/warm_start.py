@@ -17,7 +17,7 @@ RUNNER = "fedwild_cli.serving.app_runner"
 READY = "FEDWILD_READY_FILE"
 """The variable that names a file to make once the imports are done."""
 # Optimisers import torch._dynamo on first use.
-PRELOADED = ("torch", "torch._dynamo", "torch_pruning", "opacus.accountants", RUNNER)
+PRELOADED = ("torch", "torch._dynamo", "torch_pruning", "opacus.accountants", "hydra", RUNNER)
 
 
 def _launch_forever() -> None:

@@ -132,6 +132,14 @@ def test_without_refresh_mmd_only_the_last_fit_has_mmd(train):
     assert late[1] != never[1]
 
 
+PLAIN = ("recipe=fedavg", "without=[mahalanobis,calibration]")
+
+
+@pytest.fixture(scope="module")
+def fedavg(train):
+    return train(*PLAIN).weights
+
+
 @pytest.mark.parametrize(
     ("method", "off", "on"),
     [
@@ -165,13 +173,10 @@ def test_without_refresh_mmd_only_the_last_fit_has_mmd(train):
     ],
 )
 def test_at_zero_strength_a_method_is_fedavg_and_otherwise_it_is_not(
-    train, same_weights, method, off, on
+    train, fedavg, same_weights, method, off, on
 ):
-    # Without momentum, since pruning starts a new optimiser.
-    plain = ("recipe=fedavg", "train.momentum=0", "without=[mahalanobis,calibration]")
-    fedavg = train(*plain).weights
-    assert same_weights(train(*plain, f"methods=[{method}]", *off).weights, fedavg)
-    assert not same_weights(train(*plain, f"methods=[{method}]", *off, on).weights, fedavg)
+    assert same_weights(train(*PLAIN, f"methods=[{method}]", *off).weights, fedavg)
+    assert not same_weights(train(*PLAIN, f"methods=[{method}]", *off, on).weights, fedavg)
 
 
 def test_interleaved_foogd_trains_and_averages_the_score_model_each_round(train):

@@ -121,6 +121,7 @@ only_on_grpc = pytest.mark.parametrize("project", ["grpc"], indirect=True)
 
 
 @only_on_grpc
+@pytest.mark.drill
 def test_the_consortium_sees_counts_and_the_plan_before_training(project, settings):
     shown = fedwild(project, "superlink", "inspect", "--superlink", "deployment", *settings)
     assert ["Images", "60", "60", "60"] in [line.split() for line in shown.splitlines()]

@@ -222,10 +222,10 @@ def test_a_site_that_reconstructs_its_own_slice_sends_neither_that_nor_its_momen
 
 
 def test_sites_that_prune_for_themselves_resume_with_the_same_slices(
-    train, train_with_a_cut, same_weights
+    train_and_resume, same_weights
 ):
     own = "recipe=fleet", "dapperfl.prune_at=site", "without=[foogd,mahalanobis,temperature]"
-    assert same_weights(train_with_a_cut(*own).weights, train(*own).weights)
+    assert same_weights(*(run.weights for run in train_and_resume(*own)))
 
 
 def test_a_tuned_encoders_skeleton_takes_no_memory(fleet):

@@ -182,6 +182,7 @@ def run_example(folder, *arguments):
 
 
 @pytest.mark.flower
+@pytest.mark.drill
 def test_the_example_of_an_ordinary_flower_app_weighs_up_the_faded_node():
     log = run_example("examples/flower_app")
     assert "Weights: " in log, log

@@ -52,7 +52,7 @@ for arguments in json.loads(sys.argv[1]):
 """
 
 
-@pytest.mark.slow
+@pytest.mark.drill
 def test_a_model_is_trained_used_and_exported(small_overrides, stripes, tmp_path, monkeypatch):
     monkeypatch.setenv("FEDWILD_CACHE", str(tmp_path / "cache"))
     run, unseen = tmp_path / "run", stripes / "zoo"

@@ -48,7 +48,7 @@ def in_a_fresh_process(body, node_config):
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 @pytest.mark.parametrize("recipe", SCENARIOS)
-def test_neither_a_cut_nor_fresh_processes_change_it(train, train_with_a_cut, recipe):
+def test_neither_a_cut_nor_fresh_processes_change_it(train_and_resume, recipe):
     overrides = (f"recipe={recipe}", *QUICK, *SCENARIOS[recipe])
 
     def forked_in_training(body, node_config):
@@ -56,8 +56,7 @@ def test_neither_a_cut_nor_fresh_processes_change_it(train, train_with_a_cut, re
         keeps = b'"step": "train"' in body or b'"step": "evaluate"' in body
         return (in_a_fresh_process if keeps else respond)(body, node_config)
 
-    unbroken = train(*overrides)
-    resumed = train_with_a_cut(*overrides, respond=forked_in_training)
+    unbroken, resumed = train_and_resume(*overrides, respond=forked_in_training)
 
     assert resumed.folder.model_file.read_bytes() == unbroken.folder.model_file.read_bytes()
     assert resumed.summary["domains"] == unbroken.summary["domains"]

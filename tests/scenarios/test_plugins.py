@@ -107,17 +107,16 @@ def test_a_regulariser_is_short_and_is_the_term_that_it_says(train):
         compose_config(["recipe=private", *own])
 
 
-def test_a_workflow_passes_the_model_on_and_resumes(train, train_with_a_cut):
+def test_a_workflow_passes_the_model_on_and_resumes(train_and_resume):
     relay = (f"plugins=[{EXAMPLES / 'workflow/relay.py'}]", "recipe=fedavg", "methods=[relay]")
-    run = train(*relay, "rounds=3")
+    run, resumed = train_and_resume(*relay, "rounds=3")
 
     (_, _, first), (_, second, _), *_ = run.messages("train")
     torch.testing.assert_close(second["weights"]["neck.weight"], first["weights"]["neck.weight"])
-    resumed = train_with_a_cut(*relay, "rounds=3")
     assert resumed.folder.model_file.read_bytes() == run.folder.model_file.read_bytes()
 
 
-def test_an_aggregation_combines_and_keeps_its_state(train, train_with_a_cut, plugin, same_weights):
+def test_an_aggregation_combines_and_keeps_its_state(train, train_and_resume, plugin, same_weights):
     own = plugin("""
         class Middle(fedwild.Aggregation):
             def combine(self, changes, shares):
@@ -130,7 +129,7 @@ def test_an_aggregation_combines_and_keeps_its_state(train, train_with_a_cut, pl
     """)
     median = train("recipe=fedavg", "methods=[median]").weights
     assert same_weights(train("recipe=fedavg", own, "methods=[middle]").weights, median)
-    counted = train_with_a_cut("recipe=fedavg", own, "methods=[counting]", "rounds=3")
+    _, counted = train_and_resume("recipe=fedavg", own, "methods=[counting]", "rounds=3")
     assert counted.weights["head.bias"].tolist() == [3, 3, 3]
 
 

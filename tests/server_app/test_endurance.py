@@ -65,6 +65,7 @@ run_in_process(compose_config(sys.argv[2:]), RunFolder(Path(sys.argv[1])), Repor
 """
 
 
+@pytest.mark.drill
 def test_a_run_killed_again_and_again_ends_as_an_unbroken_one(train, small_overrides, tmp_path):
     rng = random.Random(0)
     moments = [f"{rng.uniform(0.2, 1.6):.2f}" for _ in range(3)] + ["writing", "written"]

@@ -7,11 +7,8 @@ import pytest
 from fedwild.errors import FedWildError, InputError
 from fedwild.runs.folder import RunFolder
 from server_app import checkpoint
+from tests.conftest import PowerCut
 from tests.scenarios.test_every_recipe import RECIPES_WITH_ROUNDS
-
-
-class PowerCut(BaseException):
-    pass
 
 
 def cut_at(step, round_number):

@@ -44,8 +44,8 @@ def test_it_stops_on_a_stall_and_keeps_only_clear_gains(
     assert same_weights(run.weights, scored[kept])
 
 
-def test_a_resumed_run_keeps_the_same_round(train, train_with_a_cut, same_weights):
-    whole, resumed = train(*BASE), train_with_a_cut(*BASE)
+def test_a_resumed_run_keeps_the_same_round(train_and_resume, same_weights):
+    whole, resumed = train_and_resume(*BASE)
     assert resumed.summary["kept_round"] == whole.summary["kept_round"]
     assert same_weights(resumed.weights, whole.weights)
 

@@ -12,9 +12,9 @@ FAMILIES = ("detection", "segmentation", "pose", "face", "reid", "pointcloud")
 
 
 @pytest.mark.parametrize("task", FAMILIES)
-def test_resuming_changes_nothing(train, train_with_a_cut, task_overrides, task):
+def test_resuming_changes_nothing(train_and_resume, task_overrides, task):
     overrides = (*task_overrides(task), *QUICK, "without=[foogd]")
-    resumed, unbroken = train_with_a_cut(*overrides), train(*overrides)
+    unbroken, resumed = train_and_resume(*overrides)
     assert resumed.folder.model_file.read_bytes() == unbroken.folder.model_file.read_bytes()
 
 

@@ -35,19 +35,12 @@ def test_no_task_is_left_out():
     assert covered | elsewhere == set(task_names())
 
 
-# `multitask` learns each of these too.
-ALSO_TOGETHER = (
-    "keypoints2d",
-    "edge_texture",
-    "edge_occlusion",
-    "reshading",
-    "curvature",
-    "normals",
-)
+# `multitask` learns the other maps too, and test_planned_places.py has boxes and masks.
+IN_CI = ("pose", "face", "reid", "pointcloud", "multitask")
 
 
 @pytest.mark.parametrize(
-    "case", [pytest.param(c, marks=[pytest.mark.drill] * (c in ALSO_TOGETHER)) for c in CASES]
+    "case", [pytest.param(c, marks=[pytest.mark.drill] * (c not in IN_CI)) for c in CASES]
 )
 def test_it_beats_the_trivial_predictor_and_the_untrained_model(train, task_overrides, case):
     least, own = CASES[case]

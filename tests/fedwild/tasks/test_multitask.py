@@ -48,14 +48,13 @@ def test_targets_that_help_one_another_end_up_together(groups):
 
 @pytest.mark.parametrize(("method", "encoders"), [("fedmtl", 2), ("one_by_one", 3)])
 def test_each_group_has_its_own_encoder_and_resuming_changes_nothing(
-    train, train_with_a_cut, task_overrides, method, encoders
+    train_and_resume, task_overrides, method, encoders
 ):
     overrides = (*task_overrides("multitask"), *QUICK, f"methods=[{method}]")
-    run = train(*overrides)
+    run, resumed = train_and_resume(*overrides)
 
     assert len(set(run.weights["route"].tolist())) == encoders
     name = "trunks.0.context.weight"
     copies = [run.weights[name.replace("0", str(index), 1)] for index in range(encoders)]
     assert not any(a.equal(b) for a, b in itertools.combinations(copies, 2))
-    resumed = train_with_a_cut(*overrides)
     assert resumed.folder.model_file.read_bytes() == run.folder.model_file.read_bytes()

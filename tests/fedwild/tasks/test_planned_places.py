@@ -276,7 +276,7 @@ def numbers_in(value):
     [
         ("segmentation", "shares mask margins"),
         ("detection", "boxes margin_boxes"),
-        ("reid", "embedding"),
+        pytest.param("reid", "embedding", marks=pytest.mark.drill),
         pytest.param("faster_rcnn", "boxes", marks=pytest.mark.drill),
         pytest.param("pose", "joints", marks=pytest.mark.drill),
         pytest.param("depth", "depth", marks=pytest.mark.drill),
