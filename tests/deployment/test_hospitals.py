@@ -14,7 +14,7 @@ from safetensors.torch import load_file
 
 from fedwild_cli.serving import connection
 
-pytestmark = [pytest.mark.flower, pytest.mark.slow, pytest.mark.xdist_group("hospitals")]
+pytestmark = [pytest.mark.flower, pytest.mark.slow]
 
 DOMAINS = ("dusk", "paper", "rust")
 PROXIED, DIRECT = "site-dusk-0", "site-paper-0"

@@ -5,7 +5,7 @@ from importlib.metadata import version
 import pytest
 from packaging.version import Version
 
-pytestmark = [pytest.mark.flower, pytest.mark.slow, pytest.mark.xdist_group("newest-flower")]
+pytestmark = [pytest.mark.flower, pytest.mark.slow]
 
 
 @pytest.mark.drill

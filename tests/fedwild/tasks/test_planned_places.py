@@ -19,8 +19,6 @@ from fedwild.tasks.recognition import reader_of
 from tests.conftest import write_tiny_resnet
 from tests.generated_tasks import HEIGHT, WIDTH
 
-pytestmark = pytest.mark.xdist_group("places")  # They share their runs.
-
 SMALL = ("sites.policy=open", "data.holdout=zoo", "workers=1", "calibration.miscoverage=0.3")
 SHORT = (
     "data.image_size=32",
