@@ -82,7 +82,7 @@ def _misses(record: Record) -> Iterator[str]:
         yield from _misses_of_places(record, score, where)
 
 
-def _misses_of_places(record: Record, score: Notes, where: str) -> Iterator[str]:
+def _misses_of_places(record: Record, score: DomainScore, where: str) -> Iterator[str]:
     metrics = score["metrics"]
     if (dice := metrics.get("dice")) is not None:
         # mIoU counts the background, which flatters a model of small lesions.
