@@ -139,12 +139,18 @@ def ages_in_days(source: Path, seed: int, folder: Path) -> None:
         whole.extractall(folder)
     [table] = folder.rglob("Data_Entry_2017.csv")
     images = (table.parent / "images").relative_to(folder).as_posix()
+    # R² on so few images is mostly their luck, so each seed tests on another fifth of the patients.
     rows = [
-        [f"{images}/{row['Image Index']}", str(365 * int(row["Patient Age"]))]
+        [
+            f"{images}/{row['Image Index']}",
+            str(365 * int(row["Patient Age"])),
+            row["Patient ID"],
+            "test" if int(row["Patient ID"]) % 5 == seed % 5 else "train",
+        ]
         for row in csv.DictReader(table.read_text().splitlines())
     ]
     table.unlink()
-    (folder / "ages.csv").write_bytes(as_csv(["path", "label"], rows))
+    (folder / "ages.csv").write_bytes(as_csv(["path", "label", "group", "split"], rows))
 
 
 def sample(name: str, **counts: int) -> Writer:

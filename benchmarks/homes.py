@@ -511,6 +511,6 @@ HOMES = {
             )
         ],
         ages_in_days,
-        seeds=2,
+        seeds=5,
     ),
 }
