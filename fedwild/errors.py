@@ -47,8 +47,10 @@ def is_disk_full(error: Exception) -> bool:
 def suggest(name: str, known: Iterable[str]) -> str:
     """Return a sentence that offers the nearest known name, or else lists them."""
     options = sorted(known)
-    if nearest := get_close_matches(name, options, n=1, cutoff=0.7):
-        return f"Did you mean '{nearest[0]}'?"
+    if near := get_close_matches(name, options, cutoff=0.7):
+        # difflib counts two swapped letters as further off than a missing one.
+        nearest = min(near, key=lambda each: sorted(each) != sorted(name))
+        return f"Did you mean '{nearest}'?"
     shown = ", ".join(options[:20]) + (", ..." if len(options) > 20 else "")
     return f"Choose from: {shown}."
 

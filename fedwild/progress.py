@@ -55,14 +55,16 @@ def tracked(
 ) -> Generator[Item]:
     """Yield the items, which hold `total` images. Each counts as done when the next is taken."""
     listener, began = _listener.get(), time.time()
-    done, told = 0, began
+    done, told, now = 0, began, began
     try:
         for item in items:
+            # An item that was slow to come may be the first of a batch, and so sets no pace.
+            earlier = (now - began, done) if time.time() >= now + REFRESH_SECONDS else None
             yield item
-            done += images_in(item)
-            if listener and (now := time.time()) >= told + REFRESH_SECONDS:
-                told = now
-                listener(Wait(doing, done, total, now + (now - began) * (total - done) / done))
+            done, now = done + images_in(item), time.time()
+            if listener and now >= told + REFRESH_SECONDS:
+                told, (seconds, images) = now, earlier or (now - began, done)
+                listener(Wait(doing, done, total, now + seconds * (total - done) / max(images, 1)))
     finally:
         if listener and told > began:
             listener(None)

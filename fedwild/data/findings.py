@@ -158,7 +158,8 @@ def grouping(images: DomainImages) -> dict[str, dict[str, int]]:
 def about_groups(images: DomainImages, options: DataOptions) -> Iterator[str]:
     """Say which groups were found without being asked for."""
     for by, count in grouping(images).items():
-        if class_key(by) not in ("layout", "group", class_key(options.group_by or "")):
+        is_asked_for = class_key(by) in ("layout", "group", class_key(options.group_by or ""))
+        if not is_asked_for and count["groups"] < count["images"]:
             yield Finding(
                 f"Kept {counted(count['images'], 'image')} of '{images.name}' together in "
                 f"{counted(count['groups'], 'group')}, by {by}."

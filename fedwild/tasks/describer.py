@@ -141,7 +141,8 @@ class PositiveDescriber(Describer):
         return {"positive": bool(answer.predicted["positive"]), "positive_probability": probability}
 
     def cells(self, prediction: Fields) -> dict[str, str]:
-        return {"Positive": "yes" if prediction["positive"] else "no"}
+        answer, probability = prediction["positive"], prediction["positive_probability"]
+        return {"Positive": f"{'yes' if answer else 'no'}, at {probability:.1%}"}
 
     def columns(self) -> list[str]:
         return ["positive", "positive_probability"]

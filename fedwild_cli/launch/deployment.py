@@ -70,7 +70,8 @@ def answer_to(control: Control, settings: Mapping[str, str | bool]) -> dict[str,
         check = control.submit(bundle_app(), settings)
         if ahead:
             display.show(Event("progress", f"The check, run {check}, is behind {ahead} more."))
-        follow(control.log(check), keep_or_show)
+        with display.awaiting("the server and the sites"):
+            follow(control.log(check), keep_or_show)
     return dict(json.loads("".join(results)))
 
 
@@ -92,7 +93,8 @@ def _follow(control: Control, run: str, out: str, display: Display) -> None:
     superlink = shlex.join(["--superlink", control.name])
     remedy = f"To continue it: fedwild run {superlink} --resume {shlex.join(['--out', out])}"
     try:
-        follow(control.log(run), display.show)
+        with display.awaiting("the server"):
+            follow(control.log(run), display.show)
     except KeyboardInterrupt:
         text = f"The run goes on at the server. To end it: fedwild stop {run} {superlink}"
         display.show(Event("progress", text))

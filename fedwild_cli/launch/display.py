@@ -1,10 +1,16 @@
 """Shows a run's events: results on standard output, all else on standard error."""
 
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Self
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
+from fedwild.progress import REFRESH_SECONDS, Pacer
+from fedwild.text import duration
 from server_app.reporting import Event
 
 
@@ -32,6 +38,7 @@ class Display:
             disable=not self._console.is_terminal,
         )
         self._task = self._bar.add_task("", total=None)
+        self._pacer, self._is_told_of_waits = Pacer(), False
 
     def __enter__(self) -> Self:
         self._bar.start()
@@ -42,6 +49,29 @@ class Display:
 
     def show(self, event: Event) -> None:
         """Show one event."""
+        self._is_told_of_waits |= event.kind == "waiting"
+        self._put(event)
+
+    @contextmanager
+    def awaiting(self, whom: str) -> Iterator[None]:
+        """Break each silence within the block, until a run begins to tell of its own waits."""
+        over, began = threading.Event(), time.monotonic()
+
+        def speak() -> None:
+            while not (over.wait(REFRESH_SECONDS) or self._is_told_of_waits):
+                if self._pacer.is_due():
+                    so_far = duration(time.monotonic() - began)
+                    self._put(Event("waiting", f"Waiting for {whom}, {so_far} so far."))
+
+        (thread := threading.Thread(target=speak, daemon=True)).start()
+        try:
+            yield
+        finally:
+            over.set()
+            thread.join()
+
+    def _put(self, event: Event) -> None:
+        self._pacer.note_speech()
         if event.kind == "result":
             self._stop_bar()
             print(event.text, flush=True)

@@ -33,7 +33,7 @@ data:
 device:
   level: 1            # 1 trains the full model; 5 trains a fifth of it
   use: auto           # or cpu, cuda or cuda:1. auto takes a GPU if one works
-min_images: {min_images}        # nothing that is computed from fewer images leaves
+min_images: {min_images}        # no sum or average of fewer images leaves, but counts of results do
 apps: installed       # the code that may run here. Or a list of hashes, or: any
 # methods: []         # the methods that runs may use. Unset: all
 # report_by: [sex]    # the columns of your table by which a run may ask for figures

@@ -36,6 +36,18 @@ def test_a_short_wait_is_silent_and_a_long_one_gives_the_time_left(clock, capsys
     assert second == "Encoding: 6 of 100 images, about 1 min 34 s left."
 
 
+def test_the_first_image_of_a_batch_is_not_taken_for_the_pace(clock):
+    def in_batches_of_ten():
+        for _ in range(3):
+            clock.now += 10
+            yield from range(10)
+
+    heard = []
+    with heard_by(heard.append):
+        list(tracked(in_batches_of_ten(), 30, "predicting"))
+    assert [(each.done, each.ends_at) for each in heard[:-1]] == [(1, 10), (11, 39), (21, 39)]
+
+
 def test_an_hour_fills_only_a_page(clock, capsys):
     with heard_by(printer()):
         work(clock, 3600, 1)

@@ -1,3 +1,5 @@
+import threading
+
 import pytest
 
 from fedwild_cli.launch.display import Display
@@ -23,3 +25,17 @@ def test_the_bar_follows_the_counts_and_not_the_words():
     display.advance(Event("progress", "Encoding images.", 3, 20))
     display.advance(Event("progress", "Round 7/9: of a site's name"))
     assert [(each.completed, each.description) for each in display._bar.tasks] == [(3, "3/20")]
+
+
+def test_a_silent_server_is_waited_for_aloud_until_its_run_speaks(monkeypatch):
+    monkeypatch.setattr("fedwild.progress.QUIET_SECONDS", 0)
+    display, lines, spoken = Display(), [], threading.Event()
+    monkeypatch.setattr(display._console, "print", lambda it: (lines.append(it), spoken.set()))
+    others = set(threading.enumerate())
+    with display.awaiting("the server"):
+        [speaker] = set(threading.enumerate()) - others
+        assert spoken.wait(60)
+        display.show(Event("waiting", "Still at work."))
+        speaker.join(60)
+        assert not speaker.is_alive()
+    assert lines[0].startswith("Waiting for the server, ")

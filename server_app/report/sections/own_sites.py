@@ -37,10 +37,15 @@ def joining_text(summary: Summary) -> str | None:
     )
     gained = [site for site, each in sites.items() if each["low"] > 0]
     lost = [site for site, each in sites.items() if each["high"] < 0]
+    clear = [
+        f"a clear {change} for {listed(own)}"
+        for change, own in (("gain", gained), ("loss", lost))
+        if own
+    ]
     return (
         f"On their own test images, the sites average {percent(alone)} {metric_named(name).label} "
-        f"alone, and {percent(joined)} by joining. That is a clear gain for "
-        f"{listed(gained) or 'no site'}, and a clear loss for {listed(lost) or 'no site'}."
+        f"alone, and {percent(joined)} by joining. That is "
+        f"{', and '.join(clear) or 'within chance at each site'}."
     )
 
 

@@ -100,6 +100,7 @@ def test_dp_sgd_swaps_batch_norm_out():
     ("overrides", "message"),
     [
         ("round=3", "'round' is a group of keys"),
+        ("rounsd=3", "Unknown key 'rounsd'. Did you mean 'rounds'?"),
         ("ronds=3", "Unknown key 'ronds'. Did you mean 'rounds'?"),
         ("data.holdot=x", "Unknown key 'data.holdot'. Did you mean 'holdout'?"),
         ("foogd.sigmas=1", "Unknown key 'foogd.sigmas'. Did you mean 'sigma'?"),
