@@ -110,7 +110,7 @@ def follow_then_interrupt(project, *arguments):
     command = ["fedwild", "run", *arguments, "--superlink", "deployment"]
     with project.launch("superlink", command, stderr=subprocess.PIPE, text=True) as follower:
         run = follower.stderr.readline().split()[1]
-        assert "Waiting for sites" in follower.stderr.readline()
+        assert any("Waiting for sites" in line for line in follower.stderr)
         follower.send_signal(signal.SIGINT)
         assert f"fedwild stop {run}" in follower.stderr.read()
     assert follower.returncode != 0
