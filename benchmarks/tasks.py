@@ -43,7 +43,7 @@ CASES = {
 
 def row(case: str, run: RunFolder) -> list[str]:
     summary = run.summary()
-    metric = "dice" if case.startswith(("breast", "retina")) else summary["headline"]
+    metric = summary["headline"]
     score = summary.get("all_unseen") or summary["all_seen"]
     figures = (percent(each.get(metric)) for each in (trivial(run), score["metrics"]))
     minutes = f"{summary['usage']['seconds'] / 60:.1f}"

@@ -219,10 +219,14 @@ def _scores(context: SiteContext, probe: Probe, guard: Guard, images: Examples) 
     order = torch.randperm(len(images), generator=context.generator("membership"))
     rows = order[:MOST_IMAGES_RANKED].numpy()
     sample = context.as_inputs(Selected(images, rows, images.labels[rows]))
-    has_loss, columns = Need.PLAIN_LOSS in context.task.options.meets(), [torch.zeros(2, 0)]
-    for batch in batches(context.task, sample, probe.device):
+    task, columns = context.task, [torch.zeros(2, 0)]
+    has_loss = Need.PLAIN_LOSS in task.options.meets()
+    for batch in batches(task, sample, probe.device):
         forward, reading = probe.observe(batch.images)
         ood_score = guard.thresholded_scores(reading.on_cpu())[0]
-        loss = context.task.losses(probe.network, forward, batch) if has_loss else 0 * ood_score
+        loss = task.losses(probe.network, forward, batch) if has_loss else 0 * ood_score
         columns.append(torch.stack([ood_score, loss.cpu()]))
-    return torch.cat(columns, dim=1)
+    scores = torch.cat(columns, dim=1)
+    if task.for_guard() is not task:
+        scores[0] = guard.thresholded_scores(probe.read_labelled(task, sample)[0])[0]
+    return scores

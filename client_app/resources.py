@@ -13,14 +13,16 @@ from torch import Tensor
 from client_app.context import SiteContext
 from fedwild.config.schema import Trait
 from fedwild.data.contract import Split
-from fedwild.data.domain import Site
+from fedwild.data.domain import CachedExamples, Site
 from fedwild.data.outline import class_sizes, outline
 from fedwild.errors import Refusal
 from fedwild.levels import FULL_LEVEL, PRUNING_RATIOS
 from fedwild.machine import usable_cores
-from fedwild.messages.channels import OBJECT_FINGERPRINT
+from fedwild.messages.channels import MASK_FINGERPRINT, OBJECT_FINGERPRINT
 from fedwild.messages.wire import Channel, scalars
 from fedwild.model_spec import ModelSpec
+from fedwild.tasks.maps.listing import mask_values_of
+from fedwild.tasks.mask_values import values_channel
 from fedwild.tasks.object_sizes import object_size
 from fedwild.tasks.volumes.fingerprint import fingerprint_of
 
@@ -52,11 +54,15 @@ def fingerprint(context: SiteContext) -> Channel:
 
 
 def _of_objects(context: SiteContext) -> Channel:
-    if context.task.options.fingerprint is not OBJECT_FINGERPRINT:
+    if (own := context.task.options.fingerprint) not in (OBJECT_FINGERPRINT, MASK_FINGERPRINT):
         return {}
     data = context.site.data  # The run may have no classes yet.
     images = data.examples("train", data.classes)
-    return scalars(object_size=object_size(images, data.classes, context.min_images))
+    sizes = scalars(object_size=object_size(images, data.classes, context.min_images))
+    if own is OBJECT_FINGERPRINT:
+        return sizes
+    values = mask_values_of(cast(CachedExamples, images).entries())
+    return sizes | values_channel(values.items(), context.site.class_names())
 
 
 def _of_volumes(context: SiteContext) -> Channel:

@@ -1,6 +1,7 @@
 """Says how far a long step has come, to whoever is listening."""
 
 import sys
+import threading
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import contextmanager
@@ -68,6 +69,23 @@ def tracked(
     finally:
         if listener and told > began:
             listener(None)
+
+
+@contextmanager
+def ticking(seconds: float, act: Callable[[], None]) -> Iterator[None]:
+    """Act this often, in another thread, for the length of the block."""
+    over = threading.Event()
+
+    def tick() -> None:
+        while not over.wait(seconds):
+            act()
+
+    (thread := threading.Thread(target=tick, daemon=True)).start()
+    try:
+        yield
+    finally:
+        over.set()
+        thread.join()
 
 
 class Pacer:

@@ -82,6 +82,9 @@ app.command()(doctor.doctor)
 app.command()(status.status)
 app.command()(queue.runs)
 app.command()(queue.stop)
+for command in app.registered_commands:
+    # The list of commands would otherwise cut each description at the end of its first line.
+    command.short_help = str(command.callback.__doc__).partition("\n")[0]
 
 
 def _print_version(asked: bool) -> None:

@@ -19,6 +19,7 @@ same name get `NAME~2`, `NAME~3` and so on.
 | `predictions.jsonl` | The lines of JSON, each with the `files` that were written for it |
 | `pictures/KIND/NAME.png` | The prediction, drawn at the image's own size |
 | `masks/NAME.png` | A palette image of class indices, or 16-bit grey above 255 classes |
+| `own_masks/NAME.png` | The same in the values or colours of the training masks, if those differ |
 | `margins/INDEX/NAME.png` | The pixels where that class cannot be ruled out, if there are any |
 | `yolo/NAME.txt`, `voc/NAME.xml`, `coco.json` | The boxes, for an annotation tool |
 | `classes.txt` | The classes, from index 0 |

@@ -6,7 +6,7 @@ from dataclasses import replace
 from fedwild.config.schema import Config, Trait
 from fedwild.documents import Choice, Notes, leaves
 from fedwild.machine import usable_cores
-from fedwild.messages.channels import FINGERPRINT, OBJECT_FINGERPRINT
+from fedwild.messages.channels import FINGERPRINT, MASK_FINGERPRINT, OBJECT_FINGERPRINT
 from fedwild.messages.wire import scalars
 from fedwild.planning import rules
 from fedwild.planning.compose import with_encoder
@@ -15,6 +15,7 @@ from fedwild.planning.duration import site_seconds
 from fedwild.planning.volumes import plan_volumes, volume_seconds
 from fedwild.runs.folder import FORMAT, MAY_CHANGE_ON_RESUME, RunFolder
 from fedwild.storage import write_json
+from fedwild.tasks.mask_values import values_channel, values_in
 from fedwild.tasks.volumes.fingerprint import empty_fingerprint, statistics_in
 from fedwild.text import duration
 from server_app.report.wording import setting
@@ -32,9 +33,9 @@ DEADLINE_MARGIN = 4
 def fingerprints(asked: Config) -> Query:
     """Return the request for a site's fingerprint."""
     of_volumes = empty_fingerprint() if asked.input_spec.is_volume else {}
-    of_objects = (
-        scalars(object_size=0) if asked.task_options.fingerprint is OBJECT_FINGERPRINT else {}
-    )
+    own = asked.task_options.fingerprint
+    of_objects = scalars(object_size=0) if own in (OBJECT_FINGERPRINT, MASK_FINGERPRINT) else {}
+    of_objects |= values_channel() if own is MASK_FINGERPRINT else {}
     return Query(FINGERPRINT.step, {FINGERPRINT.name: EXPECTED | of_volumes | of_objects})
 
 
@@ -93,9 +94,10 @@ def statistics_of(federation: SiteFederation) -> list[SiteStatistics]:
                 site.level,
                 bool(has_gpu),
                 gigaflops or None,
-                statistics_in(own, federation.registry.classes) if "volumes" in own else None,
+                statistics_in(own) if "volumes" in own else None,
                 round(site.count),
                 min(1.0, float(own.get("object_size", 0))) or None,
+                tuple(values_in(own, federation.registry.classes).items()),
             )
         )
     return found

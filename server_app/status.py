@@ -2,7 +2,6 @@
 
 import json
 import sys
-import threading
 import time
 from collections import Counter
 from collections.abc import Iterator
@@ -11,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from fedwild.documents import Notes
 from fedwild.messages.protocol import LATE, doing
-from fedwild.progress import Wait, heard_by
+from fedwild.progress import Wait, heard_by, ticking
 from fedwild.runs.folder import RunFolder
 from fedwild.storage import write_json
 from fedwild.text import counted, duration
@@ -65,25 +64,21 @@ class Status:
     @contextmanager
     def kept_in(self, folder: RunFolder) -> Iterator[None]:
         """Keep the folder's file up to date for the length of the block."""
-        file, over = folder.path / FILE, threading.Event()
+        file, written = folder.path / FILE, Notes()
 
         def refresh() -> None:
-            written = None
-            while not over.wait(REFRESH_SECONDS):
-                self._reporter.break_silence(self.in_words())
-                try:
-                    if written != (written := self.now()):
-                        write_json(file, written)
-                except OSError as error:
-                    print(f"Warning: cannot write {file}: {error.strerror}.", file=sys.stderr)
+            nonlocal written
+            self._reporter.break_silence(self.in_words())
+            try:
+                if written != (written := self.now()):
+                    write_json(file, written)
+            except OSError as error:
+                print(f"Warning: cannot write {file}: {error.strerror}.", file=sys.stderr)
 
-        (thread := threading.Thread(target=refresh, daemon=True)).start()
         try:
-            with heard_by(self._hear):
+            with ticking(REFRESH_SECONDS, refresh), heard_by(self._hear):
                 yield
         finally:
-            over.set()
-            thread.join()
             file.unlink(missing_ok=True)
 
 

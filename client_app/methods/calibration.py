@@ -38,6 +38,8 @@ class CalibrationClient(ClientMethod[CalibrationOptions]):
         context, least = self.context, self.context.min_images
         splits = [context.all_images("calibration")]
         splits += [context.all_images("val")] * context.lends_validation
+        if context.task.calibrates_on_training and sum(map(len, splits)) < least:
+            splits.append(context.all_images("train"))
         splits *= sum(map(len, splits)) >= least
         probe = Probe(context.model())
         counts = self._counts([(probe, each) for each in splits], context.inbox, least)
@@ -60,14 +62,17 @@ class CalibrationClient(ClientMethod[CalibrationOptions]):
         context, task = self.context, self.context.task
         guard, has_labels = Guard.of(context.config, channels), Need.LABELS in task.options.meets()
         counts = no_counts(len(context.request.classes) * has_labels)
+        if not (Need.OBJECTS in task.options.meets() or isinstance(task, WholeImageTask)):
+            for probe, images in parts:
+                read = probe.read_labelled(task, context.as_inputs(images))
+                add_into(counts, calibration_counts(guard, *read))
+            return counts
         scored = [score(probe, guard, task, context.as_inputs(images)) for probe, images in parts]
         for each in scored:
             add_into(counts, calibration_counts(guard, each.reading, each.labels))
-        if Need.OBJECTS in task.options.meets():
+        if not isinstance(task, WholeImageTask):
             curves = [each.scores for each in scored if len(each.scores)]
             return counts | risk_counts(torch.cat([torch.zeros(0), *curves]), least)
-        if not isinstance(task, WholeImageTask):
-            return counts
         scores = torch.cat([task.no_truths().float(), *(each.scores for each in scored)])
         truths = torch.cat([task.no_truths(), *(task.truths(images) for _, images in parts)])
         return counts | task.decision_counts(scores, truths, context.config, least)

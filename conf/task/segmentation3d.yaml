@@ -2,7 +2,7 @@
 # A class for each voxel of a CT, an MRI or another volume.
 task: segmentation3d
 task_methods:
-  # They work on 2D images, and the detector would need more volumes than most sites have.
+  # They work on 2D images, or on one class for each example.
   drop:
     - dp_descriptors
     - dapperfl
@@ -11,9 +11,7 @@ task_methods:
     - random_optics
     - bn_recalibration
     - foogd
-    - mahalanobis
     - temperature
-    - calibration
     - sliced_wasserstein
 data:
   image_size: 128 # of the one slice that `inspect --sheet` shows

@@ -119,6 +119,10 @@ class TaskOptions(Options):
         """Say whether the sites name classes, as of objects, pixels or joints."""
         return True
 
+    def scores_cases(self) -> bool:
+        """Say whether each example gets a score of its own, as boxes and masks do."""
+        return Need.OBJECTS in self.meets()
+
     def takes_encoder(self) -> bool:
         """Say whether a plan should build the task's model around a pretrained encoder."""
         return False

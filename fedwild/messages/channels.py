@@ -110,6 +110,10 @@ OBJECT_FINGERPRINT = replace(
     description="how many images the site has, roughly how large most are and how large the "
     "smaller objects in its training images, and how fast its device is",
 )
+MASK_FINGERPRINT = replace(
+    FINGERPRINT,
+    description=f"{OBJECT_FINGERPRINT.description}; and each named class's value in masks",
+)
 VOLUME_FINGERPRINT = ChannelSpec(
     FINGERPRINT.name,
     "how many volumes the site has, and how fast its device is; of its training volumes, the "

@@ -38,7 +38,7 @@ class DriftOptions(MethodOptions):
         return {Trait.RUNS_FULL_MODEL}
 
     def unmet_by(self, task: TaskOptions) -> set[Need]:
-        return set() if Need.OBJECTS in task.meets() else super().unmet_by(task)
+        return set() if task.scores_cases() else super().unmet_by(task)
 
     def sends(self) -> tuple[ChannelSpec, ...]:
         alarms = "whether the site's new images, and their labels, have drifted: two yes or no"

@@ -28,6 +28,8 @@ from fedwild.errors import InputError
 from fedwild.monitoring.cases import UNLABELLED, Cases
 from fedwild.monitoring.monitor import Model
 from fedwild.tasks.classes.reader import LABELLED_IMAGES
+from fedwild.tasks.volume_classes.reader import LabelledVolumes
+from fedwild.tasks.volumes.reader import Volumes
 
 NO_LABEL = ""
 
@@ -57,7 +59,11 @@ def read_arrivals(
         raise InputError(f"{location} is not a folder, a zip or a manifest. Give one of those.")
     names = [] if is_table else list(open_files(location).walk())
     from_manifest = reader.labels_images and (is_table or any(map(_is_manifest, names)))
-    if not reader.labels_images:
+    if isinstance(reader, Volumes | LabelledVolumes):
+        reader, files, listed = _scans(
+            location, names, classes, reader.using(options), domain, warn
+        )
+    elif not reader.labels_images:
         files, listed = _annotated(location, names, reader.using(options), domain, warn)
     elif from_manifest:
         files, listed = _own_domain(list_source(location, cache_root()), domain, warn)
@@ -92,6 +98,28 @@ def _annotated(
         return _own_domain(reader.list(location, cache_root()), domain, warn)
     entries = _entries_by_folder(files, names, (), domain, warn)
     return files, Domain(location.name, [each._replace(label=NO_ANNOTATIONS) for each in entries])
+
+
+def _scans(
+    location: Path,
+    names: list[str],
+    classes: Sequence[str],
+    reader: Reader,
+    domain: str | None,
+    warn: Callable[[str], None],
+) -> tuple[Reader, Files, Domain]:
+    """Scans that are in no layout of classes or masks are all unlabelled."""
+    folders = {folder for name in names for folder in _folders_above(name)}
+    is_in_classes = folders & set(map(class_key, classes)) or any(map(_is_manifest, names))
+    if names and reader.labels_images and not is_in_classes:
+        reader = Volumes()
+    files, listed = _own_domain(reader.list(location, cache_root()), domain, warn)
+    if not reader.labels_images:
+        listed.entries = [
+            each if each.details.mask else each._replace(label=NO_ANNOTATIONS)
+            for each in listed.entries
+        ]
+    return reader, files, listed
 
 
 def _own_domain(

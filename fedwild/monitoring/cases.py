@@ -59,10 +59,11 @@ class Cases:
         return len(self.table)
 
     def annotations(self, indices: NDArray[np.int64]) -> Annotations:
-        """Return these images' boxes or masks, or nothing unless all have some."""
+        """Return these images' boxes or masks, if all have some, or a volume's arrays."""
         rows = []
         for _, _, label, source, row in self.table[indices].tolist():
-            if (images := self.sources[source]).labels_images or label == UNLABELLED:
+            images = self.sources[source]
+            if (images.labels_images or label == UNLABELLED) and not images.holds_volumes:
                 return {}
             rows.append(relabelled(images.annotations(row), _new_indices(images, self.classes)))
         return stacked(rows)

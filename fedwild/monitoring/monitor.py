@@ -23,7 +23,7 @@ another label, that is concept drift. Fewer are taken for corrections.
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 import torch
@@ -36,7 +36,9 @@ from fedwild.data.domain import Indices
 from fedwild.monitoring.cases import UNLABELLED, Cases, Keys
 from fedwild.tasks.image_cases import figures_of
 from fedwild.tasks.maps.mask_scores import FAILING_DICE
+from fedwild.tasks.volumes.task import VolumeSegmentation, scans_of
 from fedwild.training.task import Task, forwards
+from fedwild.trust.readings import Probe
 from models.network import Network
 
 Features = NDArray[np.float32]
@@ -316,4 +318,15 @@ def model_of(network: Network, task: Task[Any]) -> Model:
         classes[has_label] = failed
         return Answer(latents, classes)
 
+    def of_scans(cases: Cases) -> Answer:
+        """The same for masks of volumes."""
+        own, failed = cast(VolumeSegmentation, task), np.zeros(len(cases), np.int64)
+        rows = np.flatnonzero(cases.labels != UNLABELLED)
+        for row, scan in zip(rows, scans_of(cases, rows), strict=True):
+            dice = own.score(scan, own.segment(network, scan), distances=False).dice
+            failed[row] = dice is not None and dice < FAILING_DICE
+        return Answer(Probe(network).read_labelled(own, cases)[0].latents.numpy(), failed)
+
+    if isinstance(task, VolumeSegmentation):
+        return of_scans
     return of_objects if Need.OBJECTS in task.options.meets() else answer

@@ -29,7 +29,7 @@ PLANNED_RECIPES = {"default": "closed_form", "secure": "closed_form", "private":
 """Each with the recipe that it becomes on photographs."""
 OF_THE_ENCODER = {"model.encoder", "model.frozen"}
 OF_FURTHER_ROUNDS = ("lora", "early_stopping", "group_dro")
-PLANNED_SECTIONS = ("rounds", "model", "train", "methods", "without", *VOLUME_TASKS)
+PLANNED_SECTIONS = ("rounds", "model", "train", "methods", "without", "segmentation", *VOLUME_TASKS)
 """With the methods' options and `data.image_size`, these are what a plan may set."""
 
 
@@ -125,7 +125,8 @@ def _to_be_planned(
         if not is_about_encoder:
             return _sound(_document(own_recipe, None))
     except InputError:
-        if not words & {pretrained, PRETRAINED, "encoder", "pooling", *OF_FURTHER_ROUNDS[:2]}:
+        of_a_head = words & {pretrained, PRETRAINED, "encoder", "pooling", *OF_FURTHER_ROUNDS[:2]}
+        if not of_a_head or (task and Need.WHOLE_IMAGE not in task.meets()):
             raise
     # A plan adds these methods, so their options must be allowed before it has.
     further = [name for name in OF_FURTHER_ROUNDS if name in words]

@@ -31,6 +31,8 @@ class SiteStatistics(NamedTuple):
     trained_on: int = 0
     object_size: float | None = None
     """Of the objects that need the finest input, as a share of the image's side."""
+    mask_values: tuple[tuple[str, int], ...] = ()
+    """Each class with its value in the site's masks."""
 
 
 @dataclass(frozen=True)
@@ -126,6 +128,17 @@ def median_side(sites: Sequence[SiteStatistics]) -> int | None:
         if (below := below + images) >= half:
             return side
     return None
+
+
+def mask_classes(sites: Sequence[SiteStatistics]) -> tuple[dict[int, str], str]:
+    """Return the class of each value in predicted masks, and why. The largest site decides."""
+    names: dict[int, str] = {}
+    pairs = [pair for site in sorted(sites, key=lambda e: -e.images) for pair in site.mask_values]
+    for name, value in pairs:
+        if name not in names.values():
+            names.setdefault(value, name)
+    whose = "sites'" if all(names.get(value) == name for name, value in pairs) else "largest site's"
+    return dict(sorted(names.items())), f"Predicted masks then have the values of the {whose} own."
 
 
 def has_weak_site(sites: Sequence[SiteStatistics]) -> bool:

@@ -32,10 +32,12 @@ from fedwild.planning.draft import (
     effort_for,
     given_by,
     has_weak_site,
+    mask_classes,
     median_side,
     wants_pruning,
 )
 from fedwild.planning.overrides import names_in
+from fedwild.tasks.maps.stored import spelt
 
 
 class Budget(NamedTuple):
@@ -84,7 +86,11 @@ def plans_for_places(
         is_tuned = not given.get("model.frozen", not (is_fine or wants_pruning(asked)))
         drafts = [] if is_tuned else [_decoder(asked, sites, budget)]
         drafts.append(_fine_tuned(asked, sites, budget, is_tiled=is_fine))
+    names, why = mask_classes(sites)
     for draft in drafts:
+        if names:
+            labels = tuple(f"{spelt(code)}:{name}" for code, name in names.items())
+            draft.set("segmentation.labels", labels, why)
         with suppress(InputError):
             yield _with_refits(draft, asked, sites).plan(shared)
 

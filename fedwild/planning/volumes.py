@@ -15,7 +15,14 @@ from fedwild.data.volumes.statistics import VolumeStatistics, Window
 from fedwild.documents import Choice, leaves
 from fedwild.errors import InputError
 from fedwild.planning.compose import compose_planned
-from fedwild.planning.draft import YOURS, Plan, SiteStatistics, about_simulation, effort_for
+from fedwild.planning.draft import (
+    YOURS,
+    Plan,
+    SiteStatistics,
+    about_simulation,
+    effort_for,
+    mask_classes,
+)
 from fedwild.planning.overrides import parse_overrides
 from fedwild.tasks.volumes.layout import DIFFERENT_MODALITIES, agree
 from fedwild.tasks.volumes.options import MOST_PATCH_VOXELS, ScanOptions
@@ -77,7 +84,7 @@ def plan_volumes(asked: Config, sites: Sequence[SiteStatistics]) -> Plan:
     rules: Rules = {
         **{f"{task}.{key}": rule for key, rule in geometry.items()},
         f"{task}.windows": _windows(scans, has_masks=not classifies),
-        **({} if classifies else {f"{task}.labels": _labels(scans)}),
+        **({} if classifies else {f"{task}.labels": _labels(sites)}),
         "model.width": (
             budget.width,
             "It is nnU-Net's own." if budget.width == 1 else "A CPU can train a network this wide.",
@@ -95,8 +102,7 @@ def plan_volumes(asked: Config, sites: Sequence[SiteStatistics]) -> Plan:
     }
     choices["methods"] = Choice(
         value=list(config.methods),
-        reason="They are yours, and those of the recipe that work on volumes."
-        + " No detector flags unfamiliar scans." * (not classifies),
+        reason="They are yours, and those of the recipe that work on volumes.",
     )
     return Plan(
         config, choices | {"effort": Choice(value=effort, reason=why)} | about_simulation(asked)
@@ -190,18 +196,9 @@ def _widened(window: Window) -> Window:
     return Window(low=low, high=high, mean=window.mean, deviation=deviation)
 
 
-def _labels(scans: Sequence[VolumeStatistics]) -> tuple[list[str], str]:
-    """Where sites number their classes differently, the largest decides."""
-    names: dict[int, str] = {}
-    pairs = [pair for e in sorted(scans, key=lambda e: -e.volumes) for pair in e.labels.items()]
-    for name, value in pairs:
-        if 0 < value < 2**16 and name not in names.values():
-            names.setdefault(value, name)
-    whose = (
-        "sites'" if all(names.get(value) == k for k, value in pairs if value) else "largest site's"
-    )
-    labels = [f"{value}:{names[value]}" for value in sorted(names)]
-    return labels, f"Predicted masks then have the values of the {whose} own."
+def _labels(sites: Sequence[SiteStatistics]) -> tuple[list[str], str]:
+    names, why = mask_classes(sites)
+    return [f"{value}:{name}" for value, name in names.items() if 0 < value < 2**16], why
 
 
 def _schedule(asked: Config, budget: Budget, counts: Sequence[int]) -> Rules:

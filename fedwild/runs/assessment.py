@@ -15,11 +15,13 @@ from fedwild.config.schema import Need, TaskOptions
 from fedwild.data.contract import Examples
 from fedwild.data.domain import CachedExamples
 from fedwild.data.scoring import read_images
+from fedwild.data.volumes.statistics import Window
 from fedwild.errors import InputError, suggest
 from fedwild.messages.wire import Channel, Payload, add_into
 from fedwild.runs.predictor import Predictor
-from fedwild.runs.volume_classifier import VolumeClassifier
+from fedwild.runs.volume_inputs import find_cases, read_case
 from fedwild.tasks.evidence import evidence_counts, with_evidence
+from fedwild.tasks.volumes.options import ScanOptions
 from fedwild.tasks.whole_image import WholeImageTask
 from fedwild.training.task import Task
 from fedwild.trust.corruptions import CORRUPTIONS, SEVERITIES, Corrupted
@@ -98,18 +100,28 @@ def pool(domains: Iterable[Labelled]) -> Labelled:
 
 def read_foreign(predictor: Predictor, path: Path, warn: Warn) -> Reading:
     """Return the reading of all inputs below a path."""
-    if predictor.task.input.is_volume:
-        return VolumeClassifier(predictor).read(path, warn)
+    options = predictor.task.options
 
-    def readable() -> Iterator[tuple[str, NDArray[np.uint8]]]:
+    def scans(windows: Sequence[Window | None]) -> Iterator[Reading]:
+        for found in find_cases([path], len(windows)):
+            if isinstance(read := read_case(found, windows), str):
+                warn(f"Skipped {found.path}: {read}")
+            else:
+                yield predictor.read_scan(read.scan)
+
+    def images() -> Iterator[tuple[str, NDArray[np.uint8]]]:
         for name, pixels in read_images([path], predictor.options, predictor.reader):
             if isinstance(pixels, str):
                 warn(f"Skipped {name}: {pixels}")
             else:
                 yield name, pixels
 
-    if not (readings := [reading for _, reading in predictor.read_images(readable())]):
-        raise InputError(f"No image in {path} can be read. Replace them.")
+    if isinstance(options, ScanOptions):
+        readings = list(scans(options.windows))
+    else:
+        readings = [reading for _, reading in predictor.read_images(images())]
+    if not readings:
+        raise InputError(f"No {options.example_noun} in {path} can be read. Replace them.")
     return joined(readings)
 
 

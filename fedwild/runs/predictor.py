@@ -34,6 +34,8 @@ from fedwild.tasks.maps.describer import MapsDescriber, MasksDescriber
 from fedwild.tasks.quantities.describer import ValueDescriber
 from fedwild.tasks.volumes.cases import VolumeCases
 from fedwild.tasks.volumes.describer import VolumesDescriber
+from fedwild.tasks.volumes.fitting import overview
+from fedwild.tasks.volumes.options import ScanOptions
 from fedwild.tasks.volumes.task import VolumeSegmentation
 from fedwild.training.task import Predictions, Task, batch_size, load_task, to_images
 from fedwild.trust import heatmaps
@@ -94,11 +96,6 @@ class Predictor:
 
     def require_detector(self, purpose: str) -> None:
         """Raise InputError if the model has no score for how strange an input is."""
-        if self.task.input.is_volume and not self.gives_labels:
-            raise InputError(
-                f"{purpose} needs a detector of unfamiliar inputs, and there is none for volumes "
-                "yet. `fedwild evaluate RUN DATA` scores the model on a site's labelled scans."
-            )
         if self.guard.detector is None:
             raise InputError(
                 f"{purpose} needs a detector of unfamiliar inputs, and this run fitted none. Add "
@@ -134,13 +131,12 @@ class Predictor:
     def score(self, examples: Examples) -> Scored:
         """Return the metric state of annotated examples, with their reading."""
         if isinstance(self.task, VolumeSegmentation):
-            return VolumeCases(self.task, self._probe.network, examples).scored
+            return VolumeCases(self.task, self._probe, examples).scored
         return score(self._probe_for(examples), self.guard, self.task, examples)
 
     def cases(self, examples: Examples) -> Cases | None:
         """Return the scores of examples with boxes or masks, one by one."""
-        is_of_objects = Need.OBJECTS in self.task.options.meets()
-        if not (is_of_objects or isinstance(self.task, VolumeSegmentation)):
+        if not self.task.options.scores_cases():
             return None
         return cases_of(self._probe_for(examples), self.guard, self.task, examples)
 
@@ -151,6 +147,12 @@ class Predictor:
         """Return the class of each of a scan's voxels."""
         with self._one_at_a_time:
             return cast(VolumeSegmentation, self.task).segment(self._probe.network, scan)
+
+    def read_scan(self, scan: Scan) -> Reading:
+        """Return the reading of a whole scan."""
+        whole = overview(scan, cast(ScanOptions, self.task.options))[None]
+        with self._one_at_a_time:
+            return self._probe.read(whole.to(self._probe.device))
 
     def read_labelled(self, examples: Examples) -> tuple[Reading, Tensor]:
         """Return the reading of labelled images, and their labels."""
@@ -229,15 +231,15 @@ def prediction_of(path: str | None, answer: Answer, describers: Sequence[Describ
     """Return plain values, fit for JSON."""
     parts = [
         *(each.fields(answer) for each in describers),
-        _flags(answer),
+        flags_of(answer.verdict, answer.guard),
         *(each.last_fields(answer) for each in describers),
     ]
     return {"path": path} | {key: value for part in parts for key, value in part.items()}
 
 
-def _flags(answer: Answer) -> Fields:
-    """What needs a detector or thresholds is None if there are none."""
-    verdict, guard, shift = answer.verdict, answer.guard, None
+def flags_of(verdict: Verdict, guard: Guard) -> Fields:
+    """Return one input's flags. What needs a detector or thresholds is None if there are none."""
+    shift = None
     if verdict.is_ood and guard.tells_shifts_apart:
         shift = "covariate" if verdict.is_covariate else "semantic"
     return {

@@ -1,6 +1,6 @@
 """Applies a trained classifier of volumes, and its guard, to scans."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple, cast
 
@@ -11,11 +11,10 @@ from fedwild.data.decoding import Decoded
 from fedwild.errors import InputError
 from fedwild.runs.predictor import Prediction, Predictor, prediction_of
 from fedwild.runs.volume_inputs import InputCase, find_cases, read_case
-from fedwild.tasks.volume_classes.fitting import fitted, size_at_spacing
-from fedwild.tasks.volume_classes.reduction import reduced
 from fedwild.tasks.volumes.drawing import fullest_slice, grey_slice
+from fedwild.tasks.volumes.fitting import fitted, size_at_spacing
 from fedwild.tasks.volumes.options import ScanOptions
-from fedwild.trust.readings import Reading, joined
+from fedwild.tasks.volumes.reduction import reduced
 
 SHRUNK = "it is larger than the model's field of view, and was shrunk to fit"
 
@@ -54,19 +53,6 @@ class VolumeClassifier:
             if isinstance(result := self.answer(found), str):
                 raise InputError(f"{found.path} cannot be read: {result}.")
             yield result.prediction
-
-    def read(self, path: Path, warn: Callable[[str], None]) -> Reading:
-        """Return the reading of all readable scans below a path."""
-        readings = []
-        for found in self.find([path]):
-            if isinstance(prepared := self._prepared(found), str):
-                warn(f"Skipped {found.path}: {prepared}")
-            else:
-                [(_, reading)] = self._predictor.read_images([(found.path, prepared[0].pixels)])
-                readings.append(reading)
-        if not readings:
-            raise InputError(f"No volume in {path} can be read. Replace them.")
-        return joined(readings)
 
     def _prepared(self, found: InputCase) -> tuple[Decoded, list[str], Image.Image] | str:
         options = self._options

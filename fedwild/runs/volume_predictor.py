@@ -12,7 +12,7 @@ from fedwild.data.classes import class_key
 from fedwild.data.volumes.geometry import Grid, upright
 from fedwild.data.volumes.scan import counts_in
 from fedwild.errors import InputError
-from fedwild.runs.predictor import Prediction, Predictor
+from fedwild.runs.predictor import Prediction, Predictor, flags_of
 from fedwild.runs.volume_inputs import InputCase, find_cases, read_case
 from fedwild.tasks.volumes.drawing import fullest_slice, masked_slice
 from fedwild.tasks.volumes.task import VolumeSegmentation
@@ -44,7 +44,7 @@ class VolumePredictor:
 
     def answer(self, found: InputCase) -> Segmented | str:
         """Return the scan's mask, or its problem in words."""
-        task = self._task
+        task, guard = self._task, self._predictor.guard
         if isinstance(read := read_case(found, task.options.windows), str):
             return read
         scan, volume, notes = read
@@ -57,7 +57,7 @@ class VolumePredictor:
             "path": found.path,
             "millilitres": {task.classes[each]: float(sizes[each]) for each in task.objects},
             "notes": notes,
-            **dict.fromkeys(("ood_score", "is_ood", "needs_review", "shift")),
+            **flags_of(guard(self._predictor.read_scan(scan)), guard),
         }
         mask = straight.resampled(upright(mask, straight, back=True), grid, are_labels=True)
         return Segmented(prediction, mask, grid, volume.header, picture)

@@ -32,7 +32,7 @@ Figures = tuple[float | None, dict[int, Sequence[float | None]]]
 def cases_of(probe: Probe, guard: Guard, task: Task[Any], examples: Examples) -> Cases | None:
     """Return the examples' scores one by one, if they are of objects in named files."""
     if isinstance(task, VolumeSegmentation):
-        return VolumeCases(task, probe.network, examples)
+        return VolumeCases(task, probe, examples)
     if Need.OBJECTS not in task.options.meets() or not isinstance(examples, CachedExamples):
         return None
     return (BoxCases if isinstance(task, Detection) else MaskCases)(probe, guard, task, examples)

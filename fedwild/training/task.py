@@ -70,6 +70,8 @@ class Task(Generic[OptionsType]):
 
     score_key: ClassVar[str | None] = None
     """The prediction about the whole image, on which a guard's `Decision` acts."""
+    calibrates_on_training: ClassVar[bool] = False
+    """A site with too few other examples sets the detector's threshold on those it trained on."""
 
     @property
     def image_size(self) -> int:
@@ -104,6 +106,10 @@ class Task(Generic[OptionsType]):
 
     def at_site(self, model: Network, examples: Examples) -> Self:
         """Return the task with whatever its loss needs of a site's training examples."""
+        return self
+
+    def for_guard(self) -> Self:
+        """Return the task whose batches a guard reads. They must not depend on annotations."""
         return self
 
     def own_parameters(self) -> list[nn.Parameter]:

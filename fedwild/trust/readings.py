@@ -88,12 +88,12 @@ class Probe(nn.Module):
         spreads, tiles = [], self._tiles(inputs) if self._layers else 0
 
         def record(layer: nn.Module, arguments: object, maps: Tensor) -> None:
-            maps = maps.flatten(3) if maps.ndim == 5 and self.network.classes else maps
+            maps = maps.flatten(3) if maps.ndim == 5 else maps
             if maps.ndim == 4 and maps.shape[2] * maps.shape[3] > 1:
                 own = _spread(maps[:, :MOST_CHANNELS].relu())
                 if tiles:
                     own = own.unflatten(0, (-1, tiles)).mean(dim=1)
-                spreads.append(own)
+                spreads.append(own[: len(inputs)])  # A network may run a lone input twice.
 
         hooks = [layer.register_forward_hook(record) for layer in self._layers]
         try:
@@ -118,6 +118,7 @@ class Probe(nn.Module):
 
     def read_labelled(self, task: Task[Any], examples: Examples) -> tuple[Reading, Tensor]:
         """Return the reading of all examples, and their labels."""
+        task = task.for_guard()
         if not len(examples):  # Not every network takes an empty batch, so it is shown a blank.
             none = task.collate(examples, torch.arange(0), self.device)
             blank = self.read(none.images.new_zeros(1, *none.images.shape[1:]))

@@ -67,7 +67,7 @@ def _results(about: Notes, record: Record | None) -> Lines:
         )
         return
     segments = "mask_values" in about
-    head = ["Dice", "Dice by scan", "HD95 in mm"]
+    head = ["Dice", "Dice by scan", "HD95 in mm", "Flagged"]
     head = head if segments else ["Balanced accuracy", "Needs review", "Flagged", "Coverage"]
     rows = [
         [name, role(seen), score["n"], *(_of_masks if segments else _of_classes)(score)]
@@ -87,7 +87,8 @@ def _results(about: Notes, record: Record | None) -> Lines:
 def _of_masks(score: Score) -> list[str]:
     metrics = score["metrics"]
     distance = "n/a" if metrics.get("hd95") is None else f"{metrics['hd95']:.1f}"
-    return [percent(metrics.get("dice")), percent(metrics.get("case_dice")), distance]
+    dice, by_scan, flagged = (percent(metrics.get(e)) for e in ("dice", "case_dice", "flagged"))
+    return [dice, by_scan, distance, flagged]
 
 
 def _of_classes(score: Score) -> list[str]:
@@ -102,11 +103,13 @@ def _limits(about: Notes, record: Record | None) -> Lines:
         yield from (f"- {_text(e)}" for e in cautions(record) if e not in first_cautions(record))
     if "is_ood" in about["outputs"]:
         guard = about["guard"]
+        sets = f"Prediction sets aim to hold {percent(guard['target_coverage'])} of true classes."
+        masks = "A scan that is not flagged can still get a wrong mask, so check every one."
         yield (
             f"- The detector aims to flag {percent(guard['false_alarms'])} of familiar scans, and "
-            f"prediction sets to hold the true class for {percent(guard['target_coverage'])}. Both "
-            f"were set on {counted(guard['calibration_images'], 'scan')}, and neither is "
-            "guaranteed for one site or at a new site. The detector misses some unfamiliar scans."
+            f"misses some unfamiliar ones. {masks if 'mask_values' in about else sets} The "
+            f"thresholds were set on {counted(guard['calibration_images'], 'scan')}, and are not "
+            "guaranteed for one site or at a new site."
         )
     else:
         yield "- Nothing flags an unfamiliar scan, so a person must check every answer."

@@ -217,9 +217,8 @@ def segment(network: Network, voxels: Any, moments: Any, spacing: Any, about: Sp
     return classes
 
 
-def classify(network: Network, voxels: Any, moments: Any, spacing: Any, about: Spec) -> Spec:
-    """Fit the whole scan into the patch, and return the answer."""
-    spec, classes = about["input"], about["classes"]
+def overview(voxels: Any, moments: Any, spacing: Any, spec: Spec) -> tuple[Any, bool]:
+    """Return the whole scan as one patch, and whether it was shrunk to fit."""
     kept, extent = list(voxels.shape[1:]), voxels.shape[1:] * spacing
     while math.prod(kept) > spec["most_kept_voxels"]:
         axis = int(np.where(np.greater(kept, 1), extent / kept, np.inf).argmin())
@@ -228,26 +227,35 @@ def classify(network: Network, voxels: Any, moments: Any, spacing: Any, about: S
     whole = (extent / spec["spacing"]).round().clip(1).astype(int)
     size = np.minimum(whole, spec["patch"])
     values = interpolated(averaged(values, np.where(kept >= 2 * size, size, kept)), size)
-    outputs = network(padded(values, spec["patch"])[0])
-    answer = {name: each.tolist() for name, each in outputs.items()}
+    return padded(values, spec["patch"])[0], bool((whole > size).any())
+
+
+def flagged(outputs: Spec) -> Spec:
+    """Return the outputs about a whole scan as plain values, with None for flags that it lacks."""
+    answer = {name: each.tolist() for name, each in outputs.items() if name != "logits"}
+    is_covariate, shift = answer.pop("is_covariate", None), None
+    if is_covariate is not None and answer["is_ood"]:
+        shift = "covariate" if is_covariate else "semantic"
+    return dict.fromkeys(("ood_score", "is_ood", "needs_review")) | answer | {"shift": shift}
+
+
+def classified(outputs: Spec, classes: list[str]) -> Spec:
+    """Return a classifier's answer."""
+    answer = flagged(outputs)
     ranked = np.argsort(-outputs["probabilities"], kind="stable")
     answer["probabilities"] = {classes[index]: answer["probabilities"][index] for index in ranked}
     if "prediction_set" in answer:
         answer["prediction_set"] = [classes[i] for i in ranked if answer["prediction_set"][i]]
-    is_covariate, shift = answer.pop("is_covariate", None), None
-    if is_covariate is not None and answer["is_ood"]:
-        shift = "covariate" if is_covariate else "semantic"
-    unknown = dict.fromkeys(("prediction_set", "is_ood", "needs_review"))
-    notes = [SHRUNK] * bool((whole > size).any())
-    return {"label": classes[ranked[0]], **unknown, **answer, "shift": shift, "notes": notes}
+    return {"label": classes[ranked[0]], "prediction_set": None, **answer}
 
 
 def predict(network: Network, about: Spec, files: list[Path]) -> tuple[Spec, Any]:
     """Return one scan's answer and, from a segmenter, its mask with the geometry of its file."""
     image, voxels, moments, spacing, notes = read(files, about["input"])
+    whole, is_shrunk = overview(voxels, moments, spacing, about["input"])
+    outputs = network(whole)
     if "mask_values" not in about:
-        answer = classify(network, voxels, moments, spacing, about)
-        return answer | {"notes": notes + answer["notes"]}, None
+        return classified(outputs, about["classes"]) | {"notes": notes + [SHRUNK] * is_shrunk}, None
     classes = segment(network, voxels, moments, spacing, about)
     values = np.array(about["mask_values"], np.min_scalar_type(max(about["mask_values"])))
     sizes = {
@@ -259,7 +267,7 @@ def predict(network: Network, about: Spec, files: list[Path]) -> tuple[Spec, Any
     mask = nibabel.Nifti1Image(apply_orientation(values[classes], back), None)
     for field in GEOMETRY:
         mask.header[field] = image.header[field]
-    return {"millilitres": sizes, "notes": notes}, mask
+    return {"millilitres": sizes, "notes": notes, **flagged(outputs)}, mask
 
 
 def network_of(session: Any) -> Network:

@@ -1,8 +1,9 @@
 """The export of a model of volumes.
 
 For `segmentation3d` and `classification3d`, `model.onnx` takes one standardised `patch`, shaped
-(1, modalities, x, y, z). A segmenter gives `logits` for each voxel. A classifier gives the outputs
-of a classifier of images, without `variance` and `epistemic`.
+(1, modalities, x, y, z). A classifier gives the outputs of a classifier of images, without
+`variance` and `epistemic`. A segmenter gives `logits` for each voxel, and the detector's outputs,
+which mean something only if the patch is a whole scan that was shrunk to fit.
 
 `predict.py` does the rest, and needs only onnxruntime and nibabel. It turns a scan upright, applies
 the intensity rule and resamples. For a segmenter it slides the patch over the scan, and `--out DIR`
@@ -36,11 +37,11 @@ from fedwild.runs.predictor import Predictor
 from fedwild.runs.trained_model import TrainedModel
 from fedwild.runs.volume_classifier import VolumeClassifier
 from fedwild.runs.volume_predictor import VolumePredictor
-from fedwild.tasks.volume_classes import reduction
-from fedwild.tasks.volumes import sliding_windows
+from fedwild.tasks.volumes import reduction, sliding_windows
 from fedwild.tasks.volumes.options import ScanOptions
 from fedwild.tasks.volumes.task import VolumeSegmentation
 from fedwild.training.task import load_task
+from fedwild.trust.guard import STAMPS
 from fedwild_cli.exporting import volume_example
 from fedwild_cli.exporting.bundle import FORMAT, ExportFolder
 from fedwild_cli.exporting.tracing import traced
@@ -67,16 +68,17 @@ class DeployedOnPatches(nn.Module):
 
     def answers(self, patch: Tensor) -> dict[str, Tensor]:
         """Return the graph's outputs by name."""
-        network, guard = self.model.probe.network, self.model.guard
-        if self.prior is not None:
-            # The network's own forward pass doubles a lone patch, which helps only PyTorch.
-            return {"logits": network.head(network.backbone(patch)) + self.prior}
-        names = ["probabilities", "ood_score"]
+        (forward, reading), guard = self.model.probe.observe(patch), self.model.guard
+        classifies = self.prior is None
+        names = ["probabilities"] * classifies + ["ood_score"] * bool(guard.detector)
         if guard.is_calibrated:
-            names += ["prediction_set", "is_ood", "needs_review"]
+            names += ["prediction_set"] * classifies + ["is_ood", "needs_review"]
             names += ["is_covariate"] * guard.tells_shifts_apart
-        verdict = self.model(patch)._asdict()
-        return {name: verdict[name] for name in names} | guard.decision(verdict["probabilities"])
+        verdict = guard(reading)._asdict()
+        answers = {name: verdict[name] for name in names}
+        if self.prior is None:
+            return answers | guard.decision(verdict["probabilities"])
+        return {"logits": forward.outputs + self.prior} | answers
 
 
 def write_volume_export(
@@ -114,14 +116,15 @@ def _describe(trained: TrainedModel, summary: Notes, outputs: list[str]) -> dict
         "classes": trained.classes,
         "input": {"name": INPUT, "axes": "RAS", **geometry},
         "outputs": outputs,
+        "guard": trained.describe_guard(),
     }
+    about["input"]["most_kept_voxels"] = reduction.MOST_KEPT_VOXELS
     if "logits" in outputs:
         about["input"]["most_values"] = sliding_windows.MOST_VALUES
         about["input"]["many_patches"] = sliding_windows.MANY_PATCHES
         return about | {"mask_values": VolumePredictor(Predictor(trained)).values.tolist()}
-    about["input"]["most_kept_voxels"] = reduction.MOST_KEPT_VOXELS
     positive = config.decision.positive if "positive" in outputs else None
-    return about | {"positive": positive, "guard": trained.describe_guard()}
+    return about | {"positive": positive}
 
 
 def require_agreement(
@@ -141,7 +144,7 @@ def require_agreement(
             got, _ = volume_example.predict(network, about, [scan])
             shares = [[e["probabilities"][name] for name in trained.classes] for e in (got, wanted)]
             gaps = {"probabilities": _gap(*shares)}
-            gaps["ood_score"] = _gap(got["ood_score"], wanted["ood_score"])
+            gaps |= _gap_in_score(got, wanted)
     for name, gap in gaps.items():
         if not gap <= TOLERANCE:
             raise FedWildError(
@@ -164,15 +167,24 @@ def _gaps_in_masks(
     logits = model.answers(patch[None])["logits"][0].numpy()
     shift = -np.median(logits, axis=(1, 2, 3), keepdims=True)
     bias = trained.weights["head.bias"] + torch.from_numpy(shift).flatten()
-    level = Predictor(replace(trained, weights=trained.weights | {"head.bias": bias}, guard={}))
+    guard = {name: each for name, each in trained.guard.items() if name != STAMPS}
+    level = Predictor(replace(trained, weights=trained.weights | {"head.bias": bias}, guard=guard))
     [wanted] = VolumePredictor(level).with_arrays([scan])
-    _, mask = volume_example.predict(
-        lambda values: {"logits": network(values)["logits"] + shift}, about, [scan]
-    )
+
+    def levelled(values: Any) -> dict[str, Any]:
+        return (outputs := network(values)) | {"logits": outputs["logits"] + shift}
+
+    got, mask = volume_example.predict(levelled, about, [scan])
     return {
         "logits": _gap(network(patch.numpy())["logits"], logits),
         "mask": float(np.mean(np.asarray(mask.dataobj) != wanted["mask"])),
+        **_gap_in_score(got, wanted),
     }
+
+
+def _gap_in_score(got: Notes, wanted: Notes) -> dict[str, float]:
+    score = wanted["ood_score"]
+    return {} if score is None else {"ood_score": _gap(got["ood_score"], score)}
 
 
 def _gap(got: Any, wanted: Any) -> float:

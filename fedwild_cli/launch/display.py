@@ -1,15 +1,13 @@
 """Shows a run's events: results on standard output, all else on standard error."""
 
-import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from typing import Self
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
-from fedwild.progress import REFRESH_SECONDS, Pacer
+from fedwild.progress import REFRESH_SECONDS, Pacer, ticking
 from fedwild.text import duration
 from server_app.reporting import Event
 
@@ -52,23 +50,16 @@ class Display:
         self._is_told_of_waits |= event.kind == "waiting"
         self._put(event)
 
-    @contextmanager
-    def awaiting(self, whom: str) -> Iterator[None]:
+    def awaiting(self, whom: str) -> AbstractContextManager[None]:
         """Break each silence within the block, until a run begins to tell of its own waits."""
-        over, began = threading.Event(), time.monotonic()
+        began = time.monotonic()
 
         def speak() -> None:
-            while not (over.wait(REFRESH_SECONDS) or self._is_told_of_waits):
-                if self._pacer.is_due():
-                    so_far = duration(time.monotonic() - began)
-                    self._put(Event("waiting", f"Waiting for {whom}, {so_far} so far."))
+            if not self._is_told_of_waits and self._pacer.is_due():
+                so_far = duration(time.monotonic() - began)
+                self._put(Event("waiting", f"Waiting for {whom}, {so_far} so far."))
 
-        (thread := threading.Thread(target=speak, daemon=True)).start()
-        try:
-            yield
-        finally:
-            over.set()
-            thread.join()
+        return ticking(REFRESH_SECONDS, speak)
 
     def _put(self, event: Event) -> None:
         self._pacer.note_speech()

@@ -3,7 +3,8 @@
 With `DATA`, the command checks a model on this machine, and nothing leaves it. `DATA` is a
 folder of any depth, a zip or a manifest. An image's label is the nearest folder above it that is
 named after one of the model's classes, and other images are unlabelled. For boxes and masks, give
-plain images, or a layout that the task trains on with any further images in `unlabelled/`.
+plain images, or a layout that the task trains on with any further images in `unlabelled/`. For
+volumes, give plain scans or a layout that the task trains on.
 
 - `--site` defaults to the run's only domain, or to the one that DATA's folder is named after. With
   `--reference` it may be any name.
@@ -137,7 +138,7 @@ class LocalCheck:
         self._folder, self._choices, self._warn = folder, choices, warn
         self._trained = trained = TrainedModel.load(folder)
         _require_labelled_images(trained.config)
-        self._is_of_objects = Need.OBJECTS in trained.config.task_options.meets()
+        self._is_of_objects = trained.config.task_options.scores_cases()
         self._stamp = stamp_of(trained.weights)
         device = prepare_device(trained.config.device, torch.get_num_threads())
         network = trained.model_spec.loaded(trained.weights, device)
@@ -173,7 +174,7 @@ class LocalCheck:
         domain = site and references.domains_by_name(self._folder).get(site, site)
         trained = self._trained
         config = trained.config
-        own = [config.task_options.reader()] * self._is_of_objects
+        own = [config.task_options.reader()] * (self._is_of_objects or config.input_spec.is_volume)
         return read_arrivals(path, trained.classes, config.data, domain, self._warn, *own)
 
     def _begin(self, site: str | None, new: Cases) -> Monitor:
@@ -230,12 +231,8 @@ class LocalCheck:
 
 
 def _require_labelled_images(config: Config) -> None:
-    if config.input_spec.is_volume:
-        raise InputError(
-            "Volumes cannot be monitored yet. `fedwild evaluate RUN DATA` scores labelled scans."
-        )
     require_labels(config)
-    if Need.IMAGES not in config.task_options.meets():
+    if not (Need.IMAGES in config.task_options.meets() or config.input_spec.is_volume):
         raise InputError(
             f"DATA is read as images, and task={config.task} takes none. Train with "
             "methods=[drift], and ask the sites with `fedwild monitor RUN`."

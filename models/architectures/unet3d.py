@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+import torch
 from torch import Tensor, nn
 
 from models.network import Backbone, BackboneShape, Forward, Network
@@ -60,7 +61,7 @@ class VolumeNetwork(Network):
         self.branches = nn.ModuleDict()
 
     def forward(self, patches: Tensor) -> Forward:
-        if len(patches) == 1 and patches.is_cpu:
+        if len(patches) == 1 and patches.is_cpu and not torch.compiler.is_exporting():
             # PyTorch convolves a lone patch without oneDNN, which takes longer than two with it.
             return Forward(*(each[:1] for each in self(patches.repeat(2, 1, 1, 1, 1))))
         with self.backbone.precision(patches):

@@ -1,6 +1,5 @@
 """What limits a run's verdict, and must stand beside it."""
 
-import math
 from collections.abc import Iterator
 
 from fedwild.messages.channels import ACTIVATIONS
@@ -8,7 +7,7 @@ from fedwild.runs.summary import balanced_of, better_than_guessing
 from fedwild.tasks.metric_names import metric_named
 from fedwild.text import counted, percent
 from fedwild.trust.estimates import share_of
-from server_app.report.quality import where_of
+from server_app.report.quality import operating_point_cautions
 from server_app.report.record import Record
 from server_app.report.wording import listed
 
@@ -63,20 +62,7 @@ def _inherited(record: Record) -> Iterator[str]:
 
 
 def _operating_point(record: Record) -> Iterator[str]:
-    """A threshold can always reach its sensitivity, by calling nearly everything positive."""
-    for seen, score in list(record.groups().items())[:1]:
-        if not ((point := score.get("decision")) and point["n"] and point["negatives"]):
-            continue
-        rates = [(point[k], point["intervals"][k][0]) for k in ("sensitivity", "specificity")]
-        doubt = math.hypot(*(value - low for value, low in rates))
-        is_chance = sum(value for value, _ in rates) - doubt <= 1
-        if is_chance or point["specificity"] < 0.5:
-            verdict = "is not clearly better than chance" if is_chance else "clears few images"
-            yield (
-                f"The model's operating point {verdict} {where_of(record.summary, seen)}. It calls "
-                f"{point['sensitivity']:.0%} of the positive images positive, and also "
-                f"{1 - point['specificity']:.0%} of the others."
-            )
+    return operating_point_cautions(record.summary)
 
 
 def _recalibrated(record: Record) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """How good a model is, in the words that end a run and open its report and its model card."""
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -68,8 +69,27 @@ def paragraphs(summary: Summary) -> list[str]:
 
 
 def quality_lines(summary: Summary) -> list[str]:
-    """Return the paragraphs, and then the verdict."""
-    return list(filter(None, [*paragraphs(summary), guessing_verdict(summary)]))
+    """Return the paragraphs, and then the verdicts."""
+    verdicts = [guessing_verdict(summary), *operating_point_cautions(summary)]
+    return list(filter(None, [*paragraphs(summary), *verdicts]))
+
+
+def operating_point_cautions(summary: Summary) -> Iterator[str]:
+    """A threshold can always reach its sensitivity, by calling nearly everything positive."""
+    unseen = summary.get("all_unseen")
+    point = (unseen or summary["all_seen"]).get("decision")
+    if not (point and point["n"] and point["negatives"]):
+        return
+    rates = [(point[k], point["intervals"][k][0]) for k in ("sensitivity", "specificity")]
+    doubt = math.hypot(*(value - low for value, low in rates))
+    is_chance = sum(value for value, _ in rates) - doubt <= 1
+    if is_chance or point["specificity"] < 0.5:
+        verdict = "is not clearly better than chance" if is_chance else "clears few images"
+        yield (
+            f"The model's operating point {verdict} {where_of(summary, seen=not unseen)}. It calls "
+            f"{point['sensitivity']:.0%} of the positive images positive, and also "
+            f"{1 - point['specificity']:.0%} of the others."
+        )
 
 
 def where_of(summary: Summary, seen: bool) -> str:

@@ -32,4 +32,3 @@ class VolumeStatistics(NamedTuple):
     modalities: tuple[str, ...]
     """A code for the name of each, or '' if it has none."""
     windows: tuple[Window | None, ...]
-    labels: dict[str, int]

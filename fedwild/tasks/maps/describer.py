@@ -10,7 +10,7 @@ from PIL import Image
 from torch import Tensor
 
 from fedwild.data.annotations import MAP_CHANNELS
-from fedwild.data.classes import is_background
+from fedwild.data.classes import class_key, is_background
 from fedwild.data.listing import some_of
 from fedwild.tasks.describer import Answer, Describer, Fields, Row
 from fedwild.tasks.maps.drawing import draw_map, draw_mask
@@ -48,11 +48,13 @@ class MasksDescriber(Describer):
         return {"mask": self._mask(answer), "margins": stacked}
 
     def files(self, answer: Answer) -> dict[str, Image.Image | NDArray[Any]]:
-        mask = Image.fromarray(self._mask(answer))
+        mask = Image.fromarray(indices := self._mask(answer))
         if mask.mode == "L":
             mask.putpalette([value for index in range(256) for value in class_colour(index)])
         margins = {f"margins/{index}": Image.fromarray(e) for index, e in self._margins(answer)}
-        return {self.name: mask, **margins}
+        values = self._own_values()
+        own = {} if values is None else {"own_masks": Image.fromarray(values[indices])}
+        return {self.name: mask, **own, **margins}
 
     def picture(self, image: Image.Image, answer: Answer) -> Image.Image:
         draw_mask(canvas := image.convert("RGB"), self._mask(answer), self.task.classes)
@@ -67,6 +69,19 @@ class MasksDescriber(Describer):
 
     def rows(self, prediction: Fields) -> list[Row]:
         return [dict(zip(self.columns(), prediction["shares"].values(), strict=True))]
+
+    def _own_values(self) -> NDArray[Any] | None:
+        """Return each class's value or colour in the sites' masks, unless they had just indices."""
+        pairs = (each.split(":", 1) for each in getattr(self.task.options, "labels", ()))
+        given = {class_key(name): code for code, name in pairs}
+        codes = [given.get(class_key(name), "") for name in self.task.classes]
+        if not all(codes) or codes == [*map(str, range(len(codes)))]:
+            return None
+        if all(map(str.isdigit, codes)):
+            values = np.array(codes, int).clip(max=2**16 - 1)
+            return values.astype(np.min_scalar_type(values.max()))
+        colours = [[int(e) % 256] * 3 if e.isdigit() else [*bytes.fromhex(e[1:])] for e in codes]
+        return np.array(colours, np.uint8)
 
     def _scores(self, answer: Answer) -> tuple[Tensor, tuple[int, int]]:
         return torch.from_numpy(answer.predicted[self.key]), (answer.height, answer.width)

@@ -56,6 +56,16 @@ class Recipe(NamedTuple):
     revision: int = _REVISION
 
 
+def mask_values_of(entries: Sequence[Entry]) -> dict[str, int]:
+    """Return each class's code in these entries' masks. Shapes that are painted have none."""
+    legends = (each.details.legend for each in entries if isinstance(each.details, Recipe))
+    if (legend := next(legends, None)) is None:
+        return {}
+    # 1 and white may be read as one class. Only masks of levels are written with the latter.
+    meanings = sorted(legend.meanings, reverse=not legend.snaps)
+    return {name: code for code, name in meanings if name}
+
+
 class Lister:
     """Fills the domains, and afterwards reads the masks of those that the listing still has."""
 

@@ -1,11 +1,11 @@
 """Options for the tasks with a target at every pixel."""
 
-from typing import TYPE_CHECKING, Literal, get_args
+from typing import TYPE_CHECKING, Annotated, Literal, get_args
 
 from pydantic import Field, field_validator
 
 from fedwild.config.schema import Need, TaskOptions
-from fedwild.messages.channels import OBJECT_FINGERPRINT
+from fedwild.messages.channels import MASK_FINGERPRINT
 
 if TYPE_CHECKING:
     from fedwild.data.reader import Reader
@@ -58,7 +58,13 @@ class SegmentationOptions(DenseOptions):
     """A class for each pixel."""
 
     name = "segmentation"
-    fingerprint = OBJECT_FINGERPRINT
+    fingerprint = MASK_FINGERPRINT
+
+    labels: tuple[Annotated[str, Field(pattern=r"^([0-9]{1,5}|#[0-9a-f]{6}):.+$")], ...] = Field(
+        default=(),
+        description="Each class's value or colour in the `own_masks` of `predict`, as in "
+        "`['0:background','255:lesion']` or `['#804080:road','#808080:sky']`.",
+    )
 
     def meets(self) -> set[Need]:
         return super().meets() | {Need.OBJECTS}

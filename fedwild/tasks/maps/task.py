@@ -6,6 +6,7 @@ targets among several encoders.
 
 Masks are scored on their files' own pixels, and the other targets at `data.image_size`. `dice` is
 of all pixels together and `case_dice` of each image by itself, and both leave out the background.
+Masks of one class on a background have `dice` as their headline, and not `miou`.
 `r2` is floored at 0, and depth is not aligned in scale.
 """
 
@@ -18,6 +19,7 @@ from torch import Tensor
 
 from fedwild.config.schema import Need
 from fedwild.data.annotations import MAP_CHANNELS, NO_CLASS
+from fedwild.data.classes import is_background
 from fedwild.data.contract import Examples
 from fedwild.discovery import load_part
 from fedwild.messages.wire import Channel, add_into, nest, scalars, unnest
@@ -66,7 +68,11 @@ class Dense(Task[DenseOptions]):
 
     @property
     def headline(self) -> str:
-        return self.targets[0].headline if len(self.targets) == 1 else "mean_score"
+        if len(self.targets) > 1:
+            return "mean_score"
+        # Half of the mIoU of one object would be its background's, which is nearly always high.
+        has_one_object = sorted(map(is_background, self.classes)) == [False, True]
+        return "dice" if has_one_object else self.targets[0].headline
 
     def moved(self, batch: Batch, warp: Warp) -> Batch:
         maps = {key: each for own in self.targets for key, each in own.moved(batch, warp).items()}

@@ -15,7 +15,7 @@ class VolumeClassOptions(ScanOptions):
     name = CLASSIFICATION_3D
     implementation = "fedwild.tasks.volume_classes.task:VolumeClassification"
     models = ("unet3d_encoder",)
-    methods = (*ScanOptions.methods, "mahalanobis", "temperature", "calibration")
+    methods = (*ScanOptions.methods, "temperature")
 
     def reader(self) -> "Reader":
         from fedwild.tasks.volume_classes.reader import LabelledVolumes

@@ -44,10 +44,10 @@ from fedwild.data.volumes.cases import (
 )
 from fedwild.data.volumes.scan import AIR, SPOTS_PER_CLASS, Scan
 from fedwild.errors import InputError
-from fedwild.tasks.volume_classes.reduction import reduced
 from fedwild.tasks.volumes import layout
 from fedwild.tasks.volumes.options import MOST_MODALITIES
 from fedwild.tasks.volumes.reader import as_decoded, read_scan
+from fedwild.tasks.volumes.reduction import reduced
 
 _NO_CLASS = re.compile(r"(images|labels|masks|scans|volumes|nifti|dicom|data)(tr|ts|val?)?")
 _FEW_CLASSES = 10

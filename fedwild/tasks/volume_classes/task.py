@@ -9,7 +9,7 @@ from torch import Tensor
 
 from fedwild.data.contract import Examples
 from fedwild.tasks.classes.task import Classification
-from fedwild.tasks.volume_classes.fitting import augmented, fitted
+from fedwild.tasks.volumes.fitting import augmented, fitted
 from fedwild.tasks.volumes.options import ScanOptions
 from fedwild.tasks.volumes.task import scans_of
 from fedwild.training.task import Batch

@@ -16,28 +16,26 @@ from fedwild.data.volumes.scan import Scan
 from fedwild.tasks.cases import Cases
 from fedwild.tasks.volumes.drawing import fullest_slice, grey_slice, masked_slice
 from fedwild.tasks.volumes.task import VolumeSegmentation, scans_of
-from fedwild.trust.readings import Reading
+from fedwild.trust.readings import Probe
 from fedwild.trust.scoring import Scored
-from models.network import Network
 
 
 class VolumeCases(Cases):
-    """Segments and scores some scans, one at a time. No guard reads anything off a volume."""
+    """Segments and scores some scans, one at a time."""
 
     columns = ("dice", "hd95_mm", "mean_distance_mm", "true_ml", "predicted_ml")
     titles = ("Scan", "True mask", "Predicted")
 
-    def __init__(self, task: VolumeSegmentation, model: Network, examples: Examples) -> None:
+    def __init__(self, task: VolumeSegmentation, probe: Probe, examples: Examples) -> None:
         super().__init__(task.classes, task.objects)
         paths, scores = [entry.path for entry in cast(CachedExamples, examples).entries()], []
         for path, scan in zip(paths, scans_of(examples), strict=True):
-            predicted = task.segment(model, scan)
+            predicted = task.segment(probe.network, scan)
             scores.append(score := task.score(scan, predicted, distances=True))
             figures = score.by_class(task.objects, float(scan.spacing.prod()) / 1000)
             self.note(path, score.dice, figures, partial(_panels, scan, predicted, task.classes))
-        none, labels = torch.zeros(len(paths), 0), torch.zeros(len(paths), dtype=torch.long)
-        reading = Reading(none, none, none[:, None], none)
-        self.scored = Scored(task.scores.state_of(scores), reading, labels, none)
+        read = probe.read_labelled(task, examples)
+        self.scored = Scored(task.scores.state_of(scores), *read, torch.zeros(len(paths), 0))
 
 
 def _panels(scan: Scan, predicted: NDArray[np.uint8], classes: Sequence[str]) -> list[Image.Image]:

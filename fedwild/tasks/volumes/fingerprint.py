@@ -6,15 +6,13 @@ from typing import cast
 import numpy as np
 import torch
 
-from fedwild.data.cache import short_hash
-from fedwild.data.classes import class_key
 from fedwild.data.contract import Examples
 from fedwild.data.domain import CachedExamples
 from fedwild.data.volumes.geometry import Floats
-from fedwild.data.volumes.scan import UNLABELLED
 from fedwild.data.volumes.statistics import VolumeStatistics, Window
 from fedwild.errors import Refusal
 from fedwild.messages.wire import Channel, scalars
+from fedwild.tasks.mask_values import code_of, values_channel
 from fedwild.tasks.volumes.options import MOST_MODALITIES
 from fedwild.tasks.volumes.task import scans_of
 from fedwild.training.task import zeros
@@ -29,8 +27,7 @@ def empty_fingerprint() -> Channel:
         "extent": zeros(3),
         "modality_names": zeros(MOST_MODALITIES),
         "windows": zeros(MOST_MODALITIES, 4),
-        "label_names": zeros(UNLABELLED),
-        "label_values": zeros(UNLABELLED),
+        **values_channel(),
     }
 
 
@@ -60,22 +57,15 @@ def fingerprint_of(examples: Examples, named: Sequence[str], least: int) -> Chan
             channel["windows"][index] = torch.tensor(steps) * STEP_HU
     labelling = cast(CachedExamples, examples).entries()[0].details.labelling
     for index, name in enumerate(labelling.modalities):
-        channel["modality_names"][index] = _code(name) if name else 0
-    pairs = zip(labelling.names, labelling.values, strict=True)
-    told = [(name, value) for name, value in pairs if class_key(name) in map(class_key, named)]
-    for index, (name, value) in enumerate(told):
-        channel["label_names"][index], channel["label_values"][index] = _code(name), value
-    return channel
+        channel["modality_names"][index] = code_of(name) if name else 0
+    return channel | values_channel(zip(labelling.names, labelling.values, strict=True), named)
 
 
-def statistics_in(channel: Channel, classes: Sequence[str]) -> VolumeStatistics | None:
+def statistics_in(channel: Channel) -> VolumeStatistics | None:
     """Return what a fingerprint says, if it is whole."""
     count, sizes = int(channel["modalities"]), torch.cat([channel["spacing"], channel["extent"]])
     if not (channel["volumes"] >= 1 and 1 <= count <= MOST_MODALITIES and sizes.min() > 0):
         return None
-    values = dict(
-        zip(channel["label_names"].tolist(), channel["label_values"].tolist(), strict=True)
-    )
     return VolumeStatistics(
         round(float(channel["volumes"])),
         tuple(channel["spacing"].tolist()),
@@ -87,13 +77,7 @@ def statistics_in(channel: Channel, classes: Sequence[str]) -> VolumeStatistics 
             else None
             for low, high, mean, deviation in channel["windows"][:count].tolist()
         ),
-        {name: round(values[_code(name)]) for name in classes if _code(name) in values},
     )
-
-
-def _code(name: str) -> int:
-    """Return a number for a name, which a channel of numbers can carry."""
-    return 1 + (short_hash(class_key(name)) >> 24)
 
 
 def _rounded(values: Floats, digits: int) -> torch.Tensor:

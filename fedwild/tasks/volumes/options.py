@@ -30,8 +30,9 @@ class ScanOptions(TaskOptions):
     methods: ClassVar[tuple[str, ...]] = (
         *("group_dro", "secure_sum", "fedprox", "fedavgm", "fedadam", "fedyogi"),
         *("median", "trimmed_mean", "quantise", "pooled"),
+        *("mahalanobis", "calibration", "drift"),
     )
-    """Those that it takes. They act on weights and losses, and need not know what a volume is."""
+    """Those that it takes, none of which needs to know what a volume is."""
 
     spacing: tuple[Millimetres, Millimetres, Millimetres] = Field(
         default=(1, 1, 1),
@@ -109,3 +110,6 @@ class VolumeOptions(ScanOptions):
 
     def meets(self) -> set[Need]:
         return {Need.PLAIN_LOSS}
+
+    def scores_cases(self) -> bool:
+        return True

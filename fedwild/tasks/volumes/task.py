@@ -15,6 +15,7 @@ from fedwild.data.volumes.scan import Scan
 from fedwild.messages.wire import Channel
 from fedwild.tasks.maps.mask_scores import OUTCOMES, CaseScore, MaskScores
 from fedwild.tasks.maps.masks import mask_losses
+from fedwild.tasks.volumes.fitting import overview
 from fedwild.tasks.volumes.options import VolumeOptions
 from fedwild.tasks.volumes.patches import random_patch, typical_patch
 from fedwild.tasks.volumes.sliding_windows import segment
@@ -48,6 +49,11 @@ class VolumeSegmentation(Task[VolumeOptions]):
 
     rng: np.random.Generator | None = None
     """Only in training, where it places and augments the patches."""
+    is_whole: bool = False
+    """A batch holds whole scans, shrunk to the patch, and no masks."""
+
+    # Few sites could spare enough scans, and a threshold that is too low only flags more.
+    calibrates_on_training = True
 
     @staticmethod
     def build_model(options: VolumeOptions, name: str, parts: Parts, classes: int) -> Network:
@@ -79,8 +85,17 @@ class VolumeSegmentation(Task[VolumeOptions]):
         _with_channels_last(model)
         return replace(self, rng=np.random.default_rng(int(torch.randint(2**62, ()))))
 
+    def for_guard(self) -> Self:
+        return replace(self, is_whole=True)
+
     def collate(self, examples: Examples, indices: Tensor, device: torch.device) -> Batch:
         options, rng = self.options, self.rng
+        if self.is_whole:
+            scans = torch.empty(len(indices), self.input.channels, *options.patch)
+            for row, scan in enumerate(scans_of(examples, indices.tolist())):
+                scans[row] = overview(scan, options)
+            labels = torch.zeros(len(scans), dtype=torch.long)
+            return Batch(to_device(scans, device), to_device(labels, device))
         pairs = [
             random_patch(scan, options, rng) if rng else typical_patch(scan, options)
             for scan in scans_of(examples, indices.tolist())

@@ -97,6 +97,41 @@ def test_masks_are_scored_on_the_files_own_pixels_case_by_case(planned, data_of)
     assert f"true ones by {metrics['dice']:.1%} (Dice)" in run.report_file.read_text("utf-8")
 
 
+@pytest.mark.parametrize(
+    ("values", "names", "headline"),
+    [
+        ([0, 255, 255], "", "dice"),
+        ([0, 1, 1], "background\nthing", "dice"),
+        ([0, 255, 255], "background\nthing", "dice"),
+        ([0, 7, 3], "0 background\n7 ball: red\n3 crate", "miou"),
+        ([[0, 0, 0], [255, 0, 0], [0, 64, 255]], "", "miou"),
+    ],
+)
+def test_masks_come_back_in_the_values_that_they_were_drawn_in(
+    data_of, tiny_encoder, command, tmp_path, values, names, headline
+):
+    data = shutil.copytree(data_of("segmentation") / "dusk", tmp_path / "data")
+    shutil.rmtree(data / "depth")
+    (data / "classes.txt").unlink(missing_ok=True)
+    if names:
+        (data / "classes.txt").write_text(names)
+    for file in data.glob("masks/*"):
+        Image.fromarray(np.array(values, np.uint8)[np.array(Image.open(file))]).save(file)
+    own = [f"data.path={data}", f"model.encoder={tiny_encoder}", "data.image_size=32", "workers=1"]
+    own += ["rounds=1", "train.epochs=8", "random_geometry.views=1", "train.convolution=direct"]
+    run = fedwild.run(*own, "without=[foogd,calibration,dp_descriptors]", out=tmp_path / "run")
+    image, out = min(data.glob("images/*")), tmp_path / "out"
+    assert command("predict", run.path, image, "--out", out)[0] == 0
+    are_indices = values == [0, 1, 1]
+    assert (out / "own_masks").exists() != are_indices
+    said = np.array(Image.open(out / ("masks" if are_indices else "own_masks") / image.name))
+    true = np.array(Image.open(data / "masks" / image.name))
+    assert said.shape == true.shape
+    assert (said == true)[true > 0].mean() > 0.6
+    assert (said == true).mean() > 0.9
+    assert run.summary["headline"] == headline
+
+
 def test_boxes_come_back_in_formats_that_read_as_the_same_boxes(
     planned, data_of, command, tmp_path
 ):

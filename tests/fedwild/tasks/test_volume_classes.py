@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from itertools import product
 
 import nibabel
 import numpy as np
@@ -19,9 +20,9 @@ from fedwild.planning.rules import SiteStatistics
 from fedwild.planning.volumes import plan_volumes
 from fedwild.runs.volume_inputs import find_cases
 from fedwild.tasks.recognition import task_of
-from fedwild.tasks.volume_classes import fitting, reduction
 from fedwild.tasks.volume_classes.options import VolumeClassOptions
 from fedwild.tasks.volume_classes.reader import LabelledVolumes
+from fedwild.tasks.volumes import fitting, reduction
 from server_app.launching import config_for
 from tests.generated_volumes import (
     GRIDS,
@@ -132,7 +133,7 @@ def test_a_table_beside_class_folders_gives_the_patients(tmp_path):
 
 @pytest.mark.parametrize("own", [[], ["classification3d.patch=[32,32,16]"]])
 def test_the_planned_patch_holds_the_median_scan_and_thick_slices_stay(own):
-    scans = VolumeStatistics(30, (0.7, 0.7, 9), (360, 360, 100), ("",), (None,), {})
+    scans = VolumeStatistics(30, (0.7, 0.7, 9), (360, 360, 100), ("",), (None,))
     asked = compose_config(["task=classification3d", "data.path=x", *own])
     config = plan_volumes(asked, [SiteStatistics(30, None, scans=scans)]).config
     options = config.task_options
@@ -222,6 +223,27 @@ def test_noise_is_flagged_and_a_damaged_scan_is_named(run, scans, tmp_path, comm
     assert json.loads(said)["ood"]["mahalanobis"]["auroc"] == 1
 
 
+@pytest.mark.parametrize("change", ["none", "noise", "classes"])
+def test_the_monitor_tells_new_scans_from_new_meanings(run, tmp_path, command, change):
+    ras = places(GRIDS["zoo"][-1], affine := turned_affine(*GRIDS["zoo"]))
+    rng = np.random.default_rng(1)
+    for name, index in product(("old", "new"), range(40)):
+        values, now = hounsfield(ras, rng.uniform(-3, 3, 3)), change * (name == "new")
+        values = np.where((values == 200) & bool(index % 2), 0, values)
+        label = "" if now == "noise" else ["ill", "well"][(index + (now == "classes")) % 2]
+        values = values + rng.normal(0, 150 if now == "noise" else 15, values.shape)
+        put_nifti(tmp_path / name / label / f"{index}.nii", values.astype(np.int16), affine)
+    own = ["--reference", tmp_path / "old", "--state", tmp_path / "state", "--window=40", "--json"]
+    code, printed, errors = command("monitor", run.path, tmp_path / "new", *own)
+    assert code == 0, errors
+    found = json.loads(printed)
+    assert (found["input_shift"], found["concept_drift"]) == (
+        change == "noise",
+        change == "classes",
+    )
+    assert found["images"]["new_labelled"] == 40 * (change != "noise")
+
+
 def test_the_export_alone_gives_what_predict_gives(run, scans, tmp_path, command, monkeypatch):
     pytest.importorskip("onnxscript")
     monkeypatch.setattr(reduction, "MOST_KEPT_VOXELS", 4000)
@@ -242,7 +264,7 @@ def test_the_export_alone_gives_what_predict_gives(run, scans, tmp_path, command
     assert "not differentially private" in (tmp_path / "export/MODEL_CARD.md").read_text()
 
 
-@pytest.mark.parametrize("override", ["recipe=private", "methods=[foogd]", "methods=[drift]"])
+@pytest.mark.parametrize("override", ["recipe=private", "methods=[foogd]"])
 def test_what_does_not_work_on_volumes_is_refused(override):
     with pytest.raises(InputError, match="does not suit task=classification3d"):
         compose_config(["task=classification3d", override])

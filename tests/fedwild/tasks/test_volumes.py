@@ -2,6 +2,7 @@
 
 import csv
 import json
+from itertools import product
 
 import nibabel
 import numpy as np
@@ -43,8 +44,8 @@ AS_IT_IS = Window(low=-2000, high=2000, mean=0, deviation=1)
 
 
 def site(spacing, extent, volumes=30, window=None, has_gpu=False, names=("",)):
-    scans = VolumeStatistics(volumes, spacing, extent, names, (window,) * len(names), {"liver": 1})
-    return SiteStatistics(volumes, None, has_gpu=has_gpu, scans=scans)
+    scans = VolumeStatistics(volumes, spacing, extent, names, (window,) * len(names))
+    return SiteStatistics(volumes, None, has_gpu=has_gpu, scans=scans, mask_values=(("liver", 1),))
 
 
 def planned(sites, *overrides):
@@ -85,7 +86,8 @@ def test_ct_has_the_window_of_the_pooled_values_unless_a_site_has_none():
 def test_the_plan_goes_around_overrides_under_any_recipe():
     own = "segmentation3d.spacing=[2,2,2]", "recipe=fedavg"
     plan = planned([site((1, 1, 1), (64, 64, 32), window=AS_IT_IS)], *own)
-    assert (plan.config.task_options.patch, plan.config.methods) == ((32, 32, 16), {})
+    assert plan.config.task_options.patch == (32, 32, 16)
+    assert "group_dro" not in plan.config.methods
     assert plan.choices["segmentation3d.spacing"]["reason"] == "You set it."
     assert compose_config(overrides_for(plan.config)) == plan.config
 
@@ -247,6 +249,43 @@ def test_masks_have_their_inputs_geometry_and_the_scores_that_the_site_has(
     ]
 
 
+def test_strange_scans_are_flagged_and_a_site_saw_the_scores_that_predict_gives(
+    run, scans, tmp_path, command
+):
+    for seed in range(3):
+        noise = np.random.default_rng(seed).normal(0, 300, (30, 16, 12))
+        put_nifti(tmp_path / f"{seed}.nii", noise, np.diag([2, 2, 2, 1]))
+    model, guard = fedwild.load(run.path), run.summary()["guard"]
+    assert [each["is_ood"] for each in model.predict(tmp_path)] == [True] * 3
+    assert np.mean([each["is_ood"] for each in model.predict(scans / "east")]) < 0.3
+    # The site had the masks, which must not have chosen what its detector saw.
+    scores = [each["ood_score"] for each in model.predict(scans / "zoo")]
+    expected = np.histogram(scores, [-np.inf, *guard["ood_edges"], np.inf])[0]
+    assert run.summary()["domains"]["zoo"]["ood_histogram"] == expected.tolist()
+    said = command("evaluate", run.path, scans / "zoo", "--ood", tmp_path, "--json")[1]
+    assert json.loads(said)["ood"]["mahalanobis"]["auroc"] == 1
+
+
+@pytest.mark.parametrize("change", ["none", "noise", "masks"])
+def test_the_monitor_tells_new_scans_from_new_masks(run, scans, tmp_path, command, change):
+    ras = places(shape := (16, 16, 16), affine := turned_affine([0, 1, 2], 1, (2, 2, 2), shape))
+    rng, count = np.random.default_rng(1), 40 if change == "noise" else 20
+    for name, index in product(("old", "new"), range(count)):
+        centre, now = rng.uniform(-3, 3, 3), change * (name == "new")
+        values = hounsfield(ras, centre) + rng.normal(0, 150 if now == "noise" else 15, shape)
+        put_nifti(tmp_path / name / f"imagesTr/{index}.nii", values.astype(np.int16), affine)
+        if change != "noise":
+            mask = organ(ras, centre + 9 * (now == "masks"))
+            put_nifti(tmp_path / name / f"labelsTr/{index}.nii", mask, affine)
+        (tmp_path / name / "dataset.json").write_bytes((scans / "dataset.json").read_bytes())
+    own = ["--reference", tmp_path / "old", "--state", tmp_path / "state", f"--window={count}"]
+    code, printed, errors = command("monitor", run.path, tmp_path / "new", *own, "--json")
+    assert code == 0, errors
+    found = json.loads(printed)
+    assert (found["input_shift"], found["concept_drift"]) == (change == "noise", change == "masks")
+    assert found["tests"]["concept"]["windows_tested"] == (change != "noise")
+
+
 def test_masks_of_tilted_scans_lie_on_the_organ(run, tmp_path):
     heights = [-8, -6, -4, -2, 0, 2, 4, 7, 10, 13]
     put_series(tmp_path / "series", heights, TILT, lambda ras: hounsfield(ras, (-2, 0, -3)), 14, 16)
@@ -279,6 +318,8 @@ def test_the_export_alone_draws_the_masks_that_predict_draws(run, scans, tmp_pat
         assert set(np.unique(mask.dataobj)) == {0, 2, 5}
         assert np.count_nonzero(mask.dataobj != wanted["mask"]) <= 1
         assert line["millilitres"] == pytest.approx(wanted["millilitres"], abs=0.006)
+        assert line["ood_score"] == pytest.approx(wanted["ood_score"], abs=1e-3)
+        assert line["is_ood"] is wanted["is_ood"] is not None
     assert alone.returncode == 2
     assert ["DICOM is not read" in alone.stderr, "are sheared" in alone.stderr] == [True, True]
     card = (export / "MODEL_CARD.md").read_text()
@@ -311,12 +352,11 @@ def test_the_exports_windows_and_slabs_are_monais(scan, most, monkeypatch):
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        ("monitor RUN DATA", "cannot be monitored"),
         ("predict RUN DATA --explain OUT", "A heatmap explains"),
         ("predict RUN DATA --adapt bn_adapt", "volumes"),
         ("evaluate RUN DATA --corruptions", "are for images"),
         ("evaluate RUN DATA/imagesTr", "have no masks"),
-        ("recalibrate RUN DATA --out OUT", "none for volumes"),
+        ("recalibrate RUN DATA --out OUT", "needs 19"),
         ("adapt RUN DATA --out OUT", "has no head"),
     ],
 )
@@ -340,6 +380,7 @@ def test_deployed_sites_are_planned_for_from_what_their_policies_let_out(
     sites.connect("east", min_images=5)
     sites.connect("west", min_images=5, channels=["count", "classes", "weights", "loss", "metrics"])
     settings = ["task=segmentation3d", "sites.expected=2", "rounds=1", "train.epochs=1"]
+    settings += ["without=[mahalanobis,calibration]"]
     execute(compose_config(settings), folder, sites, Reporter(lambda event: None), resume=False)
 
     assert folder.config().task_options.labels == ("2:tumour", "5:Liver")

@@ -156,5 +156,6 @@ def test_an_operating_point_that_flags_nearly_everything_is_said_to(made_up, fou
     point["intervals"] = {
         k: binomtest(*each).proportion_ci(method="wilson") for k, each in rates.items()
     }
-    record.summary["domains"]["new"]["decision"] = point
+    record.summary["all_unseen"]["decision"] = point
     assert [words in each for each in first_cautions(record)] == [True] * bool(words)
+    assert set(first_cautions(record)) <= set(quality_lines(record.summary))

@@ -7,6 +7,7 @@ from torch import Tensor
 from fedwild.data.volumes.scan import Scan
 from fedwild.tasks.volumes.options import ScanOptions
 from fedwild.tasks.volumes.patches import random_turn, restyle, standardised
+from fedwild.tasks.volumes.reduction import reduced
 
 MOVED, MOST_SHIFT = 0.5, 0.05
 
@@ -26,6 +27,11 @@ def fitted(scan: Scan, options: ScanOptions) -> Tensor:
     coarse = [new if old >= 2 * new else old for old, new in zip(scan.shape, size, strict=True)]
     values = _resized(standardised(scan, (), options.windows), coarse, "area")
     return _plain(SpatialPad(options.patch)(_resized(values, size, "trilinear")))
+
+
+def overview(scan: Scan, options: ScanOptions) -> Tensor:
+    """Return a scan of any size as a guard sees it."""
+    return fitted(reduced(scan), options)
 
 
 def augmented(patch: Tensor, options: ScanOptions, rng: np.random.Generator) -> Tensor:

@@ -1,4 +1,4 @@
-"""Averages a large scan down once, since every training step reads whole scans."""
+"""Averages a large scan down, for a classifier or a guard that reads it whole."""
 
 import math
 from dataclasses import replace
