@@ -88,12 +88,13 @@ class Probe(nn.Module):
         spreads, tiles = [], self._tiles(inputs) if self._layers else 0
 
         def record(layer: nn.Module, arguments: object, maps: Tensor) -> None:
-            maps = maps.flatten(3) if maps.ndim == 5 else maps
+            if maps.ndim == 5:  # A network of volumes may run a lone input twice.
+                maps = maps[: inputs.shape[0]].flatten(3)
             if maps.ndim == 4 and maps.shape[2] * maps.shape[3] > 1:
                 own = _spread(maps[:, :MOST_CHANNELS].relu())
                 if tiles:
                     own = own.unflatten(0, (-1, tiles)).mean(dim=1)
-                spreads.append(own[: len(inputs)])  # A network may run a lone input twice.
+                spreads.append(own)
 
         hooks = [layer.register_forward_hook(record) for layer in self._layers]
         try:

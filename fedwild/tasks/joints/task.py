@@ -66,7 +66,7 @@ class Pose(Task[PoseOptions]):
         scores = near_peak.sum(dim=-1)
         return {
             "joints": near_peak @ places / scores[..., None],
-            "joint_classes": torch.arange(len(self.classes)).expand(len(scores), -1),
+            "joint_classes": torch.arange(len(self.classes)).expand_as(scores),
             "joint_scores": scores,
         }
 

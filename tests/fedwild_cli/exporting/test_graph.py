@@ -42,3 +42,18 @@ def test_the_graph_agrees_with_pytorch_at_any_batch_size(train, overrides):
             expected = trained.guarded()(torch.from_numpy(pixels).permute(0, 3, 1, 2) / 255)
         for name, found in zip(names, session.run(names, {"images": pixels}), strict=True):
             np.testing.assert_allclose(found, getattr(expected, name), atol=1e-4, err_msg=name)
+
+
+@pytest.mark.parametrize(
+    "task", ["segmentation", "multitask", "pose", "face", "pointcloud", "multilabel", "regression"]
+)
+def test_no_task_takes_the_length_of_its_batch(task_run, monkeypatch, task):
+    """Tracing turns a length into a constant, and is too slow to try here on every task."""
+    from fedwild_cli.exporting.graph import Deployed
+
+    model, lengths = Deployed(TrainedModel.load(task_run(task).folder)), set()
+    monkeypatch.setattr(
+        torch.Tensor, "__len__", lambda own: lengths.add(own.size(0)) or own.size(0)
+    )
+    assert {each.size(0) for each in model(model.blank(13))} == {13}
+    assert 13 not in lengths
