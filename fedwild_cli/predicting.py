@@ -21,6 +21,7 @@ same name get `NAME~2`, `NAME~3` and so on.
 | `masks/NAME.png` | A palette image of class indices, or 16-bit grey above 255 classes |
 | `own_masks/NAME.png` | The same in the values or colours of the training masks, if those differ |
 | `margins/INDEX/NAME.png` | The pixels where that class cannot be ruled out, if there are any |
+| `masks/NAME.nii.gz`, `margins/NAME.nii.gz` | A volume's mask and any margin, with its geometry |
 | `yolo/NAME.txt`, `voc/NAME.xml`, `coco.json` | The boxes, for an annotation tool |
 | `classes.txt` | The classes, from index 0 |
 | `TARGET/NAME.npy` | A map such as `depth`, in float32, shaped (height, width[, channels]) |
@@ -191,12 +192,14 @@ class ResultFolder:
                 picture = self._save(f"pictures/probabilities/{name}", result.picture)
                 self._note(result.prediction, [picture])
                 return
-            mask = nifti_bytes(result.mask, result.grid, result.header)
-            picture = self._save(f"pictures/masks/{name}", result.picture)
-            (self.path / "masks").mkdir(exist_ok=True)
-            with (self.path / f"masks/{name}.nii.gz").open("xb") as file:
-                file.write(mask)
-            self._note(result.prediction, [picture, f"masks/{name}.nii.gz"])
+            written = [self._save(f"pictures/masks/{name}", result.picture)]
+            for folder, values in {"masks": result.mask, "margins": result.margin}.items():
+                if values is not None:
+                    (self.path / folder).mkdir(exist_ok=True)
+                    written.append(f"{folder}/{name}.nii.gz")
+                    with (self.path / written[-1]).open("xb") as file:
+                        file.write(nifti_bytes(values, result.grid, result.header))
+            self._note(result.prediction, written)
 
     def _note(self, prediction: Prediction, written: list[str]) -> None:
         with (self.path / "predictions.jsonl").open("a", encoding="utf-8") as file:

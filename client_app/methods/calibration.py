@@ -11,6 +11,8 @@ from fedwild.data.contract import Examples
 from fedwild.messages.protocol import LEFT_OUT
 from fedwild.messages.wire import Channel, Payload, add_into
 from fedwild.methods.calibration import CalibrationOptions
+from fedwild.tasks.volumes.cases import VolumeCases
+from fedwild.tasks.volumes.task import VolumeSegmentation
 from fedwild.tasks.whole_image import WholeImageTask, calibrated_channels
 from fedwild.trust.calibration import (
     calibration_counts,
@@ -21,6 +23,9 @@ from fedwild.trust.guard import Guard
 from fedwild.trust.readings import Probe
 from fedwild.trust.risk import risk_counts
 from fedwild.trust.scoring import score
+
+ENOUGH_SCANS = 19
+"""The fewest that can set a threshold for 5% of false alarms."""
 
 
 class CalibrationClient(ClientMethod[CalibrationOptions]):
@@ -38,11 +43,11 @@ class CalibrationClient(ClientMethod[CalibrationOptions]):
         context, least = self.context, self.context.min_images
         splits = [context.all_images("calibration")]
         splits += [context.all_images("val")] * context.lends_validation
-        if context.task.calibrates_on_training and sum(map(len, splits)) < least:
-            splits.append(context.all_images("train"))
         splits *= sum(map(len, splits)) >= least
         probe = Probe(context.model())
         counts = self._counts([(probe, each) for each in splits], context.inbox, least)
+        if isinstance(context.task, VolumeSegmentation) and sum(map(len, splits)) < ENOUGH_SCANS:
+            add_into(counts, self._of_training_scans(probe))
         if LEFT_OUT in context.inbox:
             # The detector has seen the training images, but these weights have not.
             unseen = [(Probe(model), images) for model, images in left_out(context)]
@@ -56,23 +61,29 @@ class CalibrationClient(ClientMethod[CalibrationOptions]):
             counts["positive"] = torch.zeros_like(counts["positive"])
         return {"histograms": counts}
 
+    def _of_training_scans(self, probe: Probe) -> Channel:
+        """Few sites can spare enough scans. These set no margin, and make a detector flag more."""
+        context = self.context
+        reading, labels = probe.read_labelled(context.task, context.images("train"))
+        return calibration_counts(Guard.of(context.config, context.inbox), reading, labels)
+
     def _counts(
         self, parts: list[tuple[Probe, Examples]], channels: Payload, least: int
     ) -> Channel:
         context, task = self.context, self.context.task
         guard, has_labels = Guard.of(context.config, channels), Need.LABELS in task.options.meets()
         counts = no_counts(len(context.request.classes) * has_labels)
-        if not (Need.OBJECTS in task.options.meets() or isinstance(task, WholeImageTask)):
-            for probe, images in parts:
-                read = probe.read_labelled(task, context.as_inputs(images))
-                add_into(counts, calibration_counts(guard, *read))
-            return counts
-        scored = [score(probe, guard, task, context.as_inputs(images)) for probe, images in parts]
+        if isinstance(task, VolumeSegmentation):
+            scored = [VolumeCases(task, probe, images).scored for probe, images in parts]
+        else:
+            scored = [score(probe, guard, task, context.as_inputs(own)) for probe, own in parts]
         for each in scored:
             add_into(counts, calibration_counts(guard, each.reading, each.labels))
-        if not isinstance(task, WholeImageTask):
+        if task.options.scores_cases():
             curves = [each.scores for each in scored if len(each.scores)]
             return counts | risk_counts(torch.cat([torch.zeros(0), *curves]), least)
+        if not isinstance(task, WholeImageTask):
+            return counts
         scores = torch.cat([task.no_truths().float(), *(each.scores for each in scored)])
         truths = torch.cat([task.no_truths(), *(task.truths(images) for _, images in parts)])
         return counts | task.decision_counts(scores, truths, context.config, least)

@@ -48,10 +48,10 @@ class CalibrationOptions(MethodOptions):
 
     def sends(self) -> tuple[ChannelSpec, ...]:
         description = (
-            "histograms of the final model's scores on the calibration images, or on all but the "
-            "test split if there are few; by class where `confusion` may leave, or by finding, and "
-            "in wide bands where those have few images; and the summed shares of objects or pixels "
-            "that it misses at each threshold"
+            "histograms of the final model's scores on the calibration images, or on others that "
+            "are not test images if those are few; by class where `confusion` may leave, or by "
+            "finding, and in wide bands where those have few images; and the summed shares of "
+            "objects or pixels that it misses at each threshold"
         )
         return (
             ChannelSpec("histograms", description, "calibration.count", summed=True, counts=("*",)),

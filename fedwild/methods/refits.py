@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from fedwild.config.schema import MethodOptions, Need, Trait
+from fedwild.config.schema import MethodOptions, Need, TaskOptions, Trait
 from fedwild.messages.channels import ChannelSpec
 
 ALONE_STEP, TRAIN_STEP, SCORE_STEP = "refits.alone", "refits.train", "refits.score"
@@ -35,6 +35,9 @@ class RefitsOptions(MethodOptions):
 
     def provides(self) -> set[Trait]:
         return {Trait.RUNS_FULL_MODEL}
+
+    def unmet_by(self, task: TaskOptions) -> set[Need]:
+        return set() if task.scores_cases() else super().unmet_by(task)
 
     def conflicts(self) -> dict[Trait, str]:
         return {

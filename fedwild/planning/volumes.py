@@ -102,7 +102,9 @@ def plan_volumes(asked: Config, sites: Sequence[SiteStatistics]) -> Plan:
     }
     choices["methods"] = Choice(
         value=list(config.methods),
-        reason="They are yours, and those of the recipe that work on volumes.",
+        reason="They are yours, and those of the recipe that work on volumes."
+        + " methods=[refits] would estimate a new site's Dice, in three times as long."
+        * (not classifies and len(sites) > 1 and "refits" not in config.methods),
     )
     return Plan(
         config, choices | {"effort": Choice(value=effort, reason=why)} | about_simulation(asked)

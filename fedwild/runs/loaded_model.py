@@ -51,7 +51,7 @@ class LoadedModel:
 
         Masks and maps are added as arrays of the image's own size. `threshold` is the confidence
         from which a detector's boxes are given. A model of volumes takes only paths, and adds
-        `notes`. If it segments them, it adds each `mask` with its `affine`.
+        `notes`. If it segments them, it adds each `mask` and `margin` with their `affine`.
         """
         if self._input.is_volume:
             self._predictor.describers(threshold)  # It refuses one.

@@ -36,6 +36,7 @@ from fedwild.tasks.volumes.cases import VolumeCases
 from fedwild.tasks.volumes.describer import VolumesDescriber
 from fedwild.tasks.volumes.fitting import overview
 from fedwild.tasks.volumes.options import ScanOptions
+from fedwild.tasks.volumes.sliding_windows import Segments
 from fedwild.tasks.volumes.task import VolumeSegmentation
 from fedwild.training.task import Predictions, Task, batch_size, load_task, to_images
 from fedwild.trust import heatmaps
@@ -143,10 +144,10 @@ class Predictor:
     def _probe_for(self, examples: Examples) -> Probe:
         return (self.adapted_to(sample_of(examples)) if self.adaptation else self)._probe
 
-    def segment(self, scan: Scan) -> NDArray[np.uint8]:
-        """Return the class of each of a scan's voxels."""
+    def segment(self, scan: Scan) -> Segments:
+        """Return what the model says of each of a scan's voxels."""
         with self._one_at_a_time:
-            return cast(VolumeSegmentation, self.task).segment(self._probe.network, scan)
+            return cast(VolumeSegmentation, self.task).segment_widely(self._probe.network, scan)
 
     def read_scan(self, scan: Scan) -> Reading:
         """Return the reading of a whole scan."""

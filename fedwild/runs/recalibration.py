@@ -73,7 +73,7 @@ def recalibrate_run(
     else:
         result = recalibrated(trained, (local.reading, local.labels), keep_detector, warn)
         fitted, head = local, Notes()
-    if Need.OBJECTS in trained.config.task_options.meets():
+    if trained.config.task_options.scores_cases():
         result = with_margin(result, fitted.scores, doubts.append)
     if task:
         truths = task.truths(examples)
@@ -237,7 +237,7 @@ def _task_to_fit(
     for objection in about_decision(config):
         raise InputError(objection)
     predictor.require_detector("Adapting" if fits_head else "Recalibration")
-    if keep_detector and task is None and not (fits_head or Need.OBJECTS in meets):
+    if keep_detector and task is None and not (fits_head or config.task_options.scores_cases()):
         raise InputError(
             f"task={config.task} has no prediction sets, so the detector's threshold is all that "
             "can change. Drop --keep-detector."

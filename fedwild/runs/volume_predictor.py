@@ -24,6 +24,8 @@ class Segmented(NamedTuple):
     prediction: Prediction
     mask: NDArray[Any]
     """It has the classes' `values`, on the `grid`."""
+    margin: NDArray[Any] | None
+    """The same, widened to all that a person must look at if little is to be missed."""
     grid: Grid
     """A NIfTI file's own. No NIfTI file can hold a tilted or uneven series, so that is straight."""
     header: Any
@@ -48,7 +50,7 @@ class VolumePredictor:
         if isinstance(read := read_case(found, task.options.windows), str):
             return read
         scan, volume, notes = read
-        classes = self._predictor.segment(scan)
+        classes = (segments := self._predictor.segment(scan)).mask
         sizes = counts_in(classes) * scan.spacing.prod() / 1000
         mask, straight = self.values[classes], volume.grid.straight
         picture = masked_slice(scan, *fullest_slice(scan, mask != 0), classes, task.classes)
@@ -59,15 +61,21 @@ class VolumePredictor:
             "notes": notes,
             **flags_of(guard(self._predictor.read_scan(scan)), guard),
         }
-        mask = straight.resampled(upright(mask, straight, back=True), grid, are_labels=True)
-        return Segmented(prediction, mask, grid, volume.header, picture)
+
+        def placed(values: NDArray[Any]) -> NDArray[Any]:
+            return straight.resampled(upright(values, straight, back=True), grid, are_labels=True)
+
+        least = guard.decision.margin
+        margin = placed(self.values[segments.objects] * segments.margin(least)) if least else None
+        return Segmented(prediction, placed(mask), margin, grid, volume.header, picture)
 
     def with_arrays(self, paths: Sequence[Path]) -> Iterator[Prediction]:
-        """Yield each prediction with its `mask` and that one's `affine`."""
+        """Yield each prediction with its `mask`, any `margin`, and their `affine`."""
         for found in self.find(paths):
             if isinstance(result := self.answer(found), str):
                 raise InputError(f"{found.path} cannot be read: {result}.")
-            yield result.prediction | {"mask": result.mask, "affine": result.grid.affine}
+            arrays = {"mask": result.mask, "margin": result.margin, "affine": result.grid.affine}
+            yield result.prediction | arrays
 
 
 def _mask_values(task: VolumeSegmentation) -> NDArray[np.unsignedinteger]:

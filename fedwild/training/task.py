@@ -70,8 +70,6 @@ class Task(Generic[OptionsType]):
 
     score_key: ClassVar[str | None] = None
     """The prediction about the whole image, on which a guard's `Decision` acts."""
-    calibrates_on_training: ClassVar[bool] = False
-    """A site with too few other examples sets the detector's threshold on those it trained on."""
 
     @property
     def image_size(self) -> int:

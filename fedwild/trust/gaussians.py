@@ -14,6 +14,9 @@ IMAGES_PER_VECTOR = 40
 few images tells them from all others. This many images for each keeps that near chance."""
 FEWEST_VECTORS = 5
 """With fewer, strange inputs lie nearer to the one mean than familiar ones do."""
+FEWEST_OF_VOLUMES = 1
+"""Scans are few and alike. Five vectors told 20 hippocampi from others with an AUROC of 0.83, and
+one with 0.57, while it flagged strange scans as well."""
 
 
 def all_depths(latents: Tensor, spreads: Tensor) -> Tensor:
@@ -65,9 +68,9 @@ def fit_gaussians(moments: Channel, ridge: float = RIDGE, vectors: int | None = 
     return {"means": means, "cholesky": factor.contiguous()}
 
 
-def gaussian_channels(moments: Channel, latent_size: int) -> Payload:
+def gaussian_channels(moments: Channel, latent_size: int, fewest: int = FEWEST_VECTORS) -> Payload:
     """Return the guard's Gaussians over all depths and, if those differ, over the latents alone."""
-    vectors = max(FEWEST_VECTORS, round(float(moments["counts"].sum())) // IMAGES_PER_VECTOR)
+    vectors = max(fewest, round(float(moments["counts"].sum())) // IMAGES_PER_VECTOR)
     # So the means take at most half of the vectors.
     moments = with_small_classes_pooled(moments, 2 * IMAGES_PER_VECTOR)
     if moments["sums"].shape[1] == latent_size:

@@ -26,6 +26,11 @@ def at_least(scores: Tensor) -> Tensor:
     return bins.bincount(minlength=len(THRESHOLDS) + 1).flip(0).cumsum(0).flip(0)[1:].double()
 
 
+def step_of(threshold: float) -> int:
+    """Return a margin's place among the `THRESHOLDS`."""
+    return int((THRESHOLDS - threshold).abs().argmin())
+
+
 def risk_counts(curves: Tensor, least: int) -> Channel:
     """Return the sum of some images' missed shares at each threshold, if they are enough."""
     found = _with_objects(curves, least)[:, 0]
@@ -53,7 +58,7 @@ def margin_counts(curves: Tensor, threshold: float | None, least: int) -> Channe
     """Return the additive counts of how a margin did on some test images."""
     if threshold is None or not len(own := _with_objects(curves, least)):
         return scalars(**dict.fromkeys(MARGIN_COUNTS, 0))
-    at = int((THRESHOLDS - threshold).abs().argmin())
+    at = step_of(threshold)
     _, hits, size = _by_curve(curves)[:, :, at].sum(dim=0).tolist()
     figures = len(own), float(own[:, 0, at].sum()), hits, size
     return scalars(**dict(zip(MARGIN_COUNTS, figures, strict=True)))

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from fedwild.config.schema import Need
 from fedwild.data.contract import Examples
 from fedwild.messages.wire import Channel, scalars
 from fedwild.training.task import Batch, Predictions, Task, batches
@@ -198,6 +197,6 @@ def score(
 def all_trust_counts(task: Task[Any], guard: Guard, scored: Scored, least: int = 1) -> Channel:
     """Return the counts of how the guard treated scored images, with those of any margin."""
     counts = trust_counts(guard, guard(scored.reading), scored.labels)
-    if Need.OBJECTS in task.options.meets():
+    if task.options.scores_cases():
         counts |= margin_counts(scored.scores, guard.decision.margin, least)
     return counts

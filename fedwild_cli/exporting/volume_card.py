@@ -113,6 +113,11 @@ def _limits(about: Notes, record: Record | None) -> Lines:
         )
     else:
         yield "- Nothing flags an unfamiliar scan, so a person must check every answer."
+    if "margin" in (decision := about["guard"].get("decision", {})):
+        yield (
+            f"- The masks in `margins/` aim to hold, on average, {1 - decision['risk']:.0%} of a "
+            "scan's structures. That is no promise for one scan, or at a new site."
+        )
     yield (
         f"- The network sees voxels of {_by(about['input']['spacing'])} mm, and will miss "
         "structures that span only a few of them."

@@ -190,8 +190,22 @@ def blended_logits(network: Network, values: Any, patch: Any, overlap: float) ->
     return total[inside]
 
 
+def likeliest(logits: Any, shape: Any, about: Spec) -> Any:
+    """Return the classes of the mask and of the margin, which is the mask if there is none."""
+    logits -= np.logaddexp.reduce(logits, axis=0)
+    least = math.log(about["guard"].get("decision", {}).get("margin", 1))
+    best, labels = np.full(shape, -np.inf, np.float32), np.zeros((2, *shape), np.uint8)
+    # The background comes last, and takes from the margin only what is below its threshold.
+    for index in np.argsort(np.equal(about["mask_values"], 0), kind="stable"):
+        is_better = (own := interpolated(logits[index], shape)) > best
+        labels[0][is_better] = index
+        labels[1][is_better if about["mask_values"][index] else is_better & (best < least)] = index
+        np.maximum(best, own, out=best)
+    return labels
+
+
 def segment(network: Network, voxels: Any, moments: Any, spacing: Any, about: Spec) -> Any:
-    """Return each voxel's class. A large scan goes in slabs, so that memory stays bounded."""
+    """Return each voxel's class in the mask and in the margin. A large scan goes in slabs."""
     spec, shape = about["input"], voxels.shape[1:]
     patch, zoom = spec["patch"], spacing / spec["spacing"]
     patches = np.maximum(shape * zoom / patch, 1)
@@ -201,18 +215,13 @@ def segment(network: Network, voxels: Any, moments: Any, spacing: Any, about: Sp
     length, margin = shape[axis], math.ceil(patch[axis] / zoom[axis] / 2)
     slabs = min(math.ceil(held / spec["most_values"]), math.ceil(patches[axis]), length)
     overlap = 0.25 if patches.prod() > spec["many_patches"] else 0.5
-    classes, before = np.empty(shape, np.uint8), (slice(None),) * axis
+    classes, before = np.empty((2, *shape), np.uint8), (slice(None),) * (1 + axis)
     for start, stop in pairwise(np.linspace(0, length, slabs + 1).astype(int).tolist()):
         low, high = max(0, start - margin), min(length, stop + margin)
-        slab = voxels[(slice(None), *before, slice(low, high))]
+        slab = voxels[(*before, slice(low, high))]
         size = (slab.shape[1:] * zoom).round().clip(1).astype(int)
         values = interpolated(standardised(slab, moments, spec), size)
-        best = np.full(slab.shape[1:], -np.inf, np.float32)
-        labels = np.zeros(best.shape, np.uint8)
-        for index, logits in enumerate(blended_logits(network, values, patch, overlap)):
-            own = interpolated(logits, best.shape)
-            labels[own > best] = index
-            np.maximum(best, own, out=best)
+        labels = likeliest(blended_logits(network, values, patch, overlap), slab.shape[1:], about)
         classes[(*before, slice(start, stop))] = labels[(*before, slice(start - low, stop - low))]
     return classes
 
@@ -250,24 +259,26 @@ def classified(outputs: Spec, classes: list[str]) -> Spec:
 
 
 def predict(network: Network, about: Spec, files: list[Path]) -> tuple[Spec, Any]:
-    """Return one scan's answer and, from a segmenter, its mask with the geometry of its file."""
+    """Return one scan's answer and, from a segmenter, its masks by kind, placed like its file."""
     image, voxels, moments, spacing, notes = read(files, about["input"])
     whole, is_shrunk = overview(voxels, moments, spacing, about["input"])
     outputs = network(whole)
     if "mask_values" not in about:
-        return classified(outputs, about["classes"]) | {"notes": notes + [SHRUNK] * is_shrunk}, None
+        return classified(outputs, about["classes"]) | {"notes": notes + [SHRUNK] * is_shrunk}, {}
     classes = segment(network, voxels, moments, spacing, about)
     values = np.array(about["mask_values"], np.min_scalar_type(max(about["mask_values"])))
     sizes = {
-        name: float(np.count_nonzero(classes == index) * spacing.prod() / 1000)
+        name: float(np.count_nonzero(classes[0] == index) * spacing.prod() / 1000)
         for index, name in enumerate(about["classes"])
         if values[index]
     }
     back = ornt_transform(io_orientation(np.eye(4)), io_orientation(image.affine))
-    mask = nibabel.Nifti1Image(apply_orientation(values[classes], back), None)
-    for field in GEOMETRY:
-        mask.header[field] = image.header[field]
-    return {"millilitres": sizes, "notes": notes, **flagged(outputs)}, mask
+    kinds, masks = ["mask", *["margin"] * ("margin" in about["guard"].get("decision", {}))], {}
+    for kind, own in zip(kinds, classes, strict=False):
+        masks[kind] = nibabel.Nifti1Image(apply_orientation(values[own], back), None)
+        for field in GEOMETRY:
+            masks[kind].header[field] = image.header[field]
+    return {"millilitres": sizes, "notes": notes, **flagged(outputs)}, masks
 
 
 def network_of(session: Any) -> Network:
@@ -308,8 +319,9 @@ def main() -> int:
     status = 0 if found else 2
     for files in found:
         try:
-            answer, mask = predict(network_of(session), about, files)
-            answer |= {"mask": save(mask, files, given.out)} if given.out else {}
+            answer, masks = predict(network_of(session), about, files)
+            for kind, mask in masks.items() if given.out else ():
+                answer[kind] = save(mask, files, given.out / ("margins" * (kind == "margin")))
         except Exception as error:  # nibabel, gzip and the disk each have errors of their own.
             print(f"No answer for {files[0]}: {error}", file=sys.stderr)
             status = 2

@@ -7,8 +7,8 @@ which mean something only if the patch is a whole scan that was shrunk to fit.
 
 `predict.py` does the rest, and needs only onnxruntime and nibabel. It turns a scan upright, applies
 the intensity rule and resamples. For a segmenter it slides the patch over the scan, and `--out DIR`
-writes masks with each scan's own geometry. It reads NIfTI only. It names and refuses DICOM, and
-files whose axes are sheared, as by a tilted gantry.
+writes masks, and any margins, with each scan's own geometry. It reads NIfTI only. It names and
+refuses DICOM, and files whose axes are sheared, as by a tilted gantry.
 
 Before it writes anything, the command runs `predict.py` beside `fedwild predict` on a made-up scan
 with other axes and another spacing. It refuses if a number differs by more than 0.001 (relative,
@@ -174,10 +174,10 @@ def _gaps_in_masks(
     def levelled(values: Any) -> dict[str, Any]:
         return (outputs := network(values)) | {"logits": outputs["logits"] + shift}
 
-    got, mask = volume_example.predict(levelled, about, [scan])
+    got, masks = volume_example.predict(levelled, about, [scan])
     return {
         "logits": _gap(network(patch.numpy())["logits"], logits),
-        "mask": float(np.mean(np.asarray(mask.dataobj) != wanted["mask"])),
+        **{k: float(np.mean(np.asarray(e.dataobj) != wanted[k])) for k, e in masks.items()},
         **_gap_in_score(got, wanted),
     }
 

@@ -21,7 +21,7 @@ class Thresholds(Stage):
         template = no_counts(len(federation.registry.classes) * has_labels)
         if isinstance(task, WholeImageTask):
             template |= task.decision_counts(task.no_truths(), task.no_truths(), config, 1)
-        if Need.OBJECTS in task.options.meets():
+        if task.options.scores_cases():
             template |= risk_counts(torch.zeros(0), 1)
         query = Query(
             "calibration.count",

@@ -4,7 +4,12 @@ import torch
 
 from fedwild.methods.mahalanobis import MahalanobisOptions
 from fedwild.model_spec import ModelSpec
-from fedwild.trust.gaussians import class_moments, gaussian_channels
+from fedwild.trust.gaussians import (
+    FEWEST_OF_VOLUMES,
+    FEWEST_VECTORS,
+    class_moments,
+    gaussian_channels,
+)
 from fedwild.trust.guard import add_to_guard
 from fedwild.trust.readings import Probe
 from strategies.contracts import Federation, Query, Release, Stage
@@ -28,7 +33,8 @@ class ClassGaussians(Stage):
             send=Query.to_all({"weights": release.weights}),
         )
         moments = federation.total(query, federation.full_model_members()).sums["class_moments"]
-        channels = gaussian_channels(moments, network.latent_size)
+        fewest = FEWEST_OF_VOLUMES if spec.is_volume else FEWEST_VECTORS
+        channels = gaussian_channels(moments, network.latent_size, fewest)
         add_to_guard(release.guard, channels, release.weights)
 
 

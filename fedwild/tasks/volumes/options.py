@@ -85,6 +85,7 @@ class VolumeOptions(ScanOptions):
     name = SEGMENTATION_3D
     implementation = "fedwild.tasks.volumes.task:VolumeSegmentation"
     models = ("unet3d",)
+    methods = (*ScanOptions.methods, "refits")
     metrics_sent = (
         "how many voxels, surface voxels and whole volumes the {model} got right among the "
         "{images}; and summed scores by volume, if there are at least min_images"

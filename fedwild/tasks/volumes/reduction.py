@@ -23,5 +23,5 @@ def reduced(scan: Scan) -> Scan:
     from monai.transforms import Resize
 
     resize = Resize(size, mode="area")
-    voxels = [resize(torch.from_numpy(own[None]).float()).numpy() for own in scan.voxels]
+    voxels = [resize(torch.from_numpy(own[None].astype(np.float32))).numpy() for own in scan.voxels]
     return replace(scan, voxels=np.concatenate(voxels).astype(np.float16), spacing=extent / size)

@@ -10,6 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from fedwild.data.annotations import NO_CLASS
 from fedwild.data.contract import Examples
 from fedwild.data.volumes.scan import Scan
 from fedwild.messages.wire import Channel
@@ -18,8 +19,9 @@ from fedwild.tasks.maps.masks import mask_losses
 from fedwild.tasks.volumes.fitting import overview
 from fedwild.tasks.volumes.options import VolumeOptions
 from fedwild.tasks.volumes.patches import random_patch, typical_patch
-from fedwild.tasks.volumes.sliding_windows import segment
+from fedwild.tasks.volumes.sliding_windows import Segments, segment, segment_widely
 from fedwild.training.task import Batch, Metrics, Task
+from fedwild.trust.risk import THRESHOLDS
 from models.architectures.unet3d import VolumeNetwork
 from models.devices import to_device
 from models.network import Forward, Network, Parts
@@ -51,9 +53,6 @@ class VolumeSegmentation(Task[VolumeOptions]):
     """Only in training, where it places and augments the patches."""
     is_whole: bool = False
     """A batch holds whole scans, shrunk to the patch, and no masks."""
-
-    # Few sites could spare enough scans, and a threshold that is too low only flags more.
-    calibrates_on_training = True
 
     @staticmethod
     def build_model(options: VolumeOptions, name: str, parts: Parts, classes: int) -> Network:
@@ -111,6 +110,27 @@ class VolumeSegmentation(Task[VolumeOptions]):
     def segment(self, model: Network, scan: Scan) -> NDArray[np.uint8]:
         """Return the class of each of the scan's voxels."""
         return segment(_with_channels_last(model), scan, self.options, self.prior)
+
+    def segment_widely(self, model: Network, scan: Scan) -> Segments:
+        """Return the same with what a margin needs."""
+        model = _with_channels_last(model)
+        return segment_widely(model, scan, self.options, self.prior, self.objects)
+
+    def curves(self, scan: Scan, found: Segments) -> Tensor:
+        """Return one scan's `risk.CURVES`. Each class that it has counts alike."""
+        steps, classes = len(THRESHOLDS) + 1, len(self.classes)
+        hits, size, areas = np.zeros(classes * steps), np.zeros(steps), np.zeros(classes)
+        for at, (objects, reach) in enumerate(zip(found.objects, found.reach, strict=True)):
+            truth = scan.labels((slice(at, at + 1),))[0]
+            is_known, is_hit = truth != NO_CLASS, truth == objects
+            hits += np.bincount(truth[is_hit] * steps + reach[is_hit], minlength=len(hits))
+            size += np.bincount(reach[is_known], minlength=steps)
+            areas += np.bincount(truth[is_known], minlength=classes)
+        rows = torch.from_numpy(np.vstack([size, hits.reshape(classes, steps)]))
+        within = rows.flip(1).cumsum(dim=1).flip(1)[:, 1:]
+        shown = [index for index in self.objects if areas[index]]
+        held = within[1:][shown] / torch.from_numpy(areas[shown, None])
+        return torch.cat([held.mean(dim=0), within[1:].sum(dim=0), within[0]])
 
     def score(self, scan: Scan, predicted: NDArray[np.uint8], *, distances: bool) -> CaseScore:
         """Compare a prediction with the scan's mask, where that has a class."""

@@ -45,6 +45,7 @@ def blocks(record: Record) -> Iterator[Block]:
             "worst_cases.png. Averages by scan, such as HD95, are given here only where every "
             "site has at least its min_images test scans with the class."
         )
+        yield _about_margin(record, "scan", "structures' voxels")
 
 
 def _about_objects(record: Record) -> Iterator[Block]:
@@ -53,15 +54,18 @@ def _about_objects(record: Record) -> Iterator[Block]:
         "in cases.csv in its state folder, and pictures of the worst in worst_cases.png. Averages "
         "by image are given here only from sites with at least their min_images test images."
     )
-    if "margin" not in (decision := record.guard.get("decision", {})):
-        yield Text("This model has no margin, so nothing bounds how much it misses.", "caution")
-        return
     things = "objects" if record.task == "detection" else "objects' pixels"
-    yield Text(
+    yield _about_margin(record, "image", things)
+
+
+def _about_margin(record: Record, case: str, things: str) -> Block:
+    if "margin" not in (decision := record.guard.get("decision", {})):
+        return Text("This model has no margin, so nothing bounds how much it misses.", "caution")
+    return Text(
         f"The margin is all that has a probability of {decision['margin']:.2g} or more. "
-        f"It was set on {counted(round(decision['risk_cases']), 'image')} to hold, on average, "
-        f"{1 - decision['risk']:.0%} of an image's {things}. That is no promise for one image, or "
-        "for a new site until it runs “fedwild recalibrate”."
+        f"It was set on {counted(round(decision['risk_cases']), case)} to hold "
+        f"{1 - decision['risk']:.0%} of the average {case}'s {things}. That is no promise for one {case}, "
+        "or for a new site until it runs “fedwild recalibrate”."
     )
 
 

@@ -2,6 +2,7 @@
 
 import csv
 import json
+from dataclasses import replace
 from itertools import product
 
 import nibabel
@@ -21,11 +22,13 @@ from fedwild.planning.compose import compose_config, overrides_for
 from fedwild.planning.draft import SiteStatistics
 from fedwild.planning.volumes import plan_volumes
 from fedwild.runs.folder import RunFolder
+from fedwild.runs.trained_model import TrainedModel
 from fedwild.tasks.maps.mask_scores import surfaces
 from fedwild.tasks.volumes import sliding_windows
 from fedwild.tasks.volumes.options import VolumeOptions
 from fedwild.tasks.volumes.patches import random_patch
 from fedwild.training.task import load_task
+from fedwild.trust.risk import THRESHOLDS
 from models.architectures.unet3d import levels
 from models.network import Forward
 from tests.generated_volumes import (
@@ -144,6 +147,37 @@ def test_windows_and_slabs_put_every_answer_back_in_its_place(scan, most, monkey
         assert dice(mask > 0, scan.mask > 0) >= least
 
 
+class Ramps(nn.Conv3d):
+    def forward(self, patches):
+        return Forward(None, ramps(patches[:, 0]).movedim(0, 1), None)
+
+
+def ramps(values):
+    return torch.stack([values / 40 - 6, values * 0, values / 25 - 8.2])
+
+
+def test_a_margins_curves_count_what_each_threshold_would_hold(scan):
+    config = compose_config(["task=segmentation3d"])
+    options = VolumeOptions(spacing=tuple(scan.spacing), patch=(16, 16, 16), windows=(AS_IT_IS,))
+    task = replace(load_task(config, ["a", "background", "b"]), options=options)
+    noise = np.random.default_rng(0).normal(0, 1, scan.voxels.shape).astype(np.float16)
+    own = replace(scan, voxels=scan.voxels + noise, mask_classes=np.array([1, 0, 2], np.int16))
+    found = task.segment_widely(model := Ramps(1, 1, 1), own)
+    assert np.mean(found.mask == task.segment(model, own)) > 0.9999
+
+    values = torch.from_numpy(own.voxels[0] * own.moments[0, 1] + own.moments[0, 0]).float()
+    shares, truth = (ramps(values) + task.prior).softmax(dim=0).numpy(), own.labels()
+    held, hits, size = task.curves(own, found).view(3, -1)
+    for step in (0, 30, 60, 90):
+        is_near = shares[::2].max(axis=0) >= float(THRESHOLDS[step])
+        margin = np.where(is_near, 2 * shares[::2].argmax(axis=0), shares.argmax(axis=0))
+        expected = np.mean([(margin == each)[truth == each].mean() for each in (0, 2)])
+        assert float(held[step]) == pytest.approx(expected, abs=3e-3)
+        assert float(size[step]) == pytest.approx((margin != 1).sum(), abs=9)
+        assert float(hits[step]) == pytest.approx((margin == truth)[truth != 1].sum(), abs=9)
+    assert held[0] > held[90] + 0.2
+
+
 @pytest.mark.filterwarnings("ignore::FutureWarning")
 def test_surface_distances_are_monais(scan):
     from monai import metrics
@@ -198,6 +232,8 @@ def run(scans, tmp_path_factory):
 
     settings = ["data.holdout=zoo", "sites.policy=open", "recipe=secure", "data.sites_per_domain=1"]
     settings += [
+        "calibration.miscoverage=0.3",
+        "data.val_share=0.2",
         "segmentation3d.patch=[16,16,16]",
         "rounds=3",
         "train.epochs=2",
@@ -286,6 +322,20 @@ def test_the_monitor_tells_new_scans_from_new_masks(run, scans, tmp_path, comman
     assert found["tests"]["concept"]["windows_tested"] == (change != "noise")
 
 
+def test_the_margin_that_predict_writes_holds_what_the_site_counted(run, scans, tmp_path, command):
+    assert command("predict", run.path, scans / "zoo", "--out", tmp_path)[0] == 0
+    held = []
+    for file in (scans / "zoo/labelsTr").iterdir():
+        truth, mask, margin = (
+            nibabel.load(at / file.name).get_fdata()
+            for at in (file.parent, tmp_path / "masks", tmp_path / "margins")
+        )
+        assert (margin == mask)[mask > 0].all()
+        held += [(margin == value)[truth == value].mean() for value in (2, 5)]
+    metrics = run.summary()["domains"]["zoo"]["metrics"]
+    assert metrics["margin_recall"] == pytest.approx(np.mean(held))
+
+
 def test_masks_of_tilted_scans_lie_on_the_organ(run, tmp_path):
     heights = [-8, -6, -4, -2, 0, 2, 4, 7, 10, 13]
     put_series(tmp_path / "series", heights, TILT, lambda ras: hounsfield(ras, (-2, 0, -3)), 14, 16)
@@ -319,6 +369,7 @@ def test_the_export_alone_draws_the_masks_that_predict_draws(run, scans, tmp_pat
         assert np.count_nonzero(mask.dataobj != wanted["mask"]) <= 1
         assert line["millilitres"] == pytest.approx(wanted["millilitres"], abs=0.006)
         assert line["ood_score"] == pytest.approx(wanted["ood_score"], abs=1e-3)
+        assert np.count_nonzero(nibabel.load(line["margin"]).dataobj != wanted["margin"]) <= 1
         assert line["is_ood"] is wanted["is_ood"] is not None
     assert alone.returncode == 2
     assert ["DICOM is not read" in alone.stderr, "are sheared" in alone.stderr] == [True, True]
@@ -336,17 +387,18 @@ def test_the_exports_windows_and_slabs_are_monais(scan, most, monkeypatch):
     options = VolumeOptions(spacing=(1.2, 0.6, 1.5), patch=(8, 16, 32), windows=(AS_IT_IS,))
     bumps = 200 * torch.randn(2, *options.patch, generator=torch.Generator().manual_seed(0))
     model = Threshold(1, 1, 1)
-    model.register_forward_hook(lambda _, given, out: out._replace(outputs=out.outputs + bumps))
+    model.register_forward_hook(lambda _, x, out: out._replace(outputs=(out.outputs + bumps) / 50))
 
     def network(patch):
         return {"logits": model(torch.from_numpy(patch)[None]).outputs[0].numpy()}
 
     limits = {"most_values": most, "many_patches": sliding_windows.MANY_PATCHES}
-    about = {"classes": "ab", "input": options.model_dump() | limits}
+    about = {"classes": "ab", "mask_values": [0, 1], "input": options.model_dump() | limits}
+    about["guard"] = {"decision": {"margin": (least := float(THRESHOLDS[70]))}}
     found = example.segment(network, scan.voxels, scan.moments.tolist(), scan.spacing, about)
-    expected = sliding_windows.segment(model, scan, options, torch.zeros(2, 1, 1, 1))
-    assert 0.1 < expected.mean() < 0.9
-    assert np.count_nonzero(found != expected) <= 2
+    expected = sliding_windows.segment_widely(model, scan, options, torch.zeros(2, 1, 1, 1), [1])
+    assert 0.1 < expected.mask.mean() < expected.margin(least).mean() - 0.01 < 0.9
+    assert np.count_nonzero(found != [expected.mask, expected.margin(least)]) <= 4
 
 
 @pytest.mark.parametrize(
@@ -366,6 +418,19 @@ def test_other_commands_refuse_volumes(run, scans, tmp_path, command, arguments,
     code, _, said = command(*arguments.split())
     assert code == 2
     assert cause in said
+
+
+def test_small_sites_get_a_detector_without_a_margin_and_an_estimate_if_they_ask(scans, tmp_path):
+    own = ["segmentation3d.patch=[8,8,8]", "rounds=1", "train.epochs=1", "data.val_share=0.05"]
+    own += ["data.test_share=0.05", "data.holdout=zoo", "methods=[refits]", "workers=1"]
+    summary = fedwild.run(f"data.path={scans}", *own, out=tmp_path / "run").summary
+    trained_on = sum(site["train_images"] for site in summary["sites"].values())
+    assert summary["guard"]["calibration_images"] == trained_on
+    assert "decision" not in summary["guard"]
+    # So few scans release their mean, and no direction that would point at one of them.
+    factor = TrainedModel.load(RunFolder(tmp_path / "run")).guard["gaussians"]["cholesky"]
+    assert torch.allclose(factor, factor[0, 0] * torch.eye(len(factor), dtype=factor.dtype))
+    assert summary["new_site"]["sites"].keys() == summary["domains"].keys() - {"zoo"}
 
 
 def test_deployed_sites_are_planned_for_from_what_their_policies_let_out(
