@@ -11,8 +11,9 @@ a column `probability_NAME` for each class or finding. A set is joined with `|`,
 backslash in a name gets a backslash before it. Text that a spreadsheet would run gets a leading
 apostrophe.
 
-`--out` writes these files. `NAME` is the input's name without its suffix, and later inputs of the
-same name get `NAME~2`, `NAME~3` and so on.
+`--out` writes these files. `NAME` is the input's name without its suffix. Characters that some
+disks or shells misread become `_`, and later inputs of the same name get `NAME~2`, `NAME~3` and so
+on.
 
 | File | Holds |
 |---|---|
@@ -210,7 +211,7 @@ class ResultFolder:
 
     def _free_stem(self, stem: str) -> str:
         """Names that differ only in case or Unicode form are one name on some disks."""
-        stem = re.sub(r"[^\w .+-]", "_", tidy_name(stem)).strip(" .")
+        stem = re.sub(r"[^\w .+()\[\],=@#-]", "_", tidy_name(stem)).strip(" .")
         stem = stem.encode()[:LONGEST_NAME_BYTES].decode(errors="ignore") or "_"
         self._uses[key := class_key(stem)] += 1
         # No stem has a tilde, so a numbered name cannot be another input's own.

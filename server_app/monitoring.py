@@ -10,6 +10,7 @@ from fedwild.messages.wire import Payload
 from fedwild.methods.drift import DriftOptions
 from fedwild.runs.folder import RunFolder
 from fedwild.runs.trained_model import TrainedModel
+from fedwild.text import counted
 from server_app.checkpoint import Checkpoint
 from server_app.reporting import Reporter
 from strategies.methods.drift import alarms_query
@@ -38,7 +39,7 @@ def ask_for_alarms(folder: RunFolder, link: Link, reporter: Reporter) -> SiteAla
     registry = Checkpoint.load(folder.checkpoint_file).registry
     members = registry.training()
     federation = _connect(_for_checking(config), folder, registry, link, reporter)
-    reporter.progress(f"Asking {len(members)} sites about their new images.")
+    reporter.progress(f"Asking {counted(len(members), 'site')} about new images.")
     federation.wait_for_sites(len(members))
     capable = [site for site in members if config.holds_full_model(site.level)]
     replies = federation.each(alarms_query(trained.weights), capable)

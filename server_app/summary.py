@@ -9,6 +9,7 @@ from fedwild.config.schema import Config, Trait, task_options_type
 from fedwild.documents import Notes
 from fedwild.levels import FULL_LEVEL, PRUNING_RATIOS
 from fedwild.messages.channels import SAMPLES, ChannelSpec
+from fedwild.methods.dp_descriptors import STEP as DESCRIBING
 from fedwild.runs.summary import (
     Findings,
     Privacy,
@@ -242,8 +243,11 @@ def _parameters(federation: SiteFederation, level: int) -> int:
 
 
 def channels_used(config: Config) -> list[ChannelSpec]:
-    """Return what a run asks the sites for. Without rounds, no weights leave them."""
-    return [spec for spec in config.channels().values() if config.rounds or spec.step != "train"]
+    """Return what a run asks the sites for. One that learns nothing asks for no descriptors."""
+    idle = set() if config.rounds else {"train"}
+    if not (config.rounds or config.providers(Trait.SOLVES_HEAD)):
+        idle.add(DESCRIBING)
+    return [spec for spec in config.channels().values() if spec.step not in idle]
 
 
 def _privacy(

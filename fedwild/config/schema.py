@@ -119,6 +119,10 @@ class TaskOptions(Options):
         """Say whether the sites name classes, as of objects, pixels or joints."""
         return True
 
+    def classes_by_value(self) -> dict[str, str]:
+        """Return the class of each value in masks, for data that has no list of names."""
+        return {}
+
     def scores_cases(self) -> bool:
         """Say whether each example gets a score of its own, as boxes and masks do."""
         return Need.OBJECTS in self.meets()

@@ -3,10 +3,10 @@
 import hashlib
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -60,6 +60,14 @@ class DomainImages:
     def named_classes(self) -> list[str]:
         """The classes, without the name under which unlabelled images are filed."""
         return [n for n in self.classes if not (self.labels_images and means_no_label(n))]
+
+    def named_by_value(self, names: Mapping[str, str], known: Sequence[str]) -> Self:
+        """Return them with a model's names for the classes that have only a value in masks."""
+        # A reader calls white '1'.
+        names = {"1": names["255"], **names} if "255" in names else names
+        keys = set(map(class_key, known))
+        own = [each if class_key(each) in keys else names.get(each, each) for each in self.classes]
+        return replace(self, classes=own) if len(set(own)) == len(own) else self
 
     def has_label(self) -> NDArray[np.bool_]:
         """Say which images are not filed as unlabelled."""

@@ -1,6 +1,6 @@
 """Images for a finished model: labelled sets to score, and unlabelled files to predict on."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ from fedwild.data import findings
 from fedwild.data.cache import cache_root
 from fedwild.data.classes import natural_order
 from fedwild.data.decoding import Decoded
-from fedwild.data.domain import Site, held_out_site, usable_domain
+from fedwild.data.domain import DomainImages, Site, held_out_site, usable_domain
 from fedwild.data.files import Files, Folder, existing_path, open_files
 from fedwild.data.listing import some_of
 from fedwild.data.options import DataOptions
@@ -21,7 +21,12 @@ from fedwild.data.sources.manifest import Manifest
 from fedwild.errors import TOO_LARGE_TO_DECODE, InputError
 
 
-def scoring_sets(path: str | Path, options: DataOptions, reader: Reader) -> list[Site]:
+def scoring_sets(
+    path: str | Path,
+    options: DataOptions,
+    reader: Reader,
+    renamed: Callable[[DomainImages], DomainImages] = lambda images: images,
+) -> list[Site]:
     """Return a held-out site for each domain: its test split if it has one, else all of it."""
     options = options.model_copy(update={"split_rule": "hashed"})  # Nothing is split here.
     listing = reader.using(options).list(path, cache_root())
@@ -31,7 +36,7 @@ def scoring_sets(path: str | Path, options: DataOptions, reader: Reader) -> list
             images = usable_domain(
                 listing.files, listing.domains[name], options, cache_root(), reader
             )
-            sites.append(held_out_site(name, name, images, options.image_size))
+            sites.append(held_out_site(name, name, renamed(images), options.image_size))
             sites[-1].warnings.extend(findings.about_images(images))
     sites[0].warnings.extend(findings.about_listing(listing))
     return sites

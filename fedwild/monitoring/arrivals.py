@@ -24,6 +24,7 @@ from fedwild.data.listing import Domain, Entry, Listing, some_of
 from fedwild.data.options import DataOptions
 from fedwild.data.reader import Reader
 from fedwild.data.sources import list_source, manifest
+from fedwild.data.volumes.cases import sources_among
 from fedwild.errors import InputError
 from fedwild.monitoring.cases import UNLABELLED, Cases
 from fedwild.monitoring.monitor import Model
@@ -51,6 +52,7 @@ def read_arrivals(
     domain: str | None,
     warn: Callable[[str], None],
     reader: Reader = LABELLED_IMAGES,
+    renamed: Callable[[DomainImages], DomainImages] = lambda images: images,
 ) -> Arrivals:
     """Read all images at the path or, where it has several domains, those of this one."""
     location = existing_path(path)
@@ -73,7 +75,7 @@ def read_arrivals(
     entries = listed.entries * reader.labels_images
     if reader.labels_images:
         listed = Domain(location.name, entries, {entry.label for entry in entries})
-    images = decode_domain(files, listed, options, cache_root(), reader)
+    images = renamed(decode_domain(files, listed, options, cache_root(), reader))
     if not len(images):
         raise InputError(f"No image can be read: {name_problems(images.damaged)}. Replace them.")
     for warning in [*findings.about_images(images), *_about_labels(entries, classes)]:
@@ -111,8 +113,10 @@ def _scans(
     """Scans that are in no layout of classes or masks are all unlabelled."""
     folders = {folder for name in names for folder in _folders_above(name)}
     is_in_classes = folders & set(map(class_key, classes)) or any(map(_is_manifest, names))
-    if names and reader.labels_images and not is_in_classes:
-        reader = Volumes()
+    if names and not sources_among(open_files(location), names):
+        raise InputError(f"The model takes NIfTI files or DICOM series, and {location} has none.")
+    if names and not (reader.labels_images and is_in_classes):
+        reader = Volumes(options=reader.options, takes_unlabelled=True)
     files, listed = _own_domain(reader.list(location, cache_root()), domain, warn)
     if not reader.labels_images:
         listed.entries = [

@@ -18,6 +18,8 @@ from fedwild.adaptation import NONE, Adaptation, sample_of
 from fedwild.config.schema import Need
 from fedwild.data.contract import Examples
 from fedwild.data.decoding import Decoded
+from fedwild.data.domain import Site
+from fedwild.data.scoring import scoring_sets
 from fedwild.data.volumes.scan import Scan
 from fedwild.errors import InputError
 from fedwild.machine import prepare_device
@@ -83,6 +85,7 @@ class Predictor:
         if self.adaptation and self.task.input.is_volume:
             raise InputError("A model of volumes cannot be adapted to its inputs. Drop --adapt.")
         self.reader = trained.config.task_options.reader()
+        self._under_own_names = trained.under_own_names
         self.gives_labels = Need.LABELS in trained.config.task_options.meets()
         device = prepare_device(trained.config.device, torch.get_num_threads())
         try:
@@ -94,6 +97,10 @@ class Predictor:
             ) from None
         # A probe's hooks would also hear another thread's images.
         self._one_at_a_time = threading.Lock()
+
+    def scoring_sets(self, data: str) -> list[Site]:
+        """Return a held-out site for each domain of some labelled data."""
+        return scoring_sets(data, self.options, self.reader, self._under_own_names)
 
     def require_detector(self, purpose: str) -> None:
         """Raise InputError if the model has no score for how strange an input is."""

@@ -12,7 +12,6 @@ from fedwild.config.sections import DecisionOptions
 from fedwild.data.contract import Examples
 from fedwild.data.domain import CachedExamples, Portion, Site
 from fedwild.data.listing import some_of
-from fedwild.data.scoring import scoring_sets
 from fedwild.data.sources import absolute_source
 from fedwild.data.used import Digests, UsedImages
 from fedwild.documents import Notes
@@ -24,7 +23,7 @@ from fedwild.runs.assessment import Labelled
 from fedwild.runs.folder import RunFolder
 from fedwild.runs.own_decoder import with_margin, with_own_decoder
 from fedwild.runs.predictor import Predictor
-from fedwild.runs.scored_data import about_used_images, already_seen
+from fedwild.runs.scored_data import about_used_images, already_seen, require_a_known_class
 from fedwild.runs.trained_model import TrainedModel
 from fedwild.tasks.whole_image import Warn, WholeImageTask
 from fedwild.training.task import load_task
@@ -57,7 +56,7 @@ def recalibrate_run(
     target.require_fit_for(trained.config, resume=False)
     predictor = Predictor(trained)
     task = _task_to_fit(predictor, trained.config, keep_detector, fits_head)
-    site = _chosen_site(scoring_sets(data, trained.config.data, predictor.reader), domain)
+    site = _chosen_site(predictor.scoring_sets(data), domain)
     sample, left_out = sample_of(site, used)
     seen = already_seen([left_out], used)
     for warning in (*site.warnings, *about_used_images(seen)):
@@ -113,6 +112,8 @@ def recalibrate_run(
 
 
 def _check_classes(sample: Portion, examples: CachedExamples, model: Predictor, warn: Warn) -> None:
+    if (options := model.task.options).scores_cases():
+        require_a_known_class(sample.images.classes, model.classes, options, sample.images.name)
     if strange := len(sample.indices) - len(examples):
         warn(f"Left out {strange} images of classes that the model does not know.")
     absent = [name for i, name in enumerate(model.classes) if i not in examples.labels]

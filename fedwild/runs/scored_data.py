@@ -5,12 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from fedwild.config.schema import TaskOptions
 from fedwild.data.annotations import classes_present
 from fedwild.data.classes import class_key, is_background
 from fedwild.data.contract import Examples
 from fedwild.data.domain import Portion, Site
 from fedwild.data.listing import some_of
-from fedwild.data.scoring import scoring_sets
 from fedwild.data.used import REASONS, SAME_GROUP, UsedImages
 from fedwild.documents import Notes
 from fedwild.errors import InputError
@@ -29,7 +29,7 @@ def scored_examples(
     predictor: Predictor, data: str, used: UsedImages, warn: Callable[[str], None]
 ) -> tuple[dict[str, Examples], Notes]:
     """Return each domain's fresh test examples, under the model's classes, and `already_seen`."""
-    classes, sites = predictor.classes, scoring_sets(data, predictor.options, predictor.reader)
+    classes, sites = predictor.classes, predictor.scoring_sets(data)
     domains: dict[str, Examples] = {}
     left_out = []
     for site in sites:
@@ -54,10 +54,8 @@ def scored_examples(
             f"{data} has no image of the model's classes ({some_of(classes)}). "
             "Name its class folders after them, or pass it as --ood."
         )
-    # Every volume has a background, so that a match of it alone shows nothing.
-    has_masks = predictor.task.input.is_volume and not predictor.gives_labels
-    named = [e for e in classes if not (has_masks and is_background(e))]
-    _require_a_known_class(sites, named, data)
+    found = [name for site in sites for name in site.classes]
+    require_a_known_class(found, classes, predictor.task.options, data)
     return domains, seen
 
 
@@ -87,12 +85,18 @@ def about_used_images(seen: Notes) -> Iterator[str]:
         )
 
 
-def _require_a_known_class(sites: Sequence[Site], classes: Sequence[str], data: str) -> None:
-    own = list(dict.fromkeys(name for site in sites for name in site.classes))
+def require_a_known_class(
+    found: Sequence[str], classes: Sequence[str], task: TaskOptions, data: str
+) -> None:
+    """Raise InputError if the data has classes, and the model none of them."""
+    # Every mask has a background, so that a match of it alone shows nothing.
+    has_masks = task.name in ("segmentation", "segmentation3d")
+    own = [name for name in dict.fromkeys(found) if not (has_masks and is_background(name))]
     if classes and own and set(map(class_key, own)).isdisjoint(map(class_key, classes)):
         raise InputError(
             f"None of the classes in {data} ({some_of(own)}) is one of the model's "
-            f"({some_of(classes)}). They are matched by name: rename them, or pass it as --ood."
+            f"({some_of(classes)}). They are matched by name: rename them, or name a mask's values "
+            "in a classes.txt or dataset.json. Images of another kind go to `evaluate --ood`."
         )
 
 

@@ -10,6 +10,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 
 from fedwild.config.schema import Config
+from fedwild.data.domain import DomainImages
 from fedwild.encoders import store
 from fedwild.errors import InputError
 from fedwild.messages.wire import Channel, Payload, nest, stamp_of, unnest
@@ -39,6 +40,10 @@ class TrainedModel:
     def model_spec(self) -> ModelSpec:
         """The model's architecture."""
         return ModelSpec.of(self.config, len(self.classes))
+
+    def under_own_names(self, images: DomainImages) -> DomainImages:
+        """Return new data, in whose masks a value without a name means what it did in training."""
+        return images.named_by_value(self.config.task_options.classes_by_value(), self.classes)
 
     def guarded(self) -> GuardedModel:
         """Return the model and its guard as one module, on the CPU."""

@@ -79,7 +79,7 @@ class VolumePredictor:
 
 
 def _mask_values(task: VolumeSegmentation) -> NDArray[np.unsignedinteger]:
-    pairs = (each.split(":", 1) for each in task.options.labels)
+    pairs = task.options.classes_by_value().items()
     given = {class_key(name): int(value) for value, name in pairs}
     free = (each for each in range(1, 2**16) if each not in given.values())
     values = [

@@ -145,8 +145,8 @@ def _lines(notes: dict[str, Any], out: Path) -> list[str]:
     count = head.get("judged_on", notes["n"]) if head.get("own_weight") else notes["n"]
     return [
         *_head_lines(head),
-        f"On the {count} images of {printable(notes['domain'])} that set the thresholds, "
-        "so the last row meets its targets by construction:",
+        f"On the {count} images of {printable(notes['domain'])} that set the new thresholds, "
+        "which therefore meet their targets by construction:",
         "",
         *table(header, rows),
         "",

@@ -1,10 +1,10 @@
 """Asks a run's sites for their alarms: simulated ones here, deployed ones through a SuperLink.
 
 Without `DATA`, the run must have had `methods=[drift]`, which works for classes, point clouds,
-boxes and masks.
-Each training site then kept its test split as a reference, and now tests the images that its data
-set has gained since. A simulated run's sites read `data.path` again. Held-out sites, and sites that
-are never sent the full model, are not asked. The command fails if no site answers.
+boxes and masks, and for volumes. `drift.window` is set with it. Each training site then kept its
+test split as a reference, and now tests the images that its data set has gained since. A simulated
+run's sites read `data.path` again. Held-out sites, and sites that are never sent the full model,
+are not asked. The command fails if no site answers.
 
 With `--json`, `sites` gives each site's `input_shift`, `concept_drift` and `windows_tested`, or
 `null` if it did not answer. `retrained` is the new run's folder, or `null`.

@@ -59,6 +59,7 @@ from fedwild.monitoring.monitor import (
 )
 from fedwild.monitoring.state import MonitorFile
 from fedwild.runs.folder import RunFolder
+from fedwild.runs.scored_data import require_a_known_class
 from fedwild.runs.trained_model import TrainedModel
 from fedwild.training.task import load_task
 from fedwild_cli.monitoring import references
@@ -174,8 +175,14 @@ class LocalCheck:
         domain = site and references.domains_by_name(self._folder).get(site, site)
         trained = self._trained
         config = trained.config
-        own = [config.task_options.reader()] * (self._is_of_objects or config.input_spec.is_volume)
-        return read_arrivals(path, trained.classes, config.data, domain, self._warn, *own)
+        if not (self._is_of_objects or config.input_spec.is_volume):
+            return read_arrivals(path, trained.classes, config.data, domain, self._warn)
+        own = config.task_options.reader(), trained.under_own_names
+        arrivals = read_arrivals(path, trained.classes, config.data, domain, self._warn, *own)
+        if self._is_of_objects:  # Or every case would count as an error.
+            found = arrivals.images.classes
+            require_a_known_class(found, trained.classes, config.task_options, str(path))
+        return arrivals
 
     def _begin(self, site: str | None, new: Cases) -> Monitor:
         reference, choices = self._reference(site, new), self._choices

@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from fedwild.methods.drift import SMALLEST_WINDOW
 from fedwild.text import percent, printable, table
 
 Result = dict[str, Any]
@@ -34,7 +35,7 @@ def federation_lines(result: Result, retrain_command: Sequence[str]) -> Iterator
             yield "The others have tested nothing yet."
         yield from _untested(sites)
     else:
-        yield "Nothing tested yet: no site has a full window of new images."
+        yield "Nothing tested yet: no site has as many new images as the run's drift.window."
     if alarmed and retrain_command:
         yield "Once those sites hold only labels that are still right, retrain and recalibrate:"
         yield printable(f"  {shlex.join(retrain_command)}")
@@ -104,7 +105,9 @@ def _advice(result: Result, run: str) -> Iterator[str]:
         yield "The thresholds may no longer hold here. Label some new images, and recalibrate:"
         yield f"  fedwild recalibrate {run} LABELLED --out NEW"
     elif not result["tests"]["input"]["windows_tested"] and result["tests"]["input"]["waiting"]:
-        yield "They are kept for the next check. To test them now, give a smaller --window."
+        sooner = " To test them now, give a smaller --window."
+        can_test = result["tests"]["input"]["waiting"] >= SMALLEST_WINDOW
+        yield "They are kept for the next check." + sooner * can_test
 
 
 def _row(window: Result) -> list[str]:

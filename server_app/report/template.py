@@ -65,7 +65,7 @@ td.ranged { line-height: 1.3; vertical-align: top; }
 td.ranged small { display: block; }
 td.str, td.ranged, td.bar, td.share > * { white-space: nowrap; }
 td.share .about { white-space: normal; display: inline-block; }
-td.name { min-width: 5.5rem; max-width: 26rem; line-height: 1.3; }
+td.name { min-width: 6.5rem; max-width: 26rem; line-height: 1.3; }
 td.name small { display: block; }
 td.share { width: 34%; min-width: 6rem; }
 td.bar { min-width: 6rem; }

@@ -73,6 +73,15 @@ def test_epsilon_goes_on_from_the_parents(go_on, parent):
     assert run.summary["parent"]["same_ledgers"]
 
 
+def test_a_run_that_spends_nothing_does_not_say_that_nothing_was_ever_spent(go_on, parent):
+    run = go_on("rounds=0", "methods=[dp_descriptors]")
+    assert not any(b"descriptor" in reply for _, _, reply in run.traffic)
+    assert run.summary["privacy"]["covered_by_dp"] == []
+    page, before = run.folder.report_file.read_text("utf-8"), parent.summary["sites"]["dusk-0"]
+    assert f"sites spent ε = {before['epsilon']:.2f}" in page
+    assert "ε = 0.00" not in page
+
+
 def test_a_private_run_is_told_that_its_parent_was_not(train):
     path = train("recipe=fedavg", "rounds=1", "model.norm=group").folder.path
     parent = Parent(

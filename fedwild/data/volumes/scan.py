@@ -76,7 +76,8 @@ class Scan:
         """Return the class of each voxel in a region, or NO_CLASS."""
         if self.mask is None or self.mask_classes is None:
             raise InputError(
-                "These volumes have no masks. Put them in labelsTr/, beside imagesTr/."
+                "These volumes have no masks, and this needs some. Give a folder that holds both "
+                "imagesTr/ and labelsTr/."
             )
         table = np.full(UNLABELLED + 1, NO_CLASS, np.int16)
         table[: len(self.mask_classes)] = self.mask_classes
@@ -94,6 +95,8 @@ class Scan:
         shape = tuple(arrays["voxels_shape"].reshape(-1).tolist())
         forms = {"voxels": shape, "moments": (-1, 2), "mask": shape[1:], "spots": (-1, 3)}
         names = arrays.keys() & cls.__dataclass_fields__.keys()
+        if "mask" in names and not arrays["mask"].size:  # Only others in its cache have one.
+            names -= {"mask", "mask_classes", "spots"}
         return cls(**{name: arrays[name].reshape(forms.get(name, -1)) for name in names})
 
 

@@ -72,7 +72,7 @@ class MasksDescriber(Describer):
 
     def _own_values(self) -> NDArray[Any] | None:
         """Return each class's value or colour in the sites' masks, unless they had just indices."""
-        pairs = (each.split(":", 1) for each in getattr(self.task.options, "labels", ()))
+        pairs = self.task.options.classes_by_value().items()
         given = {class_key(name): code for code, name in pairs}
         codes = [given.get(class_key(name), "") for name in self.task.classes]
         if not all(codes) or codes == [*map(str, range(len(codes)))]:

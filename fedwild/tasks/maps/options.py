@@ -69,6 +69,9 @@ class SegmentationOptions(DenseOptions):
     def meets(self) -> set[Need]:
         return super().meets() | {Need.OBJECTS}
 
+    def classes_by_value(self) -> dict[str, str]:
+        return dict(each.split(":", 1) for each in self.labels)
+
 
 class DepthOptions(DenseOptions):
     """Each pixel's distance from the camera."""

@@ -81,8 +81,10 @@ def has_masks(paths: Paths) -> bool:
     return has_mask and any((at := _place(path)) and at[0] for path in paths)
 
 
-def fill_labelled(listing: Listing, domain: Domain, prefix: str, paths: Paths) -> None:
-    """Add each case that has a mask. `name_classes` completes the entries."""
+def fill_labelled(
+    listing: Listing, domain: Domain, prefix: str, paths: Paths, takes_unlabelled: bool = False
+) -> None:
+    """Add each case that has a mask, then any others. `name_classes` completes the entries."""
     files, places = listing.files, {prefix + path: _place(path) for path in paths}
     for split in dict.fromkeys(at[1] for at in places.values() if at):
         images, masks = (
@@ -94,8 +96,10 @@ def fill_labelled(listing: Listing, domain: Domain, prefix: str, paths: Paths) -
         for mask in masks:
             name = mask.stem if class_key(mask.stem) in stems else MASK_TAG.sub("", mask.stem)
             by_name.setdefault(class_key(name), []).append(mask)
-        if masks or split != "test":  # The Decathlon's test images are published without masks.
-            domain.entries += _paired(listing, images, by_name, split)
+        # The Decathlon's test images are published without masks.
+        if masks or split != "test" or takes_unlabelled:
+            domain.entries += _paired(listing, images, by_name, split, takes_unlabelled)
+    domain.entries.sort(key=lambda entry: entry.details.mask is None)
     used = {path for entry in domain.entries for path in entry.companions}
     used |= {problem.path for problem in listing.problems}
     listing.ignored += [path for path in places if not {path, path.rpartition("/")[0]} & used]
@@ -109,13 +113,21 @@ def group_cases(listing: Listing, domain: Domain, prefix: str) -> None:
 
 
 def _paired(
-    listing: Listing, images: list[Source], masks: dict[str, list[Source]], split: Split | None
+    listing: Listing,
+    images: list[Source],
+    masks: dict[str, list[Source]],
+    split: Split | None,
+    takes_unlabelled: bool,
 ) -> Iterator[Entry]:
     cases = cases_of(images, lambda name: class_key(name) in masks)
+    if takes_unlabelled and any(len(case.sources) > 1 for case in cases):
+        cases = cases_of(images, lambda name: True)
     names = Counter(class_key(case.name) for case in cases)
     for case in cases:
         own = masks.get(class_key(case.name), [])
-        if not own:
+        if not own and takes_unlabelled:
+            yield entry_of(case, None, split)
+        elif not own:
             listing.problems.append(Problem(case.path, "no mask has its name"))
         elif len(own) > 1 or names[class_key(case.name)] > 1:
             listing.problems.append(Problem(case.path, "several scans or masks have its name"))
@@ -205,7 +217,7 @@ def _values_in_masks(files: Files, domain: Domain, cache: Path) -> list[int]:
         / "mask-values"
         / f"{short_hash('volumes', str(files.location), domain.name):016x}.json"
     )
-    masks = [entry.details.mask for entry in domain.entries]
+    masks = filter(None, (entry.details.mask for entry in domain.entries))
     keys = {f"{short_hash(mask.path, files.stamp(mask.path)):x}": mask for mask in masks}
     old: dict[str, list[int]] = {}
     with suppress(OSError, ValueError):

@@ -112,5 +112,8 @@ class VolumeOptions(ScanOptions):
     def meets(self) -> set[Need]:
         return {Need.PLAIN_LOSS}
 
+    def classes_by_value(self) -> dict[str, str]:
+        return dict(each.split(":", 1) for each in self.labels)
+
     def scores_cases(self) -> bool:
         return True

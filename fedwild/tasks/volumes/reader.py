@@ -47,6 +47,9 @@ class Volumes(Reader):
     without_classes = " Volumes need masks, or else class folders and task=classification3d."
     least_classes = 2
 
+    takes_unlabelled: bool = False
+    """A scan without a mask is kept, though others have one."""
+
     def recognises(self, files: Files, paths: Sequence[str]) -> bool:
         if any(map(is_volume, paths)) and domain_folders(paths, layout.has_masks):
             return True
@@ -57,7 +60,7 @@ class Volumes(Reader):
 
         def fill(listing: Listing, domain: Domain, prefix: str, paths: Paths) -> None:
             homes[domain.name] = prefix, paths
-            layout.fill_labelled(listing, domain, prefix, paths)
+            layout.fill_labelled(listing, domain, prefix, paths, self.takes_unlabelled)
 
         if not _has_any_masks(source):
             return list_domains(source, own_domain, self.layout, bool, _fill_unlabelled)

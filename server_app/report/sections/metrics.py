@@ -64,8 +64,8 @@ def _about_margin(record: Record, case: str, things: str) -> Block:
     return Text(
         f"The margin is all that has a probability of {decision['margin']:.2g} or more. "
         f"It was set on {counted(round(decision['risk_cases']), case)} to hold "
-        f"{1 - decision['risk']:.0%} of the average {case}'s {things}. That is no promise for one {case}, "
-        "or for a new site until it runs “fedwild recalibrate”."
+        f"{1 - decision['risk']:.0%} of the average {case}'s {things}. That is no promise for one "
+        f"{case}, or for a new site until it runs “fedwild recalibrate”."
     )
 
 

@@ -131,6 +131,21 @@ def test_masks_come_back_in_the_values_that_they_were_drawn_in(
     assert (said == true).mean() > 0.9
     assert run.summary["headline"] == headline
 
+    # New data that does not name its classes is matched by its values.
+    new, scores = tmp_path / "new", []
+    for kind in ("images", "masks"):
+        (new / kind).mkdir(parents=True)
+        for number, file in enumerate(sorted(data.glob(f"{kind}/*"))[:4]):
+            Image.open(file).rotate(180).save(new / kind / f"case ({number}).png")
+    for _ in range(1 + bool(names)):
+        scores.append(
+            json.loads(command("evaluate", run.path, new, "--json")[1])["metrics"]["dice"]
+        )
+        (new / "classes.txt").write_text(names)
+    assert scores[0] == scores[-1] > 0.5
+    command("predict", run.path, new / "images", "--out", tmp_path / "more")
+    assert (tmp_path / "more/masks/case (0).png").exists()
+
 
 def test_boxes_come_back_in_formats_that_read_as_the_same_boxes(
     planned, data_of, command, tmp_path

@@ -305,21 +305,38 @@ def test_strange_scans_are_flagged_and_a_site_saw_the_scores_that_predict_gives(
 @pytest.mark.parametrize("change", ["none", "noise", "masks"])
 def test_the_monitor_tells_new_scans_from_new_masks(run, scans, tmp_path, command, change):
     ras = places(shape := (16, 16, 16), affine := turned_affine([0, 1, 2], 1, (2, 2, 2), shape))
-    rng, count = np.random.default_rng(1), 40 if change == "noise" else 20
+    rng, count = np.random.default_rng(1), 40 if change == "noise" else 23
     for name, index in product(("old", "new"), range(count)):
         centre, now = rng.uniform(-3, 3, 3), change * (name == "new")
         values = hounsfield(ras, centre) + rng.normal(0, 150 if now == "noise" else 15, shape)
         put_nifti(tmp_path / name / f"imagesTr/{index}.nii", values.astype(np.int16), affine)
-        if change != "noise":
+        if change != "noise" and index < 20:
             mask = organ(ras, centre + 9 * (now == "masks"))
             put_nifti(tmp_path / name / f"labelsTr/{index}.nii", mask, affine)
-        (tmp_path / name / "dataset.json").write_bytes((scans / "dataset.json").read_bytes())
-    own = ["--reference", tmp_path / "old", "--state", tmp_path / "state", f"--window={count}"]
+        if now != "none":  # Without it, the values mean what they did in training.
+            (tmp_path / name / "dataset.json").write_bytes((scans / "dataset.json").read_bytes())
+    own = [
+        "--reference",
+        tmp_path / "old",
+        "--state",
+        tmp_path / "state",
+        f"--window={count // 20 * 20}",
+    ]
     code, printed, errors = command("monitor", run.path, tmp_path / "new", *own, "--json")
     assert code == 0, errors
     found = json.loads(printed)
     assert (found["input_shift"], found["concept_drift"]) == (change == "noise", change == "masks")
     assert found["tests"]["concept"]["windows_tested"] == (change != "noise")
+    assert (found["images"]["new"], found["images"]["new_labelled"]) == (count, 20 * (count < 40))
+
+
+@pytest.mark.parametrize("name", ["monitor", "evaluate", "recalibrate"])
+def test_masks_of_values_that_the_model_does_not_know_are_refused(run, tmp_path, command, name):
+    put_nifti(tmp_path / "new/imagesTr/a.nii", values := np.arange(9**3.0).reshape(9, 9, 9))
+    put_nifti(tmp_path / "new/labelsTr/a.nii", 7 * (values > 99).astype(np.uint8))
+    own = {"monitor": ["--site=zoo"], "recalibrate": ["--out", tmp_path / "out"]}.get(name, [])
+    code, _, said = command(name, run.path, tmp_path / "new", *own)
+    assert (code, "(7) is one of the model's" in said) == (2, True)
 
 
 def test_the_margin_that_predict_writes_holds_what_the_site_counted(run, scans, tmp_path, command):
