@@ -15,6 +15,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
+# Collecting garbage as often as Python would takes a tenth of the time, with torch's many objects.
+gc.set_threshold(50_000, 20, 100)
+
 CLASSES = ("across", "checks", "down")
 PALETTES = {
     "dusk": ((20, 20, 70), (90, 90, 160)),

@@ -73,9 +73,8 @@ def test_flwr_run_gives_the_in_process_weights(train, small_overrides, same_weig
 
 
 @pytest.mark.flower
-@pytest.mark.parametrize(
-    "how", [signal.SIGINT, pytest.param(signal.SIGKILL, marks=pytest.mark.drill)]
-)
+@pytest.mark.drill
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
 def test_an_interrupted_run_leaves_no_process_behind(small_overrides, tmp_path, how):
     overrides = small_overrides("recipe=fedavg", "engine=flower", "rounds=9999")
     with subprocess.Popen(

@@ -1,7 +1,8 @@
-import threading
+import queue
 
 import pytest
 
+from fedwild.progress import ticking
 from fedwild_cli.launch.display import Display
 from server_app.reporting import Event, parse_line, print_line
 
@@ -29,13 +30,17 @@ def test_the_bar_follows_the_counts_and_not_the_words():
 
 def test_a_silent_server_is_waited_for_aloud_until_its_run_speaks(monkeypatch):
     monkeypatch.setattr("fedwild.progress.QUIET_SECONDS", 0)
-    display, lines, spoken = Display(), [], threading.Event()
-    monkeypatch.setattr(display._console, "print", lambda it: (lines.append(it), spoken.set()))
-    others = set(threading.enumerate())
+    display, lines, ticks = Display(), [], queue.SimpleQueue()
+    monkeypatch.setattr(display._console, "print", lines.append)
+    monkeypatch.setattr(
+        "fedwild_cli.launch.display.ticking",
+        lambda seconds, act: ticking(0.01, lambda: ticks.put(act())),
+    )
     with display.awaiting("the server"):
-        [speaker] = set(threading.enumerate()) - others
-        assert spoken.wait(60)
-        display.show(Event("waiting", "Still at work."))
-        speaker.join(60)
-        assert not speaker.is_alive()
+        ticks.get(timeout=60)
+    display.show(Event("waiting", "Still at work."))
+    ticks = queue.SimpleQueue()
+    with display.awaiting("the server"):
+        ticks.get(timeout=60)
+    assert lines[-1] == "Still at work."
     assert lines[0].startswith("Waiting for the server, ")

@@ -10,6 +10,8 @@ from server_app import checkpoint
 from tests.conftest import PowerCut
 from tests.scenarios.test_every_recipe import RECIPES_WITH_ROUNDS
 
+CUT_ANYWHERE = ("default", "private")
+
 
 def cut_at(step, round_number):
     def tamper(request, reply):
@@ -31,7 +33,8 @@ def unbroken_run(train):
 @pytest.mark.parametrize(
     ("recipe", "step", "round_number"),
     [
-        *((recipe, "train", 3) for recipe in RECIPES_WITH_ROUNDS),
+        *((recipe, None, None) for recipe in RECIPES_WITH_ROUNDS if recipe not in CUT_ANYWHERE),
+        *((recipe, "train", 3) for recipe in CUT_ANYWHERE),
         ("default", "enrol", 0),
         ("default", "dp_descriptors.describe", 1),
         ("default", "foogd.fit", 2),
@@ -41,17 +44,20 @@ def unbroken_run(train):
     ],
 )
 def test_a_resumed_run_ends_as_an_unbroken_one_and_spends_no_more(
-    train, unbroken_run, tmp_path, recipe, step, round_number
+    train, train_and_resume, unbroken_run, tmp_path, recipe, step, round_number
 ):
     settings = (
         f"recipe={recipe}",
         "rounds=3",
         "privacy.budget=" + ("8" if recipe == "private" else "1"),
     )
-    unbroken = unbroken_run(*settings)
-    with pytest.raises(PowerCut):
-        train(*settings, out=tmp_path, tamper=cut_at(step, round_number))
-    resumed = train(*settings, out=tmp_path, resume=True)
+    if step is None:
+        unbroken, resumed = train_and_resume(*settings)
+    else:
+        unbroken = unbroken_run(*settings)
+        with pytest.raises(PowerCut):
+            train(*settings, out=tmp_path, tamper=cut_at(step, round_number))
+        resumed = train(*settings, out=tmp_path, resume=True)
 
     assert resumed.folder.model_file.read_bytes() == unbroken.folder.model_file.read_bytes()
     assert resumed.folder.guard_file.read_bytes() == unbroken.folder.guard_file.read_bytes()

@@ -87,6 +87,7 @@ def test_a_pair_that_means_nothing_is_refused_with_the_reason(overrides, reason)
         compose_config(overrides)
 
 
+@pytest.mark.drill
 def test_holdout_scores_each_domain_by_the_tasks_headline(command, task_overrides, tmp_path):
     quick = ("engine=inprocess", "recipe=fedavg", "rounds=1", "data.sites_per_domain=1", *QUICK)
     code, out, _ = command("holdout", *task_overrides("segmentation"), *quick, "--out", tmp_path)

@@ -46,7 +46,9 @@ def test_targets_that_help_one_another_end_up_together(groups):
     assert best_route(gains + noise + 5 * torch.eye(len(groups)), max(groups) + 1) == list(groups)
 
 
-@pytest.mark.parametrize(("method", "encoders"), [("fedmtl", 2), ("one_by_one", 3)])
+@pytest.mark.parametrize(
+    ("method", "encoders"), [("fedmtl", 2), pytest.param("one_by_one", 3, marks=pytest.mark.drill)]
+)
 def test_each_group_has_its_own_encoder_and_resuming_changes_nothing(
     train_and_resume, task_overrides, method, encoders
 ):
