@@ -225,7 +225,7 @@ def overrides_for(config: Config) -> list[str]:
     own["model"]["resolved"] = None
     # Left unsaid, these would follow other settings, and not their defaults.
     implied = {key for method in config.methods.values() for key in method.implies}
-    implied |= {"model.encoder"} if config.model.backbone == PRETRAINED else set()
+    implied |= OF_THE_ENCODER if config.model.backbone == PRETRAINED else set()
     changed = {k: value for k, value in leaves(own) if value != usual.get(k) or k in implied}
     lists = {"methods": added, "without": removed}
     values = choices | changed | {key: each for key, each in lists.items() if each}

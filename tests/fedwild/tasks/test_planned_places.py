@@ -14,6 +14,7 @@ import torch
 from PIL import Image
 
 import fedwild
+from fedwild.planning.compose import compose_config, overrides_for
 from fedwild.runs.folder import RunFolder
 from fedwild.tasks.recognition import reader_of
 from tests.conftest import write_tiny_resnet
@@ -60,6 +61,7 @@ def test_the_plan_learns_and_brings_its_evidence(planned, task, least):
     run = planned(task)
     summary, headline = run.summary(), run.summary()["headline"]
     assert run.config().caches_maps
+    assert compose_config(overrides_for(run.config())).model.frozen
     assert not [each for each in summary["warnings"] if "went without" in each or "report" in each]
     assert summary["domains"]["zoo"]["metrics"][headline] > least
     assert summary["new_site"]["sites"].keys() == {"dusk", "rust"}
